@@ -9,6 +9,9 @@ from ._actors import (
 from ._agents.agent import agent as agent
 from ._agents.options import AgentOptions as AgentOptions, defaults as defaults
 from ._agents.session import Session as Session, session as session
+from ._api.controls import limiter as limiter, spent as spent
+from ._api.dag import Dag as Dag, dag as dag
+from ._api.running import run as run
 from ._backend import Provider as Provider
 from ._errors import (
     AgentError as AgentError,
@@ -48,8 +51,6 @@ from ._flows.builders import (
     step as step,
     task as task,
 )
-from ._flows.dag import Dag as Dag, dag as dag
-from ._flows.entry import run as run
 from ._flows.gates import approve as approve, reject as reject
 from ._flows.parallel import parallel as parallel, pipeline as pipeline
 from ._flows.tasks import SKIPPED as SKIPPED, Task as Task
@@ -73,6 +74,5 @@ from ._procedures import (
     ToolResult as ToolResult,
     procedure as procedure,
 )
-from ._runtime.controls import limiter as limiter, spent as spent
 from ._runtime.task_run import TaskRun as TaskRun
 from ._usage import Usage as Usage

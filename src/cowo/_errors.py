@@ -171,6 +171,10 @@ class WorkFailed(CowoError):
     """Part of the work failed. See `failures` and `results`."""
 
 
+class Postponed(CowoError):
+    """A turn was stopped, and is to be admitted again. No user sees this."""
+
+
 def name_run(error: BaseException, run_id: str) -> None:
     """Tell whoever sees `error` how to resume."""
     if isinstance(error, CowoError):

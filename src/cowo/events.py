@@ -1,10 +1,10 @@
 """What happens in a run, as one typed stream. See docs/events.md."""
 
+from cowo._api.listeners import listen
+from cowo._api.streams import Stream, stream
+from cowo._api.tracing import trace
 from cowo._backend import Action
-from cowo._listening.callbacks import listen
-from cowo._listening.streams import Stream, stream
-from cowo._listening.tracing import trace
-from cowo._runtime.events import (
+from cowo._events import (
     Event,
     EventsDropped,
     LimitChanged,

@@ -1,10 +1,10 @@
 """This project's runs: what they did, and steering those that are live. See docs/watching.md."""
 
-from cowo._history.records import RunRecord, RunSummary, load, prune, recent
-from cowo._history.steering import RunLimits, RunNotLive, cancel, pause, set_limits, steer, unpause
-from cowo._report import report
-from cowo._runtime.event_log import RecordedError
-from cowo._views.board import TaskRecord, TurnRecord
+from cowo._events.encoding import RecordedError
+from cowo._runs.board import TaskRecord, TurnRecord
+from cowo._runs.records import RunRecord, RunSummary, load, prune, recent
+from cowo._runs.steering import RunLimits, RunNotLive, cancel, pause, set_limits, steer, unpause
+from cowo._views.report import report
 
 __all__ = [
     "RecordedError",

@@ -6,8 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 import cowo
-from cowo import ActorError, InvalidArgument, actors
-from cowo._runtime import events
+from cowo import ActorError, InvalidArgument, _events as events, actors
 from cowo._runtime.runtime import current_runtime
 from cowo.testing import Fault, Reply, scripted_model, shell
 from tests.actors.support import act, echo, failure_of, scripts

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from cowo import dag, task
-from cowo._runtime.limiter import Limiter
+from cowo._admission.limiter import Limiter
 from cowo._runtime.runtime import current_runtime
 from cowo.testing import Fault, Reply
 

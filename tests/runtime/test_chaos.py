@@ -9,7 +9,7 @@ import pytest
 
 import cowo
 from cowo import Usage, agent, parallel, session
-from cowo._runtime.events import TurnEnded
+from cowo._events import TurnEnded
 from cowo._runtime.runtime import current_runtime
 from cowo.testing import Fault, Reply, shell
 from tests.support import NEVER, eventually, servers

@@ -8,7 +8,8 @@ import pytest
 from pydantic import BaseModel
 
 import cowo
-from cowo._runtime import commands, events
+from cowo import _events as events
+from cowo._runtime import commands
 from cowo._runtime.runtime import current_runtime
 from cowo.temporal import PayloadTooLarge
 from cowo.testing import Call, Fault, Reply, scripted_model, shell

@@ -10,7 +10,7 @@ from IPython.core.formatters import DisplayFormatter
 
 import cowo
 from cowo import dag, each, runs, step, task
-from cowo._views.board import TaskRecord
+from cowo._runs.board import TaskRecord
 from cowo._views.layout import lay_out
 from cowo._views.shape import critical_path, grouped
 from tests.views.common import HOSTILE

@@ -12,7 +12,7 @@ import pyte
 import pytest
 
 from cowo import Usage, dag, events, step
-from cowo._views.board import Board
+from cowo._runs.board import Board
 from cowo._views.displays import console
 from cowo._views.frames import frame
 from cowo._views.words import Spend

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any, TypeVar, Unpack, overload
 
+from cowo import _checks as checks
 from cowo._actors import calls, messaging, spawning
 from cowo._actors.cell import Cell
 from cowo._actors.mailbox import Message
 from cowo._actors.outbox import Outbox
 from cowo._actors.spawning import SpawnOptions, SupervisorOptions
 from cowo._actors.waits import letter_in_hand
-from cowo._agents import validation
 
 T = TypeVar("T")
 Handler = Callable[..., Any]
@@ -40,7 +40,7 @@ class Parent:
         **options: Unpack[SpawnOptions],
     ) -> "Actor":
         """Make `size` like actors behind one address. The first that is free takes a message."""
-        validation.positive("size", size)
+        checks.positive("size", size)
         pool = self.spawn(name, handler, **options)
         spawning.make_pool(pool._cell, size)
         return pool
@@ -105,7 +105,7 @@ class Actor(Parent):
         message is withdrawn and any work on it is interrupted.
         """
         if timeout is not None:
-            validation.seconds("timeout", timeout)
+            checks.seconds("timeout", timeout)
         if outbox := _outbox():
             return await messaging.ask(outbox, self._cell.address, message, schema, timeout)
         return await calls.ask(self._cell.address, message, schema, timeout)

@@ -12,6 +12,7 @@ from cowo._actors.errors import ActorError
 from cowo._actors.mailbox import Letter, Mishap
 from cowo._actors.outbox import Outbox
 from cowo._actors.rights import Rights
+from cowo._admission.limiter import Slot
 from cowo._agents import leaf
 from cowo._agents.conversation import Conversation
 from cowo._agents.job import Job
@@ -21,8 +22,7 @@ from cowo._agents.tools import Tool
 from cowo._agents.validation import validated
 from cowo._backend import Json
 from cowo._errors import InvalidArgument
-from cowo._runtime.journal import Record, Stage
-from cowo._runtime.limiter import Slot
+from cowo._journal.journal import Record, Stage
 from cowo._runtime.scope import Scope
 from cowo._text import as_text, digest, require_text
 

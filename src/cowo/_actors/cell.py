@@ -119,9 +119,9 @@ class Cell:
     def wake(self) -> bool:
         """Start on the mailbox if need be, and tell the hub how things stand. True if it has."""
         has_mail = self.workers == [self] and self.mailbox.next_for(self) is not None
-        starts = has_mail and not (self.task or self._suspensions or self.hub.crew.dismissed)
+        starts = has_mail and not (self.task or self._suspensions or self.hub.group.cancelled)
         if starts:
-            self.task = self._context.run(self.hub.crew.start, self._serve())
+            self.task = self._context.run(self.hub.group.start, self._serve())
             self.task.add_done_callback(self._rest)
         if self.task or has_mail:
             self.hub.busy.add(self)
@@ -196,7 +196,7 @@ class Cell:
             self._behaviour = self._behaviour or self.recipe.start(self)
             letter.settle(await self._behaviour.handle(letter))
         except asyncio.CancelledError:
-            if letter.done or not (stray := self.hub.crew.stray_cancellation()):
+            if letter.done or not (stray := self.hub.group.stray_cancellation()):
                 cancelled = ActorError("it was cancelled", agent=self.name, reason="interrupted")
                 self.hub.bury(letter, cancelled)
                 raise

@@ -4,14 +4,14 @@ from typing import Any, TypeVar, overload
 
 from pydantic import BaseModel, Field
 
+from cowo import _checks as checks
 from cowo._actors.actor import Actor
 from cowo._actors.errors import ActorError
 from cowo._actors.spawning import SpawnOptions
 from cowo._actors.system import actors
-from cowo._agents import validation
 from cowo._agents.calls import checked_name
+from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import CheckFailed, CowoError, InvalidArgument
-from cowo._runtime.errands import in_thread
 from cowo._text import as_text, require_text
 
 T = TypeVar("T")
@@ -60,7 +60,7 @@ async def refine(
     raises `CheckFailed`, whose `answer` is the last draft.
     """
     name = checked_name(prompt, label)
-    validation.positive("rounds", rounds)
+    checks.positive("rounds", rounds)
     task = prompt if criteria is None else f"{prompt}\n\n{require_text('criteria', criteria)}"
     writing = {"label": f"{name} (generator)", **_options("generator", generator)}
     judging = {"label": f"{name} (critic)", "sandbox": "read-only", **_options("critic", critic)}

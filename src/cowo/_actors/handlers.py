@@ -8,12 +8,12 @@ from typing import Any
 
 import pydantic
 
+from cowo import _checks as checks
 from cowo._actors.cell import Cell
 from cowo._actors.mailbox import Letter
-from cowo._agents import validation
+from cowo._concurrency.bridges import can_take, required_arguments, settled
+from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument, InvalidOutput
-from cowo._runtime.bridges import can_take, required_arguments, settled
-from cowo._runtime.errands import in_thread
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +23,7 @@ class HandlerRecipe:
     handle_of: Callable[[Cell], object]
 
     def __post_init__(self) -> None:
-        handler = validation.function("handler", self.handler)
+        handler = checks.function("handler", self.handler)
         if not isinstance(handler, type):
             if not can_take(handler, 1) and not can_take(handler, 2):
                 raise InvalidArgument("a handler must take (message) or (message, me)")

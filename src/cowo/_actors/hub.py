@@ -17,9 +17,9 @@ from cowo._actors.mailbox import DeadLetter, Letter
 from cowo._actors.supervision import Policy
 from cowo._actors.waits import letter_in_hand, open_waits, wait_for
 from cowo._agents.leaf import before_calling
+from cowo._concurrency.bridges import loop_is_running
+from cowo._concurrency.task_group import TaskGroup
 from cowo._errors import CowoError, InvalidArgument
-from cowo._flows.crew import Crew
-from cowo._runtime.bridges import loop_is_running
 from cowo._runtime.scope import Scope
 
 log = logging.getLogger("cowo")
@@ -35,10 +35,10 @@ _open_hubs: contextvars.ContextVar[tuple["Hub", ...]] = contextvars.ContextVar(
 
 class Hub:
     def __init__(
-        self, name: str, scope: Scope, crew: Crew, policy: Policy, caps: dict[str, int | None]
+        self, name: str, scope: Scope, group: TaskGroup, policy: Policy, caps: dict[str, int | None]
     ) -> None:
         self.scope = scope
-        self.crew = crew
+        self.group = group
         self.nesting: tuple[Hub, ...] = (self, *_open_hubs.get())
         """Itself, and the systems that it was opened in."""
         self.opened_for = letter_in_hand()
@@ -89,7 +89,7 @@ class Hub:
 
     def start(self, chore: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
         """In the system's own context, as no message is to answer for it."""
-        return self._context.run(self.crew.start, chore)
+        return self._context.run(self.group.start, chore)
 
     def require_own_loop(self) -> None:
         if not loop_is_running() or asyncio.get_running_loop() is not self._loop:

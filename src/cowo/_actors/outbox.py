@@ -19,7 +19,7 @@ from cowo._actors.waits import wait_for
 from cowo._backend import Json
 from cowo._codex.items import has_aborted_call
 from cowo._errors import FatalError
-from cowo._flows import stored_values
+from cowo._journal import stored_values
 
 Verb = Literal["tell", "ask", "collect", "stop", "spawn"]
 

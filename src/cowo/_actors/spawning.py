@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from cowo import _checks as checks
 from cowo._actors.agents import AgentRecipe
 from cowo._actors.cell import Cell, Recipe
 from cowo._actors.handlers import HandlerRecipe
@@ -11,10 +12,10 @@ from cowo._actors.rights import Rights
 from cowo._actors.supervision import Policy, PolicyOptions
 from cowo._agents import validation
 from cowo._agents.options import AgentOptions, Options, WorktreeFrom, current_defaults
+from cowo._agents.portability import require_portable
 from cowo._agents.session import options_in_force
 from cowo._errors import InvalidArgument
 from cowo._text import printable, require_text
-from cowo.temporal._portability import require_portable
 
 if TYPE_CHECKING:
     from cowo._actors.actor import Actor
@@ -55,7 +56,7 @@ def add_actor(
     hub, path = parent.hub, _path(parent, name)
     try:
         policy, restartable = Policy.taken_from(options), _switch(options, "restart")
-        room = validation.positive("mailbox", options.pop("mailbox", DEFAULT_MAILBOX))
+        room = checks.positive("mailbox", options.pop("mailbox", DEFAULT_MAILBOX))
         recipe: Recipe
         if handler is None:
             recipe = _agent(parent, options)
@@ -96,8 +97,8 @@ def _path(parent: Cell, name: str) -> str:
 
 def _agent(parent: Cell, options: dict[str, Any]) -> AgentRecipe:
     remember, peers = _switch(options, "remember"), _peers(options.pop("peers", ()))
-    max_children = validation.count("max_children", options.pop("max_children", 0))
-    max_depth = validation.count("max_depth", options.pop("max_depth", 1))
+    max_children = checks.count("max_children", options.pop("max_children", 0))
+    max_depth = checks.count("max_depth", options.pop("max_depth", 1))
     elders = [(c.name, c.recipe) for c in parent.ancestry() if isinstance(c.recipe, AgentRecipe)]
     inherited = elders[0][1].rights.inherited_options if elders else {}
 
@@ -127,4 +128,4 @@ def _peers(peers: object) -> tuple[str, ...]:
 
 
 def _switch(options: dict[str, Any], name: str) -> bool:
-    return validation.flag(name, options.pop(name, True))
+    return checks.flag(name, options.pop(name, True))

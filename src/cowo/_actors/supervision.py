@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict
 
 import anyio
 
+from cowo import _checks as checks
 from cowo._actors.errors import ActorError
-from cowo._agents import validation
 
 if TYPE_CHECKING:
     from cowo._actors.cell import Cell
 
 Strategy = Literal["one_for_one", "one_for_all", "rest_for_one"]
 
-_pause = validation.number("a number of seconds, 0 or more", lambda n: n >= 0)
+_pause = checks.number("a number of seconds, 0 or more", lambda n: n >= 0)
 _RULES = {
-    "strategy": validation.one_of("one_for_one", "one_for_all", "rest_for_one"),
-    "max_restarts": validation.count,
-    "period": validation.seconds,
+    "strategy": checks.one_of("one_for_one", "one_for_all", "rest_for_one"),
+    "max_restarts": checks.count,
+    "period": checks.seconds,
     "backoff": _pause,
     "max_backoff": _pause,
 }

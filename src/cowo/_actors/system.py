@@ -5,14 +5,15 @@ from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
 from typing import Any, Unpack
 
+from cowo import _checks as checks
 from cowo._actors.actor import Actor, Parent, handle_of
 from cowo._actors.hub import Hub
 from cowo._actors.mailbox import DeadLetter
 from cowo._actors.spawning import refuse_any
 from cowo._actors.supervision import Policy, PolicyOptions
-from cowo._agents import validation
-from cowo._flows.crew import Crew
-from cowo._runtime.limiter import Limiter, require_concurrency
+from cowo._admission.limiter import Limiter
+from cowo._checks import require_concurrency
+from cowo._concurrency.task_group import TaskGroup
 from cowo._runtime.scope import entered, run_scope
 from cowo._text import require_text
 
@@ -73,7 +74,7 @@ async def actors(
     caps = {"max_turns": max_turns, "max_messages": max_messages}
     for name, cap in caps.items():
         if cap is not None:
-            validation.count(name, cap)
+            checks.count(name, cap)
     if concurrency is not None:
         require_concurrency(concurrency)
 
@@ -82,9 +83,9 @@ async def actors(
         task = outer.run.add_task(label, "step", parent=outer.task)
         limiter = Limiter(concurrency, parent=outer.limiter)
         with entered(replace(outer.inside(task), limiter=limiter)) as scope:
-            async with task.attempting(), Crew() as crew:
+            async with task.attempting(), TaskGroup() as group:
                 task.move_to("running")
-                hub = Hub(label, scope, crew, policy, caps)
+                hub = Hub(label, scope, group, policy, caps)
                 async with hub.running():
                     yield ActorSystem(hub.root)
         task.succeed(None)

@@ -10,14 +10,13 @@ from typing import Any
 
 import anyio
 
-from cowo import _backend as backend, _errors as errors
+from cowo import _backend as backend, _errors as errors, _events as events
+from cowo._admission.forecast import Reservation
+from cowo._admission.limiter import Slot
 from cowo._agents.allowance import allowance_for
 from cowo._agents.job import Job
-from cowo._runtime import events
-from cowo._runtime.bridges import see_through
-from cowo._runtime.budget import Postponed
-from cowo._runtime.forecast import Claim
-from cowo._runtime.limiter import Slot
+from cowo._concurrency.bridges import wait_shielded
+from cowo._errors import Postponed
 
 # Past this, a reported reset is an old one, and waiting for it would never end.
 _RESET_SLACK_SECONDS = 60
@@ -28,7 +27,7 @@ class Attempt:
         self.answer: str | None = None
         self.started = False
         self.heard = request.prompt is None
-        self.acted = job.acted and request.ticket is not None
+        self.acted = job.acted and request.remote_handle is not None
         self.waits_for_reset = False
         self._job = job
         self._request = request
@@ -38,12 +37,16 @@ class Attempt:
         self._engine = self._run.runtime.engine()
         self._caller = asyncio.get_running_loop(), contextvars.copy_context()
         chars = len(request.prompt or "") + sum(len(str(item)) for item in request.history)
-        self._claim = Claim(job.model, request.spec.lean, request.effort, chars, self._stop)
-        self._claim.last = job.last_request if request.prompt is None else None
-        self._claim.remote = self._claim.queued = bool(request.spec.fleet)
+        self._reservation = Reservation(
+            job.model, request.spec.lean, request.effort, chars, self._stop
+        )
+        self._reservation.last = job.last_request if request.prompt is None else None
+        self._reservation.remote = self._reservation.queued = bool(request.spec.fleet)
         self._cancel_scope: anyio.CancelScope | None = None
         self._stopped_by: BaseException | None = None
-        self._places = [Slot(run.limits.turns, job.options.priority) for run in self._run.lineage()]
+        self._places = [
+            Slot(run.controls.turns, job.options.priority) for run in self._run.lineage()
+        ]
         self._throttled = False
         self._requested_at = 0.0
         self._tools_running = 0
@@ -52,7 +55,7 @@ class Attempt:
 
     async def make(self) -> None:
         """Set `answer`, or raise."""
-        await see_through(
+        await wait_shielded(
             self._engine.submit(self._on_engine), lambda: self._stop(asyncio.CancelledError())
         )
 
@@ -66,9 +69,9 @@ class Attempt:
             self._stop(error)
 
     def allowance(self) -> backend.Allowance | None:
-        if self._claim.queued and not self._is_still_admitted():
+        if self._reservation.queued and not self._is_still_admitted():
             self._stop(Postponed("the run's limits changed while it waited for a worker"))
-        return None if self._stopped_by else allowance_for(self._job, self._claim)
+        return None if self._stopped_by else allowance_for(self._job, self._reservation)
 
     async def call_tool(self, name: str, arguments: Any) -> tuple[str, bool]:
         tool = next((tool for tool in self._job.options.tools if tool.spec.name == name), None)
@@ -104,15 +107,15 @@ class Attempt:
             try:
                 if not self._stopped_by:
                     await self._admit()
-                    if not self._claim.queued:
+                    if not self._reservation.queued:
                         self._start()
                     await server.run_turn(self._request, self)
             except errors.CowoError as error:
                 failure = error
-                self._heed(error)
+                self._apply_error_to_run(error)
             finally:
                 self._queued.close()
-                self._budget.close(self._claim)
+                self._budget.close(self._reservation)
                 self._withdraw(keep_slot=True)
                 job.time_left = scope.deadline - anyio.current_time()
 
@@ -123,7 +126,7 @@ class Attempt:
             raise failure
 
     def _start(self) -> None:
-        self.started, self._claim.queued = True, False
+        self.started, self._reservation.queued = True, False
         self._job.task.move_to("running")
         self._run.emit(events.TurnStarted(*self._about, self._job.model, self._request.prompt))
 
@@ -146,9 +149,11 @@ class Attempt:
                     await self._throttle.acquire(math.inf if self._requested_at else 0)
                     self._throttled = True
                 try:
-                    await self._budget.reserve(self._claim)
+                    await self._budget.reserve(self._reservation)
                 except errors.BudgetExceeded:
-                    if self._job.ticket is None:  # What has been spent must still be collected.
+                    if (
+                        self._job.remote_handle is None
+                    ):  # What has been spent must still be collected.
                         raise
                 # Much can change while waiting in three queues.
                 self._run.raise_if_halted(self._job.scope.since)
@@ -168,10 +173,10 @@ class Attempt:
         except errors.CowoError:
             return False
         slowed = self._throttle.in_use > self._throttle.limit
-        return not (slowed or self._held_back) and self._budget.readmit(self._claim)
+        return not (slowed or self._held_back) and self._budget.readmit(self._reservation)
 
     def _withdraw(self, *, keep_slot: bool = False) -> None:
-        self._budget.release(self._claim)
+        self._budget.release(self._reservation)
         if self._throttled:
             self._throttled = False
             self._throttle.release()
@@ -195,7 +200,7 @@ class Attempt:
         self._stopped_by = self._stopped_by or reason
         self._engine.soon(lambda: self._cancel_scope.cancel() if self._cancel_scope else None)
 
-    def _heed(self, error: errors.CowoError) -> None:
+    def _apply_error_to_run(self, error: errors.CowoError) -> None:
         """Act on what a failure means for other agents, before they get this one's place."""
         match error:
             case errors.RateLimited():
@@ -225,21 +230,21 @@ class Attempt:
                 self._start()
             case backend.HostGone():
                 job.conversation.host = None
-            case backend.Checkpoint(ticket) if self.answer is None:
-                job.hold(ticket)
-                job.unheard = None if self.heard else self._request.prompt
+            case backend.Checkpoint(remote_handle) if self.answer is None:
+                job.hold(remote_handle)
+                job.pending_prompt = None if self.heard else self._request.prompt
                 job.save("working")
-            case backend.Heard():
+            case backend.PromptRecorded():
                 self.heard = True
             case backend.Remembered():
                 job.remember(signal)
             case backend.Acting(billed_late):
                 self.acted = job.acted = True
                 if billed_late:
-                    self._budget.expect_bill(self._claim)
+                    self._budget.expect_bill(self._reservation)
                 self._save_progress()
             case backend.Requesting():
-                self._claim.between_requests = False
+                self._reservation.between_requests = False
                 self._requested_at = time.monotonic()
                 self._save_progress()
             case backend.Billed() if signal.serial is None or signal.serial > job.paid:
@@ -248,7 +253,7 @@ class Attempt:
                 self.answer, job.bookmark = text, bookmark
                 job.hold(None)
                 job.save("answered", text)
-            case backend.Stumbled(reason, rate_limited):
+            case backend.RequestRetried(reason, rate_limited):
                 if rate_limited:
                     self._slow_down()
                 emit(events.Retrying(*self._about, reason, None))
@@ -258,7 +263,7 @@ class Attempt:
                 emit(events.ToolCalled(*self._about, signal))
 
     def _save_progress(self) -> None:
-        if self._job.ticket is None:  # Or the history would be ahead of the ticket.
+        if self._job.remote_handle is None:  # Or the history would be ahead of the remote_handle.
             self._job.save("working")
 
     def _pay(self, bill: backend.Billed) -> None:
@@ -267,7 +272,7 @@ class Attempt:
         for payer in {task, *self._job.scope.tasks}:
             payer.usage += bill.usage
         self._job.last_request = bill.usage
-        self._budget.charge(self._claim, bill.model, task.name, bill.usage, more=bill.more)
+        self._budget.charge(self._reservation, bill.model, task.name, bill.usage, more=bill.more)
         was_throttled = self._throttle.limit < math.inf
         self._throttle.succeeded()
         if was_throttled and self._throttle.limit == math.inf:

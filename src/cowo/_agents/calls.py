@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import AsyncIterator
 from typing import Any
 
+from cowo._admission.limiter import Slot
 from cowo._agents import leaf
 from cowo._agents.conversation import Conversation
 from cowo._agents.job import Job
 from cowo._agents.options import Options
+from cowo._concurrency.sync_calls import cancelled_with_sync_caller
 from cowo._errors import CowoError, InvalidArgument
-from cowo._runtime.errands import cancelled_with_errand
-from cowo._runtime.limiter import Slot
 from cowo._runtime.scope import Scope, current_scope, entered
 from cowo._text import headline, require_text
 
@@ -28,7 +28,7 @@ def checked_name(prompt: object, label: str | None) -> str:
 @contextlib.asynccontextmanager
 async def as_task(name: str) -> AsyncIterator[Scope]:
     """Show the block as a task of the current run, and as the parent of what it starts."""
-    with cancelled_with_errand():
+    with cancelled_with_sync_caller():
         scope = current_scope()
         task = scope.run.add_task(name, "agent", parent=scope.task)
         try:
@@ -36,7 +36,7 @@ async def as_task(name: str) -> AsyncIterator[Scope]:
                 async with task.attempting():
                     yield inner
         except CowoError as error:
-            if scope.loose:  # No `run` call is there to do it.
+            if scope.is_implicit:  # No `run` call is there to do it.
                 scope.run.mark(error)
             raise
 

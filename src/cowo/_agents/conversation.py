@@ -24,7 +24,7 @@ class Snapshot:
     """A conversation at one moment, for others to start from."""
 
     options: Mapping[str, Any]
-    lineage: str
+    history_hash: str
     bookmark: Json | None
     load: Callable[[], Sequence[Json]]
 
@@ -50,7 +50,7 @@ class Conversation:
         """The history as of the last accepted answer."""
         self.journalled = len(self.history)
         """How much of the history is recorded under accepted answers."""
-        self.lineage = start.lineage if start else ""
+        self.history_hash = start.history_hash if start else ""
         """A digest of the prompts and answers so far."""
         self.origin = (start.bookmark or {}) if start and self.history else None
         self.bookmark = start.bookmark if start else None
@@ -70,7 +70,7 @@ class Conversation:
         self.id = uuid.uuid4().hex
         self.history, self.origin = history, None
 
-    def settle(self, lineage: str, length: int, bookmark: Json | None) -> None:
-        self.lineage, self.journalled = lineage, length
+    def settle(self, history_hash: str, length: int, bookmark: Json | None) -> None:
+        self.history_hash, self.journalled = history_hash, length
         self.bookmark = {**(bookmark or {}), "host": self.host} if self.host else bookmark
         self.settled_history = tuple(self.history)

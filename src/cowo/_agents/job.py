@@ -5,11 +5,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from cowo._admission.limiter import Slot
 from cowo._agents.conversation import Conversation
 from cowo._agents.options import Options
 from cowo._backend import Json, Remembered
-from cowo._runtime.journal import Record, Stage
-from cowo._runtime.limiter import Slot
+from cowo._journal.journal import Record, Stage
 from cowo._runtime.scope import Scope
 from cowo._runtime.task_run import TaskRun
 from cowo._usage import Usage
@@ -31,11 +31,11 @@ class Job:
     acted: bool = False
     last_request: Usage | None = None
     bookmark: Json | None = None
-    ticket: Json | None = None
+    remote_handle: Json | None = None
     """For picking up a turn that runs on another machine."""
     paid: int = -1
     """The serial number of the last bill of that turn that the journal has."""
-    unheard: str | None = None
+    pending_prompt: str | None = None
     """Its prompt, until that is in the history."""
     time_left: float = field(init=False)
     _record: Record = field(init=False)
@@ -60,7 +60,11 @@ class Job:
         details = {"acted": self.acted, "length": len(history), **(extra or {})}
         if self.options.fleet:
             details["host"] = self.conversation.host
-            details |= {"ticket": self.ticket, "paid": self.paid, "unheard": self.unheard}
+            details |= {
+                "ticket": self.remote_handle,
+                "paid": self.paid,
+                "unheard": self.pending_prompt,
+            }
         journal, record = self.scope.run.journal, Record(stage, answer, details)
         journal.save_with_history(self.key, record, history, self._saved, afresh=self._afresh)
         self._record = record
@@ -69,18 +73,18 @@ class Job:
     def take_over(self, record: Record) -> None:
         details, self._record = record.details, record
         self.acted, self.conversation.host = details["acted"], details.get("host")
-        self.ticket, self.unheard = details.get("ticket"), details.get("unheard")
+        self.remote_handle, self.pending_prompt = details.get("ticket"), details.get("unheard")
         self.paid = details.get("paid", -1)
 
-    def hold(self, ticket: Json | None) -> None:
-        self.ticket = ticket
-        if ticket is None:
+    def hold(self, remote_handle: Json | None) -> None:
+        self.remote_handle = remote_handle
+        if remote_handle is None:
             self.paid = -1
 
     @contextlib.contextmanager
     def paying(self, serial: int | None) -> Iterator[None]:
         """Around the recording of a bill: no crash can part it from the note that it is paid."""
-        if serial is None or self.ticket is None:
+        if serial is None or self.remote_handle is None:
             yield
             return
         journal, self.paid = self.scope.run.journal, serial

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from cowo._agents.job import Job
+from cowo._concurrency.bridges import required_arguments, settled
+from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import AgentError, CheckFailed, InvalidArgument, InvalidOutput
-from cowo._runtime.bridges import required_arguments, settled
-from cowo._runtime.errands import in_thread
 from cowo._text import encodable
 
 _COMPLAINT_KEPT = 20_000

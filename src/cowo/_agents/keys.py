@@ -8,8 +8,8 @@ from pathlib import Path
 from cowo._agents.effects import current_effects
 from cowo._agents.job import Job
 from cowo._agents.options import Options
+from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument
-from cowo._runtime.errands import in_thread
 from cowo._text import digest, looks_secret
 
 _IMAGE_TYPES = {".gif", ".jpeg", ".jpg", ".png", ".webp"}
@@ -50,7 +50,7 @@ def content_of(job: Job) -> str:
     }
     # Unset options are left out, so that a release which adds one keeps the old keys.
     used = {name: value for name, value in shaping.items() if value}
-    return digest(job.prompt, used, job.upstream, job.conversation.lineage)
+    return digest(job.prompt, used, job.upstream, job.conversation.history_hash)
 
 
 def require_files(options: Options) -> None:

@@ -13,13 +13,13 @@ from cowo._agents.effects import current_effects, tracking
 from cowo._agents.job import Job
 from cowo._agents.judging import Rejection, judge, parse
 from cowo._agents.options import Options
+from cowo._agents.portability import require_portable
 from cowo._agents.retries import take_turn
 from cowo._backend import IDLE_TIMEOUT, Json
+from cowo._concurrency.bridges import wait_shielded
 from cowo._errors import ContextTooLong, CowoError, InvalidArgument, NoAnswer, RequestRejected
-from cowo._runtime.bridges import see_through
-from cowo._runtime.journal import Record
+from cowo._journal.journal import Record
 from cowo._text import digest, headline, require_text
-from cowo.temporal._portability import require_portable
 
 _MISS = object()
 before_calling: list[Callable[[], None]] = []
@@ -68,7 +68,7 @@ async def answer(job: Job) -> Any:
         run.occurrences.failed(content, number)
         raise
     if job.may_have_written:
-        current_effects().made.add(conversation.lineage)
+        current_effects().made.add(conversation.history_hash)
     return conversation.workspace.result(value) if conversation.workspace else value
 
 
@@ -136,7 +136,7 @@ async def _work(job: Job, unfinished: Record | None) -> Any:
         if unfinished and unfinished.stage == "answered":
             text = unfinished.answer
         else:
-            text = await take_turn(job, spec, job.unheard if unfinished else job.prompt)
+            text = await take_turn(job, spec, job.pending_prompt if unfinished else job.prompt)
         repairs = 0
         while isinstance(value := await judge(job, text, cwd), Rejection):
             if repairs == options.repairs:
@@ -145,15 +145,15 @@ async def _work(job: Job, unfinished: Record | None) -> Any:
             text = await take_turn(job, spec, value.repair)
     except BaseException as error:
         with anyio.CancelScope(shield=True):
-            await _salvage(job, error, resumed=unfinished is not None)
+            await _clean_up_failed(job, error, resumed=unfinished is not None)
         raise
 
-    job.save("accepted", text, await _put_away(job))
+    job.save("accepted", text, await _release_and_commit(job))
     _advance(job, text, len(conversation.history))
     return value
 
 
-async def _put_away(job: Job) -> dict[str, Any]:
+async def _release_and_commit(job: Job) -> dict[str, Any]:
     """Release a finished thread, commit its worktree, and return what the journal needs."""
     conversation, workspace = job.conversation, job.conversation.workspace
     if not conversation.lasting:
@@ -161,7 +161,7 @@ async def _put_away(job: Job) -> dict[str, Any]:
             lambda backend: backend.release(conversation.id, keep_bookmarks=conversation.forkable)
         )
         if workspace:  # Its background commands could still be writing.
-            await see_through(released)
+            await wait_shielded(released)
     if not workspace or not workspace.is_open:
         return {}
     saved = await workspace.commit(f"{headline(job.task.name, 72)}\n\nRun: {job.scope.run.id}")
@@ -170,7 +170,7 @@ async def _put_away(job: Job) -> dict[str, Any]:
     return {"git": saved}
 
 
-async def _salvage(job: Job, error: BaseException, *, resumed: bool) -> None:
+async def _clean_up_failed(job: Job, error: BaseException, *, resumed: bool) -> None:
     journal = job.scope.run.journal
     # A rejection may have a passing cause. One that greets a resumed history is held against it.
     refused_again = resumed and type(error) is RequestRejected and not job.task.own_tokens
@@ -178,7 +178,7 @@ async def _salvage(job: Job, error: BaseException, *, resumed: bool) -> None:
         with contextlib.suppress(CowoError):
             journal.forget(job.key)
     try:
-        saved = await _put_away(job)
+        saved = await _release_and_commit(job)
         if saved and not saved["git"]["branch"] and (record := journal.record(job.key)):
             journal.save(job.key, replace(record, details={**record.details, "clean": True}))
     except CowoError as trouble:

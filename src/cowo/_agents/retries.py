@@ -9,9 +9,9 @@ from cowo import _errors as errors
 from cowo._agents.attempt import Attempt, token_cap_error
 from cowo._agents.job import Job
 from cowo._backend import ThreadSpec, TurnRequest
-from cowo._runtime import steering_notes
-from cowo._runtime.budget import Postponed
-from cowo._runtime.events import Retrying
+from cowo._errors import Postponed
+from cowo._events import Retrying
+from cowo._journal import steering_notes
 
 log = logging.getLogger("cowo")
 
@@ -20,7 +20,7 @@ async def take_turn(job: Job, spec: ThreadSpec, prompt: str | None) -> str:
     run, options = job.scope.run, job.options
     failures = 0
     while True:
-        is_new = job.ticket is None
+        is_new = job.remote_handle is None
         if options.max_tokens and job.task.own_tokens >= options.max_tokens:
             raise token_cap_error(job)
         attempt = Attempt(job, _request(job, spec, prompt))
@@ -74,7 +74,7 @@ def _request(job: Job, spec: ThreadSpec, prompt: str | None) -> TurnRequest:
     conversation, options = job.conversation, job.options
     images = options.images if prompt is job.prompt else ()
     notes = steering_notes.unread(job.scope.run.journal, job.key, conversation.history)
-    if notes and job.ticket is None:
+    if notes and job.remote_handle is None:
         prompt = "\n\n".join([prompt, *notes] if prompt else notes)
     return TurnRequest(
         conversation=conversation.id,
@@ -88,7 +88,7 @@ def _request(job: Job, spec: ThreadSpec, prompt: str | None) -> TurnRequest:
         images=tuple(str(options.cwd / image) for image in images),
         idle_timeout=options.idle_timeout,
         host=conversation.host,
-        ticket=job.ticket,
+        remote_handle=job.remote_handle,
     )
 
 

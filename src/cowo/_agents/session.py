@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, Unpack, 
 
 import anyio
 
+from cowo._admission.limiter import Limiter
 from cowo._agents import leaf
 from cowo._agents.calls import as_task, ask, checked_name
 from cowo._agents.conversation import Conversation, Snapshot
@@ -19,7 +20,6 @@ from cowo._agents.options import (
 )
 from cowo._agents.validation import validated
 from cowo._errors import InvalidArgument, TaskCancelled
-from cowo._runtime.limiter import Limiter
 from cowo._runtime.runtime import Runtime, current_runtime
 from cowo._runtime.scope import Scope, enclosing_scope
 from cowo._runtime.task_run import TaskRun
@@ -152,7 +152,9 @@ class Session(Generic[Text]):
         assert self._conversation
         conversation = self._conversation
         history = conversation.settled_history
-        return Snapshot(self._options, conversation.lineage, conversation.bookmark, lambda: history)
+        return Snapshot(
+            self._options, conversation.history_hash, conversation.bookmark, lambda: history
+        )
 
 
 @overload

@@ -15,9 +15,9 @@ import pydantic
 
 from cowo._backend import ToolSpec
 from cowo._codex.params import BUILT_IN_TOOLS
+from cowo._concurrency.bridges import is_being_cancelled
+from cowo._concurrency.sync_calls import call_off_loop
 from cowo._errors import InvalidArgument, fatal_part
-from cowo._runtime.bridges import is_being_cancelled
-from cowo._runtime.errands import call_off_loop
 from cowo._text import as_text
 
 log = logging.getLogger("cowo")

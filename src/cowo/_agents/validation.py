@@ -5,16 +5,15 @@ import json
 import math
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from cowo._backend import SANDBOXES, Json
+from cowo._checks import Rule, count, flag, function, number, one_of, positive, seconds
 from cowo._codex import providers
 from cowo._errors import InvalidArgument
 from cowo._text import require_text
-
-Rule = Callable[[str, Any], Any]
 
 
 def validated(options: Mapping[str, Any], source: str | None = None) -> dict[str, Any]:
@@ -33,41 +32,6 @@ def validated(options: Mapping[str, Any], source: str | None = None) -> dict[str
         if isinstance(label := options.get("label"), str) and label.strip():
             error.agent = label
         raise
-
-
-def one_of(*choices: str) -> Rule:
-    def rule(name: str, value: Any) -> Any:
-        if value not in choices:
-            raise InvalidArgument(f"{name} must be one of {', '.join(choices)}; not {value!r}")
-        return value
-
-    return rule
-
-
-def number(wanted: str, accept: Callable[[Any], bool]) -> Rule:
-    def rule(name: str, value: Any) -> Any:
-        if isinstance(value, bool) or not isinstance(value, int | float) or not accept(value):
-            raise InvalidArgument(f"{name} must be {wanted}, not {value!r}")
-        return value
-
-    return rule
-
-
-count = number("a whole number, 0 or more", lambda n: isinstance(n, int) and n >= 0)
-positive = number("a whole number above 0", lambda n: isinstance(n, int) and n > 0)
-seconds = number("a number of seconds above 0", lambda n: n > 0)
-
-
-def function(name: str, value: Any) -> Any:
-    if not callable(value):
-        raise InvalidArgument(f"{name} must be a function, not {type(value).__name__}")
-    return value
-
-
-def flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise InvalidArgument(f"{name} must be True or False, not {value!r}")
-    return value
 
 
 def _list(name: str, value: Any) -> list[Any]:
@@ -124,7 +88,7 @@ def _mcp(name: str, value: Any) -> dict[str, Json]:
 
 
 def _fleet(name: str, value: Any) -> Any:
-    from cowo.temporal._address import Address
+    from cowo._backend.address import Address
 
     return value if value is False else str(Address.parse(name, value))
 

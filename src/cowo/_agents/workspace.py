@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 from cowo import _git as git
 from cowo._agents.options import Options
 from cowo._backend import Json
+from cowo._concurrency.bridges import start_thread, wait_shielded
 from cowo._errors import InvalidArgument
-from cowo._runtime.bridges import see_through, start_thread
-from cowo._runtime.database import make_private
+from cowo._journal.database import make_private
 from cowo._runtime.run import Run
 from cowo._text import digest
 
@@ -111,4 +111,4 @@ class Workspace:
 
 
 async def _off_loop(function: Callable[..., T], *args: Any) -> T:
-    return await see_through(start_thread(function, *args))
+    return await wait_shielded(start_thread(function, *args))

@@ -4,8 +4,8 @@ import contextlib
 import os
 from collections.abc import Iterator
 
+from cowo._api.controls import limiter, spent
 from cowo._runtime import children, commands, settings
-from cowo._runtime.controls import limiter, spent
 from cowo._runtime.run import Run
 from cowo._runtime.runtime import Runtime
 
@@ -53,7 +53,7 @@ def _heeding_the_script(run: Run, *, has_budget: bool) -> Iterator[None]:
                 spent.total = tokens
             if usd is not None and spent.total_usd == caps[1]:
                 spent.total_usd = usd
-        unset = limiter.limit == limit and "concurrency" not in run.limits.ceilings
+        unset = limiter.limit == limit and "concurrency" not in run.controls.ceilings
         if "COWO_CONCURRENCY" in changed and unset:
             limiter.limit = settings.concurrency(env)
         runtime.before_first_agent = None

@@ -3,7 +3,7 @@
 import dataclasses
 
 from cowo._cli.output import Flag, print_json
-from cowo._history import steering
+from cowo._runs import steering
 from cowo._views import words
 
 

@@ -12,8 +12,8 @@ from cowo._agents.validation import validated
 from cowo._cli.output import print_json
 from cowo._codex.binary import find_binary, raise_descriptor_limit
 from cowo._codex.diagnosis import diagnosing
+from cowo._journal.database import journal_path
 from cowo._runtime import settings
-from cowo._runtime.database import journal_path
 from cowo._text import printable
 
 Flag = Annotated[bool, Parameter(negative=())]

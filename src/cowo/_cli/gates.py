@@ -1,6 +1,6 @@
 from cowo._cli.output import Flag, print_json
 from cowo._flows import gates
-from cowo._history.journals import find
+from cowo._runs.journals import find
 from cowo._text import printable
 
 

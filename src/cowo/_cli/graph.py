@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 from typing import Any, Literal
 
+from cowo._api.dag import Dag, before_running
 from cowo._cli.offline import Stopped, go_offline
 from cowo._cli.output import Flag, ScriptArgument, print_json, stdout_to_stderr
 from cowo._cli.scripts import execute, is_plan, require_file
 from cowo._errors import InvalidArgument
-from cowo._flows.dag import Dag, before_running
 from cowo._runtime import children
 
 
@@ -52,7 +52,7 @@ def _first_graph(file: Path, arguments: list[str]) -> Dag[Any]:
         raise Stopped("this command runs no graph")
 
     runtime = go_offline()
-    children.tell_of_pretence("graph")
+    children.export_dry_run("graph")
     os.environ["COWO_JOURNAL"] = "off"
     before_running.append(stop_at)
     with stdout_to_stderr():

@@ -10,13 +10,13 @@ from cyclopts import Parameter
 from rich.text import Text
 
 from cowo._cli.output import Flag, print_json
-from cowo._history import records
-from cowo._history.data import as_data, run_data, task_data
-from cowo._history.records import RunRecord, RunSummary
-from cowo._runtime.event_log import RecordedError
-from cowo._runtime.events import State
+from cowo._events import State
+from cowo._events.encoding import RecordedError
+from cowo._runs import records
+from cowo._runs.board import TaskRecord, TurnRecord
+from cowo._runs.data import as_data, run_data, task_data
+from cowo._runs.records import RunRecord, RunSummary
 from cowo._views import words
-from cowo._views.board import TaskRecord, TurnRecord
 from cowo._views.displays import console
 
 _TASKS_SHOWN = 50

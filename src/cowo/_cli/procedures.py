@@ -12,11 +12,11 @@ from cyclopts import App, Parameter
 
 from cowo._backend import Sandbox
 from cowo._cli.output import print_json, stdout_to_stderr
+from cowo._concurrency.bridges import run_blocking
 from cowo._errors import InvalidArgument
 from cowo._procedures import Execution, Procedure, ProcedureResult, Toolbox, files
 from cowo._procedures.execution import execute
 from cowo._procedures.prompts import Mode
-from cowo._runtime.bridges import run_blocking
 from cowo._text import headline, plain, printable
 
 Flag = Annotated[bool, Parameter(negative=())]

@@ -6,16 +6,17 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 
+from cowo import _events as events
+from cowo._api.controls import spent
 from cowo._cli.offline import go_offline
 from cowo._cli.output import print_json, stdout_to_stderr
 from cowo._flows import gates
-from cowo._history.data import as_data
-from cowo._runtime import children, events
-from cowo._runtime.controls import spent
+from cowo._runs.board import Board
+from cowo._runs.data import as_data
+from cowo._runtime import children
 from cowo._runtime.run import status_of
 from cowo._runtime.runtime import current_runtime
 from cowo._views import words
-from cowo._views.board import Board
 from cowo._views.questions import terminal_is_attended
 from cowo._views.shape import Group, grouped
 from cowo.testing import scripted_model
@@ -42,7 +43,7 @@ def rehearsing(title: str, *, approve_gates: bool, json: bool) -> Iterator[None]
     failure = None
     with scripted_model() as model:
         os.environ.update(model.env)  # Programs that the script starts talk to it too.
-        children.tell_of_pretence("rehearsal")
+        children.export_dry_run("rehearsal")
         current_runtime().rehearsal = True
         current_runtime().events.subscribe(notice)
         spent.set_price("scripted", input=1, output=10)  # A cap in dollars needs some price.

@@ -3,9 +3,9 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from cowo import _report
 from cowo._cli.output import Flag, print_json
 from cowo._views import words
+from cowo._views.report import report as report_of
 
 
 def report(
@@ -22,7 +22,7 @@ def report(
         output: The file to write. By default RUN.html.
         json: Print the file's path as JSON.
     """
-    path = _report.report(run, output)
+    path = report_of(run, output)
     if json:
         print_json({"path": str(path.absolute())})
     else:

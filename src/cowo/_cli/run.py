@@ -10,14 +10,14 @@ from pathlib import Path
 
 from cyclopts import Parameter
 
+from cowo import _events as events
+from cowo._api.listeners import listen
 from cowo._cli.output import Flag, ScriptArgument, print_json, stdout_to_stderr
 from cowo._cli.running import supervised
 from cowo._cli.scripts import is_plan, prepare, require_file
 from cowo._errors import InvalidArgument
-from cowo._history import journals
-from cowo._history.data import as_data
-from cowo._listening.callbacks import listen
-from cowo._runtime import events
+from cowo._runs import journals
+from cowo._runs.data import as_data
 from cowo._runtime.run import Run, status_of
 from cowo._runtime.runtime import current_runtime
 

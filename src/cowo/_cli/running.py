@@ -6,10 +6,10 @@ import threading
 from collections.abc import Iterator
 
 from cowo._agents.options import validated_defaults
+from cowo._checks import require_concurrency
 from cowo._cli.caps import limited
 from cowo._cli.choices import chosen
 from cowo._runtime import commands
-from cowo._runtime.limiter import require_concurrency
 from cowo._runtime.run import Run
 from cowo._runtime.scope import process_wide, run_scope
 from cowo._views.live import showing

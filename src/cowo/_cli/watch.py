@@ -6,11 +6,11 @@ import time
 
 from cowo._cli.exits import EXIT_CODES
 from cowo._cli.output import Flag, print_json
-from cowo._history import journals, records
-from cowo._history.data import as_data
-from cowo._runtime.events import RunStarted
+from cowo._events import RunStarted
+from cowo._runs import journals, records
+from cowo._runs.board import Board
+from cowo._runs.data import as_data
 from cowo._views import displays
-from cowo._views.board import Board
 from cowo._views.words import Spend, line
 
 _POLL_SECONDS = 0.125

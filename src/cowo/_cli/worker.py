@@ -12,10 +12,10 @@ from cyclopts import Parameter
 
 from cowo._agents.validation import validated
 from cowo._backend import Sandbox
+from cowo._backend.address import Address
 from cowo._errors import InvalidArgument
 from cowo._runtime import settings
 from cowo._text import printable
-from cowo.temporal._address import Address
 from cowo.temporal._errors import require_extra
 from cowo.temporal._policy import Policy, tools_in
 

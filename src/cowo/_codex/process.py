@@ -12,7 +12,7 @@ from anyio.abc import SocketAttribute
 
 from cowo._codex import orphans
 from cowo._codex.binary import raise_descriptor_limit, with_bundled_tools
-from cowo._descriptors import kept_from_forks
+from cowo._concurrency.descriptors import kept_from_forks
 from cowo._errors import CodexUnavailable
 
 _GRACE_SECONDS = 3

@@ -60,7 +60,7 @@ class Transcript:
                 self._messages.clear()
                 self.open_items.clear()
                 error = faults.from_turn(params["error"])
-                self._notice(backend.Stumbled(error.message, isinstance(error, RateLimited)))
+                self._notice(backend.RequestRetried(error.message, isinstance(error, RateLimited)))
 
     def read_subagent(self, thread_id: str, method: str, params: Json) -> None:
         history = self._subagent_histories[thread_id]
@@ -137,7 +137,7 @@ class Transcript:
         match item["type"]:
             case "userMessage":
                 self._steered = True
-                self._notice(backend.Heard())
+                self._notice(backend.PromptRecorded())
             case "agentMessage":
                 self._messages[item["id"]] = item
                 if item["id"] not in self._streamed:

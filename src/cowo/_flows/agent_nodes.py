@@ -4,19 +4,19 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from cowo._admission.limiter import Slot
 from cowo._agents import keys, leaf
 from cowo._agents.conversation import Snapshot
 from cowo._agents.job import Job
 from cowo._agents.options import Options, current_defaults
+from cowo._agents.portability import require_portable
 from cowo._agents.session import snapshot_of
 from cowo._backend import Backend
 from cowo._errors import InvalidArgument
 from cowo._flows.node import Input, Node
 from cowo._flows.tasks import AgentTask, Prompt, Task
-from cowo._runtime.limiter import Slot
 from cowo._runtime.scope import Scope
 from cowo._text import as_text
-from cowo.temporal._portability import require_portable
 
 
 def text_for(prompt: Prompt, inputs: Sequence[Input]) -> Any:
@@ -33,13 +33,13 @@ async def run_agent(node: Node, prompt: str, scope: Scope, slot: Slot, kept: lis
     defaults, given = _defaults_of(task), dict(task.options)
 
     start: Snapshot | None
-    if source := node.foundations.get("context"):
+    if source := node.option_dependencies.get("context"):
         start = source.snapshot
     else:
         if context := given.get("context", defaults.get("context")):
             slot.release()  # The session may be waiting for one.
         start = await snapshot_of(context)
-    if source := node.foundations.get("worktree"):
+    if source := node.option_dependencies.get("worktree"):
         given["worktree"] = _changes_of(source)
 
     values = leaf.with_context(defaults, start, given)
@@ -55,10 +55,13 @@ async def run_agent(node: Node, prompt: str, scope: Scope, slot: Slot, kept: lis
     # The history is read back only if somebody builds on it, so that big graphs stay small.
     journal, key, earlier = scope.run.journal, job.key, start.history if start else ()
     node.snapshot = Snapshot(
-        values, conversation.lineage, conversation.bookmark, lambda: journal.history(key, earlier)
+        values,
+        conversation.history_hash,
+        conversation.bookmark,
+        lambda: journal.history(key, earlier),
     )
     if job.may_have_written:
-        node.inherit_effects([], own=conversation.lineage)
+        node.inherit_effects([], own=conversation.history_hash)
     return value
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, overload
 
+from cowo import _checks as checks
 from cowo._agents import validation
 from cowo._agents.calls import checked_name
 from cowo._agents.options import AgentOptions, WorktreeFrom, current_defaults
@@ -143,7 +144,7 @@ def merge_tree(
 ) -> Task[Any]: ...
 def merge_tree(prompt: Prompt, *, width: int = 8, **options: Any) -> Task[Any]:
     """Merge the upstream results, or one upstream list, at most `width` to a prompt."""
-    validation.number("a whole number, 2 or more", lambda n: isinstance(n, int) and n > 1)(
+    checks.number("a whole number, 2 or more", lambda n: isinstance(n, int) and n > 1)(
         "width", width
     )
     return MergeTree(_agent_task(prompt, "merge", **options), width)

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from cowo._agents.options import applying
+from cowo._concurrency.bridges import settled
 from cowo._errors import InvalidArgument
 from cowo._flows.agent_nodes import text_for
 from cowo._flows.graph import require_room
 from cowo._flows.node import Input
 from cowo._flows.tasks import SKIPPED, AgentTask, Each, MergeTree, Task, Ups
-from cowo._runtime.bridges import settled
 from cowo._text import MAX_PROMPT_CHARS, as_text
 
 # Leaves room for the merge prompt's own words, and for a function that quotes its inputs.

@@ -8,8 +8,8 @@ import anyio
 
 from cowo._errors import GateTimeout, InvalidArgument
 from cowo._flows.tasks import Gate, Ups
-from cowo._runtime.database import Database, journal_path
-from cowo._runtime.journal import GateRecord, Journal
+from cowo._journal.database import Database, journal_path
+from cowo._journal.journal import GateRecord, Journal
 from cowo._runtime.runtime import current_runtime
 from cowo._runtime.scope import Scope
 from cowo._runtime.task_run import TaskRun

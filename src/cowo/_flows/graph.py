@@ -16,7 +16,7 @@ class Wiring:
     def __init__(self, defaults: Mapping[str, Any]) -> None:
         self._defaults = defaults
 
-    def foundations(self, task: Task[Any]) -> dict[str, Task[Any]]:
+    def option_dependencies(self, task: Task[Any]) -> dict[str, Task[Any]]:
         """The tasks given as its `context` and `worktree`."""
         agent = task.merger if isinstance(task, MergeTree) else task
         if not isinstance(agent, AgentTask):
@@ -30,8 +30,8 @@ class Wiring:
         }
 
     def upstream(self, task: Task[Any]) -> Mapping[Task[Any], bool]:
-        foundations = self.foundations(task).values()
-        implied = {source: False for source in foundations if source not in task.upstream}
+        option_dependencies = self.option_dependencies(task).values()
+        implied = {source: False for source in option_dependencies if source not in task.upstream}
         return {**task.upstream, **implied} if implied else task.upstream
 
     def ancestry(

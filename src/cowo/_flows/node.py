@@ -18,7 +18,7 @@ class Node:
     task: Task[Any]
     run: TaskRun
     upstream: dict["Node", bool]
-    foundations: dict[str, "Node"]
+    option_dependencies: dict[str, "Node"]
     dependants: list["Node"] = field(default_factory=list)
     waiting_for: int = 0
     depth: int = 0
@@ -101,6 +101,6 @@ def _successes(source: Node) -> tuple[bool, Any]:
 def _is_essential(source: Node, node: Node, passes: bool) -> bool:
     return (
         isinstance(source.task, Gate)
-        or source in node.foundations.values()
+        or source in node.option_dependencies.values()
         or (passes and isinstance(node.task, Each))
     )

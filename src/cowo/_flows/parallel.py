@@ -6,10 +6,10 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Literal, TypeVar, overload
 
+from cowo._concurrency.bridges import close_if_unstarted, required_arguments, settled
+from cowo._concurrency.sync_calls import cancelled_with_sync_caller
+from cowo._concurrency.task_group import TaskGroup
 from cowo._errors import CowoError, InvalidArgument, combined, name_run
-from cowo._flows.crew import Crew
-from cowo._runtime.bridges import close_if_unstarted, required_arguments, settled
-from cowo._runtime.errands import cancelled_with_errand
 
 T = TypeVar("T")
 Thunk = Callable[[], Awaitable[T]] | Awaitable[T]
@@ -44,18 +44,18 @@ async def parallel(
         try:
             results[index] = await settled(thunk() if callable(thunk) else thunk)
         except (Exception, asyncio.CancelledError) as error:
-            failure = error if isinstance(error, Exception) else crew.stray_cancellation()
+            failure = error if isinstance(error, Exception) else group.stray_cancellation()
             if failure is None:
                 raise
             failures[index] = failure
             if fail_fast:
-                crew.dismiss()
+                group.cancel()
 
     try:
-        with cancelled_with_errand():
-            async with Crew() as crew:
+        with cancelled_with_sync_caller():
+            async with TaskGroup() as group:
                 for index, thunk in enumerate(work):
-                    crew.start(call(index, thunk))
+                    group.start(call(index, thunk))
     finally:
         for thunk in work:
             close_if_unstarted(thunk)

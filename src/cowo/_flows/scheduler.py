@@ -8,16 +8,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from cowo._admission.limiter import Limiter, Slot
 from cowo._agents.effects import tracking
+from cowo._concurrency.task_group import TaskGroup
 from cowo._errors import InvalidArgument, combined
 from cowo._flows import expansions, gates
 from cowo._flows.agent_nodes import options_of, refuse_early, run_agent, text_for
-from cowo._flows.crew import Crew
 from cowo._flows.graph import Names, Wiring, require_sound
 from cowo._flows.node import Input, Node, Skip, inputs_for
 from cowo._flows.step_nodes import run_step
 from cowo._flows.tasks import AgentTask, Each, Gate, MergeTree, Step, Task
-from cowo._runtime.limiter import Limiter, Slot
 from cowo._runtime.runtime import THREADS
 from cowo._runtime.scope import Scope, entered
 from cowo._text import digest, exact_digest, require_text
@@ -41,7 +41,7 @@ class Scheduler:
         self._fail_fast = fail_fast
         self._names = Names()
         self._once_keys: set[str] = set()
-        self._crew = Crew()
+        self._group = TaskGroup()
         self._agents = _Lane(scope.limiter)
         self._threads = _Lane(Limiter(THREADS))
         self._others = _Lane(Limiter(math.inf))
@@ -51,7 +51,7 @@ class Scheduler:
         tasks = self._wiring.ancestry(terminals)
         refuse_early(tasks, self._scope)
         try:
-            async with self._crew:
+            async with self._group:
                 self._advance(self._add(tasks))
         finally:
             for node in self.nodes.values():
@@ -72,18 +72,20 @@ class Scheduler:
     def _node(self, task: Task[Any], parent: Node | None) -> Node:
         nodes, name = self.nodes, self._names.unique(task.label)
         upstream = {nodes[up]: passes for up, passes in self._wiring.upstream(task).items()}
-        foundations = {role: nodes[up] for role, up in self._wiring.foundations(task).items()}
+        option_dependencies = {
+            role: nodes[up] for role, up in self._wiring.option_dependencies(task).items()
+        }
         ids = tuple(source.run.id for source in upstream)
         run = self._scope.run.add_task(
             name, task.kind, ids, parent.run if parent else self._scope.task
         )
-        node = nodes[task] = self.by_name[name] = Node(task, run, upstream, foundations)
+        node = nodes[task] = self.by_name[name] = Node(task, run, upstream, option_dependencies)
         node.effects = parent.effects if parent else ""
         self._wait_for(upstream, node)
         # What an each() will build on is not known yet, but it is mostly what feeds it.
         for source in upstream if isinstance(task, Each) else ():
             source.forkable = True
-        if context := foundations.get("context"):
+        if context := option_dependencies.get("context"):
             context.forkable = True
         return node
 
@@ -96,7 +98,7 @@ class Scheduler:
     def _advance(self, unblocked: Iterable[Node]) -> None:
         """Queue or settle nodes that wait for nothing, and those that settling them frees."""
         queue = deque(unblocked)
-        while queue and not self._crew.dismissed:
+        while queue and not self._group.cancelled:
             node = queue.popleft()
             if node.parts is not None:
                 self._collect(node)
@@ -122,7 +124,7 @@ class Scheduler:
         heapq.heappush(lane.ready, (-priority, -node.depth, node.run.id, node, inputs))
         if not lane.draining:
             lane.draining = True
-            self._crew.start(self._drain(lane))
+            self._group.start(self._drain(lane))
 
     async def _drain(self, lane: _Lane) -> None:
         while lane.ready:
@@ -130,7 +132,7 @@ class Scheduler:
             await slot.take()
             # Chosen only now, since a more urgent task may have come up during the wait.
             *_, node, inputs = heapq.heappop(lane.ready)
-            member = self._crew.start(self._execute(node, inputs, slot))
+            member = self._group.start(self._execute(node, inputs, slot))
             member.add_done_callback(lambda _, slot=slot: slot.release())  # type: ignore[misc]
         lane.draining = False
 
@@ -142,10 +144,10 @@ class Scheduler:
                     try:
                         unblocked = await self._perform(node, inputs, scope, slot)
                     except asyncio.CancelledError as error:
-                        raise self._crew.stray_cancellation() or error from None
+                        raise self._group.stray_cancellation() or error from None
         except Exception:
             if self._fail_fast:
-                self._crew.dismiss()
+                self._group.cancel()
         self._advance(self._freed_by(node) if node.ended else unblocked)
 
     async def _perform(
@@ -154,13 +156,13 @@ class Scheduler:
         """End the node or, if it expands, return the nodes that can start."""
         task, ups = node.task, [value for _, value in inputs]
         node.inherit_effects(list(node.upstream))
-        if task.when and not await slot.aside(task.when(list(ups))):
+        if task.when and not await slot.release_and_await(task.when(list(ups))):
             node.run.move_to("skipped")
             return []
 
         match task:
             case AgentTask():
-                prompt = await slot.aside(text_for(task.prompt, inputs))
+                prompt = await slot.release_and_await(text_for(task.prompt, inputs))
                 node.run.succeed(await run_agent(node, prompt, scope, slot, self._forkable))
             case Step():
                 with tracking(node.effects, repeated=task.once is None) as effects:
@@ -169,7 +171,7 @@ class Scheduler:
                 node.run.succeed(result)
             case Gate():
                 asked = task.question(list(ups)) if callable(task.question) else task.question
-                question = require_text("question", await slot.aside(asked))
+                question = require_text("question", await slot.release_and_await(asked))
                 at_stake = exact_digest([ups, node.effects])
                 if await gates.approved(task, question, at_stake, node.run, scope):
                     node.run.succeed(gates.passed_on(ups))

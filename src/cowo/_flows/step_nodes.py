@@ -4,12 +4,12 @@ import asyncio
 import inspect
 from typing import Any
 
+from cowo._admission.limiter import Slot
+from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument, JournalError
-from cowo._flows import stored_values
 from cowo._flows.tasks import Step, Ups
-from cowo._runtime.errands import in_thread
-from cowo._runtime.journal import Record
-from cowo._runtime.limiter import Slot
+from cowo._journal import stored_values
+from cowo._journal.journal import Record
 from cowo._runtime.scope import current_scope
 from cowo._runtime.task_run import TaskRun
 from cowo._text import digest
@@ -21,7 +21,7 @@ async def run_step(step: Step[Any], ups: Ups, task: TaskRun, slot: Slot) -> Any:
     if step.once is None:
         task.move_to("running")
         called = step.function(ups) if step.is_async else await in_thread(step.function, ups)
-        return await slot.aside(called)
+        return await slot.release_and_await(called)
 
     key, running = digest("once", step.once), task.run.step_records.running
     while (other := running.setdefault(key, task)) is not task:  # In another graph of the run.
@@ -55,7 +55,7 @@ async def _run_once(step: Step[Any], key: str, ups: Ups, task: TaskRun, slot: Sl
         # Recorded on its own thread, and waited for, so that Ctrl-C cannot come in between.
         value = await in_thread(lambda: offered(step.function(ups)), patient=True)
     if inspect.isawaitable(value):
-        value = offered(await slot.aside(value))
+        value = offered(await slot.release_and_await(value))
     records.confirm(key)
     return value
 

@@ -5,10 +5,10 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Final, Generic, Literal, Self, TypeVar
 
-from cowo._agents import validation
+from cowo import _checks as checks
+from cowo._concurrency.bridges import can_take
 from cowo._errors import InvalidArgument
-from cowo._runtime.bridges import can_take
-from cowo._runtime.events import Kind
+from cowo._events import Kind
 from cowo._text import require_text
 
 T = TypeVar("T", covariant=True)
@@ -42,7 +42,7 @@ class Task(Generic[T]):
     def __init__(self, label: str, when: Callable[[Ups], Any] | None, join: Join) -> None:
         self.label = require_text("label", label)
         self.when = None if when is None else takes_ups("when", when)
-        self.join: Join = validation.one_of("all", "succeeded")("join", join)
+        self.join: Join = checks.one_of("all", "succeeded")("join", join)
         self.upstream: dict[Task[Any], bool] = {}
         """In the order declared, each with whether it passes its result."""
 
@@ -175,7 +175,7 @@ def as_tasks(value: Any) -> list[Task[Any]]:
 
 
 def takes_ups(name: str, function: Any, argument: str = "ups") -> Any:
-    validation.function(name, function)
+    checks.function(name, function)
     if not can_take(function, 1):
         raise InvalidArgument(f"{name} must take one argument, as in `lambda {argument}: ...`")
     return function

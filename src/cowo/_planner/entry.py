@@ -1,7 +1,7 @@
 from typing import Unpack
 
 from cowo._agents.options import AgentOptions
-from cowo._agents.validation import number
+from cowo._checks import number, require_concurrency
 from cowo._errors import InvalidArgument
 from cowo._planner.drafting import draft_plan
 from cowo._planner.execution import Execution
@@ -10,7 +10,6 @@ from cowo._planner.matching import match_tools, report_unmet
 from cowo._planner.plans import MAX_TEXT_CHARS, Plan
 from cowo._planner.solution import Solution
 from cowo._planner.wiring import MAX_NODES
-from cowo._runtime.limiter import require_concurrency
 from cowo._runtime.scope import run_scope
 from cowo._text import require_text
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
+from cowo._api.dag import dag
 from cowo._errors import WorkFailed
 from cowo._flows.builders import step, task
-from cowo._flows.dag import dag
 from cowo._flows.tasks import Join, Task, Ups
 from cowo._planner import briefs, wiring
 from cowo._planner.grants import Grants

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Annotated, Any, Self, Unpack
 import pydantic
 
 from cowo._agents.options import AgentOptions, StrPath
+from cowo._concurrency.bridges import run_blocking
 from cowo._errors import InvalidArgument
 from cowo._planner import wiring
 from cowo._planner.errors import InvalidPlan
 from cowo._planner.rendering import json_text, plan_text
-from cowo._runtime.bridges import run_blocking
 from cowo._schemas._decode import decode
 from cowo._text import require_text
 
 if TYPE_CHECKING:
-    from cowo._flows.dag import Dag
+    from cowo._api.dag import Dag
     from cowo._planner.solution import Solution
 
 VERSION = 1
@@ -144,7 +144,7 @@ class Plan:
 
     def run(self, **options: Any) -> "Solution":
         """`arun`, for code that is not async. It works inside a running loop too."""
-        from cowo._flows.entry import limit_for_blocking_call
+        from cowo._api.running import limit_for_blocking_call
 
         if options.get("concurrency") is None:
             options["concurrency"] = limit_for_blocking_call()

@@ -5,9 +5,9 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from cowo._events import State
 from cowo._planner.plans import Plan
 from cowo._planner.rendering import MARKDOWN, TEXT, json_text, solution_text
-from cowo._runtime.events import State
 from cowo._usage import Usage
 
 

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from cowo._agents.options import current_defaults
 from cowo._agents.session import Session
+from cowo._concurrency.bridges import required_arguments
+from cowo._concurrency.sync_calls import call_off_loop
 from cowo._errors import CowoError, InvalidArgument
 from cowo._procedures import prompts
 from cowo._procedures.answers import (
@@ -23,8 +25,6 @@ from cowo._procedures.models import (
     Verdict,
     verdict_with_reports,
 )
-from cowo._runtime.bridges import required_arguments
-from cowo._runtime.errands import call_off_loop
 
 if TYPE_CHECKING:
     from cowo._procedures.procedures import Procedure

@@ -8,12 +8,14 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, Generic, Self, TypeVar, Unpack, overload
 
+from cowo import _checks as checks
 from cowo._agents import validation
 from cowo._agents.options import AgentOptions, current_defaults
 from cowo._agents.tools import Tool
+from cowo._api import running as entry
 from cowo._backend import Json, ToolSpec
+from cowo._concurrency.bridges import settled
 from cowo._errors import InvalidArgument
-from cowo._flows import entry
 from cowo._flows.builders import Conditions, step
 from cowo._flows.tasks import Task, Ups, takes_ups
 from cowo._procedures import prompts
@@ -22,7 +24,6 @@ from cowo._procedures.execution import execute
 from cowo._procedures.inputs import NOTHING, InputType
 from cowo._procedures.models import Execution, ProcedureResult
 from cowo._procedures.prompts import Mode
-from cowo._runtime.bridges import settled
 from cowo._text import digest, require_text
 
 T = TypeVar("T", covariant=True)
@@ -97,13 +98,13 @@ class Procedure(Generic[T]):
             hint = "; use output=" if "schema" in misplaced else ""
             raise InvalidArgument(f"a procedure has no option {min(misplaced)!r}{hint}")
         if single_turn is not None:
-            validation.flag("single_turn", single_turn)
+            checks.flag("single_turn", single_turn)
         given = validation.validated(options)
         if "retries" in given:
             given.setdefault("repairs", given["retries"])
         return dataclasses.replace(
             self,
-            mode=validation.one_of(*prompts.STYLES)("mode", self.mode if mode is None else mode),
+            mode=checks.one_of(*prompts.STYLES)("mode", self.mode if mode is None else mode),
             single_turn=self.single_turn if single_turn is None else single_turn,
             options={**self.options, **given},
         )

@@ -12,8 +12,8 @@ from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
+from cowo._concurrency.sync_calls import in_thread
 from cowo._procedures.toolbox import Toolbox
-from cowo._runtime.errands import in_thread
 
 
 class _Requests(anyio.AsyncFile[str]):

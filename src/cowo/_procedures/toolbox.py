@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from cowo._agents.validation import one_of
 from cowo._backend import Json
+from cowo._checks import one_of
 from cowo._errors import InvalidArgument
 from cowo._procedures.procedures import Procedure
 from cowo._text import encodable, plain

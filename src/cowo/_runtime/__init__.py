@@ -1,1 +1,1 @@
-"""What all agents share: the engine, limiter, budget, journal and events."""
+"""What one process's agents share, and the runs that they belong to."""

@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, Self
 
+from cowo._admission.budget import Budget
 from cowo._errors import InvalidArgument
-from cowo._runtime.budget import Budget
 
 CAPPED, PRETENDING = "COWO_PARENT_CAPPED", "COWO_PARENT_PRETENDS"
 
 
-def tell_of_cap(capped: bool) -> None:
+def export_cap(capped: bool) -> None:
     if capped:
         os.environ[CAPPED] = "1"
         os.environ.pop("COWO_BUDGET", None)  # Inherited, it would pass for the child's own.
@@ -22,7 +22,7 @@ def tell_of_cap(capped: bool) -> None:
         os.environ.pop(CAPPED, None)
 
 
-def tell_of_pretence(command: Literal["graph", "rehearsal"]) -> None:
+def export_dry_run(command: Literal["graph", "rehearsal"]) -> None:
     os.environ[PRETENDING] = command
 
 

@@ -4,12 +4,15 @@ import concurrent.futures
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from cowo import _events as events
 from cowo._backend import Json
+from cowo._checks import require_concurrency
 from cowo._errors import InvalidArgument
-from cowo._runtime import children, events, settings, steering_notes
-from cowo._runtime.limiter import require_concurrency
+from cowo._journal import steering_notes
+from cowo._runtime import children, settings
 from cowo._runtime.task_run import TaskRun
 from cowo._text import require_text
+from cowo._usage import Limit
 
 if TYPE_CHECKING:
     from cowo._runtime.run import Run
@@ -36,9 +39,9 @@ def set_limits(run: "Run", concurrency: int | None = None, budget: str | None = 
         set_budget(run, budget)
     if concurrency is not None:
         for member in run.family():
-            member.limits.set_concurrency(concurrency)
+            member.controls.set_concurrency(concurrency)
     for member in list(run.runtime.runs):  # `cowo resume` keeps to what is noted.
-        member.journal.note(ceilings=member.limits.ceilings)
+        member.journal.note(ceilings=member.controls.ceilings)
         if budget == NO_BUDGET:
             member.journal.note(default_budget=None)
     return _limits(run)
@@ -47,7 +50,7 @@ def set_limits(run: "Run", concurrency: int | None = None, budget: str | None = 
 def set_budget(run: "Run", text: str) -> None:
     """A cap in one unit leaves that in the other as it is."""
     budget, (tokens, usd) = run.runtime.budget, parse_budget(text)
-    caps: dict[events.Limit, float | None]
+    caps: dict[Limit, float | None]
     if text == NO_BUDGET:
         budget.set_caps(None, None)
         caps = {"tokens": None, "usd": None}
@@ -59,20 +62,20 @@ def set_budget(run: "Run", text: str) -> None:
         caps = {"usd": usd}
     for unit, cap in caps.items():
         for member in list(run.runtime.runs):  # They share the budget.
-            member.limits.ceilings.pop(unit, None)
-            member.limits.ceilings |= {} if cap is None else {unit: cap}
+            member.controls.ceilings.pop(unit, None)
+            member.controls.ceilings |= {} if cap is None else {unit: cap}
         run.runtime.announce_limit(unit, cap)
     if run.runtime.supervised:
-        children.tell_of_cap(text != NO_BUDGET)
+        children.export_cap(text != NO_BUDGET)
 
 
 def _pause(run: "Run", paused: bool) -> Json:
     for member in run.family():
         if paused:
-            member.limits.set_paused(True)
+            member.controls.set_paused(True)
         else:
-            member.limits.lift_hold()
-            member.journal.note(ceilings=member.limits.ceilings)
+            member.controls.lift_hold()
+            member.journal.note(ceilings=member.controls.ceilings)
     return _limits(run)
 
 
@@ -116,8 +119,8 @@ def _steer(run: "Run", task: int | str, message: str) -> str:
 
 def _limits(run: "Run") -> Json:
     return {
-        "concurrency": run.limits.concurrency,
-        "paused": run.limits.held,
+        "concurrency": run.controls.concurrency,
+        "paused": run.controls.held,
         "tokens": run.runtime.budget.cap,
         "usd": run.runtime.budget.cap_usd,
     }

@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from cowo._backend import Backend
-from cowo._runtime.bridges import result_of, start_thread, uncancellable_future
+from cowo._concurrency.bridges import result_of, start_thread, uncancellable_future
 
 T = TypeVar("T")
 

@@ -14,18 +14,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cowo import _events as events
+from cowo._admission.run_controls import RunControls
 from cowo._backend import Json
 from cowo._errors import BudgetExceeded, CowoError, FatalError, JournalError, RunCancelled, name_run
-from cowo._runtime import events
-from cowo._runtime.clerk import Clerk
-from cowo._runtime.database import Database, journal_path, project_folder, project_root
-from cowo._runtime.journal import Journal
-from cowo._runtime.limits import Limits
-from cowo._runtime.occurrences import Occurrences
-from cowo._runtime.prices import Price
-from cowo._runtime.step_records import StepRecords
+from cowo._journal.database import Database, journal_path, project_folder, project_root
+from cowo._journal.journal import Journal
+from cowo._journal.occurrences import Occurrences
+from cowo._journal.step_records import StepRecords
+from cowo._runtime.monitor import RunMonitor
 from cowo._runtime.task_run import TaskRun
-from cowo._usage import Usage
+from cowo._usage import Limit, Price, Usage
 
 if TYPE_CHECKING:
     from cowo._runtime.runtime import Runtime
@@ -45,7 +44,7 @@ class Run:
         self.outer: Run | None = None
         """The run whose code opened this one."""
         self.command: Json | None = None
-        self.limits = Limits(runtime.limiter, self._announce)
+        self.controls = RunControls(runtime.limiter, self._announce)
         self.folder = project_folder(runtime.home)
         self.live: dict[int, TaskRun] = {}
         self.outcomes: Counter[events.State] = Counter()
@@ -62,7 +61,7 @@ class Run:
         self.journal = Journal(Database(path if runtime.journal_enabled else None))
         self.step_records = StepRecords(self.journal)
         self.resumed = not self.journal.database.is_new
-        self._clerk = Clerk(self) if self.journal.database.path else None
+        self._monitor = RunMonitor(self) if self.journal.database.path else None
         try:
             self._begin()
         except BaseException:
@@ -70,8 +69,8 @@ class Run:
             raise
 
     def emit(self, event: events.Event) -> None:
-        if self._clerk:
-            self._clerk.record(event)
+        if self._monitor:
+            self._monitor.record(event)
         self.runtime.events.emit(event)
 
     def nest_in(self, outer: "Run") -> None:
@@ -81,8 +80,8 @@ class Run:
             inner = outer.journal.notes().get("inner_runs", [])
             outer.journal.note(inner_runs=list(dict.fromkeys([*inner, self.id])))
         self._pass_spend_on()
-        self.limits.ceilings |= outer.limits.ceilings
-        self.limits.set_paused(outer.limits.paused)
+        self.controls.ceilings |= outer.controls.ceilings
+        self.controls.set_paused(outer.controls.paused)
         if outer.command:
             self.note_command(outer.command)
         if outer.cancelled:
@@ -91,7 +90,7 @@ class Run:
     def note_command(self, command: Json) -> None:
         """Record how `cowo resume` can start it again."""
         self.command = command
-        self.journal.note(command=command, ceilings=self.limits.ceilings)
+        self.journal.note(command=command, ceilings=self.controls.ceilings)
 
     def family(self) -> "list[Run]":
         """This run, and those that are open inside it."""
@@ -159,11 +158,11 @@ class Run:
         """Stop everything, from any thread. The run can be resumed."""
         reason = RunCancelled("the run was cancelled")
         self.halt(reason)
-        if not self.runtime.is_loose(self):  # A notebook's loop must stay usable.
+        if not self.runtime.is_implicit(self):  # A notebook's loop must stay usable.
             self.cancelled = reason
         for task in list(self.live.values()):
             task.cancel(reason)
-        self.limits.let_queues_drain()
+        self.controls.let_queues_drain()
 
     def mark(self, error: BaseException) -> None:
         if not self._resumable:
@@ -184,8 +183,8 @@ class Run:
         elif status == "succeeded" and self.refused:
             status = "out of budget"
         self.emit(events.RunEnded(self.id, status, self.reused))
-        if self._clerk:
-            self._clerk.finish()
+        if self._monitor:
+            self._monitor.finish()
         try:
             self.journal.note(status=status, ended_at=time.time())
         except JournalError as error:
@@ -247,15 +246,15 @@ class Run:
             for request in earlier:
                 budget.ledger.add(*request)
         self.emit(events.RunStarted(self.id, self.resumed))
-        self.limits.announce_concurrency()
+        self.controls.announce_concurrency()
         if budget.cap is not None:
             self._announce("tokens", budget.cap)
         if budget.cap_usd is not None:
             self._announce("usd", budget.cap_usd)
-        if self._clerk:
-            self._clerk.start()
+        if self._monitor:
+            self._monitor.start()
 
-    def _announce(self, limit: events.Limit, value: float | None) -> None:
+    def _announce(self, limit: Limit, value: float | None) -> None:
         self.emit(events.LimitChanged(self.id, limit, value))
 
 

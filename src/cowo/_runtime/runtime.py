@@ -9,18 +9,19 @@ from collections import ChainMap, Counter, defaultdict
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator, Mapping
 from typing import Any
 
+from cowo._admission.budget import Budget
+from cowo._admission.limiter import Limiter
+from cowo._admission.throttle import Throttle
 from cowo._backend import Backend, Streams
 from cowo._errors import JournalError
+from cowo._events import LimitChanged, RunStatus
+from cowo._events.bus import Bus
+from cowo._events.encoding import RecordedError
+from cowo._journal.occurrences import Occurrences
 from cowo._runtime import settings
-from cowo._runtime.budget import Budget
 from cowo._runtime.children import Parent
 from cowo._runtime.engine import Engine
-from cowo._runtime.event_log import RecordedError
-from cowo._runtime.events import Bus, LimitChanged, RunStatus
-from cowo._runtime.limiter import Limiter
-from cowo._runtime.occurrences import Occurrences
 from cowo._runtime.run import Run, new_run_id, status_of
-from cowo._runtime.throttle import Throttle
 
 THREADS = 32
 """How many of one graph's sync steps, and how many sync checks, run at once."""
@@ -62,7 +63,7 @@ class Runtime:
         self._lock = threading.RLock()
         self._engine: Engine | None = None
         self._loops: dict[asyncio.AbstractEventLoop, AsyncGenerator[None]] = {}
-        self._loose_runs: dict[asyncio.AbstractEventLoop, Run] = {}
+        self._implicit_runs: dict[asyncio.AbstractEventLoop, Run] = {}
         self._occurrences: dict[str, Occurrences] = defaultdict(Occurrences)
 
     def engine(self) -> Engine:
@@ -110,30 +111,30 @@ class Runtime:
             raise
         self._leave(run, "succeeded")
 
-    def loose_run(self) -> Run:
+    def implicit_run(self) -> Run:
         """The run of calls made outside `cowo.run` and any graph. It ends with their loop."""
         with self._lock:
             loop = self._watch_loop()
-            if loop not in self._loose_runs:
-                self._loose_runs[loop] = self._join(None)
-            return self._loose_runs[loop]
+            if loop not in self._implicit_runs:
+                self._implicit_runs[loop] = self._join(None)
+            return self._implicit_runs[loop]
 
     def live_run(self, run_id: str) -> Run | None:
         return next((run for run in list(self.runs) if run.id == run_id), None)
 
     def announce_concurrency(self) -> None:
         for run in list(self.runs):
-            run.limits.announce_concurrency()
+            run.controls.announce_concurrency()
 
-    def is_loose(self, run: Run) -> bool:
-        return run in list(self._loose_runs.values())
+    def is_implicit(self, run: Run) -> bool:
+        return run in list(self._implicit_runs.values())
 
     def close(self) -> None:
         for watcher in list(self._loops.values()):
             _finish(watcher.aclose())
 
     def _routing_backend(self) -> Backend:
-        from cowo.temporal._routing import RoutingBackend
+        from cowo._runtime.routing import RoutingBackend
 
         return RoutingBackend(
             self.env, lambda: Streams(self.events.wants_text, self.watches_closely)
@@ -172,7 +173,7 @@ class Runtime:
         finally:
             with self._lock:
                 del self._loops[loop]
-                run = self._loose_runs.pop(loop, None)
+                run = self._implicit_runs.pop(loop, None)
                 engine = None if self._loops else self._engine
                 if engine:
                     self._engine = None

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
-from cowo._runtime.errands import cancelled_with_errand
-from cowo._runtime.limiter import Limiter
+from cowo._admission.limiter import Limiter
+from cowo._concurrency.sync_calls import cancelled_with_sync_caller
 from cowo._runtime.run import Run
 from cowo._runtime.runtime import current_runtime
 from cowo._runtime.task_run import TaskRun
@@ -31,7 +31,7 @@ class Scope:
         return Scope(self.run, self.limiter, (*self.tasks, task), self.since)
 
     @property
-    def loose(self) -> bool:
+    def is_implicit(self) -> bool:
         return self.since > -math.inf
 
 
@@ -50,15 +50,15 @@ def enclosing_scope() -> Scope | None:
 def current_scope() -> Scope:
     if scope := enclosing_scope():
         return scope
-    run = current_runtime().loose_run()
-    return Scope(run, run.limits.default, since=time.monotonic())
+    run = current_runtime().implicit_run()
+    return Scope(run, run.controls.default, since=time.monotonic())
 
 
 @contextlib.contextmanager
 def entered(scope: Scope) -> Iterator[Scope]:
-    if not scope.run.limits.governs(scope.limiter):  # Whoever made it, a pause must reach it.
+    if not scope.run.controls.governs(scope.limiter):  # Whoever made it, a pause must reach it.
         with (
-            scope.run.limits.governing(scope.limiter) as governed,
+            scope.run.controls.governing(scope.limiter) as governed,
             entered(replace(scope, limiter=governed)) as scope,
         ):
             yield scope
@@ -84,12 +84,12 @@ def process_wide(scope: Scope) -> Iterator[None]:
 def run_scope(run_id: str | None = None, limiter: Limiter | None = None) -> Iterator[Scope]:
     """Join the enclosing run, or open one if there is none or `run_id` names another."""
     runtime, outer = current_runtime(), enclosing_scope()
-    with cancelled_with_errand(), contextlib.ExitStack() as stack:
+    with cancelled_with_sync_caller(), contextlib.ExitStack() as stack:
         if outer and run_id in (None, outer.run.id):
             scope = outer
         else:
             run = stack.enter_context(runtime.open_run(run_id))
-            scope = Scope(run, run.limits.default)
+            scope = Scope(run, run.controls.default)
             if outer and outer.run is not run:
                 run.nest_in(outer.run)
                 limiter = limiter or outer.limiter

@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 from pathlib import Path
 
+from cowo._checks import require_concurrency
 from cowo._errors import InvalidArgument
-from cowo._runtime.limiter import require_concurrency
 
 DEFAULT_CONCURRENCY = 16
 _SWITCH = {"on": True, "1": True, "true": True, "off": False, "0": False, "false": False}

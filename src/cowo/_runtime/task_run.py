@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from cowo._errors import CowoError, TaskCancelled
-from cowo._runtime.events import Kind, State, TaskChanged
+from cowo._events import Kind, State, TaskChanged
 from cowo._usage import Usage
 
 if TYPE_CHECKING:

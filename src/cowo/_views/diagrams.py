@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from cowo._runtime.events import Kind
+from cowo._events import Kind
 from cowo._text import headline, printable
 
 _MERMAID_SHAPES: dict[Kind, tuple[str, str]] = {

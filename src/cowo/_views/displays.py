@@ -7,11 +7,10 @@ from typing import IO, Protocol
 
 from rich.console import Console, Group
 
-from cowo import _errors
-from cowo._runtime import events
-from cowo._runtime.event_log import RecordedError
+from cowo import _errors, _events as events
+from cowo._events.encoding import RecordedError
+from cowo._runs.board import Board, TaskRecord
 from cowo._views import words
-from cowo._views.board import Board, TaskRecord
 from cowo._views.footer import ROWS_LEFT, Footer
 from cowo._views.frames import frame
 

@@ -6,9 +6,9 @@ from collections.abc import Container, Iterator
 
 from rich.text import Text
 
-from cowo._runtime.events import Kind, State
+from cowo._events import Kind, State
+from cowo._runs.board import TaskRecord
 from cowo._views import words
-from cowo._views.board import TaskRecord
 from cowo._views.layout import BLOCK_HEADING, MARGIN, TILE, Box, lay_out, tiles_across
 from cowo._views.shape import Group, Tasks, grouped
 

@@ -7,8 +7,8 @@ from rich.table import Table
 from rich.text import Text
 
 from cowo._backend import Action
+from cowo._runs.board import Board, TaskRecord
 from cowo._views import words
-from cowo._views.board import Board, TaskRecord
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _MOST_ROWS = 16

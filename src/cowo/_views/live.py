@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cowo._runtime import events, settings
+from cowo import _events as events
+from cowo._runtime import settings
 from cowo._runtime.runtime import Runtime, current_runtime
 from cowo._usage import Usage
 
@@ -52,7 +53,8 @@ def stepping_aside() -> Iterator[None]:
 
 class _View:
     def __init__(self, runtime: Runtime, title: str, lines: bool) -> None:
-        from cowo._views import board, displays
+        from cowo._runs import board
+        from cowo._views import displays
 
         self._runtime = runtime
         self._stream = sys.stderr
@@ -75,7 +77,7 @@ class _View:
         sink = self._hear
         thread = threading.Thread(target=self._keep_drawing, name="cowo-view", daemon=True)
         for run in list(self._runtime.runs):  # It is under way, so it will not say these again.
-            sink(events.LimitChanged(run.id, "concurrency", run.limits.concurrency))
+            sink(events.LimitChanged(run.id, "concurrency", run.controls.concurrency))
             sink(events.LimitChanged(run.id, "tokens", self._runtime.budget.cap))
             sink(events.LimitChanged(run.id, "usd", self._runtime.budget.cap_usd))
         self._runtime.events.subscribe(sink)
@@ -119,7 +121,7 @@ class _View:
         self._over.set()
 
     def _draw(self, *, last: bool) -> None:
-        from cowo._views.board import Board
+        from cowo._runs.board import Board
         from cowo._views.displays import closing_lines
 
         assert self._display

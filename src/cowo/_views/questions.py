@@ -7,7 +7,7 @@ import termios
 
 import anyio
 
-from cowo._runtime.limiter import Limiter
+from cowo._admission.limiter import Limiter
 from cowo._text import printable
 from cowo._views.live import stepping_aside
 

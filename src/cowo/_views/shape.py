@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from cowo._views.board import TaskRecord
+from cowo._runs.board import TaskRecord
 
 Tasks = Mapping[int, TaskRecord]
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from cowo._backend import Action
-from cowo._runtime.events import State
+from cowo._events import State
 from cowo._text import headline, printable
 
 MARKS: dict[State, tuple[str, str]] = {

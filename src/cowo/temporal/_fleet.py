@@ -19,12 +19,12 @@ from cowo._backend import (
     ThreadSpec,
     TurnRequest,
 )
+from cowo._backend.address import Address
 from cowo._codex.items import is_call
+from cowo._journal.database import project_root
 from cowo._runtime import settings
-from cowo._runtime.database import project_root
 from cowo._text import digest
 from cowo.temporal import _wire as wire
-from cowo.temporal._address import Address
 from cowo.temporal._errors import FleetUnavailable, NoWorker, TurnInterrupted, WorkerLost
 from cowo.temporal._link import Link, connect
 from cowo.temporal._remote_turn import RemoteTurn
@@ -51,7 +51,7 @@ class FleetBackend:
         self._releasing = 0
 
     async def profile(self, spec: ThreadSpec) -> Profile:
-        terms = dataclasses.replace(_abroad(spec), instructions=None)
+        terms = dataclasses.replace(_spec_for_worker(spec), instructions=None)
         if (key := digest(terms)) not in self._models:
             async with self._asking:
                 if key not in self._models:
@@ -63,9 +63,9 @@ class FleetBackend:
     async def run_turn(self, request: TurnRequest, observer: Observer) -> None:
         observer.notice(Queued())
         try:
-            if request.ticket is None:
+            if request.remote_handle is None:
                 await self._place(request, observer)
-            elif not await self._see_out(request, observer, request.ticket["id"]):
+            elif not await self._see_out(request, observer, request.remote_handle["id"]):
                 raise TurnInterrupted("no worker has the turn that was under way")
         except WorkerLost:
             observer.notice(HostGone())
@@ -107,7 +107,9 @@ class FleetBackend:
         if thread and thread[1] != request.conversation:
             await self.release(request.conversation)  # It is that of a turn that was picked up.
         request = dataclasses.replace(
-            request, spec=_abroad(request.spec), idle_timeout=min(request.idle_timeout, _FOR_EVER)
+            request,
+            spec=_spec_for_worker(request.spec),
+            idle_timeout=min(request.idle_timeout, _FOR_EVER),
         )
         while True:
             if request.host in self._gone:
@@ -167,7 +169,7 @@ class FleetBackend:
         return str(answer)
 
 
-def _abroad(spec: ThreadSpec) -> ThreadSpec:
+def _spec_for_worker(spec: ThreadSpec) -> ThreadSpec:
     """A folder of this project stands for the same one under a worker's root."""
     cwd, root = Path(spec.cwd), project_root()
     if spec.lean:  # It has no use for a folder.

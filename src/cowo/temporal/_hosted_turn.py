@@ -11,9 +11,8 @@ from temporalio.client import AsyncActivityCancelledError
 from temporalio.service import RPCError
 
 from cowo import _backend as backend
-from cowo._errors import AgentError, AgentTimeout, CowoError
-from cowo._runtime.budget import Postponed
-from cowo._runtime.forecast import request_after
+from cowo._admission.forecast import request_after
+from cowo._errors import AgentError, AgentTimeout, CowoError, Postponed
 from cowo.temporal import _wire as wire
 from cowo.temporal._errors import PayloadTooLarge, TurnInterrupted, WorkerLost
 from cowo.temporal._outbox import LARGEST_BATCH, Outbox
@@ -96,7 +95,7 @@ class HostedTurn:
             return
         if isinstance(signal, backend.Remembered):
             self.remembered = len(signal.items) + (0 if signal.replace else self.remembered)
-        elif not isinstance(signal, backend.Heard):  # These two can wait for company.
+        elif not isinstance(signal, backend.PromptRecorded):  # These two can wait for company.
             self._news.set()
         if isinstance(signal, backend.Billed) and signal.more:
             self._last_bill = signal

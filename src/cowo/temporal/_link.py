@@ -17,9 +17,9 @@ from temporalio.common import RawValue, RetryPolicy
 from temporalio.envconfig import ClientConfig
 from temporalio.service import PayloadLimitsConfig, RPCError, RPCStatusCode
 
+from cowo._backend.address import Address
 from cowo._text import headline
 from cowo.temporal import _wire as wire
-from cowo.temporal._address import Address
 from cowo.temporal._errors import FleetUnavailable, PayloadTooLarge
 
 _LONGEST_TURN = timedelta(days=30)

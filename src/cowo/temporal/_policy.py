@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from cowo._agents.portability import never_sent, settings_in
 from cowo._agents.tools import Tool
 from cowo._agents.validation import validated
 from cowo._backend import SANDBOXES, Sandbox, ThreadSpec
 from cowo._codex.inventory import NARROWING
 from cowo._errors import InvalidArgument
-from cowo.temporal._portability import never_sent, settings_in
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,8 +12,7 @@ from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.api.workflowservice.v1 import DescribeActivityExecutionResponse as State
 
 from cowo._backend import Acting, Answered, Billed, Checkpoint, Observer, TurnRequest
-from cowo._errors import CowoError
-from cowo._runtime.budget import Postponed
+from cowo._errors import CowoError, Postponed
 from cowo.temporal import _wire as wire
 from cowo.temporal._errors import FleetUnavailable, NoWorker, PayloadTooLarge, WorkerLost
 from cowo.temporal._link import Link
@@ -51,13 +50,13 @@ class RemoteTurn:
     async def run(self, request: TurnRequest) -> bool:
         """Start the turn or pick it up, and follow it to its end. False if it never began."""
         try:
-            if request.ticket:
-                self._read = request.ticket["read"]
+            if request.remote_handle:
+                self._read = request.remote_handle["read"]
             else:
                 await self._start(request)
             return await self._follow()
         except (anyio.get_cancelled_exc_class(), NoWorker):
-            # Should this fail, the ticket stays in the journal, for a resumed run to collect.
+            # Should this fail, the handle stays in the journal, for a resumed run to collect.
             with (
                 anyio.move_on_after(self._link.patience, shield=True),
                 contextlib.suppress(CowoError),

@@ -8,15 +8,14 @@ import functools
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, TypeVar
 
 import pydantic
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
-from cowo import _errors as errors
+from cowo import _backend as backend, _errors as errors
 from cowo._backend import Allowance, Json, Progress
-from cowo._runtime.budget import Postponed
 from cowo.temporal import _errors as fleet_errors
 
 T = TypeVar("T")
@@ -28,10 +27,21 @@ PAYLOAD_LIMIT = 2_000_000
 """Temporal's 2 MiB, less room for what it wraps around a payload."""
 
 _adapter: Callable[[Any], pydantic.TypeAdapter[Any]] = functools.cache(pydantic.TypeAdapter)
-_SIGNALS = {kind.__name__: kind for kind in get_args(Progress)}
+_SIGNALS: dict[str, type] = {
+    "Heard": backend.PromptRecorded,
+    "Remembered": backend.Remembered,
+    "Acting": backend.Acting,
+    "Action": backend.Action,
+    "Said": backend.Said,
+    "Billed": backend.Billed,
+    "Requesting": backend.Requesting,
+    "Stumbled": backend.RequestRetried,
+    "Answered": backend.Answered,
+}
+_TAGS = {kind: tag for tag, kind in _SIGNALS.items()}
 _ERRORS = {
     name: kind
-    for name, kind in {**vars(errors), **vars(fleet_errors), "Postponed": Postponed}.items()
+    for name, kind in {**vars(errors), **vars(fleet_errors)}.items()
     if isinstance(kind, type) and issubclass(kind, errors.CowoError)
 }
 
@@ -108,7 +118,7 @@ def unpack(kind: type[T], payload: Payload) -> T:
 
 def pack_signal(signal: Progress) -> tuple[Json, int]:
     """As JSON, and its size in bytes."""
-    entry = {"signal": type(signal).__name__, **_plain(signal)}
+    entry = {"signal": _TAGS[type(signal)], **_plain(signal)}
     return entry, len(_encode(entry)) + 1
 
 

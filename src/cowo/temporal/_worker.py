@@ -20,11 +20,11 @@ from temporalio.service import RPCError
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from cowo._backend import ThreadSpec, TurnRequest
+from cowo._backend.address import Address
 from cowo._codex import providers
 from cowo._codex.backend import CodexBackend
 from cowo._errors import CowoError, InvalidArgument
 from cowo.temporal import _wire as wire
-from cowo.temporal._address import Address
 from cowo.temporal._errors import FleetUnavailable
 from cowo.temporal._hosted_turn import HostedTurn
 from cowo.temporal._link import connect

@@ -1,0 +1,1 @@
+"""Whether a turn may start: slots, the budget and back-off."""

@@ -1,0 +1,141 @@
+"""A run's hold on its limiters, so that it can be paused or slowed from outside its code."""
+
+import contextlib
+import math
+import threading
+from collections.abc import Callable, Iterator
+
+from cowo._admission.limiter import Limiter
+from cowo._concurrency.wakeup import Wakeup
+from cowo._usage import Limit
+
+
+class RunControls:
+    def __init__(self, shared: Limiter, announce: Callable[[Limit, float | None], None]) -> None:
+        self.paused = False
+        self.ceilings: dict[Limit, float] = {}
+        """What was set from outside. The run's own code can go below these, and not above."""
+        self.turns = Limiter(math.inf)
+        """The ceiling on concurrency, over all the run's graphs together.
+
+        Its slots are taken and given back on the engine's loop, which nothing can block.
+        """
+        self.default = _Pausable(shared, self)
+        self._limiters = [shared]
+        self._before_hold: dict[Limiter, float] = {}
+        self._ceiling_before_hold: float | None = None
+        self._announce = announce
+        self._announced: float | None = None
+        self._waiting: list[Wakeup] = []
+        self._lock = threading.RLock()
+
+    @property
+    def concurrency(self) -> float:
+        """That of the graph, or block, that began last."""
+        return self._limiters[-1].root.limit
+
+    @property
+    def held(self) -> bool:
+        """Whether no turn can start, for a pause or for a concurrency of 0."""
+        return self.paused or not self.concurrency
+
+    def governs(self, limiter: Limiter) -> bool:
+        return isinstance(limiter, _Pausable) and limiter.limits is self
+
+    @contextlib.contextmanager
+    def governing(self, limiter: Limiter) -> Iterator[Limiter]:
+        """Yields the limiter to take slots from in place of `limiter`."""
+        with self._lock:
+            if limiter.root is limiter:
+                self._impose(
+                    limiter, min(limiter.limit, self.ceilings.get("concurrency", math.inf))
+                )
+            self._limiters.append(limiter)
+            self.announce_concurrency()
+        try:
+            yield _Pausable(limiter, self)
+        finally:
+            with self._lock:
+                self._limiters.remove(limiter)
+                self.announce_concurrency()
+
+    def announce_concurrency(self) -> None:
+        if (limit := self.concurrency) != self._announced:
+            self._announced = limit
+            self._announce("concurrency", limit)
+
+    def set_concurrency(self, limit: int) -> None:
+        with self._lock:
+            self._ceiling_before_hold = (
+                self.ceilings.get("concurrency") or self._ceiling_before_hold
+            )
+            self.ceilings["concurrency"] = self.turns.limit = limit
+            for limiter in self._limiters:
+                self._impose(limiter.root, limit)
+            self.announce_concurrency()
+
+    def lift_hold(self) -> None:
+        """End a pause, and give every limit of 0 what it had before, or else 1."""
+        with self._lock:
+            if self.ceilings.get("concurrency") == 0:
+                del self.ceilings["concurrency"]
+                if self._ceiling_before_hold:
+                    self.ceilings["concurrency"] = self._ceiling_before_hold
+            self.turns.limit = ceiling = self.ceilings.get("concurrency", math.inf)
+            for root in [limiter.root for limiter in self._limiters]:
+                root.limit = root.limit or min(self._before_hold.get(root, 1), ceiling)
+            self._before_hold.clear()
+            self.announce_concurrency()
+            self.set_paused(False)
+
+    def set_paused(self, paused: bool) -> None:
+        with self._lock:
+            if paused != self.paused:
+                self.paused = paused
+                self._announce("pause", 0 if paused else None)
+            while self._waiting and not paused:
+                self._waiting.pop(0).fire()
+
+    def let_queues_drain(self) -> None:
+        """A queued task learns that its run was cancelled only once it has a slot."""
+        with self._lock:
+            self.set_paused(False)
+            self.turns.limit = self.turns.limit or 1
+            for limiter in self._limiters:
+                limiter.root.limit = limiter.root.limit or 1
+
+    async def until_unpaused(self) -> None:
+        wakeup = Wakeup()
+        with self._lock:
+            if not self.paused:
+                return
+            self._waiting.append(wakeup)
+        await wakeup.wait()
+
+    def _impose(self, root: Limiter, limit: float) -> None:
+        if root.limit and not limit:
+            self._before_hold[root] = root.limit
+        root.limit = limit
+
+
+class _Pausable(Limiter):
+    """Its parent's slots, none of which it takes or keeps from other runs during a pause."""
+
+    def __init__(self, parent: Limiter, limits: RunControls) -> None:
+        super().__init__(None, parent)
+        self.limits = limits
+
+    @property
+    def limit(self) -> float:
+        return 0 if self.limits.paused else self.root.limit
+
+    @limit.setter
+    def limit(self, limit: float) -> None:
+        self.root.limit = limit
+
+    async def acquire(self, priority: float = 0) -> None:
+        await super().acquire(priority)
+        while self.limits.paused:
+            self.release()
+            await self.limits.until_unpaused()
+            await super().acquire(priority)

@@ -1,0 +1,53 @@
+"""What cannot leave the caller's machine."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from cowo._agents.options import Options
+from cowo._backend import Json, ThreadSpec
+from cowo._concurrency.bridges import required_arguments
+from cowo._errors import InvalidArgument
+from cowo._text import looks_secret
+
+_MAY_HOLD_KEYS = ("mcp_servers", "model_providers", "shell_environment_policy.set")
+
+
+def require_portable(options: Options) -> None:
+    if not options.fleet:
+        return
+    if problems := [*_tied_to_this_machine(options), *never_sent(options.thread_spec())]:
+        raise InvalidArgument(
+            f"a fleet cannot take {'; nor '.join(problems)}. With fleet=False the agent runs here"
+        )
+
+
+def never_sent(spec: ThreadSpec) -> Iterator[str]:
+    if spec.env:
+        yield "env, whose values may be secrets (set them on the workers, and see their --env)"
+    if any(spec.mcp.values()):
+        yield "mcp with settings (put them in the workers' config.toml, and pass just the names)"
+    if not isinstance(spec.provider, str | None):
+        yield "provider as a URL (define it in the workers' config.toml, and pass its name)"
+    for key, value in settings_in(spec.config):
+        is_text = isinstance(value, str | list)
+        if key.startswith(_MAY_HOLD_KEYS) or (is_text and looks_secret(key, json.dumps(value))):
+            yield f"config {key!r}, which may hold a secret (set it in the workers' config.toml)"
+
+
+def settings_in(config: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value under its whole dotted name, however the tables were nested."""
+    for key, value in config.items():
+        if isinstance(value, dict) and value:
+            yield from settings_in(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _tied_to_this_machine(options: Options) -> Iterator[str]:
+    if options.worktree is not False:
+        yield "worktree, which belongs to this machine's repository"
+    if options.images:
+        yield "images, which are this machine's files"
+    if options.check and required_arguments(options.check) > 1:
+        yield "a check that takes the folder, which is on the worker while the check runs here"

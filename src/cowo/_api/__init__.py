@@ -1,0 +1,1 @@
+"""What users call to start work, limit it and listen to it."""

@@ -1,0 +1,287 @@
+"""A graph, to inspect and to run."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Generic, Literal, TypeVar, Unpack, overload
+
+from cowo._admission.limiter import Limiter
+from cowo._agents.options import AgentOptions, applying, current_defaults, validated_defaults
+from cowo._api.controls import within_ceiling
+from cowo._api.running import limit_for_blocking_call
+from cowo._checks import require_concurrency
+from cowo._concurrency.bridges import run_blocking
+from cowo._errors import InvalidArgument, combined, fatal_part
+from cowo._events import Kind
+from cowo._flows import gates
+from cowo._flows.graph import Names, Wiring, require_sound
+from cowo._flows.parallel import require_one_policy
+from cowo._flows.scheduler import Scheduler
+from cowo._flows.tasks import Task, as_tasks
+from cowo._runtime.runtime import current_runtime
+from cowo._runtime.scope import run_scope
+from cowo._runtime.task_run import TaskRun
+from cowo._text import printable
+from cowo._usage import Usage
+from cowo._views.diagrams import dot, mermaid
+from cowo._views.live import showing
+
+log = logging.getLogger("cowo")
+
+T = TypeVar("T", covariant=True)
+U = TypeVar("U")
+
+before_running: list[Callable[["Dag[Any]"], None]] = []
+"""Where `cowo graph` catches a script's graph."""
+
+
+class Dag(Generic[T]):
+    """Made by `cowo.dag()`. What it says of states and results is about its latest run."""
+
+    def __init__(
+        self, terminals: list[Task[Any]], several: bool, defaults: Mapping[str, Any]
+    ) -> None:
+        self._terminals = terminals
+        self._several = several
+        self._defaults = defaults
+        self._scheduler: Scheduler | None = None
+        self._concurrency: int | None = None
+        self._limiter: Limiter | None = None
+        self._running = threading.Lock()
+        self.run_id: str | None = None
+        require_sound(self.tasks, 0, set())
+
+    @property
+    def tasks(self) -> list[Task[Any]]:
+        """In an order they could run in. Those that `each` made follow, once it has."""
+        static = Wiring(self._defaults).ancestry(self._terminals)
+        return list(
+            dict.fromkeys([*static, *(list(self._scheduler.nodes) if self._scheduler else ())])
+        )
+
+    @property
+    def edges(self) -> list[tuple[Task[Any], Task[Any]]]:
+        return [(upstream, task) for upstream, task, _ in self._edges()]
+
+    def mermaid(self) -> str:
+        return mermaid(*self._outline())
+
+    def dot(self) -> str:
+        return dot(*self._outline())
+
+    @property
+    def concurrency(self) -> int:
+        """How many turns run at once. Set it at any time, from any thread; 0 pauses."""
+        if self._limiter is None and self._concurrency is not None:
+            return self._concurrency
+        return int((self._limiter or current_runtime().limiter).limit)
+
+    @concurrency.setter
+    def concurrency(self, limit: int) -> None:
+        self._concurrency = require_concurrency(limit)
+        if limiter := self._limiter:
+            limiter.limit = within_ceiling("concurrency", limit)
+            current_runtime().announce_concurrency()
+
+    @overload
+    def run(
+        self,
+        *,
+        concurrency: int | None = ...,
+        run_id: str | None = ...,
+        return_exceptions: Literal[False] = ...,
+        fail_fast: bool = ...,
+        live: bool | None = ...,
+    ) -> T: ...
+    @overload
+    def run(
+        self,
+        *,
+        concurrency: int | None = ...,
+        run_id: str | None = ...,
+        return_exceptions: bool,
+        fail_fast: bool = ...,
+        live: bool | None = ...,
+    ) -> Any: ...
+    def run(self, *, live: bool | None = None, **options: Any) -> Any:
+        """`arun`, for code that is not async. It works inside a running loop too.
+
+        On a terminal it shows the live view, unless `live` is False or COWO_LIVE is "off".
+        """
+        if options.get("concurrency") is None and self._concurrency is None:
+            options["concurrency"] = limit_for_blocking_call()
+        with showing(live):
+            return run_blocking(self.arun(**options))
+
+    @overload
+    async def arun(
+        self,
+        *,
+        concurrency: int | None = ...,
+        run_id: str | None = ...,
+        return_exceptions: Literal[False] = ...,
+        fail_fast: bool = ...,
+    ) -> T: ...
+    @overload
+    async def arun(
+        self,
+        *,
+        concurrency: int | None = ...,
+        run_id: str | None = ...,
+        return_exceptions: bool,
+        fail_fast: bool = ...,
+    ) -> Any: ...
+    async def arun(
+        self,
+        *,
+        concurrency: int | None = None,
+        run_id: str | None = None,
+        return_exceptions: bool = False,
+        fail_fast: bool = False,
+    ) -> Any:
+        """Run the graph, and return the terminal's result, or a list for several.
+
+        If a task fails, independent ones finish, and one error carries all failures and results.
+        A `run_id` that this project has seen before resumes that run.
+        """
+        require_one_policy(return_exceptions, fail_fast)
+        for hook in before_running:
+            hook(self)
+        if concurrency is not None:
+            require_concurrency(concurrency)
+        if not self._running.acquire(blocking=False):
+            raise InvalidArgument("this graph is already running; make another with dag()")
+        standing = self._concurrency
+        try:
+            self._concurrency = standing if concurrency is None else concurrency
+            return await self._run(run_id, return_exceptions, fail_fast)
+        finally:
+            self._limiter = None
+            if concurrency is not None:  # It was for this run alone.
+                self._concurrency = standing
+            self._running.release()
+
+    def __getitem__(self, task: Task[Any] | str) -> TaskRun:
+        """The state, result and usage of a task, by itself or by name."""
+        if self._scheduler is None:
+            raise InvalidArgument("this graph has not run yet")
+        nodes = self._scheduler
+        return (nodes.by_name[task] if isinstance(task, str) else nodes.nodes[task]).run
+
+    @property
+    def states(self) -> dict[str, str]:
+        return {task.name: task.state for task in self._task_runs()}
+
+    @property
+    def results(self) -> dict[str, Any]:
+        return {task.name: task.result for task in self._task_runs() if task.state == "done"}
+
+    @property
+    def failures(self) -> dict[str, Exception]:
+        nodes = list(self._scheduler.nodes.values()) if self._scheduler else []
+        return {
+            node.run.name: node.run.error
+            for node in nodes
+            # A skipped task, or a failed each(), only repeats another's failure.
+            if node.run.error and node.run.state != "skipped" and node.parts is None
+        }
+
+    @property
+    def usage(self) -> Usage:
+        return sum((task.usage for task in self._task_runs()), Usage())
+
+    @property
+    def reused(self) -> int:
+        """How many results came from the journal."""
+        return sum(task.reused for task in self._task_runs())
+
+    def approve(self, gate: Task[Any] | str | None = None) -> None:
+        """Approve a waiting gate, from any thread. With only one, it need not be named."""
+        gates.approve(*self._address(gate))
+
+    def reject(self, gate: Task[Any] | str | None = None) -> None:
+        gates.reject(*self._address(gate))
+
+    def __repr__(self) -> str:
+        return f"<dag of {len(self.tasks)} tasks>"
+
+    def _repr_svg_(self) -> str:
+        """How Jupyter draws it, coloured by the states of its latest run."""
+        from cowo._runs.board import TaskRecord
+        from cowo._views.drawing import svg
+
+        wiring, names = Wiring(self._defaults), Names()
+        runs = {task: self[task] for task in list(self._scheduler.nodes)} if self._scheduler else {}
+        ids = {task: run.id for task, run in runs.items()}
+        ids = ids or {task: number for number, task in enumerate(self.tasks, 1)}
+        records = {}
+        for task, id in ids.items():
+            upstream = tuple(ids[up] for up in wiring.upstream(task) if up in ids)
+            records[id] = TaskRecord(id, names.unique(task.label), task.kind, upstream, None, 0)
+            if run := runs.get(task):
+                records[id].parent, records[id].state = run.parent_id, run.state
+        return svg(records)
+
+    async def _run(self, run_id: str | None, return_exceptions: bool, fail_fast: bool) -> Any:
+        with contextlib.ExitStack() as stack:
+            outer = stack.enter_context(run_scope(run_id))
+            self._limiter = Limiter(self._concurrency, parent=outer.limiter)
+            scope = stack.enter_context(run_scope(limiter=self._limiter))
+            stack.enter_context(applying(self._defaults))
+            self.run_id = scope.run.id
+            scheduler = Scheduler(Wiring(current_defaults()), scope, fail_fast=fail_fast)
+            self._scheduler = scheduler
+            await scheduler.run(self._terminals)
+
+            ends, failures = [scheduler.nodes[task] for task in self._terminals], self.failures
+            fatal = any(map(fatal_part, failures.values()))
+            unfinished = any(end.run.error or end.run.state == "cancelled" for end in ends)
+            if failures and not return_exceptions:
+                error = combined(failures, self.results)
+                if fatal or unfinished:
+                    raise error
+                log.warning("The graph went on with what succeeded: %s", printable(str(error)))
+            outcomes = [end.outcome() for end in ends]
+            return outcomes if self._several else outcomes[0]
+
+    def _task_runs(self) -> list[TaskRun]:
+        return (
+            [node.run for node in list(self._scheduler.nodes.values())] if self._scheduler else []
+        )
+
+    def _outline(self) -> tuple[list[tuple[str, Kind]], list[tuple[int, int, bool]]]:
+        position, names = {task: at for at, task in enumerate(self.tasks)}, Names()
+        return (
+            [(names.unique(task.label), task.kind) for task in position],
+            [(position[tail], position[head], passes) for tail, head, passes in self._edges()],
+        )
+
+    def _edges(self) -> Iterable[tuple[Task[Any], Task[Any], bool]]:
+        wiring, nodes = Wiring(self._defaults), self._scheduler.nodes if self._scheduler else {}
+        for task in self.tasks:
+            yield from ((up, task, passes) for up, passes in wiring.upstream(task).items())
+            parts = nodes[task].parts if task in nodes else None
+            yield from ((part.task, task, True) for part in parts or () if part)
+
+    def _address(self, gate: Task[Any] | str | None) -> tuple[str, str | None]:
+        if self.run_id is None:
+            raise InvalidArgument("this graph has not run yet")
+        return self.run_id, self[gate].name if isinstance(gate, Task) else gate
+
+
+@overload
+def dag(terminal: Task[U], /, **defaults: Unpack[AgentOptions]) -> Dag[U]: ...  # type: ignore[overload-overlap]
+@overload
+def dag(
+    *terminals: Task[Any] | Sequence[Task[Any]], **defaults: Unpack[AgentOptions]
+) -> Dag[list[Any]]: ...
+def dag(*terminals: Any, **defaults: Any) -> Dag[Any]:
+    """The terminals and all their ancestors. Agent options given here are the tasks' defaults."""
+    if not terminals:
+        raise InvalidArgument("dag() needs the task, or tasks, that the graph ends in")
+    for name in defaults.keys() & {"concurrency", "run_id"}:
+        raise InvalidArgument(f"{name} goes to the run: dag(...).run({name}=...)")
+    tasks = [task for group in terminals for task in as_tasks(group)]
+    several = len(terminals) > 1 or not isinstance(terminals[0], Task)
+    return Dag(tasks, several, validated_defaults(defaults))

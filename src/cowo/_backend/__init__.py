@@ -1,0 +1,255 @@
+"""What the leaf asks of whatever runs its turns. Requests and signals are plain data."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol, get_args
+
+from cowo._usage import Price, Usage
+
+Sandbox = Literal["read-only", "workspace-write", "full-access"]
+SANDBOXES: tuple[Sandbox, ...] = get_args(Sandbox)
+"""From the narrowest to the widest."""
+Json = dict[str, Any]
+IDLE_TIMEOUT = 1800
+
+
+@dataclass(frozen=True, slots=True)
+class Streams:
+    """What is worth hearing piece by piece, which costs CPU. Fixed when a server starts."""
+
+    text: bool = False
+    signs_of_life: bool = False
+    """Text, reasoning and command output."""
+
+
+@dataclass(frozen=True, slots=True)
+class Provider:
+    """A service that speaks the Responses API. `key_env` names the variable with its key."""
+
+    base_url: str
+    key_env: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    name: str
+    description: str
+    parameters: Json
+
+
+@dataclass(frozen=True, slots=True)
+class ThreadSpec:
+    """What stays the same for all turns of a conversation."""
+
+    cwd: str
+    sandbox: Sandbox = "read-only"
+    model: str | None = None
+    provider: str | Provider | None = None
+    instructions: str | None = None
+    lean: bool = False
+    network: bool = False
+    subagents: bool = False
+    tools: tuple[ToolSpec, ...] = ()
+    mcp: dict[str, Json] = field(default_factory=dict)
+    """Servers by name. Empty settings mean the user's server of that name."""
+    env: dict[str, str] = field(default_factory=dict)
+    config: Json = field(default_factory=dict)
+    fleet: str | None = None
+
+    @property
+    def can_write(self) -> bool:
+        """Whether acting may change anything. Tools run outside the sandbox."""
+        return self.sandbox != "read-only" or self.network or bool(self.tools or self.mcp)
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    """What the backend's own settings make of a spec."""
+
+    model: str
+    identity: Json
+    """The settings that decide who answers. A change in them invalidates recorded results."""
+
+
+@dataclass(frozen=True, slots=True)
+class Allowance:
+    """What a turn on another machine may use, beyond the bills that its caller has had."""
+
+    seconds: float | None = None
+    max_tokens: int | None = None
+    """What is left of the agent's own cap."""
+    tokens: int | None = None
+    usd: float | None = None
+    """These two are its share of the budget."""
+    price: Price | None = None
+    ample: bool = False
+    """Whether so much of the budget is free that a larger share is likely to follow a bill."""
+
+    @property
+    def limits_spend(self) -> bool:
+        return (self.max_tokens, self.tokens, self.usd) != (None, None, None)
+
+
+@dataclass(frozen=True, slots=True)
+class TurnRequest:
+    conversation: str
+    """Turns with the same id share a thread, for as long as the backend has it."""
+    spec: ThreadSpec
+    prompt: str | None
+    """`None` carries on from where the last turn was cut off."""
+    history: tuple[Json, ...] = ()
+    """All that was `Remembered`, for a backend that has no thread for this conversation."""
+    origin: Json | None = None
+    """The bookmark of another conversation, whose thread held exactly `history`."""
+    forkable: bool = False
+    schema: Json | None = None
+    effort: str | None = None
+    images: tuple[str, ...] = ()
+    idle_timeout: float = IDLE_TIMEOUT
+    host: str | None = None
+    """Where the conversation's last turn was `Begun`."""
+    remote_handle: Json | None = None
+    """The last `Checkpoint` of a turn to pick up, instead of starting one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Queued:
+    """The turn waits for a machine, until it has `Begun`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Begun:
+    host: str
+
+
+@dataclass(frozen=True, slots=True)
+class HostGone:
+    """The conversation's next turn may go to any machine."""
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    """The turn outlives this process. Its handle gets another process the signals that follow."""
+
+    remote_handle: Json | None
+    """None once there is nothing left to pick up."""
+
+
+@dataclass(frozen=True, slots=True)
+class PromptRecorded:
+    """The prompt is in the history, so a retry must not send it again."""
+
+
+@dataclass(frozen=True, slots=True)
+class Remembered:
+    """Opaque items to add to the history or, after compaction, to replace it with."""
+
+    items: tuple[Json, ...]
+    replace: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Acting:
+    """The model has asked for a tool, which may have run by now."""
+
+    billed_late: bool = False
+    """Whether the request that asked for it is `Billed` only once the tool has finished."""
+
+
+@dataclass(frozen=True, slots=True)
+class Action:
+    """A command, file change or tool call, reported as it starts and again as it ends."""
+
+    id: str
+    kind: Literal["command", "edit", "tool", "search", "subagent"]
+    summary: str
+    status: Literal["started", "succeeded", "failed"]
+    output: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Said:
+    """The next piece of a message's text."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Billed:
+    model: str
+    usage: Usage
+    more: bool
+    """Whether the turn needs another request."""
+    serial: int | None = None
+    """Rises within a remote turn, so that a bill which is delivered twice counts once."""
+
+
+@dataclass(frozen=True, slots=True)
+class Requesting:
+    """The tools have finished and the next request is leaving."""
+
+
+@dataclass(frozen=True, slots=True)
+class RequestRetried:
+    """A request failed, and the backend is trying it again by itself."""
+
+    reason: str
+    rate_limited: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Answered:
+    text: str
+    bookmark: Json | None = None
+
+
+Progress = (
+    PromptRecorded
+    | Remembered
+    | Acting
+    | Action
+    | Said
+    | Billed
+    | Requesting
+    | RequestRetried
+    | Answered
+)
+Signal = Progress | Queued | Begun | HostGone | Checkpoint
+
+
+class Observer(Protocol):
+    def notice(self, signal: Signal) -> None:
+        """Take a signal, in order, without blocking or raising."""
+
+    def allowance(self) -> Allowance | None:
+        """Asked when a machine is ready for a `Queued` turn, and after that turn's bills.
+
+        None if it must not begin or go on; it is then being cancelled.
+        """
+
+    async def call_tool(self, name: str, arguments: Any) -> tuple[str, bool]:
+        """Return the text for the model, and whether the call succeeded.
+
+        A `CowoError` ends the turn with that error.
+        """
+
+
+class Backend(Protocol):
+    """All methods run on the engine's loop, and are cancelled through anyio scopes only."""
+
+    async def profile(self, spec: ThreadSpec) -> Profile:
+        """Resolve a spec, or refuse it, at no cost."""
+
+    async def run_turn(self, request: TurnRequest, observer: Observer) -> None:
+        """Signal `Answered` or raise a `CowoError`.
+
+        Cancellation interrupts the turn and ends its commands first. The answer is a signal
+        so that one which lands in that moment is not lost.
+        """
+
+    async def steer(self, conversation: str, text: str) -> bool:
+        """Add a message to the running turn. False if there is none."""
+
+    async def release(self, conversation: str, *, keep_bookmarks: bool = False) -> None:
+        """Free the thread, if there is one. Never raises."""
+
+    async def aclose(self) -> None: ...

@@ -1,0 +1,76 @@
+"""A user's sync code, on a thread. It cannot be cancelled, but the agents that it calls can."""
+
+import asyncio
+import contextlib
+import inspect
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import anyio
+
+from cowo._concurrency.bridges import loop_is_running, result_of, settled, start_thread
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.01
+_current_call: "ContextVar[_SyncCall | None]" = ContextVar("cowo_sync_call", default=None)
+
+
+class _SyncCall:
+    def __init__(self) -> None:
+        self.abandoned = False
+        self.callers: set[asyncio.Task[Any]] = set()
+        """The tasks that are inside cowo on its behalf."""
+
+    def run(self, function: Callable[..., T], *args: Any) -> T:
+        _current_call.set(self)
+        return function(*args)
+
+    async def abandon(self) -> None:
+        self.abandoned = True
+        for task in self.callers.copy():
+            with contextlib.suppress(RuntimeError):  # Its loop has closed.
+                task.get_loop().call_soon_threadsafe(task.cancel)
+        # Polled, since a loop gives no notice that it has stopped and left its tasks pending.
+        while any(task.get_loop().is_running() for task in self.callers.copy()):
+            await asyncio.sleep(_POLL_SECONDS)
+
+
+async def in_thread(function: Callable[..., T], *args: Any, patient: bool = False) -> T:
+    """If cancelled, wait for its agents to stop, and if `patient`, for the function to end."""
+    call = _SyncCall()
+    outcome = start_thread(lambda: call.run(function, *args))
+    try:
+        return await result_of(outcome)
+    except asyncio.CancelledError:
+        with anyio.CancelScope(shield=True), contextlib.suppress(Exception):
+            await call.abandon()
+            if patient:
+                await result_of(outcome)
+        raise
+
+
+async def call_off_loop(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a user's function, sync or async, without letting it block the loop."""
+    if inspect.iscoroutinefunction(function):
+        return await function(*args)
+    return await settled(await in_thread(function, *args))
+
+
+@contextlib.contextmanager
+def cancelled_with_sync_caller() -> Iterator[None]:
+    """Around each way into cowo. The outermost passes a cancellation on to all inside it."""
+    call = _current_call.get()
+    if not (call and loop_is_running() and (task := asyncio.current_task())):
+        yield
+        return
+    call.callers.add(task)
+    token = _current_call.set(None)
+    try:
+        if call.abandoned:
+            raise asyncio.CancelledError
+        yield
+    finally:
+        call.callers.remove(task)
+        _current_call.reset(token)

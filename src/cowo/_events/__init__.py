@@ -1,0 +1,107 @@
+"""What happens in a run, for whoever wants to watch."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Literal
+
+from cowo._backend import Action
+from cowo._usage import Limit, Usage
+
+State = Literal["pending", "running", "waiting", "done", "failed", "skipped", "cancelled"]
+Kind = Literal["agent", "step", "each", "gate", "merge"]
+RunStatus = Literal["succeeded", "failed", "out of budget", "interrupted"]
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    run_id: str
+    at: float = field(default_factory=time.time, kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class RunStarted(Event):
+    resumed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class RunEnded(Event):
+    status: RunStatus
+    reused: int
+
+
+@dataclass(frozen=True, slots=True)
+class LimitChanged(Event):
+    limit: Limit
+    value: float | None
+    """None when the limit is lifted. A pause is a limit of 0."""
+
+
+@dataclass(frozen=True, slots=True)
+class TaskEvent(Event):
+    task_id: int
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class TaskAdded(TaskEvent):
+    kind: Kind
+    upstream: tuple[int, ...]
+    parent: int | None
+    """The task whose code or expansion made this one."""
+
+
+@dataclass(frozen=True, slots=True)
+class TaskChanged(TaskEvent):
+    state: State
+    reused: bool
+    error: Exception | None
+    key: str | None = None
+    """What an agent's answer is recorded under. Unlike `task_id`, it survives a resume."""
+
+
+@dataclass(frozen=True, slots=True)
+class TurnStarted(TaskEvent):
+    model: str
+    prompt: str | None
+    """None when an earlier turn is carried on."""
+
+
+@dataclass(frozen=True, slots=True)
+class TurnEnded(TaskEvent):
+    answer: str | None
+    error: Exception | None
+
+
+@dataclass(frozen=True, slots=True)
+class TextReceived(TaskEvent):
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCalled(TaskEvent):
+    action: Action
+
+
+@dataclass(frozen=True, slots=True)
+class UsageReported(TaskEvent):
+    model: str
+    usage: Usage
+
+
+@dataclass(frozen=True, slots=True)
+class Retrying(TaskEvent):
+    reason: str
+    delay: float | None
+    """None when codex retries by itself."""
+
+
+@dataclass(frozen=True, slots=True)
+class Steered(TaskEvent):
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class EventsDropped(Event):
+    """Stands for the events that a listener was too far behind to be given."""
+
+    count: int

@@ -1,0 +1,84 @@
+"""Events as JSON, for the journal: a kind's name, a time, and its fields in order."""
+
+import dataclasses
+import json
+import operator
+import traceback
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from cowo import _events as events
+from cowo._backend import Action
+from cowo._errors import CowoError
+from cowo._text import headline
+from cowo._usage import Usage
+
+_ERROR_KEPT = 20_000
+_RECORDED = (
+    *(events.RunStarted, events.RunEnded, events.LimitChanged, events.TaskAdded),
+    *(events.TaskChanged, events.TurnStarted, events.TurnEnded, events.ToolCalled),
+    *(events.UsageReported, events.Retrying, events.Steered),
+)
+_FIELDS: dict[type, list[str]] = {
+    kind: [field.name for field in dataclasses.fields(kind)][2:] for kind in _RECORDED
+}
+_VALUES = {kind: operator.attrgetter("at", *names) for kind, names in _FIELDS.items()}
+_KINDS = {kind.__name__: kind for kind in _FIELDS}
+
+
+class RecordedError(CowoError):
+    """What the journal keeps of an exception."""
+
+    def __init__(self, kind: str, message: str, trace: str = "") -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.trace = trace
+        """The traceback, for an error that the user's own code raised."""
+
+    @classmethod
+    def of(cls, error: BaseException, *, brief: bool = False) -> "RecordedError":
+        if isinstance(error, cls):
+            return error
+        try:
+            message = error.message if isinstance(error, CowoError) else str(error)
+        except Exception:
+            message = "(its text cannot be shown)"
+        if brief:
+            return cls(type(error).__name__, headline(message, 200))
+        trace = "" if isinstance(error, CowoError) else "".join(traceback.format_exception(error))
+        message = "\n".join([message, *map(str, getattr(error, "__notes__", ()))])
+        return cls(type(error).__name__, message[:_ERROR_KEPT], trace[-_ERROR_KEPT:])
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.message}" if self.message else self.kind
+
+
+def encode(batch: Iterable[events.Event]) -> str:
+    rows = []
+    for event in batch:
+        if isinstance(event, events.TaskChanged) and event.error and event.state != "failed":
+            # One failure can be the cause of a great many skips.
+            event = dataclasses.replace(event, error=RecordedError.of(event.error, brief=True))
+        if values := _VALUES.get(type(event)):
+            rows.append((type(event).__name__, *values(event)))
+    return json.dumps(rows, default=_plain, separators=(",", ":"))
+
+
+def decode(run_id: str, text: str) -> Iterator[events.Event]:
+    """Kinds and trailing fields that a later cowo added are left out."""
+    for name, at, *values in json.loads(text, object_hook=_restored):
+        if kind := _KINDS.get(name):
+            yield kind(run_id, *values[: len(_FIELDS[kind])], at=at)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, BaseException):
+        error = RecordedError.of(value)
+        return {"error": [error.kind, error.message, error.trace]}
+    return {type(value).__name__.lower(): dataclasses.astuple(value)}
+
+
+def _restored(tagged: dict[str, list[Any]]) -> Any:
+    [(tag, values)] = tagged.items()
+    kind = {"error": RecordedError, "usage": Usage, "action": Action}.get(tag)
+    return kind(*values) if kind else None

@@ -1,1 +1,0 @@
-"""Runs as another process sees them: through their journals."""

@@ -1,0 +1,165 @@
+"""What a run records, so that it can be resumed. Every value is JSON."""
+
+import itertools
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from cowo._backend import Json
+from cowo._errors import JournalError
+from cowo._journal.database import Database
+from cowo._usage import Usage
+
+Stage = Literal["working", "answered", "accepted"]
+_ROWS_AT_ONCE = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    stage: Stage
+    """In mid-turn; answered but not yet validated and checked; or final."""
+    answer: Any = None
+    details: Json = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class GateRecord:
+    key: str
+    name: str
+    question: str
+    approved: bool | None
+    open: bool
+    """Whether it was reached since the run last started."""
+
+
+class Journal:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    def note(self, **values: Any) -> None:
+        rows = [(name, json.dumps(value)) for name, value in values.items()]
+        self.database.write_many("REPLACE INTO meta VALUES (?, ?)", rows)
+
+    def notes(self) -> Json:
+        return {name: self._load(value) for name, value in self.database.read("SELECT * FROM meta")}
+
+    def record(self, key: str) -> Record | None:
+        query = "SELECT stage, answer, details FROM results WHERE key = ?"
+        for stage, answer, details in self.database.read(query, key):
+            return Record(stage, self._load(answer), self._load(details))
+        return None
+
+    def save(self, key: str, record: Record) -> None:
+        self.save_all({key: record})
+
+    def save_all(self, records: Mapping[str, Record]) -> None:
+        rows = [
+            (key, it.stage, json.dumps(it.answer), json.dumps(it.details))
+            for key, it in records.items()
+        ]
+        # One statement for many rows, since SQLite gives the GIL away at each.
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            some = rows[start : start + _ROWS_AT_ONCE]
+            places = ", ".join(["(?, ?, ?, ?)"] * len(some))
+            self.database.write(f"REPLACE INTO results VALUES {places}", *itertools.chain(*some))
+
+    def save_with_history(
+        self, key: str, record: Record, history: Sequence[Json], start: int, *, afresh: bool
+    ) -> None:
+        """Add `history` from `start` on. `afresh` first drops all that `key` had."""
+        rows = [(key, at, json.dumps(history[at])) for at in range(start, len(history))]
+        with self.database.transaction():
+            stale = 0 if afresh else start
+            self.database.write("DELETE FROM history WHERE key = ? AND position >= ?", key, stale)
+            self.database.write_many("INSERT INTO history VALUES (?, ?, ?)", rows)
+            self.save(key, record)
+
+    def history(self, key: str, earlier: Sequence[Json]) -> list[Json]:
+        """The history as it stood after `key`, given how it stood before."""
+        query = "SELECT position, item FROM history WHERE key = ? ORDER BY position"
+        rows = self.database.read(query, key)
+        kept = earlier[: rows[0][0]] if rows else earlier
+        return [*kept, *(self._load(item) for _, item in rows)]
+
+    def forget(self, key: str) -> None:
+        with self.database.transaction():
+            self.database.write("DELETE FROM results WHERE key = ?", key)
+            self.database.write("DELETE FROM history WHERE key = ?", key)
+
+    def branch_for(self, key: str, proposal: str) -> str:
+        self.database.write("INSERT OR IGNORE INTO branches VALUES (?, ?)", key, proposal)
+        return str(self.database.read("SELECT name FROM branches WHERE key = ?", key)[0][0])
+
+    def add_spend(self, model: str, label: str, usage: Usage) -> None:
+        row = model, label, usage.input, usage.cached, usage.output, usage.reasoning
+        self.database.write("INSERT INTO spend VALUES (NULL, ?, ?, ?, ?, ?, ?)", *row)
+
+    def spend(self, skip: int = 0) -> list[tuple[str, str, Usage]]:
+        rows = self.database.read("SELECT * FROM spend ORDER BY id LIMIT -1 OFFSET ?", skip)
+        return [(model, label, Usage(*tokens)) for _, model, label, *tokens in rows]
+
+    def open_gate(self, key: str, name: str, question: str) -> None:
+        self.database.write(
+            "INSERT INTO gates VALUES (?, ?, ?, NULL, 1) "
+            "ON CONFLICT (key) DO UPDATE SET open = 1, name = excluded.name",
+            *(key, name, json.dumps(question)),
+        )
+
+    def close_gates(self) -> None:
+        self.database.write("UPDATE gates SET open = 0 WHERE open")
+
+    def answer_gate(self, key: str, approved: bool) -> None:
+        self.database.write("UPDATE gates SET approved = ? WHERE key = ?", approved, key)
+
+    def verdict(self, key: str) -> bool | None:
+        [(approved,)] = self.database.read("SELECT approved FROM gates WHERE key = ?", key)
+        return None if approved is None else bool(approved)
+
+    def gates(self) -> list[GateRecord]:
+        return [
+            GateRecord(
+                key, name, self._load(question), None if yes is None else bool(yes), bool(on)
+            )
+            for key, name, question, yes, on in self.database.read("SELECT * FROM gates")
+        ]
+
+    def add_events(self, batch: str) -> None:
+        self.database.write("INSERT INTO events VALUES (NULL, ?)", batch)
+
+    def events(self, after: int = 0) -> list[tuple[int, str]]:
+        return self.database.read("SELECT * FROM events WHERE id > ? ORDER BY id", after)
+
+    def send_command(self, verb: str, arguments: Json) -> int:
+        with self.database.transaction():
+            insert = "INSERT INTO commands (verb, arguments) VALUES (?, ?)"
+            self.database.write(insert, verb, json.dumps(arguments))
+            return int(self.database.read("SELECT last_insert_rowid()")[0][0])
+
+    def take_commands(self) -> list[tuple[int, str, Json]]:
+        query = "SELECT id, verb, arguments FROM commands WHERE NOT taken ORDER BY id"
+        if not self.database.read(query):
+            return []
+        with self.database.transaction():
+            rows = self.database.read(query)
+            self.database.write("UPDATE commands SET taken = 1")
+        return [(number, verb, self._load(arguments)) for number, verb, arguments in rows]
+
+    def reply_to_command(self, number: int, reply: Json) -> None:
+        self.database.write("UPDATE commands SET reply = ? WHERE id = ?", json.dumps(reply), number)
+
+    def command_reply(self, number: int) -> Json | None:
+        rows = self.database.read("SELECT reply FROM commands WHERE id = ?", number)
+        return self._load(rows[0][0]) if rows and rows[0][0] else None
+
+    def withdraw_command(self, number: int) -> None:
+        self.database.write("DELETE FROM commands WHERE id = ?", number)
+
+    def clear_commands(self) -> None:
+        self.database.write("DELETE FROM commands")
+
+    def _load(self, text: str) -> Any:
+        try:
+            return json.loads(text)
+        except ValueError as error:
+            raise JournalError(f"the journal {self.database.path} is damaged: {error}") from error

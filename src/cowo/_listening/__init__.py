@@ -1,1 +1,0 @@
-"""Handing events to the user's code, which may be slow or fail."""

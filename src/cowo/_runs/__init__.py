@@ -1,0 +1,1 @@
+"""Reading and steering recorded runs, from this process or another."""

@@ -1,0 +1,38 @@
+"""Runs, tasks and events as JSON data, for `--json` and the report."""
+
+import dataclasses
+from typing import Any
+
+from cowo._backend import Json
+from cowo._events import Event
+from cowo._events.encoding import RecordedError
+from cowo._runs.board import TaskRecord
+from cowo._runs.records import RunRecord
+
+_OF_EVERY_TASK = (
+    *("id", "name", "kind", "state", "reused", "upstream", "parent"),
+    *("started_at", "ended_at", "usage", "error"),
+)
+
+
+def as_data(value: Any) -> Any:
+    match value:
+        case BaseException():
+            error = RecordedError.of(value)
+            return {"type": error.kind, "message": error.message, "traceback": error.trace or None}
+        case list() | tuple():
+            return [as_data(item) for item in value]
+    if not dataclasses.is_dataclass(value):
+        return value
+    data = {field.name: as_data(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    return {"event": type(value).__name__, **data} if isinstance(value, Event) else data
+
+
+def task_data(run: RunRecord, task: TaskRecord, *, in_full: bool) -> Json:
+    names = [*_OF_EVERY_TASK, *(("prompt", "answer", "turns") if in_full else ())]
+    return {**{name: as_data(getattr(task, name)) for name in names}, "usd": run.usd(task)}
+
+
+def run_data(run: RunRecord) -> Json:
+    tasks = [task_data(run, task, in_full=False) for task in run.tasks]
+    return {"run": as_data(run.summary), "tasks": tasks}

@@ -1,0 +1,89 @@
+"""Finding this project's journals, and following one."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from cowo._admission.ledger import Ledger
+from cowo._errors import InvalidArgument, JournalError
+from cowo._events import Event, encoding
+from cowo._journal.database import Database, is_claimed, journal_path, project_folder, project_root
+from cowo._journal.journal import Journal
+from cowo._runtime.runtime import current_runtime
+from cowo._usage import Price
+
+LAST = "last"
+_OPEN_TRIES, _OPEN_PAUSE_SECONDS = 40, 0.05
+
+
+def all_paths() -> list[Path]:
+    return list(project_folder(current_runtime().home).glob("*.sqlite"))
+
+
+def newest_first() -> list[Path]:
+    def started(path: Path) -> float:
+        with contextlib.suppress(JournalError), opened(path) as journal:
+            return float(journal.notes().get("started_at", 0))
+        with contextlib.suppress(OSError):
+            return path.stat().st_mtime
+        return 0
+
+    return sorted(all_paths(), key=started, reverse=True)
+
+
+def find(run_id: str) -> Path:
+    if (path := journal_path(current_runtime().home, run_id)).exists():
+        return path
+    if run_id == LAST and (paths := newest_first()):
+        return paths[0]
+    raise InvalidArgument(
+        f"the project in {project_root()} has no run {run_id!r}; `cowo runs` lists those it has"
+    )
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[Journal]:
+    with contextlib.closing(_open(path)) as database:
+        yield Journal(database)
+
+
+def _open(path: Path) -> Database:
+    for _ in range(_OPEN_TRIES):
+        if not is_claimed(path):
+            break
+        with contextlib.suppress(JournalError):  # Its owner may be only just creating it.
+            return Database(path, owner=False)
+        time.sleep(_OPEN_PAUSE_SECONDS)
+    return Database(path, owner=False)
+
+
+class Follower:
+    """Reads what a journal has gained since it last looked."""
+
+    def __init__(self, journal: Journal, run_id: str) -> None:
+        self._journal = journal
+        self._run_id = run_id
+        self._ledger = Ledger()
+        self._prices: dict[str, dict[str, float]] = {}
+        self._batches = 0
+        self._requests = 0
+
+    def news(self) -> Iterator[Event]:
+        for self._batches, batch in self._journal.events(after=self._batches):  # noqa: B020
+            try:
+                yield from list(encoding.decode(self._run_id, batch))
+            except (TypeError, ValueError) as error:
+                path = self._journal.database.path
+                raise JournalError(f"the journal {path} is damaged: {error}") from error
+
+    def ledger(self) -> Ledger:
+        """All that the run has been billed, over all its starts."""
+        if (prices := self._journal.notes().get("prices", {})) != self._prices:
+            self._prices = prices
+            for model, rates in prices.items():
+                self._ledger.set_price(model, Price(**rates))
+        for request in self._journal.spend(skip=self._requests):
+            self._ledger.add(*request)
+            self._requests += 1
+        return self._ledger

@@ -1,0 +1,191 @@
+"""Reading what runs did, and deleting it."""
+
+import contextlib
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from cowo import _checks as checks
+from cowo._admission.ledger import Ledger
+from cowo._errors import InvalidArgument, JournalError, RunInUse
+from cowo._events import RunStatus, State
+from cowo._events.encoding import RecordedError
+from cowo._journal.database import Database, claimed, is_claimed
+from cowo._journal.journal import Journal
+from cowo._runs import journals
+from cowo._runs.board import Board, TaskRecord
+from cowo._runtime.commands import pick_task
+from cowo._usage import Usage
+
+Status = RunStatus | Literal["running", "paused", "died", "unreadable"]
+
+LIVE = "running", "paused"
+_DAY_SECONDS = 86_400
+
+
+@dataclass(frozen=True, slots=True)
+class RunSummary:
+    id: str
+    status: Status
+    """"died" if its process ended without a word, as after `kill -9` or a power cut."""
+    program: str = ""
+    started_at: float | None = None
+    """When it last started, as a Unix time."""
+    ended_at: float | None = None
+    tasks: int = 0
+    counts: dict[State, int] = field(default_factory=dict)
+    """How many of the tasks have ended in each state."""
+    usage: Usage = Usage()  # noqa: RUF009 (frozen)
+    """Over all its starts."""
+    usd: float | None = None
+    """An estimate at list prices. None if a model has no known price."""
+    error: RecordedError | None = None
+    """What ended it, if it failed or ran out of budget."""
+    exit_code: int | None = None
+    """That of the script's own `sys.exit(n)`."""
+    inner_runs: tuple[str, ...] = ()
+    """The runs that its code opened. They hold their own tasks, and `usage` includes theirs."""
+
+    @property
+    def is_live(self) -> bool:
+        return self.status in LIVE
+
+
+class RunRecord:
+    """A run's summary, and the tasks of its latest start."""
+
+    def __init__(self, summary: RunSummary, board: Board, ledger: Ledger) -> None:
+        self.summary = summary
+        self.tasks = list(board.tasks.values())
+        self._board = board
+        self._ledger = ledger
+
+    def task(self, task: int | str) -> TaskRecord:
+        """By number or by name."""
+        if (number := pick_task({each.id: each.name for each in self.tasks}, task)) is None:
+            raise InvalidArgument(f"the run {self.summary.id!r} has no task {task!r}")
+        return self._board.tasks[number]
+
+    def usd(self, task: TaskRecord) -> float | None:
+        prices = [self._ledger.price(*request) for request in task.requests]
+        return None if None in prices else sum(price or 0.0 for price in prices)
+
+    def __repr__(self) -> str:
+        return f"<run {self.summary.id}: {self.summary.status}, {len(self.tasks)} tasks>"
+
+
+def recent(limit: int | None = 20) -> list[RunSummary]:
+    """This project's runs, the latest first."""
+    if limit is not None:
+        checks.count("limit", limit)
+    return [_summary_at(path) for path in journals.newest_first()[:limit]]
+
+
+def load(run_id: str) -> RunRecord:
+    """All that is recorded of a run, live or not. "last" names the latest."""
+    path = journals.find(run_id)
+    with journals.opened(path) as journal:
+        follower, board = journals.Follower(journal, path.stem), Board(path.stem, detailed=True)
+        summary = summary_of(path, journal, ledger := follower.ledger())
+        for event in follower.news():
+            board.apply(event)
+    if summary.status == "died":
+        board.abandon()
+    return RunRecord(summary, board, ledger)
+
+
+def status_of(path: Path, journal: Journal) -> Status:
+    # Asked on both sides, since a run can begin or end while its notes are read.
+    was_claimed, notes = is_claimed(path), journal.notes()
+    status: Status = notes.get("status", "running")
+    if status != "running":
+        return status
+    if not (was_claimed or is_claimed(path)):
+        return "died"
+    return "paused" if notes.get("paused") else "running"
+
+
+def prune(
+    run_ids: Iterable[str] = (),
+    *,
+    days: float = 30,
+    unfinished: bool = False,
+    dry_run: bool = False,
+) -> list[str]:
+    """Delete runs, and return their ids. A live run is never deleted, nor is any git branch.
+
+    With no ids, it takes those that succeeded over `days` ago. `unfinished` adds those that did
+    not succeed, whose paid work a resume could still use.
+    """
+    checks.number("a number, 0 or more", lambda n: n >= 0)("days", days)
+    if named := [run_ids] if isinstance(run_ids, str) else list(run_ids):
+        paths = list(dict.fromkeys(journals.find(run_id) for run_id in named))
+        for path in filter(is_claimed, paths):
+            raise RunInUse(f"the run {path.stem!r} is running; cancel it first")
+    else:
+        paths = sorted(journals.all_paths())
+
+    pruned = []
+    for path in paths:
+        # Judged under the lock, so that a run which is resumed meanwhile is left alone.
+        if not is_claimed(path):
+            with contextlib.suppress(RunInUse), claimed(path):
+                if named or _is_stale(path, time.time() - days * _DAY_SECONDS, unfinished):
+                    pruned.append(path.stem)
+                    if not dry_run:
+                        _delete(path)
+    return pruned
+
+
+def _is_stale(path: Path, before: float, unfinished: bool) -> bool:
+    try:
+        with contextlib.closing(Database(path, owner=False)) as database:
+            notes = Journal(database).notes()
+    except JournalError:  # It may be a newer cowo's.
+        return False
+    last_used = notes.get("ended_at") or notes.get("seen_at") or notes.get("started_at", 0)
+    return last_used <= before and (unfinished or notes.get("status") == "succeeded")
+
+
+def _delete(path: Path) -> None:
+    try:
+        for suffix in (".sqlite", ".sqlite-wal", ".sqlite-shm", ".lock"):
+            path.with_suffix(suffix).unlink(missing_ok=True)
+    except OSError as error:
+        raise JournalError(f"cannot delete the journal {path}: {error}") from error
+
+
+def _summary_at(path: Path) -> RunSummary:
+    try:
+        with journals.opened(path) as journal:
+            return summary_of(path, journal, journals.Follower(journal, path.stem).ledger())
+    except JournalError:
+        return RunSummary(path.stem, "running" if is_claimed(path) else "unreadable")
+
+
+def summary_of(path: Path, journal: Journal, ledger: Ledger) -> RunSummary:
+    status, notes = status_of(path, journal), journal.notes()
+    counts = notes.get("counts", {})
+    # While it runs again, the note is still that of its last start.
+    failure = notes.get("failure") if status in ("failed", "out of budget") else None
+    return RunSummary(
+        id=path.stem,
+        status=status,
+        program=program_of(journal),
+        started_at=notes.get("started_at"),
+        ended_at=notes.get("seen_at") if status == "died" else notes.get("ended_at"),
+        tasks=counts.pop("all", 0),
+        counts=counts,
+        usage=ledger.usage,
+        usd=ledger.usd(),
+        inner_runs=tuple(notes.get("inner_runs", ())),
+        error=RecordedError(*failure["error"]) if failure else None,
+        exit_code=failure["exit_code"] if failure else None,
+    )
+
+
+def program_of(journal: Journal) -> str:
+    notes = journal.notes()
+    return Path(notes["command"]["file"]).name if "command" in notes else notes.get("program", "")

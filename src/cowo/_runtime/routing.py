@@ -1,0 +1,49 @@
+"""The runtime's backend: this machine's app-server, unless a spec names a fleet."""
+
+from collections.abc import Callable, Mapping
+
+from cowo._backend import Backend, Observer, Profile, Streams, ThreadSpec, TurnRequest
+from cowo._backend.address import Address
+from cowo._codex.backend import CodexBackend
+from cowo.temporal._errors import require_extra
+
+
+class RoutingBackend(CodexBackend):
+    def __init__(self, env: Mapping[str, str], streams: Callable[[], Streams]) -> None:
+        super().__init__(env, streams)
+        self._fleets: dict[str, Backend] = {}
+
+    async def profile(self, spec: ThreadSpec) -> Profile:
+        if spec.fleet:
+            return await self._fleet(spec.fleet).profile(spec)
+        return await super().profile(spec)
+
+    async def run_turn(self, request: TurnRequest, observer: Observer) -> None:
+        if request.spec.fleet:
+            await self._fleet(request.spec.fleet).run_turn(request, observer)
+        else:
+            await super().run_turn(request, observer)
+
+    async def steer(self, conversation: str, text: str) -> bool:
+        for fleet in list(self._fleets.values()):
+            if await fleet.steer(conversation, text):
+                return True
+        return await super().steer(conversation, text)
+
+    async def release(self, conversation: str, *, keep_bookmarks: bool = False) -> None:
+        await super().release(conversation, keep_bookmarks=keep_bookmarks)
+        for fleet in list(self._fleets.values()):
+            await fleet.release(conversation, keep_bookmarks=keep_bookmarks)
+
+    async def aclose(self) -> None:
+        await super().aclose()
+        for fleet in list(self._fleets.values()):
+            await fleet.aclose()
+
+    def _fleet(self, name: str) -> Backend:
+        if name not in self._fleets:
+            require_extra()
+            from cowo.temporal._fleet import FleetBackend
+
+            self._fleets[name] = FleetBackend(Address.parse("fleet", name), self._env)
+        return self._fleets[name]
