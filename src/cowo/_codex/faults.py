@@ -26,14 +26,14 @@ _BY_CODE: dict[str, type[errors.CowoError]] = {
     "httpConnectionFailed": errors.ProviderUnreachable,
     "responseStreamConnectionFailed": errors.ProviderUnreachable,
 }
-# Codex files these under "other".
-_BY_OPENING: dict[str, type[errors.CowoError]] = {
+# Codex gives these the code "other".
+_BY_MESSAGE_PREFIX: dict[str, type[errors.CowoError]] = {
     "stream disconnected": errors.ProviderError,
     "request timed out": errors.ProviderError,
     "Missing environment variable": errors.AuthError,
 }
 # Codex takes some of these for a cut stream, and tries again.
-_SPOILT = re.compile(
+_UNUSABLE = re.compile(
     "(Incomplete response returned, reason: (content_filter|max_output_tokens)"
     "|failed to parse ResponseCompleted).*"
 )
@@ -53,7 +53,7 @@ _ADVICE: dict[type[errors.CowoError], str] = {
 
 
 def from_turn(error: Json, resets_at: float | None = None) -> errors.CowoError:
-    if rejection := spoilt_response(error):
+    if rejection := unusable_response(error):
         return rejection
     message = error.get("message") or "the turn failed"
     kind = _kind(error.get("codexErrorInfo"), message)
@@ -65,9 +65,9 @@ def from_turn(error: Json, resets_at: float | None = None) -> errors.CowoError:
     return failure
 
 
-def spoilt_response(error: Json) -> errors.RequestRejected | None:
+def unusable_response(error: Json) -> errors.RequestRejected | None:
     """A response that was paid for and is of no use. Another try would end the same way."""
-    found = _SPOILT.search(error.get("additionalDetails") or error.get("message") or "")
+    found = _UNUSABLE.search(error.get("additionalDetails") or error.get("message") or "")
     return errors.RequestRejected(found[0]) if found else None
 
 
@@ -103,8 +103,8 @@ def _kind(info: str | Json | None, message: str) -> type[errors.CowoError]:
         return errors.ProviderError if status >= 500 or status == 408 else errors.RequestRejected
     if code in _BY_CODE:
         return _BY_CODE[code]
-    openings = (kind for opening, kind in _BY_OPENING.items() if message.startswith(opening))
-    return next(openings, errors.RequestRejected)
+    kinds = (kind for prefix, kind in _BY_MESSAGE_PREFIX.items() if message.startswith(prefix))
+    return next(kinds, errors.RequestRejected)
 
 
 def _forbids_one_request(message: str) -> bool:

@@ -26,7 +26,8 @@ CARRY_ON: Json = {
         }
     ],
 }
-# A note in the history, not for codex: a fork of it would give no sign of its requests.
+# Marks a history whose provider reports no usage. Never sent to codex. Such a history is rebuilt
+# instead of forked, since a fork's requests show only through their usage.
 UNMETERED: Json = {"type": "cowo_unmetered"}
 
 

@@ -14,7 +14,7 @@ _PROC = Path("/proc")
 def kill_all(mark: str) -> None:
     for process in _PROC.glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            if _bears(process, mark):
+            if _has_mark(process, mark):
                 os.kill(int(process.name), signal.SIGKILL)
 
 
@@ -24,13 +24,13 @@ def kill_stray_sandboxes(mark: str) -> None:
         with contextlib.suppress(OSError):
             lines = (process / "status").read_bytes().splitlines()
             status = {name: values for name, *values in map(bytes.split, lines)}
-            heads_a_sandbox = status.get(b"NSpid:", [])[1:][-1:] == [b"1"]
+            is_sandbox_root = status.get(b"NSpid:", [])[1:][-1:] == [b"1"]
             parent = _PROC / status[b"PPid:"][0].decode()
-            if heads_a_sandbox and _bears(process, mark) and not _bears(parent, mark):
+            if is_sandbox_root and _has_mark(process, mark) and not _has_mark(parent, mark):
                 os.kill(int(process.name), signal.SIGKILL)
 
 
-def _bears(process: Path, mark: str) -> bool:
+def _has_mark(process: Path, mark: str) -> bool:
     try:
         return f"{MARK}={mark}".encode() in (process / "environ").read_bytes().split(b"\0")
     except OSError:

@@ -37,12 +37,12 @@ class Threads:
         self.server = server
         self.by_conversation: dict[str, Thread] = {}
         self._stored: set[str] = set()
-        self._stand_ins: dict[str, Thread] = {}
+        self._rebuilt_sources: dict[str, Thread] = {}
         self._rebuilding: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
 
     async def for_turn(self, request: TurnRequest) -> Thread:
         thread = self.by_conversation.get(request.conversation)
-        if thread and thread.loaded and not _effort_is_stuck(thread.effort, request):
+        if thread and thread.loaded and not _needs_effort_reset(thread.effort, request):
             return thread
         await self.release(request.conversation)
 
@@ -66,7 +66,7 @@ class Threads:
             "turn": thread.turn,
             "totals": thread.totals,
             "effort": thread.effort,
-            "shape": _shape(spec),
+            "shape": _inherited_settings(spec),
         }
 
     async def release(self, conversation: str, *, keep_bookmarks: bool = False) -> None:
@@ -83,7 +83,7 @@ class Threads:
         """Remove from codex's home what this server, or a dead one before it, has stored."""
         async with anyio.create_task_group() as deletions:
             for thread_id in of._stored:
-                deletions.start_soon(self._tidy, "thread/delete", thread_id)
+                deletions.start_soon(self._clean_up, "thread/delete", thread_id)
 
     async def aclose(self) -> None:
         await self.delete_leftovers(self)
@@ -119,22 +119,22 @@ class Threads:
         if origin is None or needs_raw_events:
             return None
         if origin.get("thread") in self._stored:
-            same_prefix = origin["shape"] == _shape(request.spec)
-            if not same_prefix or _effort_is_stuck(origin["effort"], request):
+            same_prefix = origin["shape"] == _inherited_settings(request.spec)
+            if not same_prefix or _needs_effort_reset(origin["effort"], request):
                 return None
             with contextlib.suppress(RequestRejected):  # The source was released meanwhile.
                 source = {"threadId": origin["thread"], "lastTurnId": origin["turn"]}
                 return await self._fork_from({**shared, **source}, origin["totals"])
 
-        # The source is gone, or was replayed. Its forks share a stand-in, and so one cache key.
-        key = digest(request.history, _shape(request.spec))
+        # The source is gone, or was replayed. Rebuild it once, so its forks share a cache key.
+        key = digest(request.history, _inherited_settings(request.spec))
         async with self._rebuilding[key]:
-            if key not in self._stand_ins:
-                self._stand_ins[key] = await self._start(request, shared, stored=True)
-                await self._unload(self._stand_ins[key])
+            if key not in self._rebuilt_sources:
+                self._rebuilt_sources[key] = await self._start(request, shared, stored=True)
+                await self._unload(self._rebuilt_sources[key])
         # Codex takes injected history for an unfinished turn, and would tell the model so.
         config = {**shared["config"], "agents.interrupt_message": False}
-        source = {"threadId": self._stand_ins[key].id, "config": config}
+        source = {"threadId": self._rebuilt_sources[key].id, "config": config}
         return await self._fork_from({**shared, **source}, None)
 
     async def _fork_from(self, source: Json, totals: Json | None) -> Thread:
@@ -147,24 +147,24 @@ class Threads:
         if thread.loaded:
             thread.loaded = False
             for thread_id in (*thread.subagents, thread.id):
-                await self._tidy("thread/unsubscribe", thread_id)
+                await self._clean_up("thread/unsubscribe", thread_id)
 
     async def _delete(self, thread_id: str) -> None:
         if thread_id in self._stored:
-            await self._tidy("thread/delete", thread_id)
+            await self._clean_up("thread/delete", thread_id)
             self._stored.discard(thread_id)
 
-    async def _tidy(self, method: str, thread_id: str) -> None:
+    async def _clean_up(self, method: str, thread_id: str) -> None:
         with anyio.CancelScope(shield=True), contextlib.suppress(AgentError):
             await self.server.request(method, {"threadId": thread_id})
 
 
-def _effort_is_stuck(effort: str | None, request: TurnRequest) -> bool:
+def _needs_effort_reset(effort: str | None, request: TurnRequest) -> bool:
     """A turn's effort stays on its thread, and no request can take it off again."""
     return effort is not None and request.effort is None
 
 
-def _shape(spec: ThreadSpec) -> str:
-    """What a fork inherits and cannot change."""
+def _inherited_settings(spec: ThreadSpec) -> str:
+    """A digest of the settings that a fork inherits and cannot change."""
     parts = spec.model, spec.provider, spec.instructions, spec.lean, spec.tools, spec.subagents
     return digest(*parts, spec.mcp, spec.config)

@@ -17,7 +17,7 @@ class Transcript:
     ) -> None:
         self.answer = ""
         self.rejection: CowoError | None = None
-        """A reason to stop the turn, which codex would go on with."""
+        """Why the turn must be stopped, where codex itself would try again."""
         self.open_items: set[str] = set()
         """The messages, reasoning and commands that are under way."""
         self._thread = thread
@@ -25,14 +25,14 @@ class Transcript:
         self._history = list(request.history)
         self._subagent_histories: dict[str, list[Json]] = defaultdict(list)
         self._notice = notice
-        self._summary: list[Json] | None = None
+        self._compaction_items: list[Json] | None = None
         self._messages: dict[str, Json] = {}
-        """Those of the response under way, by id."""
+        """The current response's messages, by id."""
         self._called_tool = False
         self._tools_pending = False
         self._steered = False
         """Whether a user message has come since the last response."""
-        self._talks_while_calling = False
+        self._continued_after_answer = False
         """Whether a fork has gone on after what looked like its answer."""
         self._streamed: set[str] = set()
 
@@ -51,7 +51,7 @@ class Transcript:
             case "item/agentMessage/delta":
                 self._streamed.add(params["itemId"])
                 self._notice(backend.Said(params["delta"]))
-            case "error" if rejection := faults.spoilt_response(params["error"]):
+            case "error" if rejection := faults.unusable_response(params["error"]):
                 self.rejection = rejection
                 self._messages.clear()
                 self._notice(backend.Billed(self._thread.model, self._estimate(), more=False))
@@ -64,8 +64,8 @@ class Transcript:
 
     def read_subagent(self, thread_id: str, method: str, params: Json) -> None:
         history = self._subagent_histories[thread_id]
-        spoilt = method == "error" and faults.spoilt_response(params["error"])
-        if method == "rawResponse/completed" or spoilt:
+        unusable = method == "error" and faults.unusable_response(params["error"])
+        if method == "rawResponse/completed" or unusable:
             model = self._thread.subagents.get(thread_id) or self._thread.model
             usage = _reported(params.get("usage")) or estimates.usage(model, self._request, history)
             self._notice(backend.Billed(model, usage, more=True))
@@ -88,14 +88,14 @@ class Transcript:
             message["text"] = items.text_of(raw)
         if (item := items.for_history(raw)) is None:
             return
-        if self._summary is None:
+        if self._compaction_items is None:
             self._remember([item])
         else:
-            self._summary.append(item)
+            self._compaction_items.append(item)
 
     def _response_ended(self, usage: Usage | None, *, more: bool) -> None:
         said, self._messages = items.answer_among(self._messages.values()), {}
-        # Whatever came with a tool call was said along the way.
+        # A message that came with a tool call is not the answer.
         self.answer = "" if self._called_tool else said or self.answer
         self._tools_pending, self._called_tool, self._steered = more, False, False
         if usage is None and items.UNMETERED not in self._history:
@@ -104,12 +104,12 @@ class Transcript:
 
     def _fork_response_ended(self, usage: Usage) -> None:
         """Some calls leave no item, so only an answer suggests that no request will follow."""
-        if self._summary is not None:
+        if self._compaction_items is not None:
             self._response_ended(usage, more=False)
             return
         if self.answer and not self._steered:
-            self.answer, self._talks_while_calling = "", True
-        answers = items.answer_among(self._messages.values()) and not self._talks_while_calling
+            self.answer, self._continued_after_answer = "", True
+        answers = items.answer_among(self._messages.values()) and not self._continued_after_answer
         self._response_ended(usage, more=self._called_tool or not answers)
 
     def _tools_ended(self, report: Json) -> None:
@@ -124,7 +124,7 @@ class Transcript:
     def _item_started(self, item: Json) -> None:
         self.open_items.add(item["id"])
         if item["type"] == "contextCompaction":
-            self._summary = []
+            self._compaction_items = []
         elif action := items.action_of(item, finished=False):
             if self._thread.forked and action.kind != "search":
                 self._acting()
@@ -143,7 +143,7 @@ class Transcript:
                 if item["id"] not in self._streamed:
                     self._notice(backend.Said(item["text"]))
             case "contextCompaction":
-                summary, self._summary = self._summary, None
+                summary, self._compaction_items = self._compaction_items, None
                 if summary:
                     self._history = items.compacted(self._history, summary)
                     self._notice(backend.Remembered(tuple(self._history), replace=True))
@@ -153,7 +153,9 @@ class Transcript:
 
     def _estimate(self) -> Usage:
         history = [item for item in self._history if item != items.UNMETERED]
-        return estimates.usage(self._thread.model, self._request, history + (self._summary or []))
+        return estimates.usage(
+            self._thread.model, self._request, history + (self._compaction_items or [])
+        )
 
     def _note_subagents(self, item: Json) -> None:
         for thread_id in [*item.get("receiverThreadIds", ()), item.get("agentThreadId")]:

@@ -167,11 +167,11 @@ class _Compiler:
         return _described(shape, in_words(without(constraints, *lengths)))
 
     def _map(self, schema: Schema, path: Path) -> Map | None:
-        """The properties that a schema invites without naming them."""
+        """The properties that a schema allows without naming them."""
         patterns = schema.get("patternProperties", {})
         unnamed = schema.get("additionalProperties", not patterns and "properties" not in schema)
         if unnamed in (True, {}) and schema.get("properties"):
-            unnamed = False  # Tolerated, but not asked for.
+            unnamed = False  # Accepted in an answer, but not offered to the model.
         values = [self.shape(each, (*path, EACH)) for each in (*patterns.values(), unnamed)]
         value = _union(values, path)
         if isinstance(value, Impossible):

@@ -6,7 +6,7 @@ from cowo._schemas._keywords import Schema, types_of
 
 
 def merge(first: Schema, second: Schema) -> Schema:
-    """A schema for the values that fit both. It may allow more: validation has the last word."""
+    """A schema for the values that fit both. It may allow more, which validation catches."""
     merged = first | {keyword: value for keyword, value in second.items() if keyword not in first}
     for keyword in first.keys() & second.keys():
         merged[keyword] = _both(keyword, first[keyword], second[keyword])

@@ -15,9 +15,10 @@ from cowo._schemas._decode import decode
 from cowo._schemas._keywords import Schema, in_words, is_supported, type_of, without
 from cowo._schemas._problems import Path, Problem, refusal
 
-_OTHER_KIND = math.inf
+# What each departure from the strict form adds to a reading's distance.
+_WRONG_TYPE = math.inf
 _WRONG_PART = 100
-_LIBERTY = 1
+_NOT_ENCODED = 1  # Written in the original schema's shape, which is still understood.
 
 
 @dataclass
@@ -26,12 +27,12 @@ class Reading:
 
     value: Any
     distance: float = 0
-    """How far the answer strayed from the strict form. A union takes its nearest branch."""
+    """How far the answer is from the strict form. A union takes its nearest branch."""
     problems: list[Problem] = field(default_factory=list)
 
     def take(self, part: "Reading", *steps: str | int) -> Any:
         """Counts a part towards this whole, and returns the part's value."""
-        self.distance += _WRONG_PART if part.distance == _OTHER_KIND else part.distance
+        self.distance += _WRONG_PART if part.distance == _WRONG_TYPE else part.distance
         self.problems += [Problem((*steps, *path), complaint) for path, complaint in part.problems]
         return part.value
 
@@ -68,7 +69,7 @@ class Impossible(Shape):
         raise refusal(self.path, "no value can satisfy it")
 
     def read(self, value: Any, memo: Memo) -> Reading:
-        return Reading(value, _OTHER_KIND)
+        return Reading(value, _WRONG_TYPE)
 
 
 @dataclass(eq=False)
@@ -82,7 +83,7 @@ class Scalar(Shape):
     def read(self, value: Any, memo: Memo) -> Reading:
         fits = type_of(value) == self.type or (type_of(value), self.type) == ("integer", "number")
         listed = value in self.constraints.get("enum", [value])
-        return Reading(value, 0 if fits and listed else _OTHER_KIND)
+        return Reading(value, 0 if fits and listed else _WRONG_TYPE)
 
 
 @dataclass(eq=False)
@@ -96,7 +97,7 @@ class Array(Shape):
 
     def read(self, value: Any, memo: Memo) -> Reading:
         if not isinstance(value, list):
-            return Reading(value, _OTHER_KIND)
+            return Reading(value, _WRONG_TYPE)
         whole = Reading([])
         for index, item in enumerate(value):
             whole.value.append(whole.take(self.item.read(item, memo), index))
@@ -114,15 +115,15 @@ class Tuple(Shape):
         return _object({name: part.write(definitions) for name, part in self._parts().items()})
 
     def read(self, value: Any, memo: Memo) -> Reading:
-        whole = Reading([], _LIBERTY)
+        whole = Reading([], _NOT_ENCODED)
         if _has_keys(value, *self._parts()) and isinstance(rest := value.get("rest", []), list):
             value = [value[f"item_{index}"] for index in range(len(self.items))] + rest
             whole.distance = 0
         if not isinstance(value, list):
-            return Reading(value, _OTHER_KIND)
+            return Reading(value, _WRONG_TYPE)
         for index, item in enumerate(value):
             shape = self.items[index] if index < len(self.items) else self.rest and self.rest.item
-            part = shape.read(item, memo) if shape else Reading(item, _OTHER_KIND)
+            part = shape.read(item, memo) if shape else Reading(item, _WRONG_TYPE)
             whole.value.append(whole.take(part, index))
         return whole
 
@@ -148,17 +149,17 @@ class Map(Shape):
 
     def read(self, value: Any, memo: Memo) -> Reading:
         if not isinstance(value, dict):
-            return Reading(value, _OTHER_KIND)
+            return Reading(value, _WRONG_TYPE)
         if self._is_encoded(value):
             whole = Reading({})
             pairs = [(entry["key"], entry["value"]) for entry in value["entries"]]
         else:
-            whole = Reading({}, _LIBERTY)
+            whole = Reading({}, _NOT_ENCODED)
             pairs = list(value.items())
         for written, item in pairs:
             reading = self.key.read(written, memo)
             key = _frozen(whole.take(reading))
-            # Text passes, as that is how the original's shape spells any key.
+            # A string is always accepted, since plain JSON writes every key as one.
             if not isinstance(key, str) and (reading.distance or not _is_hashable(key)):
                 whole.problems.append(Problem((), f"{written!r} is not a valid key"))
                 continue
@@ -188,7 +189,7 @@ class JsonText(Shape):
 
     def read(self, value: Any, memo: Memo) -> Reading:
         if not (_has_keys(value, "json") and isinstance(value["json"], str)):
-            return Reading(value, _LIBERTY if isinstance(value, list | dict) else _OTHER_KIND)
+            return Reading(value, _NOT_ENCODED if isinstance(value, list | dict) else _WRONG_TYPE)
         try:
             return Reading(decode(value["json"]))
         except ValueError as error:
@@ -228,19 +229,19 @@ class Record(Shape):
 
     def read(self, value: Any, memo: Memo) -> Reading:
         if not isinstance(value, dict):
-            return Reading(value, _OTHER_KIND)
+            return Reading(value, _WRONG_TYPE)
         whole = Reading({})
         for name, each in self.properties.items():
             if name in value and not (value[name] is None and each.null_means_absent):
                 part = each.shape.read(value[name], memo)
                 whole.value[name] = whole.take(part, name)
-                if part.distance == _OTHER_KIND and _is_constant(each.shape):
-                    whole.distance = _OTHER_KIND
+                if part.distance == _WRONG_TYPE and _is_constant(each.shape):
+                    whole.distance = _WRONG_TYPE
                 continue
             if each.default is not None:
                 whole.value[name] = copy.deepcopy(each.default)
             if name not in value:
-                whole.distance += _WRONG_PART if each.required else _LIBERTY
+                whole.distance += _WRONG_PART if each.required else _NOT_ENCODED
         self._add_others(whole, without(value, *self.properties), memo)
         return whole
 
@@ -335,19 +336,19 @@ class Root:
     def __post_init__(self) -> None:
         while isinstance(self.shape, Reference):
             self.shape = self.shape.target
-        self._boxed = self.shape.write({}).get("type") != "object"
+        self._wrapped = self.shape.write({}).get("type") != "object"
 
     def write(self) -> Schema:
         definitions: Definitions = {}
         schema = self.shape.write(definitions)
-        if self._boxed:
+        if self._wrapped:
             schema = _object({"value": schema})
         return schema | {"$defs": definitions} if definitions else schema
 
     def read(self, value: Any) -> Reading:
-        if self._boxed and _has_keys(value, "value"):
-            unboxed, bare = self.shape.read(value["value"], {}), self.shape.read(value, {})
-            return bare if bare.distance + _LIBERTY < unboxed.distance else unboxed
+        if self._wrapped and _has_keys(value, "value"):
+            unwrapped, bare = self.shape.read(value["value"], {}), self.shape.read(value, {})
+            return bare if bare.distance + _NOT_ENCODED < unwrapped.distance else unwrapped
         return self.shape.read(value, {})
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from cowo._backend import Json
 
-# Codex puts these in the user's mouth.
+# Codex adds messages that start like this, with the role "user".
 _CONTEXT = ("<environment_context>", "<turn_aborted>", "# AGENTS.md instructions", "<subagent_")
 _OUTPUTS = ("function_call_output", "custom_tool_call_output")
 

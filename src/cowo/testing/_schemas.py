@@ -55,7 +55,7 @@ def strict_violation(schema: Any) -> str | None:
         if complaint := next(_complaints(node, schema), None):
             return f"In context={context}, {complaint}"
         nodes.append(node)
-    return next(_excesses(nodes, schema), None)
+    return next(_exceeded_limits(nodes, schema), None)
 
 
 def _subschemas(node: Any, context: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
@@ -112,7 +112,7 @@ def _complaints(node: Any, root: Schema) -> Iterator[str]:
             yield f"{found[0]!r} is not allowed in string literals"
 
 
-def _excesses(nodes: list[Schema], root: Schema) -> Iterator[str]:
+def _exceeded_limits(nodes: list[Schema], root: Schema) -> Iterator[str]:
     properties = [name for node in nodes for name in node.get("properties", ())]
     definitions = [*root.get("$defs", ()), *root.get("definitions", ())]
     literals = [literal for node in nodes for literal in _literals(node)]
@@ -187,7 +187,7 @@ class _Endless(Exception):
 class _Inventor:
     """`variant` numbers the items of an array, so that sets and the keys of maps stay distinct."""
 
-    _GENEROUS_REFERENCES = 500
+    _REFERENCES_IN_FULL = 500
     """After this many, arrays are as short and unions as small as they may be."""
 
     def __init__(self, root: Schema) -> None:
@@ -197,7 +197,7 @@ class _Inventor:
     def value(self, node: Schema, name: str, variant: int, trail: tuple[str, ...]) -> Any:
         if ref := node.get("$ref"):
             has_recursed = len(set(trail)) < len(trail)
-            if ref in trail and (has_recursed or self._is_frugal):
+            if ref in trail and (has_recursed or self._is_over_size):
                 raise _Endless
             self._followed += 1
             return self.value(_target(ref, self._root) or {}, name, variant, (*trail, ref))
@@ -225,13 +225,13 @@ class _Inventor:
                 return self._first_that_ends(options, name, variant, trail)
 
     @property
-    def _is_frugal(self) -> bool:
-        return self._followed > self._GENEROUS_REFERENCES
+    def _is_over_size(self) -> bool:
+        return self._followed > self._REFERENCES_IN_FULL
 
     def _first_that_ends(
         self, options: list[Schema], name: str, variant: int, trail: tuple[str, ...]
     ) -> Any:
-        null_first = self._is_frugal and any("$ref" in option for option in options)
+        null_first = self._is_over_size and any("$ref" in option for option in options)
         for option in sorted(options, key=lambda one: (one.get("type") == "null") != null_first):
             with contextlib.suppress(_Endless):
                 return self.value(option, name, variant, trail)
@@ -239,7 +239,7 @@ class _Inventor:
 
     def _array(self, node: Schema, name: str, variant: int, trail: tuple[str, ...]) -> list[Any]:
         least = node.get("minItems", 0)
-        length = least or min(0 if self._is_frugal else 1, node.get("maxItems", 1))
+        length = least or min(0 if self._is_over_size else 1, node.get("maxItems", 1))
         try:
             item = node.get("items", {})
             return [self.value(item, name, variant + index, trail) for index in range(length)]
