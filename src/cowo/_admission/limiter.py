@@ -49,7 +49,7 @@ class Limiter:
     @property
     def root(self) -> "Limiter":
         """The limiter whose limit applies."""
-        return self._line()[-1]
+        return self._ancestry()[-1]
 
     async def acquire(self, priority: float = 0) -> None:
         with _lock:
@@ -79,14 +79,14 @@ class Limiter:
     async def __aexit__(self, *_: object) -> None:
         self.release()
 
-    def _line(self) -> "list[Limiter]":
-        line = [self]
-        while parent := line[-1]._parent:
-            line.append(parent)
-        return line
+    def _ancestry(self) -> "list[Limiter]":
+        chain = [self]
+        while parent := chain[-1]._parent:
+            chain.append(parent)
+        return chain
 
     def _count(self, change: int) -> None:
-        for limiter in self._line():
+        for limiter in self._ancestry():
             limiter.in_use += change
 
     def _admit(self) -> None:

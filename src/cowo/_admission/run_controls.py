@@ -1,4 +1,4 @@
-"""A run's hold on its limiters, so that it can be paused or slowed from outside its code."""
+"""Pausing or slowing a run from outside its code."""
 
 import contextlib
 import math
@@ -40,7 +40,7 @@ class RunControls:
         return self.paused or not self.concurrency
 
     def governs(self, limiter: Limiter) -> bool:
-        return isinstance(limiter, _Pausable) and limiter.limits is self
+        return isinstance(limiter, _Pausable) and limiter.controls is self
 
     @contextlib.contextmanager
     def governing(self, limiter: Limiter) -> Iterator[Limiter]:
@@ -121,13 +121,13 @@ class RunControls:
 class _Pausable(Limiter):
     """Its parent's slots, none of which it takes or keeps from other runs during a pause."""
 
-    def __init__(self, parent: Limiter, limits: RunControls) -> None:
+    def __init__(self, parent: Limiter, controls: RunControls) -> None:
         super().__init__(None, parent)
-        self.limits = limits
+        self.controls = controls
 
     @property
     def limit(self) -> float:
-        return 0 if self.limits.paused else self.root.limit
+        return 0 if self.controls.paused else self.root.limit
 
     @limit.setter
     def limit(self, limit: float) -> None:
@@ -135,7 +135,7 @@ class _Pausable(Limiter):
 
     async def acquire(self, priority: float = 0) -> None:
         await super().acquire(priority)
-        while self.limits.paused:
+        while self.controls.paused:
             self.release()
-            await self.limits.until_unpaused()
+            await self.controls.until_unpaused()
             await super().acquire(priority)

@@ -14,7 +14,7 @@ IDLE_TIMEOUT = 1800
 
 @dataclass(frozen=True, slots=True)
 class Streams:
-    """What is worth hearing piece by piece, which costs CPU. Fixed when a server starts."""
+    """Which output to stream piece by piece, which costs CPU. Fixed when a server starts."""
 
     text: bool = False
     signs_of_life: bool = False

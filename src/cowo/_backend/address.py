@@ -33,7 +33,7 @@ class Address:
         return cls(found["server"], found["queue"] or DEFAULT_QUEUE)
 
     @property
-    def desk(self) -> str:
+    def questions(self) -> str:
         """Questions that any worker answers at once, however busy it is."""
         return f"{self.queue}/desk"
 

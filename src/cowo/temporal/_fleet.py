@@ -30,7 +30,7 @@ from cowo.temporal._link import Link, connect
 from cowo.temporal._remote_turn import RemoteTurn
 
 _FIRST_ANSWER_SECONDS = 10
-_FAILURE_STANDS_SECONDS = 5
+_FAILURE_CACHE_SECONDS = 5
 _LAST_NOTES_SECONDS = 3
 _FOR_EVER = 1e9  # JSON has no infinity.
 
@@ -51,11 +51,11 @@ class FleetBackend:
         self._releasing = 0
 
     async def profile(self, spec: ThreadSpec) -> Profile:
-        terms = dataclasses.replace(_spec_for_worker(spec), instructions=None)
-        if (key := digest(terms)) not in self._models:
+        sent = dataclasses.replace(_spec_for_worker(spec), instructions=None)
+        if (key := digest(sent)) not in self._models:
             async with self._asking:
                 if key not in self._models:
-                    self._models[key] = await self._ask_any_worker(terms)
+                    self._models[key] = await self._ask_any_worker(sent)
         # Not the workers' defaults: whichever answered first would decide what is paid for again.
         identity = {"queue": self._address.queue, "model": spec.model, "provider": spec.provider}
         return Profile(self._models[key], identity)
@@ -65,7 +65,7 @@ class FleetBackend:
         try:
             if request.remote_handle is None:
                 await self._place(request, observer)
-            elif not await self._see_out(request, observer, request.remote_handle["id"]):
+            elif not await self._run_to_end(request, observer, request.remote_handle["id"]):
                 raise TurnInterrupted("no worker has the turn that was under way")
         except WorkerLost:
             observer.notice(HostGone())
@@ -105,7 +105,7 @@ class FleetBackend:
         """Offer the turn to the conversation's worker, and then to all, until one begins it."""
         thread = self._threads.get(request.conversation)
         if thread and thread[1] != request.conversation:
-            await self.release(request.conversation)  # It is that of a turn that was picked up.
+            await self.release(request.conversation)  # Left by a turn from before a resume.
         request = dataclasses.replace(
             request,
             spec=_spec_for_worker(request.spec),
@@ -114,15 +114,15 @@ class FleetBackend:
         while True:
             if request.host in self._gone:
                 if request.spec.can_write and any(map(is_call, request.history)):
-                    observer.notice(Acting())  # The history speaks of files that only it has.
+                    observer.notice(Acting())  # Its edits exist only on that worker.
                     raise WorkerLost(f"its worker, {request.host}, has gone")
                 request = dataclasses.replace(request, host=None)
-            if await self._see_out(request, observer, f"{wire.TURN}-{uuid.uuid4().hex}"):
+            if await self._run_to_end(request, observer, f"{wire.TURN}-{uuid.uuid4().hex}"):
                 return
             if request.host:
                 self._gone.add(request.host)
 
-    async def _see_out(self, request: TurnRequest, observer: Observer, turn_id: str) -> bool:
+    async def _run_to_end(self, request: TurnRequest, observer: Observer, turn_id: str) -> bool:
         """False if no worker began the turn, so that nothing was spent or done."""
         assert self._link, "a turn follows its profile"
 
@@ -143,8 +143,8 @@ class FleetBackend:
             if anyio.current_time() - self._answered_at > self._patience:
                 await self._ask_any_worker(None)
 
-    async def _ask_any_worker(self, terms: ThreadSpec | None) -> str:
-        """The model that the terms come to. With none, only whether anybody is there."""
+    async def _ask_any_worker(self, spec: ThreadSpec | None) -> str:
+        """The model that `spec` resolves to. With no spec, only check that a worker answers."""
         # A thousand queued agents must not each wait for what has just failed.
         if self._failed and anyio.current_time() < self._failed[0]:
             raise self._failed[1].for_agent(None)
@@ -153,17 +153,17 @@ class FleetBackend:
         try:
             if self._link is None:
                 self._link = Link(await connect(address, self._env), address, self._patience)
-            if terms:
-                answer = await self._link.ask(address.desk, wire.PROFILE, terms, wait)
+            if spec:
+                answer = await self._link.ask(address.questions, wire.PROFILE, spec, wait)
             else:
-                answer = await self._link.ask(address.desk, wire.NOTE, wire.Note("ping"), wait)
+                answer = await self._link.ask(address.questions, wire.NOTE, wire.Note("ping"), wait)
             if answer is None:
                 raise NoWorker(
                     f"no worker answered on the queue {address.queue!r} in {wait} s; start one "
                     f"with `cowo worker --temporal {address.server} --queue {address.queue}`"
                 )
         except FleetUnavailable as error:
-            self._failed = anyio.current_time() + _FAILURE_STANDS_SECONDS, error.for_agent(None)
+            self._failed = anyio.current_time() + _FAILURE_CACHE_SECONDS, error.for_agent(None)
             raise
         self._answered_at = anyio.current_time()
         return str(answer)

@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 import logging
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import anyio
 from temporalio import activity
-from temporalio.client import AsyncActivityCancelledError
+from temporalio.client import AsyncActivityCancelledError, Client
 from temporalio.service import RPCError
 
 from cowo import _backend as backend
@@ -16,18 +16,30 @@ from cowo._errors import AgentError, AgentTimeout, CowoError, Postponed
 from cowo.temporal import _wire as wire
 from cowo.temporal._errors import PayloadTooLarge, TurnInterrupted, WorkerLost
 from cowo.temporal._outbox import LARGEST_BATCH, Outbox
-
-if TYPE_CHECKING:
-    from cowo.temporal._worker import FleetWorker
+from cowo.temporal._policy import Policy
+from cowo.temporal._threads import HostedThreads
 
 log = logging.getLogger("cowo")
 
-_GATHER_SECONDS = 0.05
+_BATCHING_SECONDS = 0.05
 _KEEP_UNREAD_SECONDS = 3600
 
 
+class Host(Protocol):
+    """What a turn needs of its worker."""
+
+    name: str
+    client: Client
+    policy: Policy
+    slots: anyio.Semaphore
+    threads: HostedThreads
+
+    def cut_off_for(self) -> float:
+        """Seconds since Temporal stopped answering."""
+
+
 class HostedTurn:
-    def __init__(self, worker: "FleetWorker", request: backend.TurnRequest) -> None:
+    def __init__(self, worker: Host, request: backend.TurnRequest) -> None:
         self.begun = False
         self.remembered = len(request.history)
         """How many items the thread's history has."""
@@ -35,7 +47,7 @@ class HostedTurn:
         self._request = request
         self._info = activity.info()
         assert self._info.heartbeat_timeout
-        self._patience = self._info.heartbeat_timeout.total_seconds()
+        self._heartbeat_timeout = self._info.heartbeat_timeout.total_seconds()
         self._outbox = Outbox()
         self._ready = False
         self._allowance = backend.Allowance()
@@ -44,21 +56,24 @@ class HostedTurn:
         self._failure: CowoError | None = None
         self._working = anyio.CancelScope()
         self._delivering = anyio.CancelScope()
-        self._news = asyncio.Event()
+        self._report_due = asyncio.Event()
 
     async def run(self) -> wire.Report:
         """Always a report, even if cancelled: what has been spent must reach the caller."""
-        pulse, work = asyncio.create_task(self._pulse()), asyncio.create_task(self._work())
+        heartbeats, work = (
+            asyncio.create_task(self._send_heartbeats()),
+            asyncio.create_task(self._work()),
+        )
         while not work.done():
             try:
                 await asyncio.wait([work])
-            except asyncio.CancelledError:  # Temporal's way. The backend takes only anyio's.
+            except asyncio.CancelledError:  # The backend may be cancelled only by an anyio scope.
                 cause = activity.cancellation_details()
                 if cause and cause.cancel_requested:
                     self.stop("it was cancelled")
                 else:
                     self.abandon("was given up by Temporal")
-        pulse.cancel()
+        heartbeats.cancel()
         work.result()
         if self._outbox.size > LARGEST_BATCH:
             raise RuntimeError("its caller did not collect the turn")
@@ -81,7 +96,7 @@ class HostedTurn:
         if read > self._outbox.first:
             self._outbox.drop_before(read)
             if self._outbox.size:
-                self._news.set()
+                self._report_due.set()
 
     def allowance(self) -> backend.Allowance:
         return self._allowance
@@ -95,8 +110,10 @@ class HostedTurn:
             return
         if isinstance(signal, backend.Remembered):
             self.remembered = len(signal.items) + (0 if signal.replace else self.remembered)
-        elif not isinstance(signal, backend.PromptRecorded):  # These two can wait for company.
-            self._news.set()
+        elif not isinstance(
+            signal, backend.PromptRecorded
+        ):  # These two go with the next heartbeat.
+            self._report_due.set()
         if isinstance(signal, backend.Billed) and signal.more:
             self._last_bill = signal
             # While a command runs there is time for a larger share to come, and no need to end it.
@@ -131,10 +148,10 @@ class HostedTurn:
                     await self._take_turn()
         with self._delivering, anyio.move_on_after(_KEEP_UNREAD_SECONDS):
             while self._outbox.size > LARGEST_BATCH:
-                await anyio.sleep(_GATHER_SECONDS)
+                await anyio.sleep(_BATCHING_SECONDS)
 
     async def _begin(self) -> bool:
-        """Only on the caller's word, as its limits may have changed since it queued the turn."""
+        """Wait for the caller's permission: its limits may have changed since it queued this."""
         self._ready = True
         # Unlike `activity.heartbeat`, this is sent at once, and tells when it fails.
         handle = self._worker.client.get_async_activity_handle(task_token=self._info.task_token)
@@ -143,7 +160,7 @@ class HostedTurn:
         except (AsyncActivityCancelledError, RPCError) as error:
             self._failure = TurnInterrupted(f"its worker could not begin it: {error!r}")
             return False
-        with anyio.move_on_after(self._patience):
+        with anyio.move_on_after(self._heartbeat_timeout):
             await self._admitted.wait()
         self.begun = self._admitted.is_set() and not self._working.cancel_called
         if not self._admitted.is_set():
@@ -162,14 +179,16 @@ class HostedTurn:
             log.exception("A turn failed")
             self.stop(AgentError(f"the worker {self._worker.name} failed: {error!r}"))
 
-    async def _pulse(self) -> None:
+    async def _send_heartbeats(self) -> None:
         while True:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._news.wait(), self._patience / 4)
-                await anyio.sleep(_GATHER_SECONDS)
-            self._news.clear()
+                await asyncio.wait_for(self._report_due.wait(), self._heartbeat_timeout / 4)
+                await anyio.sleep(_BATCHING_SECONDS)
+            self._report_due.clear()
             activity.heartbeat(wire.pack(self._report()))
-            if self._worker.cut_off_for() > self._patience:  # It may be running elsewhere by now.
+            if (
+                self._worker.cut_off_for() > self._heartbeat_timeout
+            ):  # It may be running elsewhere by now.
                 self.abandon("could not reach Temporal")
 
     def _report(self, *, final: bool = False) -> wire.Report:

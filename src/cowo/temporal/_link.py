@@ -1,4 +1,4 @@
-"""The connection to Temporal, and its errors in our words."""
+"""The connection to Temporal, and its errors as cowo's."""
 
 import contextlib
 import uuid
@@ -24,7 +24,7 @@ from cowo.temporal._errors import FleetUnavailable, PayloadTooLarge
 
 _LONGEST_TURN = timedelta(days=30)
 _POLL_SECONDS = 20
-_PASSING = {
+_TRANSIENT = {
     *(RPCStatusCode.CANCELLED, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.UNKNOWN),
     *(RPCStatusCode.RESOURCE_EXHAUSTED, RPCStatusCode.UNAVAILABLE, RPCStatusCode.INTERNAL),
 }
@@ -45,17 +45,17 @@ async def connect(address: Address, env: Mapping[str, str], identity: str | None
 
 
 class Link:
-    """A caller's end."""
+    """What a caller sends to Temporal and asks of it."""
 
     def __init__(self, client: Client, address: Address, patience: float) -> None:
         self.address = address
         self.patience = patience
         self._client = client
 
-    async def start_turn(self, turn_id: str, order: RawValue, worker: str | None) -> None:
+    async def start_turn(self, turn_id: str, request: RawValue, worker: str | None) -> None:
         await self._start(
             wire.TURN,
-            order,
+            request,
             id=turn_id,
             task_queue=self.address.inbox(worker) if worker else self.address.queue,
             # A live worker empties its inbox at once. The shared queue waits for a free slot.
@@ -92,13 +92,13 @@ class Link:
                 except RPCError as error:
                     if error.status == RPCStatusCode.NOT_FOUND:
                         return None
-                    if error.status not in _PASSING or anyio.current_time() > deadline:
+                    if error.status not in _TRANSIENT or anyio.current_time() > deadline:
                         raise
                 request.long_poll_token = b""  # Temporal also limits the number of long polls.
                 await anyio.sleep(1)
 
     async def tell(self, worker: str, note: wire.Note) -> None:
-        """Without waiting for the worker, and without fail: nothing depends on one note."""
+        """Send a note, wait for no reply, and ignore failure: nothing depends on one note."""
         with contextlib.suppress(FleetUnavailable):
             await self._send(self.address.inbox(worker), wire.NOTE, note, self.patience)
 

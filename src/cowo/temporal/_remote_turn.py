@@ -66,18 +66,18 @@ class RemoteTurn:
             raise
 
     async def _start(self, request: TurnRequest) -> None:
-        order = wire.pack(request, "the prompt with the conversation so far")
+        packed = wire.pack(request, "the prompt with the conversation so far")
         self._checkpoint()  # First, or a crash could leave a turn running that nobody knows of.
         await anyio.sleep(0)  # If the journal refused it, we are cancelled here.
         with anyio.CancelScope(shield=True):
-            await self._link.start_turn(self._id, order, request.host)
+            await self._link.start_turn(self._id, packed, request.host)
 
     async def _follow(self, *, stopping: bool = False) -> bool:
         link, state, told_to_stop = self._link, None, False
         since = anyio.current_time()
         while state := await link.describe(self._id, state):
             if report := _latest_report(state):
-                self._take(report)
+                self._read_report(report)
             if state.HasField("outcome"):
                 return self._end(state.outcome, report)
             if report and stopping and not told_to_stop:
@@ -115,12 +115,12 @@ class RemoteTurn:
             self._begun = True
             self._on_begun(report)
 
-    def _take(self, report: wire.Report) -> None:
+    def _read_report(self, report: wire.Report) -> None:
         self.worker = report.worker
         self._may_have_begun |= report.ready or report.begun
         if report.begun:
             self._begin(report)
-        if report.first > self._read:  # Only a power cut takes from a journal what it had.
+        if report.first > self._read:  # The journal lost its last writes in a power cut.
             log.warning("The journal lacks part of the turn %s", self._id)
             self._read = report.first
         unread = report.signals[self._read - report.first :]
@@ -148,12 +148,12 @@ class RemoteTurn:
             raise FleetUnavailable(f"a worker could not take the turn: {failure.message}")
         if report and report.failure:
             raise report.failure.error()
-        if self._begun:  # Its worker began to drain while our word was on the way.
+        if self._begun:  # Its worker began to drain before the permission reached it.
             raise Postponed("its worker handed it back")
         return False
 
     def _lost(self, cause: str) -> WorkerLost:
-        self._notice(Acting())  # Nobody can tell that it did not.
+        self._notice(Acting())  # It may have run a command that was never reported.
         return WorkerLost(
             f"the worker {self.worker} was lost ({cause}), and what it did last is unknown"
         )

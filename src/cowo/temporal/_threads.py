@@ -2,16 +2,20 @@
 
 import time
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import anyio
 
-from cowo._backend import Backend, TurnRequest
-
-if TYPE_CHECKING:
-    from cowo.temporal._hosted_turn import HostedTurn
+from cowo._backend import Backend, Observer, TurnRequest
 
 _IDLE_SECONDS = 3600
+
+
+class RunningTurn(Observer, Protocol):
+    remembered: int
+    """How many items its thread's history has."""
+
+    def abandon(self, reason: str) -> None: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,16 +28,16 @@ class HostedThreads:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._idle: dict[str, _Idle] = {}
-        self._running: dict[str, HostedTurn] = {}
+        self._running: dict[str, RunningTurn] = {}
 
-    async def run_turn(self, request: TurnRequest, turn: "HostedTurn") -> None:
+    async def run_turn(self, request: TurnRequest, turn: RunningTurn) -> None:
         conversation = request.conversation
         while earlier := self._running.get(conversation):  # Its caller has given it up.
             earlier.abandon("began a later turn of the conversation")
             await anyio.sleep(0.05)
         idle, self._running[conversation] = self._idle.pop(conversation, None), turn
         try:
-            # The caller's history is the truth. It differs if this worker was given up for lost.
+            # Rebuild the thread if the caller's history has moved on, on another worker.
             if not (idle and request.host and idle.remembered == len(request.history)):
                 await self._backend.release(conversation)
             await self._backend.run_turn(request, turn)
@@ -47,7 +51,7 @@ class HostedThreads:
                 del self._idle[conversation]
             await self._backend.release(conversation, keep_bookmarks=keep_bookmarks)
 
-    async def release_forgotten(self) -> None:
+    async def release_idle(self) -> None:
         """Should a caller come back for one, it is rebuilt from its history."""
         for conversation, idle in list(self._idle.items()):
             if self._idle.get(conversation) is idle and (

@@ -61,11 +61,11 @@ class FleetWorker:
         try:
             await self._connect()
             await self._require_codex()
-            keeping_house = asyncio.create_task(self._keep_house())
+            maintenance = asyncio.create_task(self._maintain())
             try:
                 await self._poll(on_ready)
             finally:
-                keeping_house.cancel()
+                maintenance.cancel()
         finally:
             with anyio.CancelScope(shield=True):
                 await self._backend.aclose()
@@ -87,11 +87,11 @@ class FleetWorker:
         return 0 if self._cut_off_at is None else anyio.current_time() - self._cut_off_at
 
     @activity.defn(name=wire.TURN)
-    async def _turn(self, order: RawValue) -> RawValue:
+    async def _turn(self, argument: RawValue) -> RawValue:
         if self._draining.is_set():
             return wire.pack(wire.Report(self.name))
         try:
-            request = wire.unpack(TurnRequest, order.payload)
+            request = wire.unpack(TurnRequest, argument.payload)
             if request.images:
                 raise InvalidArgument("the worker refuses images")
             request = dataclasses.replace(request, spec=self.policy.admit(request.spec))
@@ -105,9 +105,9 @@ class FleetWorker:
             del self.turns[turn_id]
 
     @activity.defn(name=wire.PROFILE)
-    async def _profile(self, terms: RawValue) -> RawValue:
+    async def _profile(self, argument: RawValue) -> RawValue:
         try:
-            spec = self.policy.admit(wire.unpack(ThreadSpec, terms.payload))
+            spec = self.policy.admit(wire.unpack(ThreadSpec, argument.payload))
             return wire.pack(wire.Reply((await self._backend.profile(spec)).model))
         except CowoError as error:
             return wire.pack(wire.Reply(failure=wire.Failure.of(error)))
@@ -145,14 +145,14 @@ class FleetWorker:
     async def _poll(self, on_ready: Callable[[], None]) -> None:
         address = self._address
         inbox = self._poller(address.inbox(self.name), _NO_LIMIT, self._turn, self._note)
-        desk = self._poller(address.desk, _NO_LIMIT, self._profile, self._note)
+        questions = self._poller(address.questions, _NO_LIMIT, self._profile, self._note)
         common = self._poller(address.queue, self._concurrency, self._turn)
-        running = [asyncio.create_task(poller.run()) for poller in (inbox, desk, common)]
+        running = [asyncio.create_task(poller.run()) for poller in (inbox, questions, common)]
         on_ready()
         draining = asyncio.create_task(self._draining.wait())
         await asyncio.wait([*running, draining], return_when=asyncio.FIRST_COMPLETED)
         self.drain()
-        await asyncio.gather(desk.shutdown(), common.shutdown())
+        await asyncio.gather(questions.shutdown(), common.shutdown())
         while self.turns:  # The inbox stays open for their receipts and cancellations.
             await anyio.sleep(0.05)
         await inbox.shutdown()
@@ -172,11 +172,11 @@ class FleetWorker:
             graceful_shutdown_timeout=timedelta(days=30),
         )
 
-    async def _keep_house(self) -> None:
-        """Temporal's SDK keeps a failed heartbeat to itself, so the connection is tried here."""
+    async def _maintain(self) -> None:
+        """Free idle threads, and test the connection: Temporal's SDK hides failed heartbeats."""
         while True:
             await anyio.sleep(_CONTACT_SECONDS)
-            await self.threads.release_forgotten()
+            await self.threads.release_idle()
             self._cut_off_at = self._cut_off_at or anyio.current_time()
             with contextlib.suppress(RPCError):
                 wait = timedelta(seconds=_CONTACT_SECONDS)
