@@ -43,7 +43,7 @@ class CodexBackend:
         return await self._profile(spec)
 
     async def run_turn(self, request: TurnRequest, observer: Observer) -> None:
-        async with self._alone_on(request.conversation):
+        async with self._lock_for(request.conversation):
             threads = await self._connect()
             self._turns += 1
             try:
@@ -71,7 +71,7 @@ class CodexBackend:
         return True
 
     async def release(self, conversation: str, *, keep_bookmarks: bool = False) -> None:
-        async with self._alone_on(conversation):
+        async with self._lock_for(conversation):
             if self._threads:
                 await self._threads.release(conversation, keep_bookmarks=keep_bookmarks)
 
@@ -81,8 +81,8 @@ class CodexBackend:
             if self._threads:
                 await self._threads.aclose()
 
-    def _alone_on(self, conversation: str) -> asyncio.Lock:
-        """A caller that was cancelled twice goes on while its turn is still winding down."""
+    def _lock_for(self, conversation: str) -> asyncio.Lock:
+        """Needed because a caller that is cancelled twice returns before its turn has ended."""
         return self._conversations.setdefault(conversation, asyncio.Lock())
 
     async def _profile(self, spec: ThreadSpec) -> Profile:

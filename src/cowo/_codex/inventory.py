@@ -70,7 +70,7 @@ def only_built_ins(config: Json, *, shell: bool, web_search: bool) -> Json:
     if shell:
         return {"config": config}
     config = config | _NO_SHELL
-    # Some models keep a tool to edit files, which only the sandbox can disarm.
+    # Some models keep a tool to edit files, which only a read-only sandbox stops.
     return {"config": config, "lean": not web_search, "sandbox": "read-only"}
 
 

@@ -1,4 +1,4 @@
-"""A spec or a request, in codex's words."""
+"""The parameters of codex's requests, built from a spec or a turn."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any

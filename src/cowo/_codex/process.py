@@ -34,7 +34,7 @@ class ServerProcess:
         self._process = process
         self._mark = mark
         self._stderr_tail = b""
-        self._has_cut_commands = False
+        self._has_interrupted_turns = False
         self._sweep_due = anyio.Event()
 
     @classmethod
@@ -42,13 +42,14 @@ class ServerProcess:
         raise_descriptor_limit()
         mark = uuid.uuid4().hex
         env = {**with_bundled_tools(env), **_NESTED_SHELL, orphans.MARK: mark}
-        ours, its = socket.socketpair()  # A pipe's descriptor would be out of reach.
+        # Not a pipe, as anyio hides a pipe's descriptor and forked children must close it.
+        ours, theirs = socket.socketpair()
         try:
             # In its own session Ctrl-C does not reach it: on SIGINT codex abandons its commands.
             # It still ends with Python, even after kill -9, because its stdin closes.
-            with its:
+            with theirs:
                 process = await anyio.open_process(
-                    command, stdin=its.fileno(), env=env, start_new_session=True
+                    command, stdin=theirs.fileno(), env=env, start_new_session=True
                 )
         except BaseException as error:
             ours.close()
@@ -63,8 +64,8 @@ class ServerProcess:
                 self._stderr_tail = (self._stderr_tail + chunk)[-_STDERR_KEPT:]
 
     def sweep_soon(self) -> None:
-        """For when a turn has been cut off, perhaps just as a command started."""
-        self._has_cut_commands = True
+        """Look for a sandbox that outlived an interrupt because it was just starting."""
+        self._has_interrupted_turns = True
         self._sweep_due.set()
 
     async def sweep(self) -> None:
@@ -75,7 +76,7 @@ class ServerProcess:
                 await anyio.sleep(pause)
                 orphans.kill_stray_sandboxes(self._mark)
 
-    def last_words(self) -> str:
+    def describe_exit(self) -> str:
         said = self._stderr_tail.decode(errors="replace").strip()
         return f"exit code {self._process.returncode}" + (f"; it said: {said}" if said else "")
 
@@ -89,7 +90,7 @@ class ServerProcess:
             with contextlib.suppress(ProcessLookupError):
                 self._process.kill()
             orphans.kill_all(self._mark)
-        elif self._has_cut_commands:
+        elif self._has_interrupted_turns:
             orphans.kill_stray_sandboxes(self._mark)
         with contextlib.suppress(OSError, anyio.BrokenResourceError):
             await self._process.aclose()

@@ -117,13 +117,13 @@ def _names_a_variable(text: object) -> bool:
 def _require_url(name: str, url: str) -> None:
     try:
         parts = urlsplit(url)
-        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
-        sound = False
+        is_valid = False
     # Errors, journals and reports quote the URL.
     if "@" in url.partition("://")[2].partition("/")[0] or _has_secret_query(url):
         raise InvalidArgument(f"{name}: put the key in a variable, not in the URL")
-    if not sound or url.split() != [url]:
+    if not is_valid or url.split() != [url]:
         raise InvalidArgument(f"{name}: {url!r} is not an http or https URL")
 
 

@@ -42,14 +42,16 @@ class Connection:
         self._on_close = on_close
         self._ids = itertools.count(1)
         self._replies: dict[int, asyncio.Future[Json | None]] = {}
-        self._pace: dict[str, anyio.Semaphore] = defaultdict(lambda: anyio.Semaphore(_OUTSTANDING))
+        self._outstanding: dict[str, anyio.Semaphore] = defaultdict(
+            lambda: anyio.Semaphore(_OUTSTANDING)
+        )
         self._outbox, self._outgoing = anyio.create_memory_object_stream[bytes](math.inf)
         self._reading = anyio.CancelScope()
-        self._pump = asyncio.create_task(self._run())
+        self._io_task = asyncio.create_task(self._run())
 
     async def request(self, method: str, params: Json) -> Any:
-        """Once sent, a request is seen through even if cancelled: it may have started something."""
-        async with self._pace[method]:
+        """Once sent, its reply is awaited even if cancelled: it may have started something."""
+        async with self._outstanding[method]:
             reply = await self._exchange(method, params)
             for tries in range(1, _OVERLOAD_TRIES):
                 if not faults.is_overload(reply.get("error", {})):
@@ -70,12 +72,12 @@ class Connection:
             self._outbox.send_nowait(line + b"\n")
 
     def death(self) -> ServerDied:
-        return ServerDied(f"the codex app-server ended with {self.process.last_words()}")
+        return ServerDied(f"the codex app-server ended with {self.process.describe_exit()}")
 
     async def aclose(self) -> None:
         self._reading.cancel()
         with anyio.CancelScope(shield=True):
-            await asyncio.shield(self._pump)
+            await asyncio.shield(self._io_task)
 
     async def _exchange(self, method: str, params: Json) -> Json:
         number = next(self._ids)

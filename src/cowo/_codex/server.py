@@ -1,4 +1,4 @@
-"""One running app-server: its start, its credential, and who hears its messages."""
+"""One running app-server: its start, its credential, and where its messages go."""
 
 from collections.abc import Mapping
 from importlib.metadata import version
@@ -103,7 +103,7 @@ class Server:
         command = [find_binary(env), "app-server", *(f"--config={each}" for each in settings)]
         server = cls(await ServerProcess.spawn(command, env), env, streams)
         try:
-            await server._greet()
+            await server._initialize()
             await server._sign_in(key_variable)
         except BaseException as error:
             await server.connection.aclose()
@@ -127,7 +127,7 @@ class Server:
                 self._default_model = next(defaults, "unknown")
         return self._default_model
 
-    async def _greet(self) -> None:
+    async def _initialize(self) -> None:
         unwanted = unwanted_notifications(self.streams)
         hello = {
             "clientInfo": {"name": "cowo", "version": version("cowo")},

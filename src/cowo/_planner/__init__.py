@@ -5,8 +5,8 @@ goal ─ drafting ⇄ wiring ─ matching ─▶ Plan ─ execution ─▶ dag �
 
 from cowo._planner.entry import plan, solve
 from cowo._planner.errors import InvalidPlan, NodeGaveUp
-from cowo._planner.plans import Need, Plan, PlanNode
-from cowo._planner.solution import Solution
+from cowo._planner.outline import Need, PlanNode
+from cowo._planner.plans import Plan, Solution
 
 __all__ = [
     "InvalidPlan",

@@ -7,7 +7,8 @@ from pydantic import BaseModel, Field
 from cowo._agents.agent import agent
 from cowo._planner import wiring
 from cowo._planner.grants import Grants
-from cowo._planner.plans import Name, Need, Plan, PlanNode, Text
+from cowo._planner.outline import Name, Need, PlanNode, Text
+from cowo._planner.plans import Plan
 
 # The catalogue is left out, so that a change in it does not make a resumed run plan again.
 _PROMPT = """\

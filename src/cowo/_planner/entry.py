@@ -7,8 +7,8 @@ from cowo._planner.drafting import draft_plan
 from cowo._planner.execution import Execution
 from cowo._planner.grants import Grants
 from cowo._planner.matching import match_tools, report_unmet
-from cowo._planner.plans import MAX_TEXT_CHARS, Plan
-from cowo._planner.solution import Solution
+from cowo._planner.outline import MAX_TEXT_CHARS
+from cowo._planner.plans import Plan, Solution
 from cowo._planner.wiring import MAX_NODES
 from cowo._runtime.scope import run_scope
 from cowo._text import require_text
@@ -51,7 +51,8 @@ async def solve(
         require_concurrency(concurrency)
     with run_scope(run_id):
         made = await _make_plan(goal, max_nodes, grants)
-        return await Execution(made, grants, partial=partial).run(concurrency=concurrency)
+        execution = Execution(made, grants, Solution, partial=partial)
+        return await execution.run(concurrency=concurrency)
 
 
 def checked_goal(goal: str, max_nodes: int) -> str:

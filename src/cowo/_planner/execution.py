@@ -1,7 +1,7 @@
 """A plan as an ordinary graph: its nodes, their synthesizers, and the report."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, TypeVar
 
 from cowo._api.dag import dag
 from cowo._errors import WorkFailed
@@ -9,10 +9,12 @@ from cowo._flows.builders import step, task
 from cowo._flows.tasks import Join, Task, Ups
 from cowo._planner import briefs, wiring
 from cowo._planner.grants import Grants
-from cowo._planner.plans import Plan, PlanNode
-from cowo._planner.solution import Artifact, Conflict, Metadata, NodeState, Section, Solution
+from cowo._planner.outline import Outline, PlanNode
+from cowo._planner.solution import Artifact, Conflict, Metadata, NodeState, Section
 from cowo._runtime.scope import current_scope
 from cowo._usage import Usage
+
+Solution = TypeVar("Solution")
 
 _NO_REPORT: dict[str, Any] = {
     "title": "No report",
@@ -22,13 +24,22 @@ _NO_REPORT: dict[str, Any] = {
 }
 
 
-class Execution:
-    """Prompts read results from the graph by task, as `ups` does not say who failed."""
+class Execution(Generic[Solution]):
+    """Prompts look results up in the graph, as their `ups` argument leaves out failed tasks."""
 
-    def __init__(self, plan: Plan, grants: Grants, *, partial: bool, verify: bool = False) -> None:
+    def __init__(
+        self,
+        plan: Outline,
+        grants: Grants,
+        solution_type: Callable[..., Solution],
+        *,
+        partial: bool,
+        verify: bool = False,
+    ) -> None:
         """With `verify`, the graph checks the plan's tools before its first turn."""
         self._plan = plan
         self._grants = grants
+        self._solution_type = solution_type
         self._join: Join = "succeeded" if partial else "all"
         self._writers = wiring.writers(plan.nodes)
         self._nodes = {node.name: self._node(node) for node in plan.nodes}
@@ -143,7 +154,7 @@ class Execution:
         report = self.graph[self._report].result if reported else _NO_REPORT
         shown = self._work() if reported else [*self._work(), self._report]
         spend = run.journal.spend()
-        return Solution(
+        return self._solution_type(
             title=report["title"],
             summary=report["summary"],
             sections=[Section(**section) for section in report["sections"]],

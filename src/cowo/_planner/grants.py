@@ -13,7 +13,7 @@ from cowo._codex.backend import CodexBackend
 from cowo._codex.inventory import Inventory, only_built_ins, take_inventory
 from cowo._errors import InvalidArgument
 from cowo._planner.errors import InvalidPlan
-from cowo._planner.plans import PlanNode
+from cowo._planner.outline import PlanNode
 from cowo._runtime.runtime import current_runtime
 from cowo._text import headline
 
@@ -21,7 +21,7 @@ SHELL = "shell"
 WEB_SEARCH = "web_search"
 _MCP_TOOL_NAME = re.compile(r'[^/"\s]+')
 _NOT_FOR_PLANS = ("check", "context", "label", "schema", "worktree")
-_HANDED_DOWN = ("sandbox", "cwd", "model", "provider", "fleet")
+_DEFAULTS_INSIDE_TOOLS = ("sandbox", "cwd", "model", "provider", "fleet")
 
 
 @dataclass(slots=True)
@@ -42,8 +42,10 @@ class Grants:
         if "sandbox" not in options and not current_runtime().env.get("COWO_SANDBOX"):
             options["sandbox"] = "read-only"
         self._caller = Options.resolve(options, current_runtime().env)
-        self._tools = {tool.spec.name: self._handing_down(tool) for tool in self._caller.tools}
-        self._names_servers = "mcp" in options
+        self._tools = {
+            tool.spec.name: self._with_callers_defaults(tool) for tool in self._caller.tools
+        }
+        self._mcp_was_given = "mcp" in options
 
     @property
     def may_write(self) -> bool:
@@ -81,7 +83,7 @@ class Grants:
             )
         catalogue.tools |= {name: tool.spec.description for name, tool in self._tools.items()}
         if caller.fleet and not current_runtime().rehearsal:
-            self._leave_out_codex(catalogue, only or ())
+            self._withhold_codex_tools(catalogue, only or ())
         elif only is None:
             await self._add_from_codex(catalogue, None)
         elif (servers := {n.rpartition("/")[0] for n in only if "/" in n}) or WEB_SEARCH in only:
@@ -103,9 +105,9 @@ class Grants:
         if faults:
             raise InvalidPlan.listing("the plan names tools that are not on offer", faults)
 
-    def _handing_down(self, tool: Tool) -> Tool:
+    def _with_callers_defaults(self, tool: Tool) -> Tool:
         """Agents that the tool starts, such as a procedure's, default to the caller's options."""
-        defaults = validated({name: getattr(self._caller, name) for name in _HANDED_DOWN})
+        defaults = validated({name: getattr(self._caller, name) for name in _DEFAULTS_INSIDE_TOOLS})
 
         async def run(arguments: Any) -> Any:
             with applying(defaults):
@@ -113,7 +115,7 @@ class Grants:
 
         return Tool(tool.spec, run)
 
-    def _leave_out_codex(self, catalogue: Catalogue, wanted: Collection[str]) -> None:
+    def _withhold_codex_tools(self, catalogue: Catalogue, wanted: Collection[str]) -> None:
         """This machine's codex says nothing of what a fleet's workers have."""
         reason = "a plan on a fleet has no MCP tools or web search; with fleet=False it runs here"
         if self._caller.mcp:
@@ -134,7 +136,7 @@ class Grants:
             mcp=named,
             config=caller.config,
         )
-        inventory = await _inventory(spec, set() if self._names_servers else servers)
+        inventory = await _inventory(spec, set() if self._mcp_was_given else servers)
         if (inventory.web_search or rehearsal) and not caller.lean:
             catalogue.tools[WEB_SEARCH] = "Search the public web, and read its pages."
         for server, reason in inventory.broken.items():

@@ -6,7 +6,7 @@ from collections import defaultdict
 from cowo._agents.agent import agent
 from cowo._backend import Json
 from cowo._planner.grants import Catalogue, Grants
-from cowo._planner.plans import Plan
+from cowo._planner.outline import Outline
 from cowo._planner.rendering import json_text
 from cowo._text import printable
 
@@ -27,7 +27,7 @@ _JOB_CHARS = 300
 _LARGEST_SAFE_ENUM = 250
 
 
-async def match_tools(plan: Plan, catalogue: Catalogue, grants: Grants) -> None:
+async def match_tools(plan: Outline, catalogue: Catalogue, grants: Grants) -> None:
     """Fill in the tools of the plan's needs."""
     needs = {
         f"{node.name} {number}": (node, need)
@@ -57,7 +57,7 @@ async def match_tools(plan: Plan, catalogue: Catalogue, grants: Grants) -> None:
         need.tools = list(dict.fromkeys(matches[key]))
 
 
-def report_unmet(plan: Plan, catalogue: Catalogue) -> None:
+def report_unmet(plan: Outline, catalogue: Catalogue) -> None:
     if not plan.unmet:
         return
     lines = [f"{node}: {need}" for node, needs in plan.unmet.items() for need in needs]

@@ -1,86 +1,38 @@
-"""A plan, which is only data: it names tools, and has no place for code or rights."""
+"""A plan, which can be loaded, saved and run, and the solution that running it gives."""
 
 import dataclasses
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Self, Unpack
+from typing import Any, Self, Unpack
 
 import pydantic
 
 from cowo._agents.options import AgentOptions, StrPath
+from cowo._api.dag import Dag
+from cowo._api.running import limit_for_blocking_call
 from cowo._concurrency.bridges import run_blocking
 from cowo._errors import InvalidArgument
 from cowo._planner import wiring
 from cowo._planner.errors import InvalidPlan
-from cowo._planner.rendering import json_text, plan_text
+from cowo._planner.execution import Execution
+from cowo._planner.grants import Grants
+from cowo._planner.outline import Outline
+from cowo._planner.rendering import MARKDOWN, TEXT, json_text, plan_text, solution_text
+from cowo._planner.solution import Outcome
 from cowo._schemas._decode import decode
-from cowo._text import require_text
-
-if TYPE_CHECKING:
-    from cowo._api.dag import Dag
-    from cowo._planner.solution import Solution
 
 VERSION = 1
 MAX_FILE_BYTES = 4_000_000
-MAX_TEXT_CHARS = 100_000
-
-# With no spaces, so that a node's name is never that of a task which cowo adds.
-Name = Annotated[str, pydantic.Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
-Text = Annotated[
-    str,
-    pydantic.Field(max_length=MAX_TEXT_CHARS),
-    pydantic.AfterValidator(lambda text: require_text("it", text)),
-]
-_closed = pydantic.with_config(extra="forbid")
 
 
-@_closed
-@dataclass
-class Need:
-    need: Text
-    """What a node must be able to do, in plain words."""
-    tools: list[Text] = field(default_factory=list)
-    """What it gets for that. With none, the need is unmet."""
-
-
-@_closed
-@dataclass(kw_only=True)
-class PlanNode:
-    name: Name
-    instructions: Text
-    reads: list[Name] = field(default_factory=list)
-    writes: list[Name]
-    needs: list[Need] = field(default_factory=list)
-
-    @property
-    def tools(self) -> list[str]:
-        return sorted({tool for need in self.needs for tool in need.tools})
-
-    @property
-    def unmet(self) -> list[str]:
-        return [need.need for need in self.needs if not need.tools]
-
-
-@_closed
-@dataclass
-class Plan:
+class Plan(Outline):
     """Made by `cowo.plan()`, or by hand. It is checked whenever it is loaded, saved or run."""
-
-    goal: Text
-    nodes: list[PlanNode]
-    results: list[Name]
-    """The artifacts that the report is compiled from."""
 
     @property
     def edges(self) -> list[tuple[str, str, str]]:
         """Each writer, artifact and reader."""
         return wiring.edges(self.nodes)
-
-    @property
-    def unmet(self) -> dict[str, list[str]]:
-        """By node, the needs that have no tool."""
-        return {node.name: node.unmet for node in self.nodes if node.unmet}
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
@@ -116,10 +68,9 @@ class Plan:
 
     def dag(self, *, partial: bool = False, **options: Unpack[AgentOptions]) -> "Dag[Solution]":
         """An ordinary graph that yields the `Solution`. Its options are those of `arun`."""
-        from cowo._planner.execution import Execution
-        from cowo._planner.grants import Grants
-
-        return Execution(self.checked(), Grants(options), partial=partial, verify=True).graph
+        return Execution(
+            self.checked(), Grants(options), Solution, partial=partial, verify=True
+        ).graph
 
     async def arun(
         self,
@@ -134,18 +85,13 @@ class Plan:
         `tools` and `mcp` are what the plan may draw on; other agent options apply to each task.
         With `partial`, a failed node costs only what depends on it.
         """
-        from cowo._planner.execution import Execution
-        from cowo._planner.grants import Grants
-
         plan, grants = self.checked(), Grants(options)
         await grants.verify(plan.nodes)
-        execution = Execution(plan, grants, partial=partial)
+        execution = Execution(plan, grants, Solution, partial=partial)
         return await execution.run(run_id=run_id, concurrency=concurrency)
 
     def run(self, **options: Any) -> "Solution":
         """`arun`, for code that is not async. It works inside a running loop too."""
-        from cowo._api.running import limit_for_blocking_call
-
         if options.get("concurrency") is None:
             options["concurrency"] = limit_for_blocking_call()
         return run_blocking(self.arun(**options))
@@ -179,6 +125,26 @@ class Plan:
             if not (faults := wiring.faults(plan.nodes, plan.results)):
                 return plan
         raise InvalidPlan.listing(f"{source} is not a valid plan", faults)
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Solution(Outcome):
+    plan: Plan
+
+    def to_text(self) -> str:
+        return solution_text(self, TEXT)
+
+    def to_markdown(self) -> str:
+        return solution_text(self, MARKDOWN)
+
+    def to_json(self) -> str:
+        return json_text({**dataclasses.asdict(self), "plan": json.loads(self.plan.to_json())})
+
+    def __str__(self) -> str:
+        return self.to_text()
+
+    def __repr__(self) -> str:
+        return f"<{'' if self.metadata.complete else 'partial '}solution {self.title!r}>"
 
 
 def _fault(problem: Any) -> str:

@@ -4,14 +4,12 @@ import json
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cowo._planner import wiring
+from cowo._planner.outline import Outline
+from cowo._planner.solution import Outcome
 from cowo._text import printable
-
-if TYPE_CHECKING:
-    from cowo._planner.plans import Plan
-    from cowo._planner.solution import Solution
 
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7e]")
 # Lists are harmless, and an underscore inside a word means nothing.
@@ -59,7 +57,7 @@ class Markdown(Style):
 TEXT, MARKDOWN = Style(), Markdown()
 
 
-def plan_text(plan: "Plan") -> str:
+def plan_text(plan: Outline) -> str:
     blocks = [f"Goal: {plan.goal}"]
     for node in plan.nodes:
         lines = [node.instructions.strip()]
@@ -73,11 +71,11 @@ def plan_text(plan: "Plan") -> str:
     return TEXT.text("\n\n".join([*blocks, f"Results: {', '.join(plan.results)}"]))
 
 
-def solution_text(solution: "Solution", style: Style) -> str:
+def solution_text(solution: Outcome, style: Style) -> str:
     return "\n\n".join(filter(None, [*_report(solution, style), *_appendix(solution, style)]))
 
 
-def _report(solution: "Solution", style: Style) -> Iterator[str]:
+def _report(solution: Outcome, style: Style) -> Iterator[str]:
     yield style.heading(solution.title, 1)
     if unfinished := [name for name, node in solution.nodes.items() if node.state != "done"]:
         yield style.text(f"INCOMPLETE. These did not finish: {', '.join(unfinished)}.")
@@ -94,7 +92,7 @@ def _report(solution: "Solution", style: Style) -> Iterator[str]:
         yield style.bullets(f"{node}: {need}" for node, needs in unmet.items() for need in needs)
 
 
-def _appendix(solution: "Solution", style: Style) -> Iterator[str]:
+def _appendix(solution: Outcome, style: Style) -> Iterator[str]:
     yield style.heading("Artifacts", 2)
     for artifact in solution.artifacts.values():
         yield style.heading(f"{artifact.name}, by {', '.join(artifact.writers)}", 3)

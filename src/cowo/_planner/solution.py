@@ -1,13 +1,9 @@
 """The compiled result of a plan."""
 
-import dataclasses
-import json
 from dataclasses import dataclass, field
 from typing import Any
 
 from cowo._events import State
-from cowo._planner.plans import Plan
-from cowo._planner.rendering import MARKDOWN, TEXT, json_text, solution_text
 from cowo._usage import Usage
 
 
@@ -64,7 +60,9 @@ class Metadata:
 
 
 @dataclass(frozen=True, slots=True, repr=False)
-class Solution:
+class Outcome:
+    """A `Solution`, less its plan."""
+
     title: str
     summary: str
     sections: list[Section]
@@ -73,19 +71,3 @@ class Solution:
     nodes: dict[str, NodeState]
     """The plan's nodes, the synthesizers and, if it failed, the report."""
     artifacts: dict[str, Artifact]
-    plan: Plan
-
-    def to_text(self) -> str:
-        return solution_text(self, TEXT)
-
-    def to_markdown(self) -> str:
-        return solution_text(self, MARKDOWN)
-
-    def to_json(self) -> str:
-        return json_text({**dataclasses.asdict(self), "plan": json.loads(self.plan.to_json())})
-
-    def __str__(self) -> str:
-        return self.to_text()
-
-    def __repr__(self) -> str:
-        return f"<{'' if self.metadata.complete else 'partial '}solution {self.title!r}>"

@@ -4,16 +4,14 @@ import difflib
 import graphlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from cowo._planner.plans import PlanNode
+from cowo._planner.outline import PlanNode
 
 MAX_NODES = 200
 MAX_ARTIFACTS = 200
 
 
-def writers(nodes: Sequence["PlanNode"]) -> dict[str, list[str]]:
+def writers(nodes: Sequence[PlanNode]) -> dict[str, list[str]]:
     found = defaultdict(list)
     for node in nodes:
         for artifact in node.writes:
@@ -21,7 +19,7 @@ def writers(nodes: Sequence["PlanNode"]) -> dict[str, list[str]]:
     return dict(found)
 
 
-def edges(nodes: Sequence["PlanNode"]) -> list[tuple[str, str, str]]:
+def edges(nodes: Sequence[PlanNode]) -> list[tuple[str, str, str]]:
     written = writers(nodes)
     return [
         (writer, artifact, node.name)
@@ -32,7 +30,7 @@ def edges(nodes: Sequence["PlanNode"]) -> list[tuple[str, str, str]]:
 
 
 def faults(
-    nodes: Sequence["PlanNode"], results: Sequence[str], max_nodes: int = MAX_NODES
+    nodes: Sequence[PlanNode], results: Sequence[str], max_nodes: int = MAX_NODES
 ) -> list[str]:
     """In words that tell a model, or a person, what to mend."""
     artifacts = {*results, *(name for node in nodes for name in (*node.reads, *node.writes))}
@@ -47,7 +45,7 @@ def faults(
     return [*duplicates, *_unwritten(nodes, results), *_dead_ends(nodes, results), *cycle]
 
 
-def _duplicates(nodes: Sequence["PlanNode"], results: Sequence[str]) -> Iterator[str]:
+def _duplicates(nodes: Sequence[PlanNode], results: Sequence[str]) -> Iterator[str]:
     for name in _repeated(node.name for node in nodes):
         yield f"more than one node is named {name!r}"
     for name in _repeated(results):
@@ -58,7 +56,7 @@ def _duplicates(nodes: Sequence["PlanNode"], results: Sequence[str]) -> Iterator
                 yield f"the node {node.name!r} {verb} {name!r} more than once"
 
 
-def _unwritten(nodes: Sequence["PlanNode"], results: Sequence[str]) -> Iterator[str]:
+def _unwritten(nodes: Sequence[PlanNode], results: Sequence[str]) -> Iterator[str]:
     written = writers(nodes)
     users: dict[str, str] = dict.fromkeys(results, "the results list")
     users |= {name: f"the node {node.name!r} reads" for node in nodes for name in node.reads}
@@ -69,7 +67,7 @@ def _unwritten(nodes: Sequence["PlanNode"], results: Sequence[str]) -> Iterator[
             yield f"{user} {name!r}, which no node writes{hint}"
 
 
-def _dead_ends(nodes: Sequence["PlanNode"], results: Sequence[str]) -> Iterator[str]:
+def _dead_ends(nodes: Sequence[PlanNode], results: Sequence[str]) -> Iterator[str]:
     if not results:
         yield "the results list no artifact"
     used = {*results, *(name for node in nodes for name in node.reads)}
@@ -81,7 +79,7 @@ def _dead_ends(nodes: Sequence["PlanNode"], results: Sequence[str]) -> Iterator[
             yield f"the artifact {name!r} is a dead end: no node reads it, and it is not a result"
 
 
-def _cycle(nodes: Sequence["PlanNode"]) -> Iterator[str]:
+def _cycle(nodes: Sequence[PlanNode]) -> Iterator[str]:
     written = writers(nodes)
     needs = {f"[{artifact}]": names for artifact, names in written.items()}
     needs |= {node.name: [f"[{artifact}]" for artifact in node.reads] for node in nodes}
