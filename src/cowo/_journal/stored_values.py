@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import importlib
 import math
 import sys
 from collections import defaultdict
@@ -11,6 +12,16 @@ from typing import Any
 
 _CONTAINERS = {kind.__name__: kind for kind in (tuple, set, frozenset)}
 _DECIMAL_BITS = 2000  # Python refuses to write a very long number in decimal.
+
+# cowo's own classes are stored by name alone, so that they can move between files.
+_PUBLIC_MODULES = ("cowo", "cowo.runs", "cowo.events", "cowo.testing")
+_PARTS_OF_PUBLIC_VALUES = {
+    "Skipped": "cowo._flows.tasks",
+    "ExecutedStep": "cowo._procedures.models",
+    **dict.fromkeys(
+        ("Artifact", "Conflict", "Metadata", "NodeState", "Section"), "cowo._planner.solution"
+    ),
+}
 
 
 class NotImported(ImportError):
@@ -106,18 +117,33 @@ def _assembled(kind: Any, state: dict[str, Any]) -> Any:
 
 
 def _address(kind: type) -> tuple[str, str]:
-    if _class_at(kind.__module__, kind.__qualname__) is not kind:
+    module = "cowo" if _is_ours(kind.__module__) else kind.__module__
+    if _class_at(module, kind.__qualname__) is not kind:
         raise TypeError(f"{kind.__qualname__} cannot be found by its name")
-    return kind.__module__, kind.__qualname__
+    return module, kind.__qualname__
 
 
 def _class_at(module: str, name: str) -> type:
-    if module not in sys.modules:  # Never imported here: a journal must not be able to run code.
+    if _is_ours(module):  # The first release stored private paths.
+        kind = _own_class(name)
+    elif module in sys.modules:  # Never imported here: a journal must not be able to run code.
+        kind = functools.reduce(getattr, name.split("."), sys.modules[module])
+    else:
         raise NotImported(name=module)
-    kind = functools.reduce(getattr, name.split("."), sys.modules[module])
     if not isinstance(kind, type):
         raise TypeError(f"{module}.{name} is not a class")
     return kind
+
+
+def _is_ours(module: str) -> bool:
+    return module.partition(".")[0] == "cowo"
+
+
+def _own_class(name: str) -> object:
+    if name in _PARTS_OF_PUBLIC_VALUES:
+        return getattr(importlib.import_module(_PARTS_OF_PUBLIC_VALUES[name]), name)
+    modules = map(importlib.import_module, _PUBLIC_MODULES)
+    return next((getattr(module, name) for module in modules if name in module.__all__), None)
 
 
 @functools.lru_cache(maxsize=256)
