@@ -6,7 +6,7 @@ import pytest
 
 import cowo
 from cowo import ActorError, actors
-from cowo._actors.supervision import Policy
+from cowo._actors.policy import RestartPolicy
 from tests.actors.support import Gate, echo, failure_of, reasons
 
 
@@ -98,8 +98,10 @@ async def test_restarts_count_only_within_the_period():
 
 
 async def test_backoff_doubles_up_to_its_limit_and_a_success_resets_it(monkeypatch):
-    delays, delay = [], Policy.delay
-    monkeypatch.setattr(Policy, "delay", lambda *args: delays.append(delay(*args)) or delays[-1])
+    delays, delay = [], RestartPolicy.delay
+    monkeypatch.setattr(
+        RestartPolicy, "delay", lambda *args: delays.append(delay(*args)) or delays[-1]
+    )
     began = time.monotonic()
     async with actors(backoff=0.01, max_backoff=0.03) as system:
         actor = system.spawn("counter", Counter)

@@ -5,11 +5,10 @@ from typing import Any, TypeVar, Unpack, overload
 
 from cowo import _checks as checks
 from cowo._actors import calls, messaging, spawning
-from cowo._actors.cell import Cell
 from cowo._actors.mailbox import Message
-from cowo._actors.outbox import Outbox
+from cowo._actors.outbox import current_outbox
 from cowo._actors.spawning import SpawnOptions, SupervisorOptions
-from cowo._actors.waits import letter_in_hand
+from cowo._actors.state import ActorState
 
 T = TypeVar("T")
 Handler = Callable[..., Any]
@@ -18,8 +17,8 @@ Handler = Callable[..., Any]
 class Parent:
     """What can have children: a system, and any actor."""
 
-    def __init__(self, cell: Cell) -> None:
-        self._cell = cell
+    def __init__(self, state: ActorState) -> None:
+        self._state = state
 
     def spawn(
         self, name: str, handler: Handler | None = None, **options: Unpack[SpawnOptions]
@@ -29,7 +28,7 @@ class Parent:
         A handler takes `(message)` or `(message, me)`, and what it returns is the answer. If it is
         a class, its instance is the handler, and each restart makes a new one.
         """
-        return handle_of(spawning.add_actor(self._cell, name, handler, dict(options), handle_of))
+        return handle_of(spawning.add_actor(self._state, name, handler, dict(options), handle_of))
 
     def pool(
         self,
@@ -42,17 +41,17 @@ class Parent:
         """Make `size` like actors behind one address. The first that is free takes a message."""
         checks.positive("size", size)
         pool = self.spawn(name, handler, **options)
-        spawning.make_pool(pool._cell, size)
+        spawning.make_pool(pool._state, size)
         return pool
 
     def supervisor(self, name: str, **options: Unpack[SupervisorOptions]) -> "Actor":
         """Make an actor that takes no messages, and only restarts those spawned from it."""
-        return handle_of(spawning.add_supervisor(self._cell, name, dict(options)))
+        return handle_of(spawning.add_supervisor(self._state, name, dict(options)))
 
     @property
     def children(self) -> "list[Actor]":
         """Those that have not ended, in the order they were spawned."""
-        return [handle_of(child) for child in self._cell.children.values()]
+        return [handle_of(child) for child in self._state.children.values()]
 
 
 class Actor(Parent):
@@ -60,35 +59,35 @@ class Actor(Parent):
 
     @property
     def name(self) -> str:
-        return self._cell.name
+        return self._state.name
 
     @property
     def parent(self) -> "Actor | None":
-        parent = self._cell.parent
+        parent = self._state.parent
         return handle_of(parent) if parent and parent.parent else None
 
     @property
     def sender(self) -> "Actor | None":
         """Who sent the message that it is handling. None for the program itself."""
-        letter = self._cell.letter
+        letter = self._state.letter
         return handle_of(letter.sender.address) if letter and letter.sender else None
 
     @property
     def alive(self) -> bool:
         """Whether it takes messages."""
-        return not self._cell.address.stopping
+        return not self._state.address.stopping
 
     @property
     def restarts(self) -> int:
-        return self._cell.restarts
+        return self._state.restarts
 
     async def tell(self, message: Message) -> None:
         """Put a message in the mailbox, once there is room."""
-        if outbox := _outbox():
-            await messaging.tell(outbox, self._cell.address, message)
+        if outbox := current_outbox():
+            await messaging.tell(outbox, self._state.address, message)
         else:
-            calls.refuse_from_plain_agent(self._cell.address, message)
-            await calls.tell(self._cell.address, message)
+            calls.refuse_from_plain_agent(self._state.address, message)
+            await calls.tell(self._state.address, message)
 
     @overload
     async def ask(self, message: Message, *, schema: type[T], timeout: float | None = ...) -> T: ...
@@ -106,30 +105,26 @@ class Actor(Parent):
         """
         if timeout is not None:
             checks.seconds("timeout", timeout)
-        if outbox := _outbox():
-            return await messaging.ask(outbox, self._cell.address, message, schema, timeout)
-        return await calls.ask(self._cell.address, message, schema, timeout)
+        if outbox := current_outbox():
+            return await messaging.ask(outbox, self._state.address, message, schema, timeout)
+        return await calls.ask(self._state.address, message, schema, timeout)
 
     async def stop(self, *, now: bool = False) -> None:
         """End it and its children once they have handled what they have or, with `now`, at once."""
-        if outbox := _outbox():
-            await messaging.stop(outbox, self._cell.address, now=now)
+        if outbox := current_outbox():
+            await messaging.stop(outbox, self._state.address, now=now)
         else:
-            await calls.stop(self._cell.address, now=now)
+            await calls.stop(self._state.address, now=now)
 
     async def wait(self) -> None:
         """Wait for it to end. If a failure ended it, raise that."""
-        await calls.join(self._cell.address)
+        await calls.join(self._state.address)
 
     def __repr__(self) -> str:
         return f"<actor {self.name!r}{'' if self.alive else ': stopped'}>"
 
 
-def handle_of(cell: Cell) -> Actor:
-    cell.handle = cell.handle or Actor(cell)
-    return cell.handle
-
-
-def _outbox() -> Outbox | None:
-    letter = letter_in_hand()
-    return letter.outbox if letter else None
+def handle_of(state: ActorState) -> Actor:
+    if not isinstance(state.handle, Actor):
+        state.handle = Actor(state)
+    return state.handle

@@ -7,11 +7,11 @@ from typing import Any, NoReturn, Protocol
 import anyio
 
 from cowo._actors import calls
-from cowo._actors.cell import Cell
 from cowo._actors.errors import ActorError
-from cowo._actors.mailbox import Letter, Mishap
+from cowo._actors.mailbox import RecordedFailure
 from cowo._actors.outbox import Outbox
 from cowo._actors.rights import Rights
+from cowo._actors.state import ActorState, Letter
 from cowo._admission.limiter import Slot
 from cowo._agents import leaf
 from cowo._agents.conversation import Conversation
@@ -27,25 +27,25 @@ from cowo._runtime.scope import Scope
 from cowo._text import as_text, digest, require_text
 
 
-class Kit(Protocol):
+class ToolSource(Protocol):
     """The means for an agent to talk by itself."""
 
     def tools(self) -> tuple[Tool, ...]: ...
 
-    def spawn(self, name: str, instructions: str, read_only: bool) -> Cell: ...
+    def spawn(self, name: str, instructions: str, read_only: bool) -> ActorState: ...
 
 
 @dataclass(frozen=True, slots=True)
 class AgentRecipe:
     rights: Rights
     remember: bool
-    make_kit: Callable[[Cell, Rights], Kit]
+    make_tools: Callable[[ActorState, Rights], ToolSource]
     spawned_by_model: bool = False
 
     def prepare(self, letter: Letter) -> None:
         letter.prompt = require_text("message", as_text(letter.message))
         validated({"schema": letter.schema})
-        pool, run = letter.to, letter.to.hub.scope.run
+        pool, run = letter.to, letter.to.system.scope.run
         if len(pool.workers) > 1 and (self.remember or self.rights.may_spawn):
             # A member's answers can be replayed only if it gets the same messages again.
             content = digest("route", pool.name, letter.prompt)
@@ -53,47 +53,47 @@ class AgentRecipe:
             if record := run.journal.record(letter.route):
                 letter.worker = next((w for w in pool.workers if w.name == record.answer), None)
 
-    def start(self, cell: Cell) -> "Agent":
-        return Agent(self, cell)
+    def start(self, actor: ActorState) -> "Agent":
+        return Agent(self, actor)
 
 
-def spawned_by_model(cell: Cell) -> bool:
-    return isinstance(cell.recipe, AgentRecipe) and cell.recipe.spawned_by_model
+def spawned_by_model(actor: ActorState) -> bool:
+    return isinstance(actor.recipe, AgentRecipe) and actor.recipe.spawned_by_model
 
 
 class Agent:
-    def __init__(self, recipe: AgentRecipe, cell: Cell) -> None:
+    def __init__(self, recipe: AgentRecipe, actor: ActorState) -> None:
         self._recipe = recipe
-        self._cell = cell
+        self._actor = actor
         self._uncollected: list[Letter] = []
-        self._kit = recipe.make_kit(cell, recipe.rights)
-        options = {"label": cell.name, **recipe.rights.options}
-        if tools := self._kit.tools():
+        self._tools = recipe.make_tools(actor, recipe.rights)
+        options = {"label": actor.name, **recipe.rights.options}
+        if tools := self._tools.tools():
             options["tools"] = (*options.get("tools", ()), *tools)
         # Without memory, it does not matter which member of a pool answers.
-        self._session = _Session(options, (cell if recipe.remember else cell.address).name)
+        self._session = _Session(options, (actor if recipe.remember else actor.address).name)
 
     async def handle(self, letter: Letter) -> Any:
-        hub = self._cell.hub
-        if unknown := [peer for peer in self._recipe.rights.peers if peer not in hub.names_used]:
+        system = self._actor.system
+        if unknown := [peer for peer in self._recipe.rights.peers if peer not in system.names_used]:
             raise InvalidArgument(f"peers: no actor named {unknown[0]!r} has been spawned")
         letter.counted = True
-        if not hub.count("max_turns"):
+        if not system.count("max_turns"):
             return None  # The system has failed this letter with the rest.
         if letter.route:
-            hub.scope.run.journal.save(letter.route, Record("accepted", self._cell.name))
+            system.scope.run.journal.save(letter.route, Record("accepted", self._actor.name))
 
-        letter.outbox = Outbox(self._cell, self._uncollected, self._kit.spawn)
-        self._session.outbox, self._session.mishap = letter.outbox, letter.mishap
+        outbox = letter.outbox = Outbox(self._actor, self._uncollected, self._tools.spawn)
+        self._session.outbox, self._session.earlier_failure = outbox, letter.earlier_failure
         try:
             answer = await self._session.send(letter.prompt, schema=letter.schema)
             if not self._recipe.remember:  # The next thread will know nothing of its children.
-                for child in list(filter(spawned_by_model, self._cell.children.values())):
+                for child in list(filter(spawned_by_model, self._actor.children.values())):
                     await calls.stop(child)
             return answer
         finally:
             if not self._recipe.remember:
-                self._cell.forget()
+                self._actor.drop_behaviour()
 
     async def close(self) -> None:
         await self._session.close()
@@ -101,7 +101,7 @@ class Agent:
 
 class _Session(Session[Any]):
     outbox: Outbox
-    mishap: Mishap | None
+    earlier_failure: RecordedFailure | None
 
     def __init__(self, options: Mapping[str, Any], identity: str) -> None:
         super().__init__(options, {})
@@ -111,7 +111,7 @@ class _Session(Session[Any]):
         self, scope: Scope, prompt: str, options: Options, conversation: Conversation
     ) -> Any:
         assert scope.task
-        slot = (_NoSlot if self.mishap else Slot)(scope.limiter, options.priority)
+        slot = (_NoSlot if self.earlier_failure else Slot)(scope.limiter, options.priority)
         job = _Job(prompt, options, conversation, scope, scope.task, slot, self._identity)
         job.outbox = self.outbox
         try:
@@ -120,19 +120,21 @@ class _Session(Session[Any]):
             await self._fail_again(job)
         finally:
             slot.release()
-        await job.outbox.catch_up()
+        await job.outbox.replay()
         scope.task.succeed(value)
         return value
 
     async def _fail_again(self, job: "_Job") -> NoReturn:
         """At no cost, and with the same effects, so that later turns are found in the journal."""
-        assert self.mishap
+        assert self.earlier_failure
         if record := job.scope.run.journal.record(job.key):
-            self.outbox.owe(record.details["outbox"])
-            await self.outbox.catch_up()
-        error = ActorError(f"as in an earlier try: {self.mishap.message}", reason="interrupted")
-        if not self.mishap.crashed:
-            self.outbox.cell.interrupt(error)
+            self.outbox.queue_replay(record.details["outbox"])
+            await self.outbox.replay()
+        error = ActorError(
+            f"as in an earlier try: {self.earlier_failure.message}", reason="interrupted"
+        )
+        if not self.earlier_failure.crashed:
+            self.outbox.actor.interrupt(error)
             await anyio.sleep_forever()
         raise error
 
@@ -165,6 +167,6 @@ class _Job(Job):
 
     def mark_saved(self) -> None:
         super().mark_saved()
-        # History that this job did not save comes from an earlier run, as do the deeds in it.
+        # History that this job did not save comes from an earlier run, as do the calls in it.
         if not self._has_saved and (record := self.scope.run.journal.record(self.key)):
-            self.outbox.owe(record.details["outbox"])
+            self.outbox.queue_replay(record.details["outbox"])

@@ -3,43 +3,43 @@
 import asyncio
 from typing import Any
 
-from cowo._actors.cell import Cell
 from cowo._actors.errors import ActorError, AskTimeout, copy_of
-from cowo._actors.mailbox import Letter, Message
-from cowo._actors.waits import letter_in_hand, wait_for
+from cowo._actors.mailbox import Message
+from cowo._actors.state import ActorState, Letter, current_letter
+from cowo._actors.waits import wait_for
 from cowo._errors import CowoError, InvalidArgument
 from cowo._runtime.scope import enclosing_scope
 
 
-def post(cell: Cell, message: Message, schema: Any = None, *, asked: bool = False) -> Letter:
-    hub, caller = cell.hub, letter_in_hand()
-    hub.require_own_loop()
-    if cell.recipe is None:
-        raise InvalidArgument("a supervisor takes no messages; its children do", agent=cell.name)
+def post(actor: ActorState, message: Message, schema: Any = None, *, asked: bool = False) -> Letter:
+    system, caller = actor.system, current_letter()
+    system.require_own_loop()
+    if actor.recipe is None:
+        raise InvalidArgument("a supervisor takes no messages; its children do", agent=actor.name)
     if not isinstance(message, Message):
         raise InvalidArgument(
             f"a message must be text or a pydantic model, not {type(message).__name__}",
-            agent=cell.name,
+            agent=actor.name,
         )
-    letter = Letter(cell, message, caller.worker if caller else None, schema, asked)
+    letter = Letter(actor, message, caller.worker if caller else None, schema, asked)
     if caller:
-        hub.count("max_messages")
-    if refusal := hub.refusal_by(cell):
-        hub.bury(letter, refusal, sender_is_told=True)
+        system.count("max_messages")
+    if refusal := system.refusal_by(actor):
+        system.fail_letter(letter, refusal, sender_is_told=True)
         raise copy_of(refusal)
     try:
-        cell.recipe.prepare(letter)
+        actor.recipe.prepare(letter)
     except InvalidArgument as error:
-        raise error.for_agent(cell.name) from None
-    cell.deliver(letter)
+        raise error.for_agent(actor.name) from None
+    actor.deliver(letter)
     return letter
 
 
-async def tell(cell: Cell, message: Message) -> Letter:
-    letter = post(cell, message)
+async def tell(actor: ActorState, message: Message) -> Letter:
+    letter = post(actor, message)
     if letter.admitted:
         try:
-            await wait_for(letter.admitted, lambda: [cell.workers])
+            await wait_for(letter.admitted, lambda: [actor.workers])
         except BaseException as error:
             _give_up(letter, error)
             raise
@@ -48,9 +48,9 @@ async def tell(cell: Cell, message: Message) -> Letter:
     return letter
 
 
-def refuse_from_plain_agent(cell: Cell, message: Message) -> None:
+def refuse_from_plain_agent(actor: ActorState, message: Message) -> None:
     """Only an actor's turn has an outbox. Any other agent's message would not survive a resume."""
-    scope, outside = enclosing_scope(), cell.hub.scope
+    scope, outside = enclosing_scope(), actor.system.scope
     if scope is None or scope is outside:
         return
     for task in scope.tasks:
@@ -59,20 +59,20 @@ def refuse_from_plain_agent(cell: Cell, message: Message) -> None:
                 f"a tool or check of {task.name!r} cannot tell(), as a resumed run would lose the "
                 "message; spawn that agent as an actor, or use ask()"
             )
-            cell.hub.bury(Letter(cell, message, None), error)
+            actor.system.fail_letter(Letter(actor, message, None), error)
             raise error
 
 
-async def ask(cell: Cell, message: Message, schema: Any, timeout: float | None) -> Any:
-    return await answer_within(post(cell, message, schema, asked=True), timeout)
+async def ask(actor: ActorState, message: Message, schema: Any, timeout: float | None) -> Any:
+    return await answer_within(post(actor, message, schema, asked=True), timeout)
 
 
 async def answer_within(letter: Letter, timeout: float | None) -> Any:
-    cell = letter.to
+    actor = letter.to
 
     def expire() -> None:
         text = f"no answer within the timeout of {timeout:g} s"
-        cell.withdraw(letter, AskTimeout(text, agent=cell.name, reason="timeout"))
+        actor.withdraw(letter, AskTimeout(text, agent=actor.name, reason="timeout"))
 
     timer = None if timeout is None else asyncio.get_running_loop().call_later(timeout, expire)
     try:
@@ -86,41 +86,41 @@ async def answer_within(letter: Letter, timeout: float | None) -> Any:
 
 
 async def answer_to(letter: Letter) -> Any:
-    await wait_for(letter.settled, letter.takers)
+    await wait_for(letter.settled, letter.possible_workers)
     if letter.error:
         raise letter.error
     return letter.answer
 
 
-async def stop(cell: Cell, *, now: bool = False) -> None:
-    cell.hub.require_own_loop()
-    caller = letter_in_hand()
-    if now and not cell.ended.is_set():
-        cell.kill(None)
-    cell.stop()
+async def stop(actor: ActorState, *, now: bool = False) -> None:
+    actor.system.require_own_loop()
+    caller = current_letter()
+    if now and not actor.ended.is_set():
+        actor.kill(None)
+    actor.stop()
     # An actor that stops itself, or its parent, cannot wait for that.
-    if not (caller and caller.worker and cell in caller.worker.ancestry()):
-        await _until_ended(cell)
+    if not (caller and caller.worker and actor in caller.worker.ancestry()):
+        await _until_ended(actor)
 
 
-async def join(cell: Cell) -> None:
-    cell.hub.require_own_loop()
-    watched = cell.hub.watched if letter_in_hand() else []
-    watched.append(cell)
+async def join(actor: ActorState) -> None:
+    actor.system.require_own_loop()
+    watched = actor.system.watched if current_letter() else []
+    watched.append(actor)
     try:
-        await _until_ended(cell)
+        await _until_ended(actor)
     finally:
-        watched.remove(cell)
-    if cell.error:
-        raise copy_of(cell.error)
+        watched.remove(actor)
+    if actor.error:
+        raise copy_of(actor.error)
 
 
-async def _until_ended(cell: Cell) -> None:
-    await wait_for(cell.ended, lambda: [[member] for member in cell.family()])
+async def _until_ended(actor: ActorState) -> None:
+    await wait_for(actor.ended, lambda: [[member] for member in actor.family()])
 
 
 def _give_up(letter: Letter, error: BaseException) -> None:
-    if letter.to.hub.failure:
+    if letter.to.system.failure:
         return  # Whatever still runs is a turn that is being left to finish.
     if not isinstance(error, CowoError):
         error = ActorError("its sender gave up", agent=letter.to.name, reason="interrupted")

@@ -43,6 +43,6 @@ def crash_of(name: str, error: BaseException) -> ActorError:
 
 def copy_of(error: CowoError) -> CowoError:
     """One cause may fail many askers, and each adds its own traceback and notes."""
-    twin = error.for_agent(error.agent)
-    twin.__cause__ = error.__cause__
-    return twin
+    copy = error.for_agent(error.agent)
+    copy.__cause__ = error.__cause__
+    return copy

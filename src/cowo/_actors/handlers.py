@@ -9,8 +9,7 @@ from typing import Any
 import pydantic
 
 from cowo import _checks as checks
-from cowo._actors.cell import Cell
-from cowo._actors.mailbox import Letter
+from cowo._actors.state import ActorState, Letter
 from cowo._concurrency.bridges import can_take, required_arguments, settled
 from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument, InvalidOutput
@@ -20,7 +19,7 @@ from cowo._errors import InvalidArgument, InvalidOutput
 class HandlerRecipe:
     handler: Callable[..., Any]
     """A function, or a class of which every restart makes a new instance."""
-    handle_of: Callable[[Cell], object]
+    handle_of: Callable[[ActorState], object]
 
     def __post_init__(self) -> None:
         handler = checks.function("handler", self.handler)
@@ -36,10 +35,10 @@ class HandlerRecipe:
         if letter.schema is not None:
             letter.schema = _adapter(letter.schema)
 
-    def start(self, cell: Cell) -> "Handler":
+    def start(self, actor: ActorState) -> "Handler":
         function = self.handler().__call__ if isinstance(self.handler, type) else self.handler
         return Handler(
-            function, (self.handle_of(cell),) if required_arguments(function) > 1 else ()
+            function, (self.handle_of(actor),) if required_arguments(function) > 1 else ()
         )
 
 

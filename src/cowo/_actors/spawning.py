@@ -1,15 +1,16 @@
-"""From the options of `spawn`, `pool` and `supervisor` to cells. A bad one is refused here."""
+"""From the options of `spawn`, `pool` and `supervisor` to actors. A bad one is refused here."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from cowo import _checks as checks
 from cowo._actors.agents import AgentRecipe
-from cowo._actors.cell import Cell, Recipe
 from cowo._actors.handlers import HandlerRecipe
-from cowo._actors.kit import TOOL_NAMES, Kit
+from cowo._actors.policy import PolicyOptions, RestartPolicy
+from cowo._actors.registry import register
 from cowo._actors.rights import Rights
-from cowo._actors.supervision import Policy, PolicyOptions
+from cowo._actors.state import ActorState, Recipe
+from cowo._actors.tools import TOOL_NAMES, ActorTools
 from cowo._agents import validation
 from cowo._agents.options import AgentOptions, Options, WorktreeFrom, current_defaults
 from cowo._agents.portability import require_portable
@@ -17,10 +18,14 @@ from cowo._agents.session import options_in_force
 from cowo._errors import InvalidArgument
 from cowo._text import printable, require_text
 
-if TYPE_CHECKING:
-    from cowo._actors.actor import Actor
-
 DEFAULT_MAILBOX = 100
+
+
+class Named(Protocol):
+    """An `Actor`, for one."""
+
+    @property
+    def name(self) -> str: ...
 
 
 class SupervisorOptions(PolicyOptions, total=False):
@@ -33,29 +38,29 @@ class SpawnOptions(AgentOptions, SupervisorOptions, total=False):
     schema: object
     worktree: "WorktreeFrom | bool | None"
     remember: bool
-    peers: "Sequence[str | Actor]"
+    peers: Sequence[str | Named]
     max_children: int
     max_depth: int
 
 
-def add_supervisor(parent: Cell, name: str, options: dict[str, Any]) -> Cell:
-    policy, restartable = Policy.taken_from(options), _switch(options, "restart")
+def add_supervisor(parent: ActorState, name: str, options: dict[str, Any]) -> ActorState:
+    policy, restartable = RestartPolicy.taken_from(options), _switch(options, "restart")
     refuse_any(options, "a supervisor")
-    return parent.hub.add(
-        Cell(parent.hub, parent, _path(parent, name), policy, restartable=restartable)
+    return register(
+        ActorState(parent.system, parent, _path(parent, name), policy, restartable=restartable)
     )
 
 
 def add_actor(
-    parent: Cell,
+    parent: ActorState,
     name: str,
     handler: Callable[..., Any] | None,
     options: dict[str, Any],
-    handle_of: Callable[[Cell], object],
-) -> Cell:
-    hub, path = parent.hub, _path(parent, name)
+    handle_of: Callable[[ActorState], object],
+) -> ActorState:
+    system, path = parent.system, _path(parent, name)
     try:
-        policy, restartable = Policy.taken_from(options), _switch(options, "restart")
+        policy, restartable = RestartPolicy.taken_from(options), _switch(options, "restart")
         room = checks.positive("mailbox", options.pop("mailbox", DEFAULT_MAILBOX))
         recipe: Recipe
         if handler is None:
@@ -67,18 +72,22 @@ def add_actor(
             recipe = HandlerRecipe(handler, handle_of)
     except InvalidArgument as error:
         raise error.for_agent(path) from None
-    return hub.add(
-        Cell(hub, parent, path, policy, recipe=recipe, capacity=room, restartable=restartable)
+    return register(
+        ActorState(
+            system, parent, path, policy, recipe=recipe, capacity=room, restartable=restartable
+        )
     )
 
 
-def make_pool(pool: Cell, size: int) -> None:
-    """Hand the cell's work to members, which are its children and share its mailbox."""
+def make_pool(pool: ActorState, size: int) -> None:
+    """Hand the actor's work to members, which are its children and share its mailbox."""
     pool.workers = []
     for number in range(1, size + 1):
-        member = Cell(pool.hub, pool, f"{pool.name}/{number}", Policy(), recipe=pool.recipe)
+        member = ActorState(
+            pool.system, pool, f"{pool.name}/{number}", RestartPolicy(), recipe=pool.recipe
+        )
         member.address, member.mailbox = pool, pool.mailbox
-        pool.workers.append(pool.hub.add(member))
+        pool.workers.append(register(member))
 
 
 def refuse_any(options: dict[str, Any], what: str) -> None:
@@ -86,38 +95,38 @@ def refuse_any(options: dict[str, Any], what: str) -> None:
         raise InvalidArgument(f"{what} has no option {name!r}")
 
 
-def _path(parent: Cell, name: str) -> str:
+def _path(parent: ActorState, name: str) -> str:
     require_text("name", name)
     if len(name) > 200 or "/" in name or printable(name) != name or "\n" in name:
         raise InvalidArgument(f"a name is one short line with no '/' in it, not {name!r:.80}")
     # Supervisors only group actors, so they stay out of names.
-    owner = next((cell for cell in parent.ancestry() if cell.recipe), None)
+    owner = next((actor for actor in parent.ancestry() if actor.recipe), None)
     return f"{owner.name}/{name}" if owner else name
 
 
-def _agent(parent: Cell, options: dict[str, Any]) -> AgentRecipe:
+def _agent(parent: ActorState, options: dict[str, Any]) -> AgentRecipe:
     remember, peers = _switch(options, "remember"), _peers(options.pop("peers", ()))
     max_children = checks.count("max_children", options.pop("max_children", 0))
     max_depth = checks.count("max_depth", options.pop("max_depth", 1))
-    elders = [(c.name, c.recipe) for c in parent.ancestry() if isinstance(c.recipe, AgentRecipe)]
-    inherited = elders[0][1].rights.inherited_options if elders else {}
+    ancestors = [(c.name, c.recipe) for c in parent.ancestry() if isinstance(c.recipe, AgentRecipe)]
+    inherited = ancestors[0][1].rights.inherited_options if ancestors else {}
 
     values = options_in_force({**current_defaults(), **inherited}, validation.validated(options))
-    resolved = Options.resolve(values, parent.hub.scope.run.runtime.env)
+    resolved = Options.resolve(values, parent.system.scope.run.runtime.env)
     if taken := [tool.spec.name for tool in resolved.tools if tool.spec.name in TOOL_NAMES]:
         raise InvalidArgument(f"tools: actors have a tool named {taken[0]!r}; rename the function")
     # Pinned, so that a restart gives the same agent whatever has changed around it.
     values |= {"cwd": resolved.cwd, "sandbox": resolved.sandbox, "fleet": resolved.fleet}
     rights = Rights(values, peers, max_children, max_depth)
-    if elders:
-        rights.require_within(elders[0][1].rights, elders[0][0])
+    if ancestors:
+        rights.require_within(ancestors[0][1].rights, ancestors[0][0])
     if resolved.fleet and (peers or rights.may_spawn):
         raise InvalidArgument(
             f"a fleet cannot take {'peers' if peers else 'max_children'}, as the other actors "
             "are in this process. With fleet=False the agent runs here"
         )
     require_portable(resolved)
-    return AgentRecipe(rights, remember, Kit)
+    return AgentRecipe(rights, remember, ActorTools)
 
 
 def _peers(peers: object) -> tuple[str, ...]:

@@ -7,10 +7,13 @@ from typing import Any, Unpack
 
 from cowo import _checks as checks
 from cowo._actors.actor import Actor, Parent, handle_of
-from cowo._actors.hub import Hub
+from cowo._actors.lifetime import running, until_idle
 from cowo._actors.mailbox import DeadLetter
+from cowo._actors.policy import PolicyOptions, RestartPolicy
+from cowo._actors.registry import find
+from cowo._actors.serving import serve
 from cowo._actors.spawning import refuse_any
-from cowo._actors.supervision import Policy, PolicyOptions
+from cowo._actors.state import SystemState
 from cowo._admission.limiter import Limiter
 from cowo._checks import require_concurrency
 from cowo._concurrency.task_group import TaskGroup
@@ -22,34 +25,34 @@ class ActorSystem(Parent):
     """Made by `cowo.actors()`. It supervises the actors spawned from it."""
 
     def __getitem__(self, name: str) -> Actor:
-        return handle_of(self._cell.hub.find(name))
+        return handle_of(find(self._state.system, name))
 
     def __contains__(self, name: object) -> bool:
-        return name in self._cell.hub.cells
+        return name in self._state.system.actors
 
     def __iter__(self) -> Iterator[Actor]:
-        return map(handle_of, list(self._cell.hub.cells.values()))
+        return map(handle_of, list(self._state.system.actors.values()))
 
     async def idle(self) -> None:
         """Wait until no actor has anything left to do."""
-        await self._cell.hub.idle()
+        await until_idle(self._state.system)
 
     @property
     def dead_letters(self) -> list[DeadLetter]:
         """The messages that were not handled to their end, each with the error that says why."""
-        return list(self._cell.hub.dead_letters)
+        return list(self._state.system.dead_letters)
 
     @property
     def turns(self) -> int:
         """How many messages agents have begun on, replayed ones included."""
-        return self._cell.hub.counts["max_turns"]
+        return self._state.system.counts["max_turns"]
 
     @property
     def run_id(self) -> str:
-        return self._cell.hub.scope.run.id
+        return self._state.system.scope.run.id
 
     def __repr__(self) -> str:
-        return f"<system of {len(self._cell.hub.cells)} actors>"
+        return f"<system of {len(self._state.system.actors)} actors>"
 
 
 @contextlib.asynccontextmanager
@@ -68,7 +71,7 @@ async def actors(
     A `run_id` that this project has seen before resumes that run.
     """
     options: dict[str, Any] = dict(supervision)
-    policy = Policy.taken_from(options)
+    policy = RestartPolicy.taken_from(options)
     refuse_any(options, "actors()")
     require_text("label", label)
     caps = {"max_turns": max_turns, "max_messages": max_messages}
@@ -85,7 +88,7 @@ async def actors(
         with entered(replace(outer.inside(task), limiter=limiter)) as scope:
             async with task.attempting(), TaskGroup() as group:
                 task.move_to("running")
-                hub = Hub(label, scope, group, policy, caps)
-                async with hub.running():
-                    yield ActorSystem(hub.root)
+                system = SystemState(label, scope, group, policy, caps, serve)
+                async with running(system):
+                    yield ActorSystem(system.root)
         task.succeed(None)

@@ -7,11 +7,11 @@ from typing import Any
 
 from cowo._actors import messaging
 from cowo._actors.agents import AgentRecipe, spawned_by_model
-from cowo._actors.cell import Cell
-from cowo._actors.outbox import Outbox
+from cowo._actors.outbox import Outbox, current_outbox
+from cowo._actors.policy import RestartPolicy
+from cowo._actors.registry import find, register
 from cowo._actors.rights import Rights
-from cowo._actors.supervision import Policy
-from cowo._actors.waits import letter_in_hand
+from cowo._actors.state import ActorState
 from cowo._agents.tools import Tool, as_tool
 from cowo._errors import InvalidArgument
 from cowo._text import as_text, require_text
@@ -20,9 +20,9 @@ TOOL_NAMES = "actor_send", "actor_ask", "actor_wait", "actor_spawn", "actor_clos
 _CHILD_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
 
 
-class Kit:
-    def __init__(self, cell: Cell, rights: Rights) -> None:
-        self._cell = cell
+class ActorTools:
+    def __init__(self, actor: ActorState, rights: Rights) -> None:
+        self._actor = actor
         self._rights = rights
 
     def tools(self) -> tuple[Tool, ...]:
@@ -36,16 +36,19 @@ class Kit:
             notes |= {actor_spawn: limit, actor_close: ""}
         return tuple(self._tool(function, note) for function, note in notes.items())
 
-    def spawn(self, name: str, instructions: str, read_only: bool) -> Cell:
-        cell, rights = self._cell, self._rights
+    def spawn(self, name: str, instructions: str, read_only: bool) -> ActorState:
+        actor, rights = self._actor, self._rights
         if not _CHILD_NAME.fullmatch(name):
             raise InvalidArgument("a name has 1 to 64 letters, digits, '_' or '-'")
         if name in rights.peers:
             raise InvalidArgument(f"{name!r} is the name of a peer")
-        for elder in cell.ancestry():
-            if isinstance(recipe := elder.recipe, AgentRecipe):
+        for ancestor in actor.ancestry():
+            if isinstance(recipe := ancestor.recipe, AgentRecipe):
                 limit = recipe.rights.max_children
-                if sum(map(spawned_by_model, elder.family())) - spawned_by_model(elder) >= limit:
+                if (
+                    sum(map(spawned_by_model, ancestor.family())) - spawned_by_model(ancestor)
+                    >= limit
+                ):
                     raise InvalidArgument(f"all {limit} children allowed exist; close one first")
 
         options = rights.inherited_options
@@ -54,32 +57,36 @@ class Kit:
         options["instructions"] = "\n\n".join(filter(None, parts))
         if read_only:
             options["sandbox"] = "read-only"
-        lesser = replace(rights, options=options, max_depth=rights.max_depth - 1)
-        recipe = AgentRecipe(lesser, remember=True, make_kit=Kit, spawned_by_model=True)
-        path, room = f"{cell.name}/{name}", cell.mailbox.capacity
-        return cell.hub.add(Cell(cell.hub, cell, path, Policy(), recipe=recipe, capacity=room))
+        child_rights = replace(rights, options=options, max_depth=rights.max_depth - 1)
+        recipe = AgentRecipe(
+            child_rights, remember=True, make_tools=ActorTools, spawned_by_model=True
+        )
+        path, room = f"{actor.name}/{name}", actor.mailbox.capacity
+        return register(
+            ActorState(actor.system, actor, path, RestartPolicy(), recipe=recipe, capacity=room)
+        )
 
-    def child(self, name: str) -> Cell:
-        child = self._cell.children.get(f"{self._cell.name}/{name}")
+    def child(self, name: str) -> ActorState:
+        child = self._actor.children.get(f"{self._actor.name}/{name}")
         if child is None or not spawned_by_model(child):
             raise InvalidArgument(f"you have no child named {name!r}")
         return child
 
-    def contact(self, name: str) -> Cell:
+    def contact(self, name: str) -> ActorState:
         if name in self._rights.peers:
-            return self._cell.hub.find(name).address
+            return find(self._actor.system, name).address
         try:
             return self.child(name)
         except InvalidArgument:
-            children = filter(spawned_by_model, self._cell.children.values())
+            children = filter(spawned_by_model, self._actor.children.values())
             known = [*self._rights.peers, *(c.name.rpartition("/")[2] for c in children)]
             raise InvalidArgument(f"you cannot reach {name!r}, only {known}") from None
 
-    def signed(self, to: Cell, message: str) -> str:
+    def signed(self, to: ActorState, message: str) -> str:
         require_text("message", message)
         if not isinstance(to.recipe, AgentRecipe):
             return message  # A handler has `me.sender`.
-        return f"Message from the agent {self._cell.address.name!r}:\n\n{message}"
+        return f"Message from the agent {self._actor.address.name!r}:\n\n{message}"
 
     def _tool(self, function: Callable[..., Awaitable[str]], note: str) -> Tool:
         tool = as_tool(function)
@@ -98,8 +105,8 @@ async def actor_send(to: str, message: str) -> str:
         to: The actor's name.
         message: All that it needs to know. It cannot see your conversation.
     """
-    cell = _kit().contact(to)
-    await messaging.tell(_outbox(), cell, _kit().signed(cell, message))
+    actor = _tools().contact(to)
+    await messaging.tell(_outbox(), actor, _tools().signed(actor, message))
     return "Sent. actor_wait gives you the answer."
 
 
@@ -110,8 +117,8 @@ async def actor_ask(to: str, message: str) -> str:
         to: The actor's name.
         message: All that it needs to know. It cannot see your conversation.
     """
-    cell = _kit().contact(to)
-    return readable(await messaging.ask(_outbox(), cell, _kit().signed(cell, message)))
+    actor = _tools().contact(to)
+    return readable(await messaging.ask(_outbox(), actor, _tools().signed(actor, message)))
 
 
 async def actor_wait(name: str) -> str:
@@ -120,9 +127,9 @@ async def actor_wait(name: str) -> str:
     Args:
         name: The actor's name.
     """
-    cell, outbox = _kit().contact(name), _outbox()
-    with outbox.recording("collect", cell):
-        letters = await outbox.collect(cell.name)
+    actor, outbox = _tools().contact(name), _outbox()
+    with outbox.recording("collect", actor):
+        letters = await outbox.collect(actor.name)
     return as_text(
         [
             {"error": str(letter.error)} if letter.error else {"answer": readable(letter.answer)}
@@ -139,8 +146,11 @@ async def actor_spawn(name: str, instructions: str, read_only: bool = False) -> 
         instructions: Its role.
         read_only: Whether to keep its commands from changing files.
     """
-    kit, arguments = _kit(), {"name": name, "instructions": instructions, "read_only": read_only}
-    child = kit.spawn(name, instructions, read_only)
+    tools, arguments = (
+        _tools(),
+        {"name": name, "instructions": instructions, "read_only": read_only},
+    )
+    child = tools.spawn(name, instructions, read_only)
     with _outbox().recording("spawn", child, arguments=arguments):
         return f"Spawned {name}."
 
@@ -151,7 +161,7 @@ async def actor_close(name: str) -> str:
     Args:
         name: The child's name.
     """
-    await messaging.stop(_outbox(), _kit().child(name))
+    await messaging.stop(_outbox(), _tools().child(name))
     return f"Closed {name}."
 
 
@@ -164,13 +174,12 @@ def readable(answer: Any) -> str:
 
 
 def _outbox() -> Outbox:
-    letter = letter_in_hand()
-    if letter is None or letter.outbox is None:
+    if (outbox := current_outbox()) is None:
         raise InvalidArgument("this turn is over")
-    return letter.outbox
+    return outbox
 
 
-def _kit() -> Kit:
-    cell = _outbox().cell
-    assert isinstance(cell.recipe, AgentRecipe)
-    return Kit(cell, cell.recipe.rights)
+def _tools() -> ActorTools:
+    actor = _outbox().actor
+    assert isinstance(actor.recipe, AgentRecipe)
+    return ActorTools(actor, actor.recipe.rights)

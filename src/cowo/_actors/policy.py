@@ -1,0 +1,54 @@
+"""The options that say how crashed actors are restarted."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypedDict, TypeVar
+
+from cowo import _checks as checks
+
+T = TypeVar("T")
+Strategy = Literal["one_for_one", "one_for_all", "rest_for_one"]
+
+_pause = checks.number("a number of seconds, 0 or more", lambda n: n >= 0)
+_RULES = {
+    "strategy": checks.one_of("one_for_one", "one_for_all", "rest_for_one"),
+    "max_restarts": checks.count,
+    "period": checks.seconds,
+    "backoff": _pause,
+    "max_backoff": _pause,
+}
+
+
+class PolicyOptions(TypedDict, total=False):
+    """How an actor, pool, supervisor or system treats the crashes of its children."""
+
+    strategy: Strategy
+    max_restarts: int
+    period: float
+    backoff: float
+    max_backoff: float
+
+
+@dataclass(frozen=True, slots=True)
+class RestartPolicy:
+    strategy: Strategy = "one_for_one"
+    max_restarts: int = 10
+    period: float = 60
+    backoff: float = 0.05
+    max_backoff: float = 2
+
+    @classmethod
+    def taken_from(cls, options: dict[str, Any]) -> Self:
+        given = [name for name in _RULES if name in options]
+        return cls(**{name: _RULES[name](name, options.pop(name)) for name in given})
+
+    def delay(self, crashes_in_a_row: int) -> float:
+        return min(self.max_backoff, self.backoff * 2.0 ** min(crashes_in_a_row - 1, 64))
+
+    def affected_by(self, actor: T, siblings: list[T]) -> list[T]:
+        match self.strategy:
+            case "one_for_one":
+                return [actor]
+            case "one_for_all":
+                return siblings
+            case "rest_for_one":
+                return siblings[siblings.index(actor) :]
