@@ -5,7 +5,7 @@ from pydantic import BaseModel
 
 import cowo
 from cowo import actors, dag, refine, step, task
-from cowo._actors.waits import open_waits
+from cowo._actors.state import open_waits
 from cowo.testing import Call, Fault, scripted_model, shell
 from tests.actors.support import Gate, act, echo, failure_of, scripts
 from tests.support import MODELS, NEVER, Held, python, until
@@ -200,7 +200,7 @@ async def test_replayed_asks_that_now_overlap_are_still_delivered(model, replay_
         other = asyncio.ensure_future(python.ask("ask the agent"))
         replayed = asyncio.ensure_future(agent.ask("go"))
         if replay_is_first:
-            await until(lambda: open_waits(agent._cell))
+            await until(lambda: open_waits(agent._state))
         gate.open()
         assert await asyncio.gather(replayed, other) == ["question", "re: other"]
     assert gate.seen == ["ask the agent", "question"] and not system.dead_letters
@@ -288,7 +288,7 @@ async def test_an_ask_that_failed_makes_a_resume_pay_for_nothing(model, fault):
             asking = asyncio.ensure_future(peer.ask(text))
             if fault is NEVER and text == "two" and not failed:
                 await until(lambda: failed)
-                peer._cell.withdraw(peer._cell.letter, cowo.ActorError("late", reason="timeout"))
+                peer._state.withdraw(peer._state.letter, cowo.ActorError("late", reason="timeout"))
             return await asking
 
         async with actors(run_id="r", **policy) as system:
