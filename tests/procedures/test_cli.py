@@ -112,7 +112,7 @@ def test_run_python_with_a_file_and_with_stdin(command):
         ([EXAMPLE, "{}", "--name", "refnud"], "no procedure 'refnud'"),
         ([EXAMPLE, "{}", "--name", "refund"], "order: Field required"),
         ([EXAMPLE, "{}", "--name", "refund", "--objective", "x"], "no --objective"),
-        (["missing.py", "x"], "cannot read missing.py"),
+        (["missing.py", "x"], "'missing.py' is not a file"),
         (["check.md", "--data-file", "missing.txt"], "cannot read missing.txt"),
         (["check.md", "x", "--data-file", "check.md"], "not both"),
         (["check.md", " "], "empty"),

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import cowo
-from cowo._procedures import files
+from cowo._cli.procedures import _load
 
 RUNBOOK = """\
 # Restart the API
@@ -38,7 +38,7 @@ stops answering.
 
 def loaded(content, name="restart.md"):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return files.load([Path(name)]).list()
+    return _load(Path(name)).list()
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def explain(error: BaseException) -> None:
             more = [f"... and {len(lines) - _SHOWN:,} more"] * (len(lines) > _SHOWN)
             text = "\n".join([*lines[:_SHOWN], *more, *getattr(error, "__notes__", ())])
         case _:
-            text = "".join(traceback.format_exception(_from_the_script(error))).rstrip()
+            text = "".join(traceback.format_exception(_without_cowo_frames(error))).rstrip()
     if text:
         print(printable(text), file=sys.stderr)
 
@@ -41,7 +41,7 @@ def _members(error: BaseException) -> list[BaseException]:
     return [error]
 
 
-def _from_the_script(error: BaseException) -> BaseException:
+def _without_cowo_frames(error: BaseException) -> BaseException:
     """Without the frames that led to the user's script, as Python itself would show it."""
     trace = error.__traceback__
     while trace:

@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 from cowo._api.dag import Dag, before_running
+from cowo._cli.flags import Flag, ScriptArgument
 from cowo._cli.offline import Stopped, go_offline
-from cowo._cli.output import Flag, ScriptArgument, print_json, stdout_to_stderr
-from cowo._cli.scripts import execute, is_plan, require_file
+from cowo._cli.output import print_json, stdout_to_stderr
+from cowo._cli.scripts import execute, is_plan
+from cowo._cli.user_code import require_file
 from cowo._errors import InvalidArgument
 from cowo._runtime import children
 

@@ -1,16 +1,11 @@
-"""What the commands' options and output have in common."""
+"""What the commands' output has in common."""
 
 import contextlib
 import json
 import os
 import sys
 from collections.abc import Iterator
-from typing import Annotated, Any
-
-from cyclopts import Parameter
-
-Flag = Annotated[bool, Parameter(negative=(), show_default=False)]
-ScriptArgument = Annotated[str, Parameter(allow_leading_hyphen=True)]
+from typing import Any
 
 
 def print_json(data: Any, *, indent: int | None = 2) -> None:

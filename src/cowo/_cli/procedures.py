@@ -6,20 +6,19 @@ import json as jsonlib
 import os
 import textwrap
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from cyclopts import App, Parameter
+from cyclopts import App
 
-from cowo._backend import Sandbox
+from cowo._cli.flags import NO_FLAGS, Flag, ModelFlags, RunFlags, SandboxFlag
 from cowo._cli.output import print_json, stdout_to_stderr
+from cowo._cli.user_code import import_file
 from cowo._concurrency.bridges import run_blocking
 from cowo._errors import InvalidArgument
 from cowo._procedures import Execution, Procedure, ProcedureResult, Toolbox, files
 from cowo._procedures.execution import execute
 from cowo._procedures.prompts import Mode
-from cowo._text import headline, plain, printable
-
-Flag = Annotated[bool, Parameter(negative=())]
+from cowo._text import digest, headline, plain, printable
 
 app = App(name="procedure", help="List or run procedures.")
 
@@ -56,13 +55,10 @@ def run(
     mode: Mode | None = None,
     single_turn: Flag = False,
     json: Flag = False,
-    model: str | None = None,
-    provider: str | None = None,
-    sandbox: Sandbox | None = None,
-    budget: str | None = None,
-    run_id: str | None = None,
+    sandbox: SandboxFlag = None,
+    flags: RunFlags = NO_FLAGS,
 ) -> None:
-    """Run one procedure.
+    """Run one procedure. --model, --provider and --sandbox replace its own.
 
     Args:
         file: A Python file, which is imported, or a Markdown list of steps.
@@ -73,25 +69,22 @@ def run(
         mode: How the model writes.
         single_turn: Do all steps in one turn, which is cheaper.
         json: Print the output as JSON.
-        model: The model, instead of the procedure's own.
-        provider: A name from codex's config, a base URL, or URL#KEY_VARIABLE.
-        sandbox: What its commands may change.
-        budget: The most to spend, in tokens or dollars.
-        run_id: A run to resume, or a name for a new one.
     """
     from cowo._cli.running import supervised
 
     chosen = _choose(_load(file), name).with_options(
-        mode=mode, single_turn=single_turn or None, model=model, provider=provider, sandbox=sandbox
+        mode=mode,
+        single_turn=single_turn or None,
+        sandbox=sandbox,
+        model=flags.model,
+        provider=flags.provider,
     )
     if objective is not None and not chosen.input.is_free_form:
         raise InvalidArgument(f"{chosen.name!r} has an input model, so it takes no --objective")
     fields = {} if objective is None else {"objective": objective}
     with stdout_to_stderr():
         given = chosen.checked(_data(data, data_file), **fields)
-        with supervised(
-            run_id=run_id, budget=budget, model=model, provider=provider, title=file.name
-        ):
+        with supervised(title=file.name, **vars(flags)):
             execution = run_blocking(execute(chosen, given))
     if json:
         print_json(plain(execution.output, str))
@@ -100,36 +93,40 @@ def run(
 
 
 def mcp(
-    file: Path,
-    /,
-    *more: Path,
-    model: str | None = None,
-    provider: str | None = None,
-    sandbox: Sandbox | None = None,
+    file: Path, /, *more: Path, sandbox: SandboxFlag = None, flags: ModelFlags = NO_FLAGS
 ) -> None:
-    """Serve procedures as MCP tools, on stdin and stdout.
+    """Serve procedures as MCP tools, on stdin and stdout. The flags replace their own options.
 
     Args:
         file: A Python file, which is imported, or a Markdown list of steps.
         more: Further files.
-        model: The model, instead of each procedure's own.
-        provider: A name from codex's config, a base URL, or URL#KEY_VARIABLE.
-        sandbox: What their commands may change.
     """
     if importlib.util.find_spec("mcp") is None:
         raise InvalidArgument('this needs the extra "mcp": in cowo\'s folder, pip install ".[mcp]"')
     from cowo._procedures.serving import serve
 
     box = Toolbox(
-        each.with_options(model=model, provider=provider, sandbox=sandbox)
+        each.with_options(model=flags.model, provider=flags.provider, sandbox=sandbox)
         for each in _load(file, *more)
     )
     asyncio.run(serve(box))
 
 
 def _load(*paths: Path) -> Toolbox:
-    with stdout_to_stderr():
-        return files.load(paths)
+    """A Python file is imported. Any other is read as Markdown."""
+    return Toolbox(
+        procedure
+        for path in paths
+        for procedure in (_from_python(path) if path.suffix == ".py" else [files.load(path)])
+    )
+
+
+def _from_python(path: Path) -> list[Procedure[Any]]:
+    values = list(vars(import_file(path, f"_procedures_{digest(str(path))}")).values())
+    boxed = [procedure for box in values if isinstance(box, Toolbox) for procedure in box]
+    if found := boxed or [value for value in values if isinstance(value, Procedure)]:
+        return found
+    raise InvalidArgument(f"{path} has no procedure or Toolbox in a top-level variable")
 
 
 def _choose(box: Toolbox, name: str | None) -> Procedure[Any]:

@@ -1,49 +1,25 @@
 """`cowo run` and `cowo resume`."""
 
 import contextlib
-import dataclasses
 import difflib
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-
-from cyclopts import Parameter
 
 from cowo import _events as events
 from cowo._api.listeners import listen
-from cowo._cli.output import Flag, ScriptArgument, print_json, stdout_to_stderr
+from cowo._cli.flags import NO_FLAGS, Flag, ResumeFlags, RunFlags, ScriptArgument
+from cowo._cli.output import print_json, stdout_to_stderr
 from cowo._cli.running import supervised
-from cowo._cli.scripts import is_plan, prepare, require_file
+from cowo._cli.scripts import execute, is_plan
+from cowo._cli.user_code import require_file
 from cowo._errors import InvalidArgument
 from cowo._runs import journals
 from cowo._runs.data import as_data
 from cowo._runtime.run import Run, status_of
 from cowo._runtime.runtime import current_runtime
 
-
-@Parameter(name="*")
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Settings:
-    """
-    Args:
-        concurrency: The most turns at once. A graph that asks for fewer gets fewer.
-        budget: The most to spend: tokens (500000) or dollars (5usd). "none" lifts it.
-        model: The model for agents that name none.
-        provider: The provider for agents that name none: one in codex's config, or a URL.
-        quiet: Show no progress.
-        json: Print the outcome as JSON, and send the script's own output to stderr.
-    """
-
-    concurrency: int | None = None
-    budget: str | None = None
-    model: str | None = None
-    provider: str | None = None
-    quiet: Flag = False
-    json: Flag = False
-
-
-_UNSET = Settings()
 _SAFEGUARDS = "--rehearse", "--budget", "--concurrency"
 
 
@@ -51,43 +27,46 @@ def run(
     file: Path,
     /,
     *arguments: ScriptArgument,
-    run_id: str | None = None,
     rehearse: Flag = False,
     approve_gates: Flag = False,
-    settings: Settings = _UNSET,
+    json: Flag = False,
+    flags: RunFlags = NO_FLAGS,
 ) -> None:
     """Run a script or a plan, as one run.
 
     Args:
         file: A Python script, or a plan's .json file.
         arguments: Passed on to it. After `--`, so are those that look like cowo's own.
-        run_id: The run's name. One that this project has seen before resumes that run.
         rehearse: Use a scripted model, with no account and no spend. The script's own Python
             still runs.
         approve_gates: In a rehearsal, approve every gate, so that the steps behind it run.
+        json: Print the outcome as JSON, and send the script's own output to stderr.
     """
     file = require_file(file)
-    _refuse_slips(arguments)
+    _refuse_misspelt_flags(arguments)
     if approve_gates and not rehearse:
         raise InvalidArgument("--approve-gates goes with --rehearse; in a run, use `cowo approve`")
     if rehearse:
         from cowo._cli.rehearsal import rehearsing
 
-        around = rehearsing(file.name, approve_gates=approve_gates, json=settings.json)
+        around = rehearsing(file.name, approve_gates=approve_gates, json=json)
     else:
-        around = _reporting(settings)
+        around = _reporting(json)
     with around:
-        work = prepare(file, list(arguments))
-        with _supervised(file, list(arguments), run_id, settings):
+        work = _prepare(file, list(arguments))
+        with _supervised(file, list(arguments), flags):
             work()
 
 
-def resume(run: str, /, *, partial: Flag = False, settings: Settings = _UNSET) -> None:
+def resume(
+    run: str, /, *, partial: Flag = False, json: Flag = False, flags: ResumeFlags = NO_FLAGS
+) -> None:
     """Run a run's script again, in the same folder and with the same arguments and options.
 
     Args:
         run: The run's id, or "last".
         partial: If a plan's nodes fail, report on what did finish.
+        json: Print the outcome as JSON, and send the script's own output to stderr.
     """
     path = journals.find(run)
     with journals.opened(path) as journal:
@@ -104,13 +83,13 @@ def resume(run: str, /, *, partial: Flag = False, settings: Settings = _UNSET) -
     if partial and not is_plan(file):
         raise InvalidArgument(f"--partial is for a plan, and {file.name} is a script")
     this_time = ["--partial"] if partial and "--partial" not in arguments else []
-    with contextlib.chdir(folder), _reporting(settings):
-        work = prepare(file, [*arguments, *this_time])
-        with _supervised(file, arguments, command["run_id"], settings):
+    with contextlib.chdir(folder), _reporting(json):
+        work = _prepare(file, [*arguments, *this_time])
+        with _supervised(file, arguments, RunFlags(**{**vars(flags), "run_id": command["run_id"]})):
             work()
 
 
-def _refuse_slips(arguments: Sequence[str]) -> None:
+def _refuse_misspelt_flags(arguments: Sequence[str]) -> None:
     """A misspelt safeguard would go to the script, which may ignore it and spend freely."""
     passed_on = sys.argv[sys.argv.index("--") :] if "--" in sys.argv else []
     for argument in arguments:
@@ -123,27 +102,26 @@ def _refuse_slips(arguments: Sequence[str]) -> None:
             )
 
 
+def _prepare(file: Path, arguments: list[str]) -> Callable[[], object]:
+    """The work to do. A faulty plan is refused here, before it can be recorded in a run."""
+    if is_plan(file):
+        from cowo._cli.planner import prepare_saved
+
+        return prepare_saved(file, arguments)
+    return lambda: execute(file, arguments)
+
+
 @contextlib.contextmanager
-def _supervised(
-    file: Path, arguments: list[str], run_id: str | None, settings: Settings
-) -> Iterator[Run]:
-    with supervised(
-        run_id=run_id,
-        concurrency=settings.concurrency,
-        budget=settings.budget,
-        model=settings.model,
-        provider=settings.provider,
-        quiet=settings.quiet,
-        title=file.name,
-    ) as run:
+def _supervised(file: Path, arguments: list[str], flags: RunFlags) -> Iterator[Run]:
+    with supervised(title=file.name, **vars(flags)) as run:
         command = {"file": str(file), "arguments": arguments, "cwd": str(Path.cwd())}
         run.note_command({**command, "run_id": run.id})
         yield run
 
 
 @contextlib.contextmanager
-def _reporting(settings: Settings) -> Iterator[None]:
-    if not settings.json:
+def _reporting(json: bool) -> Iterator[None]:
+    if not json:
         yield
         return
     runtime, runs, failure = current_runtime(), list[str](), None

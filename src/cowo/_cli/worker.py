@@ -2,22 +2,27 @@
 
 import asyncio
 import dataclasses
+import importlib
 import os
 import signal
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
+from cowo._agents.tools import Tool
 from cowo._agents.validation import validated
 from cowo._backend import Sandbox
 from cowo._backend.address import Address
+from cowo._cli.flags import Flag
+from cowo._cli.user_code import tools_in
 from cowo._errors import InvalidArgument
 from cowo._runtime import settings
 from cowo._text import printable
 from cowo.temporal._errors import require_extra
-from cowo.temporal._policy import Policy, tools_in
+from cowo.temporal._policy import Policy
 
 if TYPE_CHECKING:
     from cowo.temporal._worker import FleetWorker
@@ -33,7 +38,7 @@ def worker(
     root: str = ".",
     folder: Repeated = (),
     sandbox: Sandbox = "workspace-write",
-    network: Annotated[bool, Parameter(negative=())] = False,
+    network: Flag = False,
     tools: Repeated = (),
     provider: Repeated = (),
     mcp: Repeated = (),
@@ -75,7 +80,7 @@ def worker(
         env=validated({"env": env}, "--env")["env"],
     )
     with kept_within(policy):  # First, as a tool's module may set a budget when it is imported.
-        policy = dataclasses.replace(policy, tools=tools_in(tools))
+        policy = dataclasses.replace(policy, tools=_tools(tools))
         serving = FleetWorker(address, policy, slots, os.environ)
         ready = f"Worker {serving.name} serves {address}: {slots} at once, in {policy.root}"
         asyncio.run(_serve(serving, ready))
@@ -96,6 +101,19 @@ async def _serve(serving: "FleetWorker", ready: str) -> None:
         _say(ready)
 
     await serving.serve(on_ready)
+
+
+def _tools(modules: Sequence[str]) -> dict[str, Tool]:
+    if modules:
+        sys.path.insert(0, str(Path.cwd()))
+    found = []
+    for name in dict.fromkeys(modules):
+        try:
+            module = importlib.import_module(name)
+        except Exception as error:
+            raise InvalidArgument(f"--tools: cannot import {name!r}: {error!r}") from error
+        found += tools_in(module, name, procedures=False)
+    return {tool.spec.name: tool for tool in validated({"tools": found})["tools"]}
 
 
 def _address(temporal: str | None, queue: str | None) -> Address:

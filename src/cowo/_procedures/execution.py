@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cowo._agents.options import current_defaults
 from cowo._agents.session import Session
@@ -18,6 +18,7 @@ from cowo._procedures.answers import (
     as_last_answer,
     last_schema,
 )
+from cowo._procedures.definition import Definition
 from cowo._procedures.models import (
     ExecutedStep,
     Execution,
@@ -26,16 +27,13 @@ from cowo._procedures.models import (
     verdict_with_reports,
 )
 
-if TYPE_CHECKING:
-    from cowo._procedures.procedures import Procedure
-
 # These belong to the first or the last turn. On the session they would apply to every turn.
 _FIRST_TURN = ("images", "inputs")
 _PER_TURN = {*_FIRST_TURN, "check", "schema", "label"}
 
 
-async def execute(procedure: "Procedure[Any]", given: str) -> Execution[Any]:
-    """`given` is the input, checked and in words."""
+async def execute(procedure: Definition, given: str) -> Execution[Any]:
+    """`given` is the validated input, as the text that the model reads."""
     defaults = _defaults_for(procedure)
     options = {**defaults, **procedure.options}
     instructions = prompts.instructions(
@@ -58,7 +56,7 @@ async def execute(procedure: "Procedure[Any]", given: str) -> Execution[Any]:
     conclude = functools.partial(_conclude, procedure, reports)
 
     async def completed(answer: StepAnswer) -> None:
-        """Raises where a check would complain, since a repair would press it to pretend."""
+        """Raises, as asking for a repair would push the model to claim a false success."""
         if not answer.completed:
             raise _failure(procedure, len(reports) + 1, answer.report)
 
@@ -76,7 +74,7 @@ async def execute(procedure: "Procedure[Any]", given: str) -> Execution[Any]:
                 done = await thread.send(prompt, schema=StepAnswer, check=completed, **turn())
                 reports.append(done.report)
             answer = await thread.send(
-                last, schema=last_schema(output), check=_posing_as(check, check_last), **turn()
+                last, schema=last_schema(output), check=_named_like(check, check_last), **turn()
             )
     except CowoError as error:
         error.results = dict(enumerate(reports, 1))
@@ -84,7 +82,7 @@ async def execute(procedure: "Procedure[Any]", given: str) -> Execution[Any]:
     return conclude(as_last_answer(answer))
 
 
-def _defaults_for(procedure: "Procedure[Any]") -> dict[str, Any]:
+def _defaults_for(procedure: Definition) -> dict[str, Any]:
     defaults = {**current_defaults(), **procedure.defaults}
     if defaults.get("worktree"):
         raise InvalidArgument(
@@ -101,15 +99,13 @@ def _for_session(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name not in _PER_TURN}
 
 
-def _schema(procedure: "Procedure[Any]") -> Any:
+def _schema(procedure: Definition) -> Any:
     if procedure.output is not None:
         return procedure.output
     return verdict_with_reports(len(procedure.steps)) if procedure.single_turn else Verdict
 
 
-def _conclude(
-    procedure: "Procedure[Any]", earlier: list[str], last: LastAnswer[Any]
-) -> Execution[Any]:
+def _conclude(procedure: Definition, earlier: list[str], last: LastAnswer[Any]) -> Execution[Any]:
     is_typed, observed = procedure.output is not None, not procedure.single_turn
     answer: Any = last.output
     reports = [*earlier, last.report]
@@ -125,15 +121,15 @@ def _conclude(
     return Execution(answer, tuple(steps))
 
 
-def _failure(procedure: "Procedure[Any]", number: int, report: str) -> StepFailed:
+def _failure(procedure: Definition, number: int, report: str) -> StepFailed:
     step = None if procedure.single_turn and len(procedure.steps) > 1 else number
     error = StepFailed(f"{f'step {step}' if step else 'a step'} was not completed: {report}")
     error.step, error.report = step, report
     return error
 
 
-def _posing_as(check: Callable[..., Any] | None, whole: Callable[..., Any]) -> Callable[..., Any]:
-    """The journal goes by the name of the caller's check, and a fleet by its arguments."""
+def _named_like(check: Callable[..., Any] | None, whole: Callable[..., Any]) -> Callable[..., Any]:
+    """`whole` with the name and arity of the user's check, which resume keys and fleets read."""
 
     async def with_folder(answer: Any, cwd: Any) -> Any:
         return await whole(answer, cwd)
@@ -141,6 +137,6 @@ def _posing_as(check: Callable[..., Any] | None, whole: Callable[..., Any]) -> C
     async def without(answer: Any) -> Any:
         return await whole(answer)
 
-    posing = with_folder if check and required_arguments(check) > 1 else without
-    posing.__name__ = getattr(check, "__name__", "check") if check else "completed"
-    return posing
+    wrapper = with_folder if check and required_arguments(check) > 1 else without
+    wrapper.__name__ = getattr(check, "__name__", "check") if check else "completed"
+    return wrapper

@@ -1,26 +1,13 @@
-"""Procedures, and their data, from a user's files."""
+"""Markdown procedures, and their data, from a user's files."""
 
-import importlib.util
-import sys
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from cowo._errors import InvalidArgument
 from cowo._procedures.procedures import Procedure
-from cowo._procedures.toolbox import Toolbox
-from cowo._text import MAX_PROMPT_CHARS, digest
+from cowo._text import MAX_PROMPT_CHARS
 
 STDIN = Path("-")
-
-
-def load(paths: Iterable[Path]) -> Toolbox:
-    """A Python file is imported. Any other is read as Markdown."""
-    box = Toolbox()
-    for path in paths:
-        for procedure in _from_python(path) if path.suffix == ".py" else [_from_markdown(path)]:
-            box.register(procedure)
-    return box
 
 
 def read_text(path: Path) -> str:
@@ -39,7 +26,7 @@ def read_text(path: Path) -> str:
     return text
 
 
-def _from_markdown(path: Path) -> Procedure[Any]:
+def load(path: Path) -> Procedure[Any]:
     from cowo._procedures.markdown import from_markdown
 
     text = read_text(path)
@@ -47,20 +34,3 @@ def _from_markdown(path: Path) -> Procedure[Any]:
         return from_markdown(text, path.stem)
     except InvalidArgument as error:
         raise InvalidArgument(f"{path}: {error.message}") from None
-
-
-def _from_python(path: Path) -> list[Procedure[Any]]:
-    if not path.is_file():
-        raise InvalidArgument(f"cannot read {path}: there is no such file")
-    # Under a name of its own: it must neither run as __main__ nor replace a real module.
-    spec = importlib.util.spec_from_file_location(f"_procedures_{digest(str(path))}", path)
-    assert spec and spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(path.resolve().parent))
-    spec.loader.exec_module(module)
-
-    values = list(vars(module).values())
-    boxed = [procedure for box in values if isinstance(box, Toolbox) for procedure in box]
-    if found := boxed or [value for value in values if isinstance(value, Procedure)]:
-        return found
-    raise InvalidArgument(f"{path} has no procedure or Toolbox in a top-level variable")

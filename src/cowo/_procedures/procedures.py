@@ -2,8 +2,6 @@
 
 import copy
 import dataclasses
-import functools
-import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, Generic, Self, TypeVar, Unpack, overload
@@ -12,7 +10,7 @@ from cowo import _checks as checks
 from cowo._agents import validation
 from cowo._agents.options import AgentOptions, current_defaults
 from cowo._agents.tools import Tool
-from cowo._api import running as entry
+from cowo._api import running
 from cowo._backend import Json, ToolSpec
 from cowo._concurrency.bridges import settled
 from cowo._errors import InvalidArgument
@@ -20,33 +18,22 @@ from cowo._flows.builders import Conditions, step
 from cowo._flows.tasks import Task, Ups, takes_ups
 from cowo._procedures import prompts
 from cowo._procedures.answers import last_schema
+from cowo._procedures.definition import Definition
 from cowo._procedures.execution import execute
 from cowo._procedures.inputs import NOTHING, InputType
 from cowo._procedures.models import Execution, ProcedureResult
 from cowo._procedures.prompts import Mode
-from cowo._text import digest, require_text
+from cowo._text import require_text
 
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
 
-_TOOL_NAME_LENGTH = 64
 _DESCRIPTION_LENGTH = 1024
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Procedure(Generic[T]):
+class Procedure(Definition, Generic[T]):
     """Made by `cowo.procedure()`. It keeps no state, so calls may overlap."""
-
-    name: str
-    steps: tuple[str, ...]
-    description: str | None
-    input: InputType
-    output: Any
-    mode: Mode
-    single_turn: bool
-    options: Mapping[str, Any]
-    defaults: Mapping[str, Any]
-    """Those of the `defaults` block that it was made in."""
 
     async def __call__(self, input: Any = NOTHING, /, **fields: Any) -> T:
         """Run it. The input is one value, or its fields as keywords."""
@@ -54,7 +41,7 @@ class Procedure(Generic[T]):
 
     def run(self, input: Any = NOTHING, /, **fields: Any) -> T:
         """The same call, for code that is not async. It works inside a running loop too."""
-        output: T = entry.run(execute(self, self.checked(input, **fields))).output
+        output: T = running.run(execute(self, self.checked(input, **fields))).output
         return output
 
     async def execute(self, input: Any = NOTHING, /, **fields: Any) -> Execution[T]:
@@ -108,16 +95,6 @@ class Procedure(Generic[T]):
             single_turn=self.single_turn if single_turn is None else single_turn,
             options={**self.options, **given},
         )
-
-    @functools.cached_property
-    def tool_name(self) -> str:
-        """Its name, in the characters that tool APIs allow."""
-        name = re.sub(r"[^A-Za-z0-9_-]+", "_", self.name).strip("_")
-        if not name[:1].isalpha():
-            name = f"procedure_{name}"
-        if len(name) > _TOOL_NAME_LENGTH or not self.name.isascii():  # Names must stay apart.
-            name = f"{name[: _TOOL_NAME_LENGTH - 9].rstrip('_')}_{digest(self.name)[:8]}"
-        return name
 
     @property
     def input_schema(self) -> Json:
@@ -190,7 +167,7 @@ def procedure(
     """A standard operating procedure as a typed callable. docs/procedures.md lists the options.
 
     Its steps run in order, one turn each on one thread. `retries` is how often an invalid output,
-    or a passing fault, is tried again.
+    or a temporary fault, is tried again.
     """
     require_text("name", name)
     try:
