@@ -2,7 +2,8 @@
 
 import dataclasses
 
-from cowo._cli.output import Flag, print_json
+from cowo._cli.flags import Flag
+from cowo._cli.output import print_json
 from cowo._runs import steering
 from cowo._views import words
 

@@ -3,20 +3,16 @@ import dataclasses
 import os
 import subprocess
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Annotated
-
-from cyclopts import Parameter
 
 import cowo
 from cowo._agents.validation import validated
+from cowo._cli.flags import Flag
 from cowo._cli.output import print_json
 from cowo._codex.binary import find_binary, raise_descriptor_limit
 from cowo._codex.diagnosis import diagnosing
 from cowo._journal.database import journal_path
 from cowo._runtime import settings
 from cowo._text import printable
-
-Flag = Annotated[bool, Parameter(negative=())]
 
 _ENOUGH_DESCRIPTORS = 1024
 _FIXES = {

@@ -1,4 +1,5 @@
-from cowo._cli.output import Flag, print_json
+from cowo._cli.flags import Flag
+from cowo._cli.output import print_json
 from cowo._flows import gates
 from cowo._runs.journals import find
 from cowo._text import printable

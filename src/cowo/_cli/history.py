@@ -9,7 +9,8 @@ from typing import Annotated
 from cyclopts import Parameter
 from rich.text import Text
 
-from cowo._cli.output import Flag, print_json
+from cowo._cli.flags import Flag
+from cowo._cli.output import print_json
 from cowo._events import State
 from cowo._events.encoding import RecordedError
 from cowo._runs import records

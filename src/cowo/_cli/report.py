@@ -3,7 +3,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from cowo._cli.output import Flag, print_json
+from cowo._cli.flags import Flag
+from cowo._cli.output import print_json
 from cowo._views import words
 from cowo._views.report import report as report_of
 

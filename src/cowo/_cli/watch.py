@@ -5,7 +5,8 @@ import sys
 import time
 
 from cowo._cli.exits import EXIT_CODES
-from cowo._cli.output import Flag, print_json
+from cowo._cli.flags import Flag
+from cowo._cli.output import print_json
 from cowo._events import RunStarted
 from cowo._runs import journals, records
 from cowo._runs.board import Board

@@ -1,16 +1,12 @@
 """What a worker will take on. It trusts no caller to have checked."""
 
 import dataclasses
-import importlib
-import inspect
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from cowo._agents.portability import never_sent, settings_in
 from cowo._agents.tools import Tool
-from cowo._agents.validation import validated
 from cowo._backend import SANDBOXES, Sandbox, ThreadSpec
 from cowo._codex.inventory import NARROWING
 from cowo._errors import InvalidArgument
@@ -66,26 +62,3 @@ class Policy:
                 yield f"the tool {wanted.name!r}, which is in none of its --tools modules"
             elif self.tools[wanted.name].spec != wanted:
                 yield f"the tool {wanted.name!r}, as its own has another signature or docstring"
-
-
-def tools_in(modules: Sequence[str]) -> dict[str, Tool]:
-    """Each module's `__all__`, or else the public functions that it defines."""
-    if modules:
-        sys.path.insert(0, str(Path.cwd()))
-    found = []
-    for name in dict.fromkeys(modules):
-        try:
-            module = importlib.import_module(name)
-        except Exception as error:
-            raise InvalidArgument(f"--tools: cannot import {name!r}: {error!r}") from error
-        names = getattr(module, "__all__", None) or [
-            each
-            for each, function in inspect.getmembers(module, inspect.isfunction)
-            if function.__module__ == module.__name__ and not each.startswith("_")
-        ]
-        if not names:
-            raise InvalidArgument(f"--tools: {name!r} defines no public function")
-        if missing := [each for each in names if not hasattr(module, str(each))]:
-            raise InvalidArgument(f"--tools: {missing[0]!r} in __all__ is no name in {name!r}")
-        found += [getattr(module, each) for each in names]
-    return {tool.spec.name: tool for tool in validated({"tools": found})["tools"]}
