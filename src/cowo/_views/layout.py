@@ -4,8 +4,7 @@ import itertools
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-
-import fast_sugiyama
+from statistics import fmean
 
 from cowo._views.shape import Group
 
@@ -15,11 +14,12 @@ BLOCK_HEADING = 30
 NODE_WIDTH, NODE_HEIGHT = 168, 34
 _COLUMN_GAP, _ROW_GAP = 52, 12
 _JUNCTION = 8
-# The library adds a vertex for each column that an edge crosses, which can run to millions.
+# An edge gets a gap in each column that it crosses, which could run to millions of gaps.
 _MOST_CROSSED = 20_000
+_SWEEPS = 4
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, slots=True)
 class Box:
     width: float
     height: float
@@ -52,7 +52,7 @@ def lay_out(groups: list[Group]) -> Layout:
         columns[group.depth].append(box)
 
     routes, crossed = [], 0
-    chains: list[tuple[Box | None, Box]] = [(None, box) for box in columns.get(0, ())]
+    links: list[tuple[Box, Box]] = []
     for tail, head in sorted(edges, key=lambda edge: edge[1].depth - edge[0].depth):
         between = range(tail.depth + 1, head.depth)
         if (crossed := crossed + len(between)) > _MOST_CROSSED:
@@ -62,16 +62,16 @@ def lay_out(groups: list[Group]) -> Layout:
         for depth, gap in zip(between, gaps, strict=True):
             columns[depth].append(gap)
         routes.append(route := [boxes[tail], *gaps, boxes[head]])
-        chains += itertools.pairwise(route)
+        links += itertools.pairwise(route)
 
-    _place_across([box for column in columns.values() for box in column], chains)
+    ordered = [columns[depth] for depth in sorted(columns)]
+    _place_vertically(ordered, links)
     right = float(MARGIN - _COLUMN_GAP)
-    for _, column in sorted(columns.items()):
+    for column in ordered:
         left, width = right + _COLUMN_GAP, max(box.width for box in column)
         for box in column:
             box.width = box.width or width
             box.x = left + (width - box.width) / 2
-        _push_apart(column)
         right = left + width
 
     everything = [box for column in columns.values() for box in column]
@@ -90,30 +90,27 @@ def _box(group: Group) -> Box:
     return Box(max(NODE_WIDTH, across * TILE + 2 * MARGIN), height)
 
 
-def _place_across(boxes: list[Box], links: list[tuple[Box | None, Box]]) -> None:
-    """Order each column for few crossings. None is a root that makes the graph one piece."""
-    numbers = {id(box): number for number, box in enumerate([None, *boxes])}
-    edges = [(numbers[id(tail)], numbers[id(head)]) for tail, head in links]
-    if not edges:
-        return
-    [(positions, *_)] = fast_sugiyama.from_edges(
-        edges,
-        vertex_spacing=NODE_HEIGHT + _ROW_GAP,
-        ranking_type="up",
-        transpose=False,
-        check_layout=False,
-    )
-    for number, (across, _) in positions:
-        if isinstance(number, int) and 0 < number <= len(boxes):
-            boxes[number - 1].y = across - boxes[number - 1].height / 2
+def _place_vertically(columns: list[list[Box]], links: list[tuple[Box, Box]]) -> None:
+    """Sweep right and left, moving each box level with its neighbours, so that few edges cross."""
+    before: dict[Box, list[Box]] = defaultdict(list)
+    after: dict[Box, list[Box]] = defaultdict(list)
+    for tail, head in links:
+        before[head].append(tail)
+        after[tail].append(head)
+    rightwards, leftwards = (columns, before), (columns[::-1], after)
+    for sweep, neighbours in [rightwards, leftwards] * _SWEEPS + [rightwards]:
+        for column in sweep:
+            for box in filter(neighbours.get, column):
+                box.y = fmean([other.middle for other in neighbours[box]]) - box.height / 2
+            _push_apart(column)
 
 
 def _push_apart(column: list[Box]) -> None:
-    """The library takes all boxes for the same size."""
+    """Each box ends halfway between where pushing only down and pushing only up would leave it."""
     column.sort(key=lambda box: box.middle)
-    wanted = sum(box.y for box in column)
-    for above, below in itertools.pairwise(column):
-        below.y = max(below.y, above.y + above.height + _ROW_GAP)
-    drift = (sum(box.y for box in column) - wanted) / len(column)
-    for box in column:
-        box.y -= drift
+    down, up = [box.y for box in column], [box.y for box in column]
+    for row in range(1, len(column)):
+        down[row] = max(down[row], down[row - 1] + column[row - 1].height + _ROW_GAP)
+        up[-row - 1] = min(up[-row - 1], up[-row] - column[-row - 1].height - _ROW_GAP)
+    for box, low, high in zip(column, down, up, strict=True):
+        box.y = (low + high) / 2
