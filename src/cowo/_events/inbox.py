@@ -1,4 +1,4 @@
-"""Where events wait for a listener, so that the run never does."""
+"""A queue of events for one listener, so that a slow listener never holds up the run."""
 
 import threading
 from collections import deque

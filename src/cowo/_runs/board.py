@@ -68,7 +68,7 @@ class Board:
         self.run_id = run_id
         self._detailed = detailed
         """Whether to keep prompts, answers and output."""
-        self._earlier: dict[str, tuple[TurnRecord, ...]] = {}
+        self._turns_by_key: dict[str, tuple[TurnRecord, ...]] = {}
         self._start(0.0)
 
     def apply(self, event: events.Event) -> None:
@@ -146,12 +146,12 @@ class Board:
             _transcribe(task, event)
 
     def _move(self, task: TaskRecord, event: events.TaskChanged) -> None:
-        if task.ended_at is not None:  # A turn can report in after its task was called off.
+        if task.ended_at is not None:  # Events of a turn can arrive after its task was cancelled.
             return
         self.counts[task.state] -= 1
         self.counts[event.state] += 1
         if event.key and self._detailed:
-            task.turns = task.turns or self._earlier.get(event.key, ())
+            task.turns = task.turns or self._turns_by_key.get(event.key, ())
         task.state = event.state
         if event.state in ("running", "waiting"):
             task.started_at = task.started_at or event.at
@@ -163,7 +163,7 @@ class Board:
         self._unfinished[task.kind] -= 1
         self.reused += event.reused
         if event.key and task.turns:
-            self._earlier[event.key] = task.turns
+            self._turns_by_key[event.key] = task.turns
         if event.error:
             task.error = RecordedError.of(event.error, brief=not self._detailed)
         if event.state == "failed":

@@ -29,7 +29,7 @@ _DAY_SECONDS = 86_400
 class RunSummary:
     id: str
     status: Status
-    """"died" if its process ended without a word, as after `kill -9` or a power cut."""
+    """"died" if its process ended without recording a status, as after `kill -9` or a power cut."""
     program: str = ""
     started_at: float | None = None
     """When it last started, as a Unix time."""
@@ -97,7 +97,7 @@ def load(run_id: str) -> RunRecord:
 
 
 def status_of(path: Path, journal: Journal) -> Status:
-    # Asked on both sides, since a run can begin or end while its notes are read.
+    # The lock is checked before and after, since a run can begin or end while its notes are read.
     was_claimed, notes = is_claimed(path), journal.notes()
     status: Status = notes.get("status", "running")
     if status != "running":

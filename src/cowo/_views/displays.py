@@ -29,7 +29,7 @@ class Display(Protocol):
 
 
 def console(stream: IO[str] | None = None) -> Console:
-    """One that prints a string as it is, since much of it is other people's text."""
+    """A console that reads no markup in strings, which often come from a model."""
     return Console(
         file=stream, markup=False, emoji=False, highlight=False, soft_wrap=True, force_jupyter=False
     )
@@ -53,7 +53,7 @@ class Redrawn:
         pass
 
     def refresh(self, boards: Sequence[Board]) -> None:
-        # Between graphs the terminal is the script's, which may want to ask something.
+        # Nothing is drawn between graphs, when the script may be prompting the user.
         busy = [board for board in boards if board.finished < len(board.tasks)]
         if not busy or _in_background(self._console.file):
             self.clear()
@@ -73,41 +73,41 @@ class Redrawn:
 
 
 class Lines:
-    """A line for each agent that ends and each thing that goes wrong, and a sign of life."""
+    """A line for each agent that ends and each thing that goes wrong, and progress every 30 s."""
 
     def __init__(self, stream: IO[str], spend: Callable[[], words.Spend]) -> None:
         self._stream = stream
         self._spend = spend
-        self._last_said = time.monotonic()
+        self._last_line_at = time.monotonic()
 
     def notice(self, board: Board, event: events.Event) -> None:
         match event:
             case events.RunStarted(resumed=resumed):
-                self._say(event.at, f"run {board.run_id} {'resumed' if resumed else 'started'}")
-            case events.TaskChanged() if (task := board.tasks.get(event.task_id)) and _is_news(
-                task
-            ):
+                self._print(event.at, f"run {board.run_id} {'resumed' if resumed else 'started'}")
+            case events.TaskChanged() if (
+                task := board.tasks.get(event.task_id)
+            ) and _deserves_a_line(task):
                 progress = f"[{board.finished:,}/{len(board.tasks):,}]"
-                self._say(event.at, f"{progress} {_outcome(task)}")
+                self._print(event.at, f"{progress} {_outcome(task)}")
             case events.Retrying(name=name, reason=reason):
-                self._say(event.at, f"retrying {words.line(name, 60)}: {words.line(reason)}")
+                self._print(event.at, f"retrying {words.line(name, 60)}: {words.line(reason)}")
             case events.LimitChanged(_, "pause", value):
-                self._say(event.at, "unpaused" if value is None else "paused")
+                self._print(event.at, "unpaused" if value is None else "paused")
             case events.LimitChanged(_, limit, value) if board.finished < len(board.tasks):
                 shown = "lifted" if value is None else f"now {value:,.10g}"
-                self._say(event.at, f"limit on {limit} {shown}")
+                self._print(event.at, f"limit on {limit} {shown}")
 
     def refresh(self, boards: Sequence[Board]) -> None:
-        if time.monotonic() - self._last_said > _HEARTBEAT_SECONDS:
+        if time.monotonic() - self._last_line_at > _HEARTBEAT_SECONDS:
             for board in boards:
                 state = "paused: " if board.paused else ""
-                self._say(time.time(), state + progress_of(board, self._spend()))
+                self._print(time.time(), state + progress_of(board, self._spend()))
 
     def clear(self) -> None:
         pass
 
-    def _say(self, at: float, text: str) -> None:
-        self._last_said = time.monotonic()
+    def _print(self, at: float, text: str) -> None:
+        self._last_line_at = time.monotonic()
         self._stream.write(f"{time.strftime('%H:%M:%S', time.localtime(at))} {text}\n")
         self._stream.flush()
 
@@ -132,16 +132,16 @@ def _in_background(terminal: IO[str]) -> bool:
         return False
 
 
-def _is_news(task: TaskRecord) -> bool:
+def _deserves_a_line(task: TaskRecord) -> bool:
     if task.state in ("failed", "cancelled"):
-        return task.started_at is not None or not _stops_everything(task.error)
+        return task.started_at is not None or not _ends_the_whole_run(task.error)
     if task.state == "done" and not task.reused:
         return task.kind == "agent" or (task.seconds or 0) >= _SLOW_STEP_SECONDS
     return task.state == "waiting"
 
 
-def _stops_everything(error: RecordedError | None) -> bool:
-    """A queue of thousands ends for one cause, which is worth one line."""
+def _ends_the_whole_run(error: RecordedError | None) -> bool:
+    """Such an error cancels every queued task, and is printed only once."""
     return error is None or issubclass(getattr(_errors, error.kind, object), _errors.FatalError)
 
 

@@ -100,4 +100,4 @@ def _frame(box: Box) -> str:
 
 
 def _text(text: str) -> str:
-    return html.escape(text).translate({0xFFFE: "?", 0xFFFF: "?"})  # XML has no way to say those.
+    return html.escape(text).translate({0xFFFE: "?", 0xFFFF: "?"})  # XML forbids these two.

@@ -11,19 +11,19 @@ from collections.abc import Sequence
 from typing import IO
 
 _SAVE, _RESTORE, _DOWN = "\x1b7", "\x1b8", "\x1bD"
-_GIVE_BACK = f"{_SAVE}\x1b[r{_RESTORE}{_DOWN}{_SAVE}\r\x1b[J{_RESTORE}\x1b[A"
+_RESET_SCROLLING = f"{_SAVE}\x1b[r{_RESTORE}{_DOWN}{_SAVE}\r\x1b[J{_RESTORE}\x1b[A"
 """Scroll the whole screen again, and blank all that is below the cursor's line."""
 _SUSPENDED_SECONDS = 0.5
 ROWS_LEFT = 3
 
-# A process that is killed or suspended cannot give the rows back, so another stands by to.
-_STANDBY = f"""
+# A process that is killed or suspended cannot restore the terminal, so a child process does it.
+_WATCHDOG = f"""
 import os, signal
-def give_back(*_): os.write(1, {_GIVE_BACK.encode()!r})
+def reset_scrolling(*_): os.write(1, {_RESET_SCROLLING.encode()!r})
 for number in signal.SIGINT, signal.SIGTERM, signal.SIGQUIT: signal.signal(number, signal.SIG_IGN)
-signal.signal(signal.SIGTSTP, give_back)
+signal.signal(signal.SIGTSTP, reset_scrolling)
 os.read(0, 1)
-give_back()
+reset_scrolling()
 """
 
 
@@ -33,8 +33,8 @@ class Footer:
         self._rows = 0
         self._size = 0, 0
         self._drawn_at = 0.0
-        self._standby = subprocess.Popen(
-            [sys.executable, "-I", "-S", "-c", _STANDBY],
+        self._watchdog = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _WATCHDOG],
             stdin=subprocess.PIPE,
             stdout=terminal,
             stderr=subprocess.DEVNULL,
@@ -48,7 +48,7 @@ class Footer:
         if len(lines) > self._rows:  # It does not shrink, or the view would jump about.
             self._rows = rows = len(lines)
             room = f"{_DOWN * rows}\x1b[{rows}A"
-            layout = f"{_GIVE_BACK}{room}{_SAVE}\x1b[1;{height - rows}r{_RESTORE}"
+            layout = f"{_RESET_SCROLLING}{room}{_SAVE}\x1b[1;{height - rows}r{_RESTORE}"
         self._size, self._drawn_at = size, now
         padded = [*lines, *[""] * (self._rows - len(lines))]
         placed = enumerate(padded, height - self._rows + 1)
@@ -56,9 +56,9 @@ class Footer:
         self._write(f"{layout}{_SAVE}{drawing}{_RESTORE}")
 
     def close(self) -> None:
-        with self._standby:
-            self._standby.kill()
-            self._write(_GIVE_BACK)
+        with self._watchdog:
+            self._watchdog.kill()
+            self._write(_RESET_SCROLLING)
 
     def _write(self, text: str) -> None:
         """In one piece, so that nobody's output can land while the cursor is away."""

@@ -21,7 +21,7 @@ log = logging.getLogger("cowo")
 
 _FRAME_SECONDS = 0.125
 _terminal = threading.Lock()
-"""Held by whoever decides what is shown. Graphs inside theirs start no view."""
+"""Held by the outermost `showing` block, so that a nested graph starts no second view."""
 _views: list["_View"] = []
 
 
@@ -43,7 +43,7 @@ def showing(wanted: bool | None, *, lines: bool = False, title: str = "") -> Ite
 
 
 @contextlib.contextmanager
-def stepping_aside() -> Iterator[None]:
+def views_hidden() -> Iterator[None]:
     """Clear the view off the terminal for the length of the block."""
     with contextlib.ExitStack() as stack:
         for view in list(_views):
@@ -74,9 +74,9 @@ class _View:
         if self._display is None:
             yield
             return
-        sink = self._hear
+        sink = self._enqueue
         thread = threading.Thread(target=self._keep_drawing, name="cowo-view", daemon=True)
-        for run in list(self._runtime.runs):  # It is under way, so it will not say these again.
+        for run in list(self._runtime.runs):  # These limits were announced before the view began.
             sink(events.LimitChanged(run.id, "concurrency", run.controls.concurrency))
             sink(events.LimitChanged(run.id, "tokens", self._runtime.budget.cap))
             sink(events.LimitChanged(run.id, "usd", self._runtime.budget.cap_usd))
@@ -102,7 +102,7 @@ class _View:
         finally:
             self._hidden = False
 
-    def _hear(self, event: events.Event) -> None:
+    def _enqueue(self, event: events.Event) -> None:
         if not self._over.is_set():
             self._events.append(event)
 

@@ -9,7 +9,7 @@ import anyio
 
 from cowo._admission.limiter import Limiter
 from cowo._text import printable
-from cowo._views.live import stepping_aside
+from cowo._views.live import views_hidden
 
 _ANSWERS = {"y": True, "yes": True, "n": False, "no": False}
 _one_at_a_time = Limiter(1)
@@ -28,7 +28,7 @@ async def ask_at_terminal(question: str) -> bool | None:
     stdin = sys.stdin.fileno()
     async with contextlib.AsyncExitStack() as stack:
         await stack.enter_async_context(_one_at_a_time)
-        stack.enter_context(stepping_aside())
+        stack.enter_context(views_hidden())
         termios.tcflush(stdin, termios.TCIFLUSH)  # What was typed earlier is no answer.
         print(f"\n{printable(question)}", file=sys.stderr)
         while True:

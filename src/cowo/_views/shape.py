@@ -10,12 +10,12 @@ from cowo._runs.board import TaskRecord
 
 Tasks = Mapping[int, TaskRecord]
 
-_MOST_DRAWN_APART = 8
+_MOST_DRAWN_SINGLY = 8
 
 
 @dataclass(eq=False, slots=True)
 class Group:
-    """One task, or many that stand in the same place. With none, it only joins edges."""
+    """One task, or many of one kind with like inputs. With no task, it is a junction of edges."""
 
     depth: int
     tasks: list[TaskRecord] = field(default_factory=list)
@@ -63,7 +63,7 @@ def grouped(tasks: Tasks) -> list[Group]:
 
     group_of: dict[int, Group] = {}
     for ids in map(sorted, members.values()):
-        for batch in [ids] if len(ids) > _MOST_DRAWN_APART else [[id] for id in ids]:
+        for batch in [ids] if len(ids) > _MOST_DRAWN_SINGLY else [[id] for id in ids]:
             group = Group(depths[batch[0]], [tasks[id] for id in batch if id > 0])
             group_of |= dict.fromkeys(batch, group)
     for id, earlier in before.items():

@@ -39,12 +39,12 @@ class Spend:
 
 
 def line(text: object, width: int = 200) -> str:
-    """Somebody else's text, as one harmless line."""
+    """Untrusted text as one line, with control characters spelt out."""
     return printable(headline(" ".join(str(text)[: width * 4].split()), width))
 
 
 def block(text: str) -> str:
-    """Somebody else's text, harmless and with its lines."""
+    """Untrusted text with its line breaks kept, and other control characters spelt out."""
     return printable(text.replace("\r\n", "\n"))
 
 
