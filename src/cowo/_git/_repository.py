@@ -41,7 +41,7 @@ class Repository:
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        """Exclude other threads and processes: git trips over a half-registered worktree."""
+        """Exclude other threads and processes: git fails on a half-registered worktree."""
         with (self.common_dir / "cowo-lock").open("a") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             try:

@@ -27,12 +27,12 @@ def starting_point(cwd: Path, uncommitted: Literal["refuse", "include", "ignore"
         return head
     if uncommitted == "refuse":
         raise GitError(
-            f"{repo.root} has uncommitted changes that a worktree would not see: {_some(paths)}. "
+            f"{repo.root} has uncommitted changes that a worktree would not see: {_listed(paths)}. "
             'Commit them, pass uncommitted="include" to start from a snapshot of them, '
             'or pass uncommitted="ignore" to start from HEAD.'
         )
     if nested := [path for path in paths if os.path.lexists(repo.root / path / ".git")]:
-        logger.warning("Nested repositories are left out of the snapshot: %s", _some(nested))
+        logger.warning("Nested repositories are left out of the snapshot: %s", _listed(nested))
     with file_errors(f"take a snapshot of {repo.root}"):
         return _snapshot(repo.git, head)
 
@@ -69,6 +69,6 @@ def _snapshot(git: Git, head: str) -> str:
     return git.commit_tree(tree, [head], "Snapshot of uncommitted changes")
 
 
-def _some(paths: list[str]) -> str:
+def _listed(paths: list[str]) -> str:
     shown = ", ".join(map(repr, paths[:_FILES_SHOWN]))
     return shown if len(paths) <= _FILES_SHOWN else f"{shown} and {len(paths) - _FILES_SHOWN} more"

@@ -1,4 +1,4 @@
-"""Handling a folder that an agent wrote, from outside its sandbox."""
+"""Running git, outside the sandbox, on a folder that an agent wrote."""
 
 import os
 import re
@@ -47,15 +47,15 @@ def relink(folder: Path, git_dir: Path) -> None:
 
 
 def has_untracked_work(git: Git) -> bool:
-    """Whether there is anything that git does not watch, other than caches."""
+    """Whether there is anything that git does not track, other than caches."""
     # "H" leaves out files marked assume-unchanged, whose edits git would miss.
-    watched = {entry[2:] for entry in git.entries("ls-files", "-z", "-v") if entry[0] == "H"}
-    watched.add(".git")
+    tracked = {entry[2:] for entry in git.entries("ls-files", "-z", "-v") if entry[0] == "H"}
+    tracked.add(".git")
     pending = [git.cwd]
     while pending:
         for path in pending.pop().iterdir():
             if not is_real_folder(path):
-                if str(path.relative_to(git.cwd)) not in watched and not _is_cache_file(path):
+                if str(path.relative_to(git.cwd)) not in tracked and not _is_cache_file(path):
                     return True
             elif os.path.lexists(path / ".git") or path.name == ".git":
                 return True
