@@ -1,17 +1,36 @@
+import asyncio
+import inspect
 import os
 import signal
 import socket
 import subprocess
+import sys
+from unittest import mock
 
 import pytest
+from blockbuster import blockbuster_ctx
 
+import cowo
 from cowo._runtime.runtime import Runtime, using
+
+ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+LIBRARIES = (*cowo.__path__, sys.prefix, sys.base_prefix, "<frozen", "<string>")
 
 
 def pytest_configure():
     # A shell's background jobs ignore Ctrl-C, and so would the programs that the tests interrupt.
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        marks = {mark.name for mark in item.iter_markers()}
+        starts_codex = "codex" in marks or {"scripted_model", "temporal", "strict_temporal"} & {
+            *item.fixturenames
+        }
+        if not starts_codex and "slow" not in marks:
+            item.add_marker("quick")
 
 
 @pytest.fixture
@@ -28,7 +47,7 @@ def dead_url():
 
 
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, monkeypatch, dead_url):
+def isolated(request, tmp_path, monkeypatch, dead_url):
     """Throw-away homes, an empty working folder, no credentials, and no way out."""
     for name in list(os.environ):
         if name.startswith(("COWO_", "CODEX_", "OPENAI_", "GIT_")) or "PROXY" in name.upper():
@@ -40,9 +59,44 @@ def isolated(tmp_path, monkeypatch, dead_url):
     monkeypatch.setenv("HTTPS_PROXY", dead_url)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1,localhost")
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    if request.node.get_closest_marker("quick"):
+        monkeypatch.setenv("COWO_CODEX_BIN", "this test needs @pytest.mark.codex")
     monkeypatch.chdir(tmp_path)
-    with using(Runtime()):
+    # A command that runs in this process exports variables for its script's children.
+    with mock.patch.dict(os.environ), using(Runtime()):
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_loop_blocks():
+    """A blocking call that cowo makes on an event loop fails the test."""
+    with blockbuster_ctx("cowo") as blockbuster:
+        for function in blockbuster.functions.values():
+            function.can_block_predicate = or_callers_choice(function.can_block_predicate)
+            function.can_block_in("cowo/_agents/rules.py", "folder")  # One look at a `cwd=`.
+            function.can_block_in("cowo/_codex/providers.py", "_may_have_login")
+            function.can_block_in("cowo/_runtime/runtime.py", "_on_loop_end")
+            function.can_block_in("<frozen importlib._bootstrap>", "_find_and_load")
+            function.can_block_in("cowo/_concurrency/bridges.py", "_run_on_a_thread")
+            function.deactivate().activate()
+        blockbuster.functions["os.getcwd"].deactivate()  # It asks the kernel, not the disk.
+        yield
+
+
+def or_callers_choice(can_block):
+    """A test's own code may block, and so may a plain function of cowo's that it calls."""
+
+    def predicate(*args, **kwargs):
+        frame = sys._getframe(1)
+        while frame and frame.f_code is not asyncio.Handle._run.__code__:
+            if not frame.f_code.co_filename.startswith(LIBRARIES):
+                return True
+            if frame.f_code.co_flags & ASYNC:
+                break
+            frame = frame.f_back
+        return can_block(*args, **kwargs)
+
+    return predicate
 
 
 @pytest.fixture

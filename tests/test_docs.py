@@ -44,6 +44,7 @@ def run_shell(source, model):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.codex
 def test_code_blocks_run(page, checkout, monkeypatch, tmp_path_factory):
     home = {"COWO_HOME": str(tmp_path_factory.mktemp("home"))}
     for language, title, source in BLOCK.findall(page.read_text()):

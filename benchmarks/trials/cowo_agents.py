@@ -38,7 +38,7 @@ def endurance(agents: int, at_once: int, parts: int) -> Figures:
             await asyncio.sleep(0.5)
             server = await current_runtime().engine().call(server_state)
             [run] = current_runtime().runs
-            peak = peaks[min(run.outcomes.total() * parts // agents, parts - 1)]
+            peak = peaks[min(run.tasks.outcomes.total() * parts // agents, parts - 1)]
             peak.update({name: max(peak[name], value) for name, value in server.items()})
 
     async def watched() -> None:

@@ -7,10 +7,12 @@ from ._actors import (
     refine as refine,
 )
 from ._agents.agent import agent as agent
-from ._agents.options import AgentOptions as AgentOptions, defaults as defaults
+from ._agents.defaults import defaults as defaults
+from ._agents.options import AgentOptions as AgentOptions
 from ._agents.session import Session as Session, session as session
 from ._api.controls import limiter as limiter, spent as spent
 from ._api.dag import Dag as Dag, dag as dag
+from ._api.merging import merge_branches as merge_branches
 from ._api.running import run as run
 from ._backend import Provider as Provider
 from ._errors import (
@@ -54,7 +56,7 @@ from ._flows.builders import (
 from ._flows.gates import approve as approve, reject as reject
 from ._flows.parallel import parallel as parallel, pipeline as pipeline
 from ._flows.tasks import SKIPPED as SKIPPED, Task as Task
-from ._git import Changes as Changes, Merge as Merge, merge_branches as merge_branches
+from ._git import Changes as Changes, Merge as Merge
 from ._planner import (
     InvalidPlan as InvalidPlan,
     Need as Need,

@@ -18,6 +18,8 @@ CowoError
 from collections.abc import Mapping
 from typing import Any, Self
 
+from cowo._public import public
+
 _FAILURES_SHOWN = 5
 
 
@@ -173,6 +175,11 @@ class WorkFailed(CowoError):
 
 class Postponed(CowoError):
     """A turn was stopped, and is to be admitted again. No user sees this."""
+
+
+for _kind in list(globals().values()):
+    if isinstance(_kind, type) and issubclass(_kind, CowoError) and _kind is not Postponed:
+        public(_kind)
 
 
 def name_run(error: BaseException, run_id: str) -> None:

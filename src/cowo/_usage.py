@@ -4,10 +4,13 @@ import functools
 from dataclasses import dataclass
 from typing import Literal
 
+from cowo._public import public
+
 Limit = Literal["concurrency", "throttle", "pause", "tokens", "usd"]
 """What can hold a run back."""
 
 
+@public
 @dataclass(frozen=True, slots=True)
 class Usage:
     """Tokens billed. `cached` is a part of `input`, and `reasoning` a part of `output`."""

@@ -21,6 +21,7 @@ from cowo._events import (
     TurnStarted,
     UsageReported,
 )
+from cowo._public import publish
 
 __all__ = [
     "Action",
@@ -44,3 +45,4 @@ __all__ = [
     "stream",
     "trace",
 ]
+publish(__name__)

@@ -50,6 +50,7 @@ async def test_an_agent_is_a_session_until_it_crashes(model):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.codex
 async def test_agents_talk_by_themselves_at_concurrency_one(name):
     lead = [
         act("ask", to="expert", message="deeper"),

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 import cowo
 from cowo import ActorError, actors
-from cowo._runtime.scope import current_scope
+from cowo._runtime.scope import enclosing_scope
 from tests.actors.support import Gate, echo, failure_of
 
 
@@ -110,7 +110,7 @@ async def test_cancelling_the_run_ends_the_system():
         async with actors() as system:
             await system.spawn("slow", gate.handler).tell("work")
             await gate.reached.wait()
-            current_scope().run.cancel()
+            enclosing_scope().run.cancel()
 
 
 class Plan(BaseModel):

@@ -114,6 +114,7 @@ async def test_a_replayed_turn_sends_its_messages_again(model):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.codex
 async def test_a_turn_cut_off_in_the_middle_delivers_each_message_once(name):
     steps = [act("send", to="log", message="sent"), act("ask", to="peer", message="asked")]
     script = scripts(go=[*steps, act("send", to="log", message="last")])
@@ -135,6 +136,7 @@ async def test_a_turn_cut_off_in_the_middle_delivers_each_message_once(name):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.codex
 async def test_a_budget_that_runs_out_between_two_calls_loses_no_message(name):
     reply = scripts(
         go=[act("send", to="peer", message="pass"), act("ask", to="peer", message="check")],

@@ -22,6 +22,7 @@ async def test_the_breakdown_counts_failed_turns_too(model):
     assert (spent.spent(), spent.remaining(), spent.usd()) == (240, math.inf, None)
 
 
+@pytest.mark.codex
 def test_fan_out_cannot_overshoot():
     with scripted_model(lambda r: Reply("ok", delay=0.1), env={"COWO_BUDGET": "10_000"}) as model:
         with pytest.raises(cowo.BudgetExceeded, match="of 10,000 tokens") as raised:

@@ -121,6 +121,7 @@ async def test_images_and_config(model, tmp_path):
 
 
 @pytest.mark.parametrize(("name", "most"), [(MODELS[0], 3_000), (MODELS[1], 12_288)])
+@pytest.mark.codex
 async def test_a_lean_request_is_small(name, most):
     with scripted_model(model=name) as model:
         await agent("Classify this.", lean=True)

@@ -142,6 +142,7 @@ def test_run_ids_belong_to_a_project(tmp_path, monkeypatch):
     assert len(calls) == 2
 
 
+@pytest.mark.codex
 def test_the_journal_can_be_off(tmp_path):
     with scripted_model(env={"COWO_JOURNAL": "off", "COWO_HOME": str(tmp_path)}) as model:
         for _ in range(2):

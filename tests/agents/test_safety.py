@@ -28,6 +28,7 @@ async def test_sandboxes(model, tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["full-access", "inside"]  # noqa: PTH208
 
 
+@pytest.mark.codex
 async def test_the_default_sandbox_comes_from_the_environment(tmp_path):
     with scripted_model(env={"COWO_SANDBOX": "read-only"}) as model:
         assert "Read-only" in await output_of(model, "touch x")
@@ -85,6 +86,7 @@ async def test_an_escalation_is_refused(model, tmp_path):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.codex
 async def test_subagents_and_goals_are_off(name):
     with scripted_model(model=name) as model:
         async with cowo.session() as chat:
@@ -94,6 +96,7 @@ async def test_subagents_and_goals_are_off(name):
     assert "spawn_agent" not in offered and "create_goal" not in offered
 
 
+@pytest.mark.codex
 async def test_commands_do_not_run_bashrc_where_no_shell_started_python(tmp_path):
     (tmp_path / ".bashrc").write_text("echo from bashrc\n")
     with scripted_model(env={"HOME": str(tmp_path), "SHLVL": "0"}) as model:

@@ -72,6 +72,7 @@ async def test_a_tool_cannot_wait_for_its_own_session(model):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.codex
 async def test_forks_share_history_and_cache_key_and_pay_once(name):
     def reply(request):
         return "done" if request.tool_outputs else shell("echo seen")

@@ -64,6 +64,7 @@ def move(point: Point, /, by: int = 1, *, schema: str = "") -> Point:
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.codex
 async def test_a_function_is_a_tool(name):
     point = {"x": 1, "y": 2}
     with scripted_model(model=name) as model:
@@ -179,6 +180,7 @@ async def test_no_mcp_process_is_left_after_300_agents(model, tmp_path):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.codex
 async def test_subagents_are_paid_for_and_stopped_with_their_parent(name):
     def spawn(message):
         extra = {} if name == "scripted" else {"task_name": message.lower(), "fork_turns": "none"}

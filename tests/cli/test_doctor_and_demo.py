@@ -2,6 +2,8 @@ import json
 import os
 from pathlib import Path
 
+import pytest
+
 from tests.support import cowo_command, python
 
 
@@ -17,6 +19,7 @@ def test_doctor_passes_and_pings_only_when_asked(model):
     assert found["model"]["detail"] == "scripted" and "codex-cli 0." in found["binary"]["detail"]
 
 
+@pytest.mark.codex
 def test_doctor_names_each_failure_and_its_fix(tmp_path):
     def failed(**env):
         result = cowo_command("doctor", "--json", **env)
@@ -48,6 +51,7 @@ def test_doctor_sees_a_low_descriptor_limit(model):
     assert process.returncode == 1
 
 
+@pytest.mark.codex
 def test_the_demo_without_credentials_finds_what_is_in_the_files(tmp_path):
     (tmp_path / "it's $(odd).py").write_bytes(b"\xef\xbb\xbfx = 1\r\n\r\neval(x)\r\n")
     (tmp_path / "clean.py").write_text("x = 1\n")

@@ -17,6 +17,7 @@ def sign_in(model):
     assert cowo_command("login", "--with-api-key", model=model, input="sk-login").returncode == 0
 
 
+@pytest.mark.codex
 def test_a_key_in_the_environment_works_and_is_never_written():
     with scripted_model(env={"OPENAI_API_KEY": "sk-made-up"}) as model:
         use_builtin_provider(model)
@@ -26,6 +27,7 @@ def test_a_key_in_the_environment_works_and_is_never_written():
         assert files and not [path for path in files if b"sk-made-up" in path.read_bytes()]
 
 
+@pytest.mark.codex
 def test_a_login_wins_and_is_left_alone():
     with scripted_model(env={"OPENAI_API_KEY": "sk-made-up"}) as model:
         use_builtin_provider(model)
@@ -37,6 +39,7 @@ def test_a_login_wins_and_is_left_alone():
         assert json.loads(before)["OPENAI_API_KEY"] == "sk-login"
 
 
+@pytest.mark.codex
 def test_a_custom_provider_does_not_get_the_key():
     with scripted_model(env={"OPENAI_API_KEY": "sk-made-up"}) as model:
         dag(task("q")).run()

@@ -101,6 +101,7 @@ def keys_sent(model):
 
 
 @pytest.mark.parametrize("key", ["", "sk-made-up"])
+@pytest.mark.codex
 async def test_a_chatgpt_login_reaches_no_other_url(chatgpt, heard, key):
     with scripted_model() as other:
         env = {"OPENAI_BASE_URL": other.url, "OPENAI_API_KEY": key}
@@ -129,6 +130,7 @@ async def test_a_chatgpt_login_reaches_no_other_url(chatgpt, heard, key):
     assert TOKEN in str(heard(chatgpt))  # The login was in use all along.
 
 
+@pytest.mark.codex
 def test_one_graph_mixes_providers_and_resumes_by_provider(heard):
     keys = {"OPENAI_API_KEY": "sk-openai", "LEFT": "left-key", "RIGHT": "right-key"}
     with (
@@ -163,6 +165,7 @@ def test_one_graph_mixes_providers_and_resumes_by_provider(heard):
     assert keys_sent(usual) == [None]
 
 
+@pytest.mark.codex
 async def test_openais_key_goes_to_no_provider_that_did_not_name_it(heard):
     with scripted_model() as other, scripted_model(env={"OPENAI_API_KEY": "sk-openai"}) as openai:
         use_builtin_provider(openai, openai.url)
@@ -173,6 +176,7 @@ async def test_openais_key_goes_to_no_provider_that_did_not_name_it(heard):
     assert keys_sent(openai) == ["Bearer sk-openai"]
 
 
+@pytest.mark.codex
 async def test_a_login_wins_over_the_key_where_openai_is_not_the_default():
     with scripted_model(env={"OPENAI_API_KEY": "sk-variable"}) as model:
         add_config(model, f'openai_base_url = "{model.url}"')
@@ -181,6 +185,7 @@ async def test_a_login_wins_over_the_key_where_openai_is_not_the_default():
     assert keys_sent(model) == ["Bearer sk-login"]
 
 
+@pytest.mark.codex
 async def test_key_variables_with_innocent_names_are_hidden_from_commands():
     names = "BY_URL", "BY_NAME", "BY_HEADER", "BY_CONFIG", "BYSTANDER"
     env = {name: f"value-of-{name}" for name in names}
@@ -215,6 +220,7 @@ def test_a_provider_that_cannot_work_is_refused(provider, complaint):
     assert "sk-secret" not in str(refusal.value)
 
 
+@pytest.mark.codex
 async def test_what_is_missing_is_named_before_any_request():
     env = {"OPENAI_BASE_URL": "127.0.0.1/v1", "PASTED": "key\r"}
     with scripted_model(env=env) as model:
@@ -231,6 +237,7 @@ async def test_what_is_missing_is_named_before_any_request():
     assert not model.requests
 
 
+@pytest.mark.codex
 async def test_a_key_is_hidden_before_its_provider_is_first_used():
     with scripted_model(using_tool(shell("echo [$LATER]")), env={"LATER": "a key"}) as model:
         graph = dag(task("look", label="first") >> task("q", provider=f"{model.url}#LATER"))

@@ -164,7 +164,7 @@ async def test_one_task_or_the_whole_run_can_be_cancelled(model):
     await until(lambda: model.in_flight == 2)
     graph["a"].cancel()
     await until(lambda: "c" in model.prompts)
-    graph["b"].run.cancel()
+    cowo.runs.cancel(graph.run_id)
     with pytest.raises(cowo.RunCancelled) as raised:
         await running
     assert isinstance(raised.value.failures["a"], cowo.TaskCancelled)

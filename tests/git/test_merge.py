@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
+from cowo._api.merging import merge_branches
 from cowo._errors import GitError, InvalidArgument
-from cowo._git import merge_branches
 
 
 def test_a_conflict_stops_nothing_and_the_checkout_is_untouched(repo, git, change):
@@ -26,7 +26,7 @@ def test_a_conflict_stops_nothing_and_the_checkout_is_untouched(repo, git, chang
 
 
 def test_processes_merging_at_once_lose_nothing(repo, git, change):
-    script = "import sys, cowo._git as g; g.merge_branches(sys.argv[1:], into='all')"
+    script = "import sys, cowo; cowo.merge_branches(sys.argv[1:], into='all')"
     branches = [change(name, {name: ""}).branch for name in "wxyz"]
     merges = [subprocess.Popen([sys.executable, "-c", script, b], cwd=repo) for b in branches]
     assert [merge.wait() for merge in merges] == [0] * 4

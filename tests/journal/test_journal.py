@@ -9,7 +9,7 @@ import cowo
 from cowo import agent, dag, step
 from cowo._journal.database import journal_path
 from cowo._runtime.runtime import current_runtime
-from cowo._runtime.scope import current_scope
+from cowo._runtime.scope import enclosing_scope
 from tests.support import python
 
 
@@ -74,7 +74,8 @@ def test_a_full_disk_stops_the_run_and_keeps_what_it_had(model):
     async def work(fill):
         first = await agent("a")
         if fill:
-            current_scope().run.journal.database.read("PRAGMA max_page_count = 1")
+            full = "PRAGMA max_page_count = 1"
+            await enclosing_scope().run.journal.call(lambda journal: journal.database.read(full))
         return first, *await cowo.parallel([lambda: agent("big")] * 5)
 
     model.reply = lambda request: request.prompt * 50_000

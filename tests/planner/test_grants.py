@@ -44,6 +44,7 @@ def catalogue(model):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.codex
 async def test_each_agent_has_its_own_tools_and_no_others(name):
     plan = draft(
         ("python", "", "out", "see sales"),
@@ -116,6 +117,7 @@ async def test_the_catalogue_holds_what_the_caller_offers(model, caplog):
     assert "Drop it all." in str(asked(model, "b")[0].tools)
 
 
+@pytest.mark.codex
 async def test_web_search_is_a_tool_like_any_other():
     with scripted_model(env={"OPENAI_API_KEY": "sk-made-up"}) as model:
         config = f'openai_base_url = "{model.url}"\n[analytics]\nenabled = false\n'
@@ -151,6 +153,7 @@ async def test_only_the_caller_can_open_the_sandbox(model):
     assert list(Path().glob("by-*")) == [Path("by-node")]
 
 
+@pytest.mark.codex
 async def test_agents_that_a_tool_starts_default_to_the_callers_options():
     def reply(request):
         if "Step 1" in request.prompts[0]:

@@ -88,6 +88,7 @@ def test_run_markdown_with_an_argument_and_resume(model, command, checklist):
     assert len(model.requests) == 2
 
 
+@pytest.mark.codex
 def test_run_python_with_a_file_and_with_stdin(command):
     saved = "\ufeff" + json.dumps(CLAIM, indent=1).replace("\n", "\r\n")
     Path("claim.json").write_text(saved)
@@ -195,6 +196,7 @@ async def test_one_ctrl_c_ends_mcp(model, busy):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.codex
 async def test_mcp_with_codex_as_the_client(name):
     outer = using_tool(Call("refund", CLAIM, namespace="mcp__desk"))
     with scripted_model(desk) as inner, scripted_model(outer, model=name):

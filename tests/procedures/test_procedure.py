@@ -322,6 +322,7 @@ def test_as_a_node_at_concurrency_one(model):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.codex
 async def test_as_an_agents_tool(name):
     def reply(request):
         if request.prompt != "help":

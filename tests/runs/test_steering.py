@@ -8,7 +8,7 @@ import pytest
 import cowo
 from cowo import agent, dag, each, runs, step, task
 from cowo._runs import steering
-from cowo._runtime.scope import current_scope
+from cowo._runtime.scope import enclosing_scope
 from cowo.testing import scripted_model, shell
 from tests.support import NEVER, Held, eventually, until
 from tests.views.common import command, cowo_process, json_of, script
@@ -88,6 +88,7 @@ def test_a_held_run_can_be_cancelled_with_the_runs_inside_it(hold):
     assert [run.status for run in runs.recent()] == ["interrupted"] * 2
 
 
+@pytest.mark.codex
 def test_cancelling_a_fan_out_reaches_its_tasks_with_the_journal_off():
     async def main():
         fan = step(lambda ups: ["a", "b"]) >> each(task, label="fan")
@@ -130,7 +131,7 @@ async def test_a_pause_reaches_a_limiter_that_another_layer_made(model):
         assert runs.pause("r").concurrency == 2
         held = asyncio.create_task(agent("held"))
         await until(lambda: len(states()) == 2)
-        assert current_scope().limiter.limit == 0 and not model.requests
+        assert enclosing_scope().limiter.limit == 0 and not model.requests
         runs.unpause("r")
         assert await held == "re: held"
 

@@ -151,7 +151,7 @@ async def test_usage_progress_steering_and_cancellation_cross_in_mid_turn(fleet,
     assert cowo.spent.spent() == 1000
 
     [run] = current_runtime().runs
-    [task] = run.live.values()
+    [task] = run.tasks.live.values()
     engine = current_runtime().engine()
     assert await engine.call(lambda backend: backend.steer(task.conversation, "hurry"))
 
@@ -184,7 +184,9 @@ async def four_running_and_four_queued(fleet, reply):
 async def test_queued_turns_wait_out_a_hold(fleet, seen, order):
     running = await four_running_and_four_queued(fleet, held := Held())
     [run] = current_runtime().runs
-    assert sorted(task.state for task in run.live.values()) == 4 * ["pending"] + 4 * ["running"]
+    assert sorted(task.state for task in run.tasks.live.values()) == 4 * ["pending"] + 4 * [
+        "running"
+    ]
     commands.obey(run, *order)
     held.let_go()
     await until(lambda: not current_runtime().limiter.in_use)

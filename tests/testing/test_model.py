@@ -17,16 +17,19 @@ def test_a_schema_that_is_not_strict_is_refused(scripted_model):
         assert json.load(response)["error"]["code"] == "invalid_json_schema"
 
 
+@pytest.mark.codex
 def test_a_streamed_answer_arrives_whole():
     with scripted_model(lambda request: Reply("one two three", deltas=5)):
         assert cowo.run(cowo.agent("count")) == "one two three"
 
 
+@pytest.mark.codex
 def test_a_broken_reply_function_fails_the_test():
     with pytest.raises(ZeroDivisionError), scripted_model(lambda request: 1 / 0):
         cowo.dag(cowo.task("q")).run(return_exceptions=True)
 
 
+@pytest.mark.codex
 def test_each_block_has_its_own_budget():
     cowo.spent.total = 5
     with scripted_model():

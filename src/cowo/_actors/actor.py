@@ -9,6 +9,7 @@ from cowo._actors.mailbox import Message
 from cowo._actors.outbox import current_outbox
 from cowo._actors.spawning import SpawnOptions, SupervisorOptions
 from cowo._actors.state import ActorState
+from cowo._public import public
 
 T = TypeVar("T")
 Handler = Callable[..., Any]
@@ -54,6 +55,7 @@ class Parent:
         return [handle_of(child) for child in self._state.children.values()]
 
 
+@public
 class Actor(Parent):
     """An address, which stays the same through restarts. Made by `spawn`, `pool`, `supervisor`."""
 

@@ -1,7 +1,7 @@
 """An actor that is an agent: a session, whose every message is one turn."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn, Protocol
 
 import anyio
@@ -12,17 +12,13 @@ from cowo._actors.mailbox import RecordedFailure
 from cowo._actors.outbox import Outbox
 from cowo._actors.rights import Rights
 from cowo._actors.state import ActorState, Letter
-from cowo._admission.limiter import Slot
-from cowo._agents import leaf
-from cowo._agents.conversation import Conversation
-from cowo._agents.job import Job
-from cowo._agents.options import Options
+from cowo._agents.job import Call, NotRecorded
+from cowo._agents.options import validated
 from cowo._agents.session import Session
 from cowo._agents.tools import Tool
-from cowo._agents.validation import validated
 from cowo._backend import Json
 from cowo._errors import InvalidArgument
-from cowo._journal.journal import Record, Stage
+from cowo._journal.journal import Journal, Record, Stage
 from cowo._runtime.scope import Scope
 from cowo._text import as_text, digest, require_text
 
@@ -50,8 +46,8 @@ class AgentRecipe:
             # A member's answers can be replayed only if it gets the same messages again.
             content = digest("route", pool.name, letter.prompt)
             letter.route = digest(content, run.occurrences.claim(content)[0])
-            if record := run.journal.record(letter.route):
-                letter.worker = next((w for w in pool.workers if w.name == record.answer), None)
+            earlier = pool.system.recorded_routes.get(letter.route)
+            letter.worker = next((each for each in pool.workers if each.name == earlier), None)
 
     def start(self, actor: ActorState) -> "Agent":
         return Agent(self, actor)
@@ -81,7 +77,8 @@ class Agent:
         if not system.count("max_turns"):
             return None  # The system has failed this letter with the rest.
         if letter.route:
-            system.scope.run.journal.save(letter.route, Record("accepted", self._actor.name))
+            route = Record("accepted", self._actor.name)
+            await system.scope.run.journal.call(Journal.save, letter.route, route)
 
         outbox = letter.outbox = Outbox(self._actor, self._uncollected, self._tools.spawn)
         self._session.outbox, self._session.earlier_failure = outbox, letter.earlier_failure
@@ -107,66 +104,38 @@ class _Session(Session[Any]):
         super().__init__(options, {})
         self._identity = digest("actor", identity)
 
-    async def _answer(
-        self, scope: Scope, prompt: str, options: Options, conversation: Conversation
-    ) -> Any:
-        assert scope.task
-        slot = (_NoSlot if self.earlier_failure else Slot)(scope.limiter, options.priority)
-        job = _Job(prompt, options, conversation, scope, scope.task, slot, self._identity)
-        job.outbox = self.outbox
+    async def _send(self, call: Call, scope: Scope) -> Any:
+        saver, failure = _OutboxSaver(self.outbox), self.earlier_failure
+        call = replace(call, upstream=self._identity, replay_only=bool(failure), attachment=saver)
         try:
-            value = await leaf.answer(job)
-        except _WouldPay:
-            await self._fail_again(job)
-        finally:
-            slot.release()
-        await job.outbox.replay()
-        scope.task.succeed(value)
+            value = await super()._send(call, scope)
+        except NotRecorded:
+            await self._fail_again()
+        await self.outbox.replay()
         return value
 
-    async def _fail_again(self, job: "_Job") -> NoReturn:
+    async def _fail_again(self) -> NoReturn:
         """At no cost, and with the same effects, so that later turns are found in the journal."""
-        assert self.earlier_failure
-        if record := job.scope.run.journal.record(job.key):
-            self.outbox.queue_replay(record.details["outbox"])
-            await self.outbox.replay()
-        error = ActorError(
-            f"as in an earlier try: {self.earlier_failure.message}", reason="interrupted"
-        )
-        if not self.earlier_failure.crashed:
+        failure = self.earlier_failure
+        assert failure
+        await self.outbox.replay()
+        error = ActorError(f"as in an earlier try: {failure.message}", reason="interrupted")
+        if not failure.crashed:
             self.outbox.actor.interrupt(error)
             await anyio.sleep_forever()
         raise error
 
 
-class _WouldPay(Exception):
-    pass
-
-
-class _NoSlot(Slot):
-    """The leaf asks for a slot only once it knows that the journal has no answer."""
-
-    async def take(self) -> None:
-        raise _WouldPay
-
-
-class _Job(Job):
-    """Saves the outbox in one transaction with the history, so that the two always agree."""
-
+@dataclass(slots=True)
+class _OutboxSaver:
     outbox: Outbox
-    _has_saved = False
-    _seen = 0
+    _seen: int = 0
 
-    def save(self, stage: Stage, answer: str | None = None, extra: Json | None = None) -> None:
-        history = self.conversation.history
-        new, self._seen = history[max(self._seen, self._saved) :], len(history)
+    def details(self, stage: Stage, history: Sequence[Json], saved: int) -> Json | None:
+        new, self._seen = history[max(self._seen, saved) :], len(history)
         if stage == "working" and self.outbox.was_cut_off(new):
-            return  # A resume should start before that call, or the model might go on without it.
-        self._has_saved = True
-        super().save(stage, answer, {**(extra or {}), "outbox": self.outbox.finished()})
+            return None  # A resume should start before that call, or the model may go on without.
+        return {"outbox": self.outbox.finished()}
 
-    def mark_saved(self) -> None:
-        super().mark_saved()
-        # History that this job did not save comes from an earlier run, as do the calls in it.
-        if not self._has_saved and (record := self.scope.run.journal.record(self.key)):
-            self.outbox.queue_replay(record.details["outbox"])
+    def restore(self, details: Json) -> None:
+        self.outbox.queue_replay(details["outbox"])

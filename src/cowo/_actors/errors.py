@@ -3,12 +3,14 @@
 from typing import Literal
 
 from cowo._errors import CowoError
+from cowo._public import public
 
 Reason = Literal[
     "crashed", "interrupted", "stopped", "unknown", "timeout", "deadlock", "gave up", "limit"
 ]
 
 
+@public
 class ActorError(CowoError):
     """A message was not handled, or a system had to end. `reason` says which way."""
 

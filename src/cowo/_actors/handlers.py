@@ -53,7 +53,7 @@ class Handler:
             answer = await self._function(letter.message, *self._me)
         else:
             # A thread cannot be interrupted, and the next message must not overtake it.
-            thread = in_thread(self._function, letter.message, *self._me, patient=True)
+            thread = in_thread(self._function, letter.message, *self._me, join=True)
             answer = await settled(await thread)
         try:
             return answer if letter.schema is None else letter.schema.validate_python(answer)

@@ -4,12 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from cowo._agents.options import Options
+from cowo._agents.options import OWN_JOB, Options, names_in
 from cowo._backend import SANDBOXES
 from cowo._errors import InvalidArgument
-
-# These describe the parent's own job.
-_NOT_INHERITED = {"label", "instructions", "schema", "check", "images", "context"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +23,9 @@ class Rights:
 
     @property
     def inherited_options(self) -> dict[str, Any]:
-        return {name: value for name, value in self.options.items() if name not in _NOT_INHERITED}
+        return {
+            name: value for name, value in self.options.items() if name not in names_in(OWN_JOB)
+        }
 
     def require_within(self, parent: "Rights", parent_name: str) -> None:
         if excess := list(self._beyond(parent)):

@@ -11,10 +11,9 @@ from cowo._actors.registry import register
 from cowo._actors.rights import Rights
 from cowo._actors.state import ActorState, Recipe
 from cowo._actors.tools import TOOL_NAMES, ActorTools
-from cowo._agents import validation
-from cowo._agents.options import AgentOptions, Options, WorktreeFrom, current_defaults
+from cowo._agents.defaults import current_defaults
+from cowo._agents.options import AgentOptions, Options, WorktreeFrom, merged, validated
 from cowo._agents.portability import require_portable
-from cowo._agents.session import options_in_force
 from cowo._errors import InvalidArgument
 from cowo._text import printable, require_text
 
@@ -111,7 +110,7 @@ def _agent(parent: ActorState, options: dict[str, Any]) -> AgentRecipe:
     ancestors = [(c.name, c.recipe) for c in parent.ancestry() if isinstance(c.recipe, AgentRecipe)]
     inherited = ancestors[0][1].rights.inherited_options if ancestors else {}
 
-    values = options_in_force({**current_defaults(), **inherited}, validation.validated(options))
+    values = merged({**current_defaults(), **inherited}, validated(options))
     resolved = Options.resolve(values, parent.system.scope.run.runtime.env)
     if taken := [tool.spec.name for tool in resolved.tools if tool.spec.name in TOOL_NAMES]:
         raise InvalidArgument(f"tools: actors have a tool named {taken[0]!r}; rename the function")

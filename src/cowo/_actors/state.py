@@ -303,6 +303,8 @@ class SystemState:
         self.opened_for = current_letter()
         self.actors: dict[str, ActorState] = {}
         self.names_used: set[str] = set()
+        self.recorded_routes: dict[str, Any] = {}
+        """Which member of a pool took each message, in the run's earlier starts."""
         self.busy: set[ActorState] = set()
         self.watched: list[ActorState] = []
         """The actors whose end another actor is waiting for."""

@@ -17,10 +17,13 @@ from cowo._actors.state import SystemState
 from cowo._admission.limiter import Limiter
 from cowo._checks import require_concurrency
 from cowo._concurrency.task_group import TaskGroup
+from cowo._journal.journal import Journal
+from cowo._public import public
 from cowo._runtime.scope import entered, run_scope
 from cowo._text import require_text
 
 
+@public
 class ActorSystem(Parent):
     """Made by `cowo.actors()`. It supervises the actors spawned from it."""
 
@@ -81,7 +84,7 @@ async def actors(
     if concurrency is not None:
         require_concurrency(concurrency)
 
-    with run_scope(run_id) as outer:
+    async with run_scope(run_id) as outer:
         # As a task, it holds its agents' turns together in a view, and cancelling a run reaches it.
         task = outer.run.add_task(label, "step", parent=outer.task)
         limiter = Limiter(concurrency, parent=outer.limiter)
@@ -89,6 +92,8 @@ async def actors(
             async with task.attempting(), TaskGroup() as group:
                 task.move_to("running")
                 system = SystemState(label, scope, group, policy, caps, serve)
+                if scope.run.resumed:
+                    system.recorded_routes = await scope.run.journal.call(Journal.short_answers)
                 async with running(system):
                     yield ActorSystem(system.root)
         task.succeed(None)

@@ -1,10 +1,11 @@
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
 
 from cowo._agents import leaf
-from cowo._agents.calls import as_task, ask, checked_name
-from cowo._agents.options import AgentOptions, Options, WorktreeFrom, current_defaults
-from cowo._agents.session import snapshot_of
-from cowo._agents.validation import validated
+from cowo._agents.calls import as_task, checked_name
+from cowo._agents.conversation import Conversation
+from cowo._agents.defaults import current_defaults
+from cowo._agents.job import Call
+from cowo._agents.options import AgentOptions, WorktreeFrom, validated
 
 if TYPE_CHECKING:
     from cowo._git import Changes
@@ -54,8 +55,7 @@ async def agent(prompt: str, **options: Any) -> Any:
     Returns its final text or, with `schema`, the validated value. With `worktree`, that comes
     inside a `Changes`. docs/agents.md lists the options.
     """
-    given, defaults = validated(options), current_defaults()
-    async with as_task(checked_name(prompt, given.get("label"))) as scope:
-        start = await snapshot_of(given.get("context", defaults.get("context")))
-        resolved = Options.resolve(leaf.with_context(defaults, start, given), scope.run.runtime.env)
-        return await ask(scope, prompt, resolved, leaf.begin(resolved, start))
+    given = validated(options)
+    call = Call(prompt, Conversation(current_defaults(), given))
+    name = checked_name(prompt, given.get("label"))
+    return await as_task(name, lambda scope: leaf.answer(call, scope))

@@ -6,6 +6,7 @@ import contextvars
 import math
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future
 from typing import Any
 
 import anyio
@@ -15,7 +16,7 @@ from cowo._admission.forecast import Reservation
 from cowo._admission.limiter import Slot
 from cowo._agents.allowance import allowance_for
 from cowo._agents.job import Job
-from cowo._concurrency.bridges import wait_shielded
+from cowo._concurrency.bridges import result_of, wait_shielded
 from cowo._errors import Postponed
 
 # Past this, a reported reset is an old one, and waiting for it would never end.
@@ -52,6 +53,7 @@ class Attempt:
         self._tools_running = 0
         self._readmission = asyncio.Lock()
         self._queued = contextlib.ExitStack()
+        self._writes: list[Future[None]] = []
 
     async def make(self) -> None:
         """Set `answer`, or raise."""
@@ -59,14 +61,16 @@ class Attempt:
             self._engine.submit(self._on_engine), lambda: self._stop(asyncio.CancelledError())
         )
 
-    def notice(self, signal: backend.Signal) -> None:
-        try:
-            self._notice(signal)
-        except errors.JournalError as error:
-            error.answer = self.answer
-            self.answer = None  # Nothing may use what could not be recorded.
-            self._run.halt(error)
-            self._stop(error)
+    async def saved(self) -> None:
+        """Wait for the journal. Nothing may use what it could not record."""
+        for write in list(self._writes):
+            with contextlib.suppress(errors.JournalError):
+                await result_of(write)
+            if isinstance(error := write.exception(), errors.JournalError):
+                error.answer, self.answer = error.answer or self.answer, None
+                self._stopped_by = error
+                raise error
+        self._writes = [write for write in self._writes if not write.done() or write.exception()]
 
     def allowance(self) -> backend.Allowance | None:
         if self._reservation.queued and not self._is_still_admitted():
@@ -83,6 +87,7 @@ class Attempt:
         self._tools_running += 1
         loop, context = self._caller
         try:
+            await self.saved()  # A resume must know that it may have run.
             call = context.copy().run(asyncio.run_coroutine_threadsafe, tool.call(arguments), loop)
             reply = await asyncio.wrap_future(call)
         finally:
@@ -119,6 +124,8 @@ class Attempt:
                 self._withdraw(keep_slot=True)
                 job.time_left = scope.deadline - anyio.current_time()
 
+        with contextlib.suppress(errors.JournalError):  # It has become the reason for the stop.
+            await self.saved()
         failure = None if self.answer is not None else self._explain(failure)
         if self.started:
             self._run.emit(events.TurnEnded(*self._about, self.answer, failure))
@@ -219,7 +226,7 @@ class Attempt:
         self._throttle.rate_limited(self._requested_at)
         self._run.emit(events.LimitChanged(self._run.id, "throttle", int(self._throttle.limit)))
 
-    def _notice(self, signal: backend.Signal) -> None:
+    def notice(self, signal: backend.Signal) -> None:
         job, emit = self._job, self._run.emit
         match signal:
             case backend.Queued():
@@ -231,9 +238,9 @@ class Attempt:
             case backend.HostGone():
                 job.conversation.host = None
             case backend.Checkpoint(remote_handle) if self.answer is None:
-                job.hold(remote_handle)
+                job.set_remote_handle(remote_handle)
                 job.pending_prompt = None if self.heard else self._request.prompt
-                job.save("working")
+                self._watch(job.save("working"))
             case backend.PromptRecorded():
                 self.heard = True
             case backend.Remembered():
@@ -251,8 +258,8 @@ class Attempt:
                 self._pay(signal)
             case backend.Answered(text, bookmark):
                 self.answer, job.bookmark = text, bookmark
-                job.hold(None)
-                job.save("answered", text)
+                job.set_remote_handle(None)
+                self._watch(job.save("answered", text))
             case backend.RequestRetried(reason, rate_limited):
                 if rate_limited:
                     self._slow_down()
@@ -263,8 +270,18 @@ class Attempt:
                 emit(events.ToolCalled(*self._about, signal))
 
     def _save_progress(self) -> None:
-        if self._job.remote_handle is None:  # Or the history would be ahead of the remote_handle.
-            self._job.save("working")
+        # Remote turns save only at checkpoints. Saving here would make a resume add items twice.
+        if self._job.remote_handle is None:
+            self._watch(self._job.save("working"))
+
+    def _watch(self, write: Future[None]) -> None:
+        def stop_if_failed(_: object) -> None:
+            if isinstance(error := write.exception(), errors.JournalError):
+                self._run.halt(error)
+                self._stop(error)
+
+        self._writes.append(write)
+        write.add_done_callback(stop_if_failed)
 
     def _pay(self, bill: backend.Billed) -> None:
         task, cap = self._job.task, self._job.options.max_tokens
@@ -281,8 +298,7 @@ class Attempt:
         if bill.more and cap and task.own_tokens + bill.usage.total > cap:
             self._stop(token_cap_error(self._job))
         self._run.emit(events.UsageReported(*self._about, bill.model, bill.usage))
-        with self._job.paying(bill.serial):
-            self._run.record_spend(bill.model, task.name, bill.usage)
+        self._watch(self._job.save_bill(bill.model, bill.usage, bill.serial))
 
 
 def token_cap_error(job: Job) -> errors.TokenCapExceeded:

@@ -1,63 +1,75 @@
 """What an agent remembers, held here so that it outlives any thread or server."""
 
-import functools
 import uuid
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from cowo._agents.context import SessionBase, Snapshot
+from cowo._agents.options import Options, merged
 from cowo._backend import Json, Remembered
+from cowo._errors import InvalidArgument
 
 if TYPE_CHECKING:
     from cowo._agents.workspace import Workspace
 
-# What shapes the start of a request. Whoever builds on a conversation takes these over, so that
-# the provider's cache still matches. Rights (sandbox, network, env) are never taken over.
-_INHERITED = (
-    *("model", "provider", "effort", "instructions", "lean"),
-    *("cwd", "config", "tools", "mcp", "subagents", "fleet"),
-)
-
-
-@dataclass
-class Snapshot:
-    """A conversation at one moment, for others to start from."""
-
-    options: Mapping[str, Any]
-    history_hash: str
-    bookmark: Json | None
-    load: Callable[[], Sequence[Json]]
-
-    @functools.cached_property
-    def history(self) -> Sequence[Json]:
-        return self.load()
-
-    @property
-    def inherited_options(self) -> dict[str, Any]:
-        return {name: self.options[name] for name in _INHERITED if name in self.options}
-
 
 class Conversation:
     def __init__(
-        self, start: Snapshot | None = None, *, lasting: bool = False, forkable: bool = False
+        self,
+        defaults: Mapping[str, Any],
+        given: Mapping[str, Any],
+        start: Snapshot | None = None,
+        *,
+        lasting: bool = False,
+        forkable: bool = False,
     ) -> None:
         self.id = uuid.uuid4().hex
+        self.defaults, self.given, self.start = defaults, given, start
+        self.options: Mapping[str, Any] = {**defaults, **given}
+        """Once it has `begun`, with those that it inherits from its context."""
         self.lasting = lasting
         """Whether it goes on after an answer, as a session's does."""
         self.forkable = forkable
-        self.history = list(start.history) if start else []
-        self.settled_history: Sequence[Json] = start.history if start else ()
+        self.begun = False
+        self.may_have_written = False
+        """Whether its latest answer came from an agent that acted, and could change things."""
+        self.history: list[Json] = []
+        self.settled_history: Sequence[Json] = ()
         """The history as of the last accepted answer."""
-        self.journalled = len(self.history)
+        self.journalled = 0
         """How much of the history is recorded under accepted answers."""
-        self.history_hash = start.history_hash if start else ""
+        self.history_hash = ""
         """A digest of the prompts and answers so far."""
-        self.origin = (start.bookmark or {}) if start and self.history else None
-        self.bookmark = start.bookmark if start else None
-        """Where a thread held `settled_history`."""
-        self.host: str | None = (self.bookmark or {}).get("host")
+        self.bookmark: Json | None = None
+        """The thread and turn that held `settled_history`, for forking them."""
+        self.origin: Json | None = None
+        """The bookmark of its context, until it has history of its own."""
+        self.host: str | None = None
         """The fleet's worker that has its thread and its files."""
         self.workspace: Workspace | None = None
+
+    async def begin(self, env: Mapping[str, str]) -> None:
+        """Settle its options, and take over the history of its context. Done only once."""
+        if self.begun:
+            return
+        if start := self.start or await _snapshot_of(self.options.get("context")):
+            self.start, self.settled_history = start, await start.load_history()
+            self.history = list(self.settled_history)
+            self.journalled, self.history_hash = len(self.history), start.history_hash
+            self.bookmark, self.host = start.bookmark, (start.bookmark or {}).get("host")
+            self.origin = (start.bookmark or {}) if self.history else None
+        options = merged(self.defaults, self.given, start.options if start else {})
+        resolved = Options.resolve(options, env)
+        if self.lasting:  # A later change of folder or environment must not move the thread.
+            options |= {"cwd": resolved.cwd, "sandbox": resolved.sandbox}
+        if resolved.worktree is not False:
+            from cowo._agents.workspace import Workspace
+
+            self.workspace = Workspace(resolved)
+        self.options, self.begun = options, True
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.options, self.history_hash, self.bookmark, self.settled_history)
 
     def remember(self, signal: Remembered) -> None:
         if signal.replace:
@@ -74,3 +86,9 @@ class Conversation:
         self.history_hash, self.journalled = history_hash, length
         self.bookmark = {**(bookmark or {}), "host": self.host} if self.host else bookmark
         self.settled_history = tuple(self.history)
+
+
+async def _snapshot_of(context: object) -> Snapshot | None:
+    if context is not None and not isinstance(context, SessionBase):
+        raise InvalidArgument("context: only a task of the same graph can build on a task")
+    return await context._snapshot_when_idle() if context else None

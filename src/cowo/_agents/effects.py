@@ -26,7 +26,10 @@ def current_effects() -> Effects:
 
 @contextlib.contextmanager
 def tracking(before: str = "", *, repeated: bool = True) -> Iterator[Effects]:
-    """Code that a resume does not repeat would report nothing then, so it never does."""
+    """With `repeated=False`, changes made in the block are not reported.
+
+    A resume skips such a block, and later keys must be the same in both runs.
+    """
     outer = current_effects()
     both = digest(outer.before, before) if outer.before and before else outer.before or before
     inner = Effects(both)

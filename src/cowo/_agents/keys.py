@@ -2,12 +2,13 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from cowo._agents.effects import current_effects
 from cowo._agents.job import Job
-from cowo._agents.options import Options
+from cowo._agents.options import KEYED, Options, names_in
 from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument
 from cowo._text import digest, looks_secret
@@ -16,41 +17,36 @@ _IMAGE_TYPES = {".gif", ".jpeg", ".jpg", ".png", ".webp"}
 _NOT_INPUT = {".git", "__pycache__"}
 
 
+_AS_KEYED: dict[str, Callable[[Any], object]] = {
+    "cwd": str,
+    "inputs": lambda paths: sorted(map(str, paths)),
+    "images": lambda paths: list(map(str, paths)),
+    "tools": lambda tools: [(t.spec.name, t.spec.description, t.spec.parameters) for t in tools],
+    "mcp": lambda servers: {
+        name: [server.get(part) for part in ("command", "args", "url", "enabled_tools")]
+        for name, server in servers.items()
+    },
+    # A rotated credential is no reason to pay again.
+    "env": lambda env: {name: "" if looks_secret(name, it) else it for name, it in env.items()},
+    "schema": lambda schema: schema and schema.original,
+    "check": lambda check: getattr(check, "__name__", bool(check)),
+}
+"""The part of an option that counts, where that is not its value as it stands."""
+
+
 def content_of(job: Job) -> str:
     """All that shapes the answer and is known at once. Limits and labels do not."""
-    options = job.options
-    spec = options.thread_spec()
-    workspace = job.conversation.workspace
-    # A rotated credential is no reason to pay again.
-    env = {name: "" if looks_secret(name, value) else value for name, value in spec.env.items()}
-    mcp = {
-        name: [server.get(part) for part in ("command", "args", "url", "enabled_tools")]
-        for name, server in spec.mcp.items()
-    }
-    shaping = {
-        "cwd": spec.cwd,
-        "model": spec.model,
-        "provider": spec.provider,
-        "inputs": sorted(map(str, options.inputs)),
-        "images": list(map(str, options.images)),
-        "sandbox": spec.sandbox,
-        "instructions": spec.instructions,
-        "lean": spec.lean,
-        "network": spec.network,
-        "subagents": spec.subagents,
-        "tools": [(tool.name, tool.description, tool.parameters) for tool in spec.tools],
-        "mcp": mcp,
-        "env": env,
-        "config": spec.config,
-        "effort": options.effort,
-        "schema": options.schema and options.schema.original,
-        "check": getattr(options.check, "__name__", bool(options.check)),
+    options, workspace = job.options, job.conversation.workspace
+    shaping = {name: getattr(options, name) for name in names_in(KEYED)}
+    shaping |= {name: part_of(shaping[name]) for name, part_of in _AS_KEYED.items()}
+    shaping |= {
+        "sandbox": options.thread_spec().sandbox,
         "worktree": workspace and workspace.identity,
         "after": current_effects().before,
     }
     # Unset options are left out, so that a release which adds one keeps the old keys.
     used = {name: value for name, value in shaping.items() if value}
-    return digest(job.prompt, used, job.upstream, job.conversation.history_hash)
+    return digest(job.call.prompt, used, job.call.upstream, job.conversation.history_hash)
 
 
 def require_files(options: Options) -> None:

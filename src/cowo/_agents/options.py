@@ -1,27 +1,32 @@
-"""The options that `agent`, `session` and `task` share. docs/agents.md describes each."""
+"""The options of `agent`, `session` and `task`: their types, and the table that says all else."""
 
-import contextlib
+import difflib
+import functools
+import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import MISSING, dataclass, field, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, get_args
 
-from cowo._agents.validation import validated
-from cowo._backend import IDLE_TIMEOUT, Json, Provider, Sandbox, ThreadSpec
+from cowo._agents import rules
+from cowo._agents.context import SessionBase, TaskBase
+from cowo._backend import IDLE_TIMEOUT, SANDBOXES, Json, Provider, Sandbox, ThreadSpec
+from cowo._checks import Rule, count, flag, function, number, one_of, positive, seconds
+from cowo._codex import providers
 from cowo._errors import InvalidArgument
+from cowo._public import public
+from cowo._text import require_text
 
 if TYPE_CHECKING:
-    from cowo._agents.session import Session
     from cowo._agents.tools import Tool
-    from cowo._flows.tasks import Task
     from cowo._git import Changes
     from cowo._schemas import OutputSchema
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra"]
+Uncommitted = Literal["refuse", "include", "ignore"]
 StrPath = str | os.PathLike[str]
-WorktreeFrom: TypeAlias = "Literal[True] | str | Changes[Any] | Task[Any]"
+WorktreeFrom: TypeAlias = "Literal[True] | str | Changes[Any] | TaskBase"
 
 _ROUTING = ("model_provider", "openai_base_url", "chatgpt_base_url", "profile")
 
@@ -44,6 +49,7 @@ class TurnOptions(TypedDict, total=False):
     wait_for_reset: bool | None
 
 
+@public
 class AgentOptions(TurnOptions, total=False):
     """Every agent option but `schema` and `worktree`, which decide the result's type."""
 
@@ -59,45 +65,70 @@ class AgentOptions(TurnOptions, total=False):
     mcp: Sequence[str] | Mapping[str, Mapping[str, Any]] | None
     env: Mapping[str, str] | Sequence[str] | None
     config: Mapping[str, Any] | None
-    context: "Session[Any] | Task[Any] | None"
-    uncommitted: Literal["refuse", "include", "ignore"] | None
+    context: SessionBase | TaskBase | None
+    uncommitted: Uncommitted | None
     fleet: str | Literal[False] | None
+
+
+# The table's columns.
+INHERITED = "an agent takes it over from its context, so that the provider's cache still matches"
+KEYED = "it shapes the answer, so a recorded result is reused only for the same value"
+PER_SEND = "it may differ from one send of a session to the next"
+NOT_ON_FLEETS = "it is this machine's, or may be secret, so an agent on a fleet cannot have it"
+OWN_JOB = "it describes one agent's own job, so an actor's children do not get it"
+NOT_FOR_PLANS = "it suits one agent, so a plan refuses it"
+FOR_TOOL_AGENTS = "a plan passes it on to the agents that its tools start"
+FILES = "it names files, which a procedure gives to its first turn only"
+
+
+def _row(default: Any, rule: Rule, *columns: str) -> Any:
+    row = {"rule": rule, "columns": columns}
+    if default == {}:
+        return field(default_factory=dict, metadata=row)
+    return field(default=default, metadata=row)
 
 
 @dataclass(frozen=True, slots=True)
 class Options:
-    """The options in force for one call."""
+    """The options in force for one call. Each row is a default, a check, and the columns ticked."""
 
-    cwd: Path
-    sandbox: Sandbox
-    label: str | None = None
-    schema: "OutputSchema[Any] | None" = None
-    model: str | None = None
-    provider: str | Provider | None = None
-    effort: Effort | None = None
-    instructions: str | None = None
-    lean: bool = False
-    network: bool = False
-    subagents: bool = False
-    tools: "tuple[Tool, ...]" = ()
-    mcp: dict[str, Json] = field(default_factory=dict)
-    env: dict[str, str] = field(default_factory=dict)
-    config: Json = field(default_factory=dict)
-    images: tuple[Path, ...] = ()
-    inputs: tuple[Path, ...] = ()
-    check: Callable[..., Any] | None = None
-    repairs: int = 2
-    retries: int = 6
-    timeout: float | None = None
-    idle_timeout: float = IDLE_TIMEOUT
-    max_tokens: int | None = None
-    priority: float = 0
-    idempotent: bool = False
-    wait_for_reset: bool = False
-    context: Any = None
-    worktree: Any = False
-    uncommitted: Literal["refuse", "include", "ignore"] = "refuse"
-    fleet: str | Literal[False] = False
+    cwd: Path = _row(MISSING, rules.folder, INHERITED, KEYED, FOR_TOOL_AGENTS)
+    sandbox: Sandbox = _row(MISSING, one_of(*SANDBOXES), KEYED, FOR_TOOL_AGENTS)
+    network: bool = _row(False, flag, KEYED)
+    env: dict[str, str] = _row({}, rules.variables, KEYED, NOT_ON_FLEETS)
+    worktree: Any = _row(False, rules.worktree, KEYED, NOT_ON_FLEETS, NOT_FOR_PLANS)
+    uncommitted: Uncommitted = _row("refuse", one_of(*get_args(Uncommitted)))
+    fleet: str | Literal[False] = _row(False, rules.fleet, INHERITED, FOR_TOOL_AGENTS)
+
+    model: str | None = _row(None, require_text, INHERITED, KEYED, FOR_TOOL_AGENTS)
+    provider: str | Provider | None = _row(
+        None, providers.declare, INHERITED, KEYED, FOR_TOOL_AGENTS
+    )
+    effort: Effort | None = _row(None, one_of(*get_args(Effort)), INHERITED, KEYED, PER_SEND)
+    instructions: str | None = _row(None, require_text, INHERITED, KEYED, OWN_JOB)
+    lean: bool = _row(False, flag, INHERITED, KEYED)
+    subagents: bool = _row(False, flag, INHERITED, KEYED)
+    tools: "tuple[Tool, ...]" = _row((), rules.tools, INHERITED, KEYED)
+    mcp: dict[str, Json] = _row({}, rules.mcp_servers, INHERITED, KEYED)
+    config: Json = _row({}, rules.table, INHERITED, KEYED)
+    context: Any = _row(None, rules.context, OWN_JOB, NOT_FOR_PLANS)
+
+    images: tuple[Path, ...] = _row((), rules.paths, KEYED, PER_SEND, NOT_ON_FLEETS, OWN_JOB, FILES)
+    inputs: tuple[Path, ...] = _row((), rules.paths, KEYED, PER_SEND, FILES)
+    schema: "OutputSchema[Any] | None" = _row(
+        None, rules.schema, KEYED, PER_SEND, OWN_JOB, NOT_FOR_PLANS
+    )
+    check: Callable[..., Any] | None = _row(None, function, KEYED, PER_SEND, OWN_JOB, NOT_FOR_PLANS)
+    label: str | None = _row(None, require_text, PER_SEND, OWN_JOB, NOT_FOR_PLANS)
+
+    repairs: int = _row(2, count, PER_SEND)
+    retries: int = _row(6, count, PER_SEND)
+    timeout: float | None = _row(None, seconds, PER_SEND)
+    idle_timeout: float = _row(IDLE_TIMEOUT, seconds, PER_SEND)
+    max_tokens: int | None = _row(None, positive, PER_SEND)
+    priority: float = _row(0, number("a finite number", math.isfinite), PER_SEND)
+    idempotent: bool = _row(False, flag, PER_SEND)
+    wait_for_reset: bool = _row(False, flag, PER_SEND)
 
     @classmethod
     def resolve(cls, given: Mapping[str, Any], env: Mapping[str, str]) -> "Options":
@@ -118,48 +149,51 @@ class Options:
         return replace(self, provider=None, config=config, fleet=False, mcp={}, check=None)
 
     def thread_spec(self, cwd: Path | None = None) -> ThreadSpec:
-        return ThreadSpec(
-            cwd=str(cwd or self.cwd),
+        spec = {name: getattr(self, name) for name in _IN_THREAD_SPEC}
+        spec |= {
+            "cwd": str(cwd or self.cwd),
             # A lean agent has no shell, but some models would still get a tool to edit files.
-            sandbox="read-only" if self.lean else self.sandbox,
-            model=self.model,
-            provider=self.provider,
-            instructions=self.instructions,
-            lean=self.lean,
-            network=self.network,
-            subagents=self.subagents,
-            tools=tuple(tool.spec for tool in self.tools),
-            mcp=self.mcp,
-            env=self.env,
-            config=self.config,
-            fleet=self.fleet or None,
-        )
+            "sandbox": "read-only" if self.lean else self.sandbox,
+            "tools": tuple(tool.spec for tool in self.tools),
+            "fleet": self.fleet or None,
+        }
+        return ThreadSpec(**spec)
 
 
-_defaults: ContextVar[Mapping[str, Any]] = ContextVar("cowo_defaults")
-process_defaults: dict[str, Any] = {}
-"""The command line's, for threads that inherit no context."""
+_ROWS = {each.name: each.metadata for each in fields(Options)}
+_IN_THREAD_SPEC = [each.name for each in fields(ThreadSpec) if each.name in _ROWS]
 
 
-def current_defaults() -> Mapping[str, Any]:
-    return _defaults.get(process_defaults)
+@functools.cache
+def names_in(*columns: str) -> tuple[str, ...]:
+    """The options that have all these columns ticked."""
+    return tuple(name for name, row in _ROWS.items() if set(columns) <= set(row["columns"]))
 
 
-def validated_defaults(options: Mapping[str, Any]) -> dict[str, Any]:
-    if options.get("label") is not None:
-        raise InvalidArgument("label names one agent, so it cannot be a default")
-    return validated(options)
-
-
-@contextlib.contextmanager
-def applying(defaults: Mapping[str, Any]) -> Iterator[None]:
-    token = _defaults.set({**current_defaults(), **defaults})
+def validated(options: Mapping[str, Any], source: str | None = None) -> dict[str, Any]:
+    """The options in their normal form. `None` means unset, and is dropped."""
+    if unknown := next((name for name in options if name not in _ROWS), None):
+        guess = difflib.get_close_matches(unknown, _ROWS, n=1)
+        hint = f"; did you mean {guess[0]!r}?" if guess else ""
+        raise InvalidArgument(f"there is no agent option {unknown!r}{hint}")
     try:
-        yield
-    finally:
-        _defaults.reset(token)
+        return {
+            name: _ROWS[name]["rule"](source or name, value)
+            for name, value in options.items()
+            if value is not None
+        }
+    except InvalidArgument as error:
+        if isinstance(label := options.get("label"), str) and label.strip():
+            error.agent = label
+        raise
 
 
-def defaults(**options: Unpack[AgentOptions]) -> contextlib.AbstractContextManager[None]:
-    """Options for every agent, session and task that is made or run inside the block."""
-    return applying(validated_defaults(options))
+def merged(
+    defaults: Mapping[str, Any], given: Mapping[str, Any], context: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """Given options come before those inherited from the context's, and those before defaults."""
+    if context is None:
+        source = given.get("context", defaults.get("context"))
+        context = source._options_in_force() if isinstance(source, SessionBase) else {}
+    inherited = {name: context[name] for name in names_in(INHERITED) if name in context}
+    return {**defaults, **inherited, **given}

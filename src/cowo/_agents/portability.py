@@ -4,19 +4,25 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from cowo._agents.options import Options
+from cowo._agents.options import NOT_ON_FLEETS, Options, names_in
 from cowo._backend import Json, ThreadSpec
 from cowo._concurrency.bridges import required_arguments
 from cowo._errors import InvalidArgument
 from cowo._text import looks_secret
 
 _MAY_HOLD_KEYS = ("mcp_servers", "model_providers", "shell_environment_policy.set")
+_REASONS = {
+    "env": "env, whose values may be secrets (set them on the workers, and see their --env)",
+    "worktree": "worktree, which belongs to this machine's repository",
+    "images": "images, which are this machine's files",
+}
 
 
 def require_portable(options: Options) -> None:
     if not options.fleet:
         return
-    if problems := [*_tied_to_this_machine(options), *never_sent(options.thread_spec())]:
+    spec = options.thread_spec()
+    if problems := list(dict.fromkeys([*_tied_to_this_machine(options), *never_sent(spec)])):
         raise InvalidArgument(
             f"a fleet cannot take {'; nor '.join(problems)}. With fleet=False the agent runs here"
         )
@@ -24,7 +30,7 @@ def require_portable(options: Options) -> None:
 
 def never_sent(spec: ThreadSpec) -> Iterator[str]:
     if spec.env:
-        yield "env, whose values may be secrets (set them on the workers, and see their --env)"
+        yield _REASONS["env"]
     if any(spec.mcp.values()):
         yield "mcp with settings (put them in the workers' config.toml, and pass just the names)"
     if not isinstance(spec.provider, str | None):
@@ -45,9 +51,8 @@ def settings_in(config: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _tied_to_this_machine(options: Options) -> Iterator[str]:
-    if options.worktree is not False:
-        yield "worktree, which belongs to this machine's repository"
-    if options.images:
-        yield "images, which are this machine's files"
+    for name in names_in(NOT_ON_FLEETS):
+        if getattr(options, name):
+            yield _REASONS.get(name, name)
     if options.check and required_arguments(options.check) > 1:
         yield "a check that takes the folder, which is on the worker while the check runs here"

@@ -72,8 +72,8 @@ def _raise_unless_retryable(
 
 def _request(job: Job, spec: ThreadSpec, prompt: str | None) -> TurnRequest:
     conversation, options = job.conversation, job.options
-    images = options.images if prompt is job.prompt else ()
-    notes = steering_notes.unread(job.scope.run.journal, job.key, conversation.history)
+    images = options.images if prompt is job.call.prompt else ()
+    notes = steering_notes.unread(job.task.steering_notes, conversation.history)
     if notes and job.remote_handle is None:
         prompt = "\n\n".join([prompt, *notes] if prompt else notes)
     return TurnRequest(

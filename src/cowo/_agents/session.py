@@ -9,18 +9,24 @@ import anyio
 
 from cowo._admission.limiter import Limiter
 from cowo._agents import leaf
-from cowo._agents.calls import as_task, ask, checked_name
-from cowo._agents.conversation import Conversation, Snapshot
+from cowo._agents.calls import as_task, checked_name
+from cowo._agents.context import SessionBase, Snapshot
+from cowo._agents.conversation import Conversation
+from cowo._agents.defaults import current_defaults
+from cowo._agents.job import Call
 from cowo._agents.options import (
+    PER_SEND,
     AgentOptions,
-    Options,
     TurnOptions,
     WorktreeFrom,
-    current_defaults,
+    merged,
+    names_in,
+    validated,
 )
-from cowo._agents.validation import validated
 from cowo._errors import InvalidArgument, TaskCancelled
-from cowo._runtime.runtime import Runtime, current_runtime
+from cowo._public import public
+from cowo._runtime.base import BaseRuntime
+from cowo._runtime.runtime import current_runtime
 from cowo._runtime.scope import Scope, enclosing_scope
 from cowo._runtime.task_run import TaskRun
 
@@ -30,23 +36,21 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Text = TypeVar("Text", covariant=True)
 
-_PER_SEND = {*TurnOptions.__annotations__, "schema"}
 
-
-class Session(Generic[Text]):
+@public
+class Session(SessionBase, Generic[Text]):
     """Made by `cowo.session()`. Its thread starts with the first `send`."""
 
     def __init__(
         self, given: Mapping[str, Any], defaults: Mapping[str, Any], start: Snapshot | None = None
     ) -> None:
-        self._given, self._defaults, self._start = given, defaults, start
-        self._options: Mapping[str, Any] = {**defaults, **given}
-        self._conversation: Conversation | None = None
-        self._runtime = current_runtime()
+        self._conversation = Conversation(defaults, given, start, lasting=True, forkable=True)
+        self._runtime: BaseRuntime = current_runtime()
         self._queue = Limiter(1)
         self._sending: TaskRun | None = None
         self._closed = False
-        self._called_off = False
+        self._cancelled = False
+        self._finalizer: Any = None
 
     @overload
     async def send(
@@ -69,37 +73,28 @@ class Session(Generic[Text]):
     async def send(self, prompt: str, **options: Any) -> Any:
         """Take one turn. Sends that overlap take theirs in order."""
         given = validated(options)
-        if fixed := sorted(given.keys() - _PER_SEND):
+        if fixed := sorted(given.keys() - set(names_in(PER_SEND))):
             raise InvalidArgument(f"{fixed[0]} is fixed for a session: pass it to session()")
-        name = checked_name(prompt, given.get("label") or self._options.get("label"))
+        name = checked_name(prompt, given.get("label") or self._conversation.options.get("label"))
         if self._closed:
             raise InvalidArgument("the session is closed", agent=name)
-
-        async with as_task(name) as scope, self._next_in_line():
-            self._sending, self._runtime = scope.task, scope.run.runtime
-            if self._called_off:
-                raise TaskCancelled("its session's block was cancelled")
-            try:
-                conversation = await self._begin()
-                resolved = Options.resolve({**self._options, **given}, self._runtime.env)
-                return await self._answer(scope, prompt, resolved, conversation)
-            finally:
-                if self._called_off:
-                    await self._release()
+        call = Call(prompt, self._conversation, given)
+        return await as_task(name, lambda scope: self._send(call, scope))
 
     def fork(self, **options: Unpack[AgentOptions]) -> "Session[Text]":
         """A new session that starts with the turns this one has finished."""
-        given = {**self._given, **validated(options)}
-        if self._conversation is None:
-            return Session(given, self._defaults, self._start)
-        if (workspace := self._conversation.workspace) and workspace.latest:
+        conversation = self._conversation
+        given = {**conversation.given, **validated(options)}
+        if (workspace := conversation.workspace) and workspace.latest:
             given["worktree"] = workspace.latest
-        return Session(given, self._defaults, self._snapshot())
+        start = conversation.snapshot() if conversation.begun else conversation.start
+        return Session(given, conversation.defaults, start)
 
     async def close(self) -> None:
         """Wait for the sends already made, and release the thread."""
         self._closed = True
         with anyio.CancelScope(shield=True):
+            await current_runtime().let_earlier_calls_in()
             async with self._next_in_line():
                 await self._release()
 
@@ -107,24 +102,31 @@ class Session(Generic[Text]):
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._called_off = kind is not None and not issubclass(kind, Exception)
-        if self._called_off and self._sending:
+        self._cancelled = kind is not None and not issubclass(kind, Exception)
+        if self._cancelled and self._sending:
             self._closed = True  # That send releases the thread, so Ctrl-C need not wait for it.
         else:
             await self.close()
 
+    async def _send(self, call: Call, scope: Scope) -> Any:
+        async with self._next_in_line():
+            self._sending, self._runtime = scope.task, scope.run.runtime
+            if self._cancelled:
+                raise TaskCancelled("its session's block was cancelled")
+            if not self._finalizer:
+                self._finalizer = weakref.finalize(self, _abandon, self._runtime, call.conversation)
+            try:
+                return await leaf.answer(call, scope)
+            finally:
+                if self._cancelled:
+                    await self._release()
+
     async def _release(self) -> None:
-        if conversation := self._conversation:
+        if (conversation := self._conversation).begun:
             with anyio.CancelScope(shield=True):
                 await self._runtime.release(conversation.id)
                 if conversation.workspace:
                     await conversation.workspace.close()
-
-    async def _answer(
-        self, scope: Scope, prompt: str, options: Options, conversation: Conversation
-    ) -> Any:
-        """An actor's session records more with each turn."""
-        return await ask(scope, prompt, options, conversation)
 
     @contextlib.asynccontextmanager
     async def _next_in_line(self) -> AsyncIterator[None]:
@@ -137,24 +139,13 @@ class Session(Generic[Text]):
             finally:
                 self._sending = None
 
-    async def _begin(self) -> Conversation:
-        if self._conversation is None:
-            start = self._start or await snapshot_of(self._options.get("context"))
-            options = leaf.with_context(self._defaults, start, self._given)
-            resolved = Options.resolve(options, self._runtime.env)
-            # Pinned, so that a later change of folder or environment cannot move the thread.
-            self._options = {**options, "cwd": resolved.cwd, "sandbox": resolved.sandbox}
-            self._conversation = leaf.begin(resolved, start, lasting=True, forkable=True)
-            weakref.finalize(self, _abandon, self._runtime, self._conversation)
-        return self._conversation
+    def _options_in_force(self) -> Mapping[str, Any]:
+        return merged({}, self._conversation.options)
 
-    def _snapshot(self) -> Snapshot:
-        assert self._conversation
-        conversation = self._conversation
-        history = conversation.settled_history
-        return Snapshot(
-            self._options, conversation.history_hash, conversation.bookmark, lambda: history
-        )
+    async def _snapshot_when_idle(self) -> Snapshot:
+        async with self._next_in_line():
+            await self._conversation.begin(self._runtime.env)
+            return self._conversation.snapshot()
 
 
 @overload
@@ -170,25 +161,5 @@ def session(**options: Any) -> Session[Any]:
     return Session(validated(options), current_defaults())
 
 
-async def snapshot_of(context: object) -> Snapshot | None:
-    """A session's conversation, once the sends already made have ended."""
-    if context is None:
-        return None
-    if not isinstance(context, Session):
-        raise InvalidArgument("context: only a task of the same graph can build on a task")
-    async with context._next_in_line():
-        await context._begin()
-        return context._snapshot()
-
-
-def options_in_force(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The options with what `context` will add to them, for whoever must know before a turn."""
-    context = given.get("context", defaults.get("context"))
-    if not isinstance(context, Session):
-        return {**defaults, **given}
-    start = Snapshot(options_in_force({}, context._options), "", None, tuple)
-    return leaf.with_context(defaults, start, given)
-
-
-def _abandon(runtime: Runtime, conversation: Conversation) -> None:
+def _abandon(runtime: BaseRuntime, conversation: Conversation) -> None:
     runtime.release_soon(conversation.id)

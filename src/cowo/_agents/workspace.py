@@ -11,6 +11,7 @@ from cowo._backend import Json
 from cowo._concurrency.bridges import start_thread, wait_shielded
 from cowo._errors import InvalidArgument
 from cowo._journal.database import make_private
+from cowo._journal.journal import Journal
 from cowo._runtime.run import Run
 from cowo._text import digest
 
@@ -38,7 +39,8 @@ class Workspace:
     async def open(self, run: Run, label: str, key: str) -> tuple[Path, bool]:
         """The folder to work in, and whether it holds an earlier try's work."""
         if self._worktree:
-            run.journal.branch_for(key, self._worktree.branch)  # For a resume to find it.
+            # For a resume to find it.
+            await run.journal.call(Journal.branch_for, key, self._worktree.branch)
             return self._worktree.cwd, False
         existed = await _off_loop(self._open, run, label, key)
         assert self._worktree
@@ -92,14 +94,15 @@ class Workspace:
         if git.Worktree.exists(self._cwd, "cowo"):  # Git allows no branch below another.
             proposal = proposal.replace("/", "-", 1)
         # The label is no part of the key, so the journal remembers the branch it first gave.
-        branch = run.journal.branch_for(key, proposal)
+        branch = run.journal.wait_for(Journal.branch_for, key, proposal)
         existed = git.Worktree.exists(self._cwd, branch)
         base = None
         if self.latest:
             # Measured from the first base, so that the result holds the earlier work too.
             start, base = self.latest.commit, self.latest.base
         elif self._revision:
-            start = git.resolve(self._cwd, git.as_rehearsed(self._cwd, self._revision))
+            rehearsed = run.runtime.rehearsed_branches
+            start = git.resolve(self._cwd, git.as_rehearsed(self._cwd, self._revision, rehearsed))
         else:
             start = git.starting_point(self._cwd, "ignore" if existed else self._uncommitted)
         make_private(run.folder)

@@ -3,11 +3,12 @@
 import contextlib
 import logging
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Generic, Literal, TypeVar, Unpack, overload
 
 from cowo._admission.limiter import Limiter
-from cowo._agents.options import AgentOptions, applying, current_defaults, validated_defaults
+from cowo._agents.defaults import applying, current_defaults, validated_defaults
+from cowo._agents.options import AgentOptions
 from cowo._api.controls import within_ceiling
 from cowo._api.running import limit_for_blocking_call
 from cowo._checks import require_concurrency
@@ -19,23 +20,23 @@ from cowo._flows.graph import Names, Wiring, require_sound
 from cowo._flows.parallel import require_one_policy
 from cowo._flows.scheduler import Scheduler
 from cowo._flows.tasks import Task, as_tasks
+from cowo._public import public
 from cowo._runtime.runtime import current_runtime
-from cowo._runtime.scope import run_scope
+from cowo._runtime.scope import enclosing_scope, run_scope
 from cowo._runtime.task_run import TaskRun
 from cowo._text import printable
 from cowo._usage import Usage
 from cowo._views.diagrams import dot, mermaid
 from cowo._views.live import showing
+from cowo._views.questions import ask_if_attended
 
 log = logging.getLogger("cowo")
 
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
 
-before_running: list[Callable[["Dag[Any]"], None]] = []
-"""Where `cowo graph` catches a script's graph."""
 
-
+@public
 class Dag(Generic[T]):
     """Made by `cowo.dag()`. What it says of states and results is about its latest run."""
 
@@ -146,8 +147,7 @@ class Dag(Generic[T]):
         A `run_id` that this project has seen before resumes that run.
         """
         require_one_policy(return_exceptions, fail_fast)
-        for hook in before_running:
-            hook(self)
+        current_runtime().on_graph_start(self)
         if concurrency is not None:
             require_concurrency(concurrency)
         if not self._running.acquire(blocking=False):
@@ -224,13 +224,14 @@ class Dag(Generic[T]):
         return svg(records)
 
     async def _run(self, run_id: str | None, return_exceptions: bool, fail_fast: bool) -> Any:
-        with contextlib.ExitStack() as stack:
-            outer = stack.enter_context(run_scope(run_id))
-            self._limiter = Limiter(self._concurrency, parent=outer.limiter)
-            scope = stack.enter_context(run_scope(limiter=self._limiter))
+        outer = enclosing_scope() or current_runtime()
+        self._limiter = Limiter(self._concurrency, parent=outer.limiter)
+        async with contextlib.AsyncExitStack() as stack:
+            scope = await stack.enter_async_context(run_scope(run_id, self._limiter))
             stack.enter_context(applying(self._defaults))
             self.run_id = scope.run.id
-            scheduler = Scheduler(Wiring(current_defaults()), scope, fail_fast=fail_fast)
+            wiring = Wiring(current_defaults())
+            scheduler = Scheduler(wiring, scope, ask_if_attended, fail_fast=fail_fast)
             self._scheduler = scheduler
             await scheduler.run(self._terminals)
 

@@ -32,7 +32,8 @@ def run(
         raise InvalidArgument(f"run() takes a coroutine, not {type(main).__name__}: write {hint}")
 
     async def in_run(limit: int | None) -> T:
-        with run_scope(run_id, None if limit is None else Limiter(require_concurrency(limit))):
+        limiter = None if limit is None else Limiter(require_concurrency(limit))
+        async with run_scope(run_id, limiter):
             result: T = await main
             return result
 

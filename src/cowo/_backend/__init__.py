@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, get_args
 
+from cowo._public import public
 from cowo._usage import Price, Usage
 
 Sandbox = Literal["read-only", "workspace-write", "full-access"]
@@ -21,6 +22,7 @@ class Streams:
     """Text, reasoning and command output."""
 
 
+@public
 @dataclass(frozen=True, slots=True)
 class Provider:
     """A service that speaks the Responses API. `key_env` names the variable with its key."""
@@ -219,6 +221,9 @@ Signal = Progress | Queued | Begun | HostGone | Checkpoint
 class Observer(Protocol):
     def notice(self, signal: Signal) -> None:
         """Take a signal, in order, without blocking or raising."""
+
+    async def saved(self) -> None:
+        """Wait until the journal has all that has been noticed, or raise `JournalError`."""
 
     def allowance(self) -> Allowance | None:
         """Asked when a machine is ready for a `Queued` turn, and after that turn's bills.

@@ -31,6 +31,7 @@ _COMMANDS = {
     "mcp": ("procedures:mcp", "Serve procedures over MCP."),
     "worker": ("worker:worker", "Run a fleet's turns on this machine."),
 }
+_RUN_AGENTS = {"run", "resume", "plan", "solve", "procedure"}
 
 app = cyclopts.App(
     name="cowo",
@@ -48,6 +49,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # The list of commands needs no Markdown, whose renderer would take a fifth of the time.
     app.help_format = "plaintext" if _COMMANDS.keys().isdisjoint(arguments) else "markdown"
     try:
+        if _RUN_AGENTS.intersection(arguments[:1]):  # Before any of the user's files is loaded.
+            from cowo._cli.runtimes import command_runtime
+
+            command_runtime()
         app(arguments)
     except (Exception, KeyboardInterrupt, BaseExceptionGroup) as error:
         from cowo._cli.exits import exit_code, explain

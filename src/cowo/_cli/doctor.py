@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 import cowo
-from cowo._agents.validation import validated
+from cowo._agents.options import validated
 from cowo._cli.flags import Flag
 from cowo._cli.output import print_json
 from cowo._codex.binary import find_binary, raise_descriptor_limit

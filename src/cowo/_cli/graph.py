@@ -1,17 +1,17 @@
 """`cowo graph`: a script runs until it starts its first graph, and no further."""
 
-import os
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
-from cowo._api.dag import Dag, before_running
+from cowo._api.dag import Dag
 from cowo._cli.flags import Flag, ScriptArgument
-from cowo._cli.offline import Stopped, go_offline
 from cowo._cli.output import print_json, stdout_to_stderr
+from cowo._cli.runtimes import OfflineRuntime, export
 from cowo._cli.scripts import execute, is_plan
 from cowo._cli.user_code import require_file
 from cowo._errors import InvalidArgument
 from cowo._runtime import children
+from cowo._runtime.runtime import install
 
 
 def graph(
@@ -47,16 +47,9 @@ def graph(
 
 
 def _first_graph(file: Path, arguments: list[str]) -> Dag[Any]:
-    found: list[Dag[Any]] = []
-
-    def stop_at(graph: Dag[Any]) -> None:
-        found.append(graph)
-        raise Stopped("this command runs no graph")
-
-    runtime = go_offline()
-    children.export_dry_run("graph")
-    os.environ["COWO_JOURNAL"] = "off"
-    before_running.append(stop_at)
+    install(runtime := OfflineRuntime())
+    export({children.DRY_RUN: "graph", "COWO_JOURNAL": "off"})
+    found = runtime.graphs
     with stdout_to_stderr():
         try:
             names = execute(file, arguments)
@@ -65,6 +58,6 @@ def _first_graph(file: Path, arguments: list[str]) -> Dag[Any]:
             if isinstance(error, KeyboardInterrupt) or not (found or runtime.wanted_an_agent):
                 raise
     if found:
-        return found[0]
+        return cast("Dag[Any]", found[0])
     problem = "calls an agent before it runs a graph" if runtime.wanted_an_agent else "has no graph"
     raise InvalidArgument(f"{file.name} {problem}; `cowo run --rehearse` shows all that it does")

@@ -11,8 +11,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import App, Parameter
 
 import cowo
-from cowo._agents.options import AgentOptions, Effort
-from cowo._agents.validation import validated
+from cowo._agents.options import AgentOptions, Effort, validated
 from cowo._cli.flags import NO_FLAGS, Flag, OutputFile, RunFlags, SandboxFlag
 from cowo._cli.output import stdout_to_stderr
 from cowo._cli.running import supervised
@@ -125,7 +124,7 @@ def plan(
         if output:
             made.save(output)
     print(made.to_json() if json else made, flush=True)
-    if not output and not json and run.journal.database.path:
+    if not output and not json and run.is_on_disk:
         print(f"\nTo save it at no cost, add: --run-id {run.id} -o plan.json", file=sys.stderr)
 
 

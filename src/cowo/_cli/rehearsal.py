@@ -1,21 +1,20 @@
 """`cowo run --rehearse`: the whole workflow on the scripted model."""
 
 import contextlib
-import os
 import sys
 from collections import Counter
 from collections.abc import Iterator
 
 from cowo import _events as events
 from cowo._api.controls import spent
-from cowo._cli.offline import go_offline
 from cowo._cli.output import print_json, stdout_to_stderr
+from cowo._cli.runtimes import CommandRuntime, OfflineRuntime, export
 from cowo._flows import gates
 from cowo._runs.board import Board
 from cowo._runs.data import as_data
 from cowo._runtime import children
 from cowo._runtime.run import status_of
-from cowo._runtime.runtime import current_runtime
+from cowo._runtime.runtime import install, using
 from cowo._views import words
 from cowo._views.questions import terminal_is_attended
 from cowo._views.shape import Group, grouped
@@ -39,13 +38,11 @@ def rehearsing(title: str, *, approve_gates: bool, json: bool) -> Iterator[None]
             _answer_gate(event, approve_gates)
 
     print(_NOTICE, file=sys.stderr)
-    go_offline()
+    install(OfflineRuntime())  # For the script's threads and exit handlers, which can outlive it.
     failure = None
-    with scripted_model() as model:
-        os.environ.update(model.env)  # Programs that the script starts talk to it too.
-        children.export_dry_run("rehearsal")
-        current_runtime().rehearsal = True
-        current_runtime().events.subscribe(notice)
+    with scripted_model() as model, using(CommandRuntime(model.env, rehearsal=True)) as runtime:
+        export({**model.env, children.DRY_RUN: "rehearsal"})
+        runtime.events.subscribe(notice)
         spent.set_price("scripted", input=1, output=10)  # A cap in dollars needs some price.
         try:
             with stdout_to_stderr() if json else contextlib.nullcontext():

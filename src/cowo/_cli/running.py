@@ -5,13 +5,14 @@ import signal
 import threading
 from collections.abc import Iterator
 
-from cowo._agents.options import validated_defaults
+from cowo._agents.defaults import validated_defaults
 from cowo._checks import require_concurrency
-from cowo._cli.caps import limited
-from cowo._cli.choices import chosen
+from cowo._cli.caps import apply_limits
+from cowo._cli.choices import apply_choices
+from cowo._cli.runtimes import command_runtime
+from cowo._journal.journal import Journal
 from cowo._runtime import commands
 from cowo._runtime.run import Run
-from cowo._runtime.scope import process_wide, run_scope
 from cowo._views.live import showing
 
 
@@ -34,18 +35,20 @@ def supervised(
     if budget is not None:
         commands.parse_budget(budget)
 
+    runtime = command_runtime()
     with (
         _terminating_gently(),
         showing(False if quiet else None, lines=True, title=title),
-        run_scope(run_id) as scope,
-        process_wide(scope),
-        limited(scope.run, concurrency, budget),
+        runtime.open_run_blocking(run_id) as run,
     ):
-        with chosen(scope.run, options), _interrupted_by_cancel(scope.run):
-            yield scope.run
-        if scope.run.cancelled:  # The work may have swallowed the error.
-            raise scope.run.cancelled.for_agent(None)
-        for refusal in list(scope.run.refused.values()):
+        runtime.main_run, notes = run, run.journal.wait_for(Journal.notes)
+        apply_limits(runtime, run, notes, concurrency, budget)
+        apply_choices(run, notes, options)
+        with _interrupted_by_cancel(run):
+            yield run
+        if run.cancelled:  # The work may have swallowed the error.
+            raise run.cancelled.for_agent(None)
+        for refusal in list(run.refused.values()):
             raise refusal.for_agent(None)
 
 
@@ -54,11 +57,11 @@ def _interrupted_by_cancel(run: Run) -> Iterator[None]:
     """Between graphs there is no task to cancel, only the script's own code."""
     if threading.current_thread() is threading.main_thread():
         main = threading.get_ident()
-        run.runtime.interrupters[run] = lambda: signal.pthread_kill(main, signal.SIGTERM)
+        run.interrupt_script = lambda: signal.pthread_kill(main, signal.SIGTERM)
     try:
         yield
     finally:
-        run.runtime.interrupters.pop(run, None)
+        run.interrupt_script = None
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ from typing import Self
 import anyio
 import anyio.abc
 from anyio.abc import SocketAttribute
+from anyio.to_thread import run_sync
 
 from cowo._codex import orphans
 from cowo._codex.binary import raise_descriptor_limit, with_bundled_tools
@@ -41,7 +42,7 @@ class ServerProcess:
     async def spawn(cls, command: Sequence[str], env: Mapping[str, str]) -> Self:
         raise_descriptor_limit()
         mark = uuid.uuid4().hex
-        env = {**with_bundled_tools(env), **_NESTED_SHELL, orphans.MARK: mark}
+        env = {**await run_sync(with_bundled_tools, env), **_NESTED_SHELL, orphans.MARK: mark}
         # Not a pipe, as anyio hides a pipe's descriptor and forked children must close it.
         ours, theirs = socket.socketpair()
         try:
@@ -74,7 +75,7 @@ class ServerProcess:
             self._sweep_due = anyio.Event()
             for pause in _SWEEP_PAUSES:
                 await anyio.sleep(pause)
-                orphans.kill_stray_sandboxes(self._mark)
+                await run_sync(orphans.kill_stray_sandboxes, self._mark)
 
     def describe_exit(self) -> str:
         said = self._stderr_tail.decode(errors="replace").strip()
@@ -89,8 +90,8 @@ class ServerProcess:
         if self._process.returncode != 0:
             with contextlib.suppress(ProcessLookupError):
                 self._process.kill()
-            orphans.kill_all(self._mark)
+            await run_sync(orphans.kill_all, self._mark)
         elif self._has_interrupted_turns:
-            orphans.kill_stray_sandboxes(self._mark)
+            await run_sync(orphans.kill_stray_sandboxes, self._mark)
         with contextlib.suppress(OSError, anyio.BrokenResourceError):
             await self._process.aclose()

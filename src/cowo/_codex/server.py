@@ -100,7 +100,8 @@ class Server:
         cls, env: Mapping[str, str], streams: Streams, key_variable: str | None
     ) -> Self:
         settings = [*SETTINGS, *(['cli_auth_credentials_store="ephemeral"'] * bool(key_variable))]
-        command = [find_binary(env), "app-server", *(f"--config={each}" for each in settings)]
+        binary = await anyio.to_thread.run_sync(find_binary, env)
+        command = [binary, "app-server", *(f"--config={each}" for each in settings)]
         server = cls(await ServerProcess.spawn(command, env), env, streams)
         try:
             await server._initialize()
@@ -130,7 +131,10 @@ class Server:
     async def _initialize(self) -> None:
         unwanted = unwanted_notifications(self.streams)
         hello = {
-            "clientInfo": {"name": "cowo", "version": version("cowo")},
+            "clientInfo": {
+                "name": "cowo",
+                "version": await anyio.to_thread.run_sync(version, "cowo"),
+            },
             "capabilities": {"experimentalApi": True, "optOutNotificationMethods": unwanted},
         }
         self.user_agent = (await self.request("initialize", hello))["userAgent"]

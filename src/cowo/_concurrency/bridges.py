@@ -25,9 +25,10 @@ def uncancellable_future() -> "concurrent.futures.Future[Any]":
 
 async def result_of(future: "concurrent.futures.Future[T]") -> T:
     """Wait for work elsewhere, which goes on if the waiter is cancelled."""
-    wakeup = Wakeup()
-    future.add_done_callback(lambda _: wakeup.fire())
-    await wakeup.wait()
+    if not future.done():
+        wakeup = Wakeup()
+        future.add_done_callback(lambda _: wakeup.fire())
+        await wakeup.wait()
     return future.result()
 
 
@@ -102,9 +103,10 @@ def loop_is_running() -> bool:
 
 def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
     """`asyncio.run`, which also works inside a running loop, as in Jupyter."""
-    if not loop_is_running():
-        return asyncio.run(coroutine)
+    return _run_on_a_thread(coroutine) if loop_is_running() else asyncio.run(coroutine)
 
+
+def _run_on_a_thread(coroutine: Coroutine[Any, Any, T]) -> T:
     main: concurrent.futures.Future[asyncio.Task[Any] | None] = concurrent.futures.Future()
 
     async def announced() -> T:

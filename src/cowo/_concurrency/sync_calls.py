@@ -37,8 +37,8 @@ class _SyncCall:
             await asyncio.sleep(_POLL_SECONDS)
 
 
-async def in_thread(function: Callable[..., T], *args: Any, patient: bool = False) -> T:
-    """If cancelled, wait for its agents to stop, and if `patient`, for the function to end."""
+async def in_thread(function: Callable[..., T], *args: Any, join: bool = False) -> T:
+    """If cancelled, wait for its agents to stop, and with `join`, for the function."""
     call = _SyncCall()
     outcome = start_thread(lambda: call.run(function, *args))
     try:
@@ -46,7 +46,7 @@ async def in_thread(function: Callable[..., T], *args: Any, patient: bool = Fals
     except asyncio.CancelledError:
         with anyio.CancelScope(shield=True), contextlib.suppress(Exception):
             await call.abandon()
-            if patient:
+            if join:
                 await result_of(outcome)
         raise
 
@@ -60,7 +60,7 @@ async def call_off_loop(function: Callable[..., Any], *args: Any) -> Any:
 
 @contextlib.contextmanager
 def cancelled_with_sync_caller() -> Iterator[None]:
-    """Around each way into cowo. The outermost passes a cancellation on to all inside it."""
+    """If sync code led here through `in_thread`, cancelling that cancels this block too."""
     call = _current_call.get()
     if not (call and loop_is_running() and (task := asyncio.current_task())):
         yield

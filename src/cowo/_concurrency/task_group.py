@@ -1,4 +1,4 @@
-"""A task group whose members can be called off without an error."""
+"""A task group whose members can be cancelled without an error."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -48,7 +48,7 @@ class TaskGroup:
                 member.cancel()
 
     def stray_cancellation(self) -> TaskCancelled | None:
-        """For a member that caught CancelledError: the failure, unless it was called off."""
+        """For a member that caught CancelledError: the failure, unless it was itself cancelled."""
         if self.cancelled or is_being_cancelled():
             return None
         return TaskCancelled("something that it awaited was cancelled")

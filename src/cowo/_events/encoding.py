@@ -1,4 +1,4 @@
-"""Events as JSON, for the journal: a kind's name, a time, and its fields in order."""
+"""Events as JSON, for the journal: a tag, a time, and its fields in order."""
 
 import dataclasses
 import json
@@ -14,16 +14,24 @@ from cowo._text import headline
 from cowo._usage import Usage
 
 _ERROR_KEPT = 20_000
-_RECORDED = (
-    *(events.RunStarted, events.RunEnded, events.LimitChanged, events.TaskAdded),
-    *(events.TaskChanged, events.TurnStarted, events.TurnEnded, events.ToolCalled),
-    *(events.UsageReported, events.Retrying, events.Steered),
-)
-_FIELDS: dict[type, list[str]] = {
-    kind: [field.name for field in dataclasses.fields(kind)][2:] for kind in _RECORDED
+_KINDS: dict[str, type[events.Event]] = {
+    "RunStarted": events.RunStarted,
+    "RunEnded": events.RunEnded,
+    "LimitChanged": events.LimitChanged,
+    "TaskAdded": events.TaskAdded,
+    "TaskChanged": events.TaskChanged,
+    "TurnStarted": events.TurnStarted,
+    "TurnEnded": events.TurnEnded,
+    "ToolCalled": events.ToolCalled,
+    "UsageReported": events.UsageReported,
+    "Retrying": events.Retrying,
+    "Steered": events.Steered,
 }
+"""The events that are recorded, by the tag that journals hold. A tag never changes."""
+_PARTS: dict[str, type] = {"usage": Usage, "action": Action}
+_TAGS = {kind: tag for tag, kind in (_KINDS | _PARTS).items()}
+_FIELDS = {kind: [each.name for each in dataclasses.fields(kind)][2:] for kind in _KINDS.values()}
 _VALUES = {kind: operator.attrgetter("at", *names) for kind, names in _FIELDS.items()}
-_KINDS = {kind.__name__: kind for kind in _FIELDS}
 
 
 class RecordedError(CowoError):
@@ -60,7 +68,7 @@ def encode(batch: Iterable[events.Event]) -> str:
             # One failure can be the cause of a great many skips.
             event = dataclasses.replace(event, error=RecordedError.of(event.error, brief=True))
         if values := _VALUES.get(type(event)):
-            rows.append((type(event).__name__, *values(event)))
+            rows.append((_TAGS[type(event)], *values(event)))
     return json.dumps(rows, default=_plain, separators=(",", ":"))
 
 
@@ -75,10 +83,10 @@ def _plain(value: Any) -> Any:
     if isinstance(value, BaseException):
         error = RecordedError.of(value)
         return {"error": [error.kind, error.message, error.trace]}
-    return {type(value).__name__.lower(): dataclasses.astuple(value)}
+    return {_TAGS[type(value)]: dataclasses.astuple(value)}
 
 
 def _restored(tagged: dict[str, list[Any]]) -> Any:
     [(tag, values)] = tagged.items()
-    kind = {"error": RecordedError, "usage": Usage, "action": Action}.get(tag)
+    kind = RecordedError if tag == "error" else _PARTS.get(tag)
     return kind(*values) if kind else None

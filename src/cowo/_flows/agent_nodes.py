@@ -1,20 +1,24 @@
 """Running an agent's task."""
 
 import contextlib
+import dataclasses
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from cowo._admission.limiter import Slot
 from cowo._agents import keys, leaf
-from cowo._agents.conversation import Snapshot
-from cowo._agents.job import Job
-from cowo._agents.options import Options, current_defaults
+from cowo._agents.conversation import Conversation
+from cowo._agents.defaults import current_defaults
+from cowo._agents.job import Call
+from cowo._agents.options import FILES, Options, merged, names_in
 from cowo._agents.portability import require_portable
-from cowo._agents.session import snapshot_of
 from cowo._backend import Backend
+from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument
 from cowo._flows.node import Input, Node
 from cowo._flows.tasks import AgentTask, Prompt, Task
+from cowo._journal.journal import Journal
 from cowo._runtime.scope import Scope
 from cowo._text import as_text
 
@@ -32,50 +36,44 @@ async def run_agent(node: Node, prompt: str, scope: Scope, slot: Slot, kept: lis
     assert isinstance(task, AgentTask)
     defaults, given = _defaults_of(task), dict(task.options)
 
-    start: Snapshot | None
+    start = None
     if source := node.option_dependencies.get("context"):
         start = source.snapshot
-    else:
-        if context := given.get("context", defaults.get("context")):
-            slot.release()  # The session may be waiting for one.
-        start = await snapshot_of(context)
+    elif given.get("context", defaults.get("context")):
+        slot.release()  # The session may be waiting for one.
     if source := node.option_dependencies.get("worktree"):
         given["worktree"] = _changes_of(source)
 
-    values = leaf.with_context(defaults, start, given)
-    options = Options.resolve(values, scope.run.runtime.env)
-    conversation = leaf.begin(options, start, forkable=node.forkable)
-    job = Job(prompt, options, conversation, scope, node.run, slot, node.upstream_digest())
+    conversation = Conversation(defaults, given, start, forkable=node.forkable)
     try:
-        value = await leaf.answer(job)
+        call = Call(prompt, conversation, upstream=node.upstream_digest())
+        value = await leaf.answer(call, scope, slot)
     finally:
         if node.forkable:
             kept.append(conversation.id)
 
-    # The history is read back only if somebody builds on it, so that big graphs stay small.
-    journal, key, earlier = scope.run.journal, job.key, start.history if start else ()
-    node.snapshot = Snapshot(
-        values,
-        conversation.history_hash,
-        conversation.bookmark,
-        lambda: journal.history(key, earlier),
-    )
-    if job.may_have_written:
+    assert node.run.key
+    earlier = await conversation.start.load_history() if conversation.start else ()
+    history = functools.partial(scope.run.journal.call, Journal.history, node.run.key, earlier)
+    node.snapshot = dataclasses.replace(conversation.snapshot(), history=history)
+    if conversation.may_have_written:
         node.inherit_effects([], own=conversation.history_hash)
     return value
 
 
-def refuse_early(tasks: Sequence[Task[Any]], scope: Scope) -> None:
+async def refuse_early(tasks: Sequence[Task[Any]], scope: Scope) -> None:
     """Find what is bound to fail, before the tasks in front of it are paid for."""
     agents = [task for task in tasks if isinstance(task, AgentTask)]
     if not scope.run.runtime.rehearsal:
-        _consult_fleets(agents, scope)
+        await _consult_fleets(agents, scope)
+    if on_disk := [t for t in agents if options_of(t).keys() & {*names_in(FILES), "worktree"}]:
+        await in_thread(_require_files, on_disk, scope)
+
+
+def _require_files(agents: Sequence[AgentTask[Any]], scope: Scope) -> None:
     repositories = set()
     for task in agents:
-        values = options_of(task)
-        if not values.keys() & {"inputs", "images", "worktree"}:
-            continue
-        options = Options.resolve(values, scope.run.runtime.env)
+        options = Options.resolve(options_of(task), scope.run.runtime.env)
         if not task.upstream and not task.when and not options.context:
             with _blamed_on(task):
                 keys.require_files(options)  # Later tasks' files may be yet to be written.
@@ -88,18 +86,17 @@ def refuse_early(tasks: Sequence[Task[Any]], scope: Scope) -> None:
             starting_point(cwd, "refuse")
 
 
-def _consult_fleets(agents: Sequence[AgentTask[Any]], scope: Scope) -> None:
+async def _consult_fleets(agents: Sequence[AgentTask[Any]], scope: Scope) -> None:
     """Have each fleet refuse now what it would refuse later. It answers once for like tasks."""
     runtime = scope.run.runtime
-    known: dict[object, Snapshot] = {}
+    known: dict[object, Mapping[str, Any]] = {}
     asked = []
     for task in agents:
         values = options_of(task)
         start = known.get(values.get("context"))
         if "context" in values and start is None:
             continue  # What it inherits is known only once it runs.
-        values = leaf.with_context(_defaults_of(task), start, task.options)
-        known[task] = Snapshot(values, "", None, tuple)
+        known[task] = values = merged(_defaults_of(task), task.options, start or {})
         if values.get("fleet", runtime.env.get("COWO_TEMPORAL")):
             options = Options.resolve(values, runtime.env)
             with _blamed_on(task):
@@ -112,7 +109,7 @@ def _consult_fleets(agents: Sequence[AgentTask[Any]], scope: Scope) -> None:
                 await backend.profile(spec)
 
     if asked:
-        runtime.engine().submit(ask).result()
+        await runtime.engine().call(ask)
 
 
 @contextlib.contextmanager

@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from cowo import _checks as checks
-from cowo._agents import validation
 from cowo._agents.calls import checked_name
-from cowo._agents.options import AgentOptions, WorktreeFrom, current_defaults
+from cowo._agents.defaults import current_defaults
+from cowo._agents.options import AgentOptions, WorktreeFrom, validated
 from cowo._flows.tasks import (
     AgentTask,
     Each,
@@ -114,7 +114,7 @@ def step(
     takes_ups("a step", function)
     if once is not None:
         require_text("once", once)
-    validation.validated({"priority": priority})
+    validated({"priority": priority})
     return Step(label or _name(function, once or "step"), when, join, function, once, priority)
 
 
@@ -159,7 +159,7 @@ def gate(
     join: Join = "all",
 ) -> Task[Any]:
     """Wait for a person. Approval passes the upstream result on; rejection skips what follows."""
-    validation.validated({"timeout": timeout})
+    validated({"timeout": timeout})
     return Gate(_label(question, label, "gate"), when, join, question, timeout)
 
 
@@ -172,7 +172,7 @@ def _agent_task(
     join: Join = "all",
     **options: Any,
 ) -> AgentTask[Any]:
-    given = validation.validated(options)
+    given = validated(options)
     label = _label(prompt, given.get("label"), fallback)
     return AgentTask(label, when, join, prompt, given, current_defaults())
 

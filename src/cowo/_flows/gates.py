@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 import anyio
@@ -14,40 +15,43 @@ from cowo._runtime.runtime import current_runtime
 from cowo._runtime.scope import Scope
 from cowo._runtime.task_run import TaskRun
 from cowo._text import digest, printable
-from cowo._views.questions import ask_at_terminal, terminal_is_attended
 
 log = logging.getLogger("cowo")
 
 _POLL_SECONDS = 0.1
 
+Ask = Callable[[str], Coroutine[Any, Any, bool | None] | None]
+"""Puts a question to the person at the terminal. Gives None if nobody is there."""
+
 
 async def approved(
-    gate: Gate[Any], question: str, upstream: str, task: TaskRun, scope: Scope
+    gate: Gate[Any], question: str, upstream: str, task: TaskRun, scope: Scope, ask: Ask
 ) -> bool:
     run, journal = scope.run, scope.run.journal
     # An approval holds for what was approved: changed work upstream is asked about again.
     content = digest("gate", gate.label, question, upstream)
     key = digest(content, run.occurrences.claim(content)[0])
-    journal.open_gate(key, task.name, question)
-    if (verdict := journal.verdict(key)) is not None:
+    if (verdict := await journal.call(Journal.open_gate, key, task.name, question)) is not None:
         task.reused = verdict
         return verdict
 
-    async def ask() -> None:
-        if (typed := await ask_at_terminal(question)) is not None:
-            journal.answer_gate(key, typed)
+    def record(typed: "asyncio.Task[bool | None]") -> None:
+        if not typed.cancelled() and (answer := typed.result()) is not None:
+            journal.queue(Journal.answer_gate, key, answer)
 
     task.move_to("waiting")
-    if (verdict := journal.verdict(key)) is not None:  # A rehearsal answers as it hears of it.
+    # A rehearsal answers as soon as it hears of the gate.
+    if (verdict := await journal.call(Journal.verdict, key)) is not None:
         return verdict
-    asking = asyncio.create_task(ask()) if terminal_is_attended() else None
-    if not asking:
+    if asking := (typing := ask(question)) and asyncio.create_task(typing):
+        asking.add_done_callback(record)
+    else:
         how = f"`cowo approve {run.id}` or `cowo reject {run.id}`"
-        how = how if journal.database.path else "cowo.approve(), as the journal is off"
+        how = how if run.is_on_disk else "cowo.approve(), as the journal is off"
         log.warning("%s\nWaiting for an answer: use %s", printable(question), how)
     try:
         with anyio.move_on_after(gate.timeout):
-            while (verdict := journal.verdict(key)) is None:
+            while (verdict := await journal.call(Journal.verdict, key)) is None:
                 run.raise_if_halted(scope.since)
                 await anyio.sleep(_POLL_SECONDS)
             return verdict
@@ -74,7 +78,7 @@ def reject(run_id: str, gate: str | None = None) -> str:
 def _answer(run_id: str, name: str | None, approval: bool) -> str:
     runtime = current_runtime()
     if run := runtime.live_run(run_id):
-        return _record(run.journal, run_id, name, approval)
+        return run.journal.wait_for(_record, run_id, name, approval)
     if not (path := journal_path(runtime.home, run_id)).exists():
         raise InvalidArgument(f"this project has no run {run_id!r}")
     database = Database(path, owner=False)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from cowo._agents.conversation import Snapshot
+from cowo._agents.context import Snapshot
 from cowo._errors import fatal_part
 from cowo._flows.tasks import SKIPPED, Each, Gate, Task
 from cowo._runtime.task_run import TaskRun

@@ -18,7 +18,7 @@ from cowo._flows.graph import Names, Wiring, require_sound
 from cowo._flows.node import Input, Node, Skip, inputs_for
 from cowo._flows.step_nodes import run_step
 from cowo._flows.tasks import AgentTask, Each, Gate, MergeTree, Step, Task
-from cowo._runtime.runtime import THREADS
+from cowo._runtime.base import THREADS
 from cowo._runtime.scope import Scope, entered
 from cowo._text import digest, exact_digest, require_text
 
@@ -33,11 +33,12 @@ class _Lane:
 
 
 class Scheduler:
-    def __init__(self, wiring: Wiring, scope: Scope, *, fail_fast: bool) -> None:
+    def __init__(self, wiring: Wiring, scope: Scope, ask: gates.Ask, *, fail_fast: bool) -> None:
         self.nodes: dict[Task[Any], Node] = {}
         self.by_name: dict[str, Node] = {}
         self._wiring = wiring
         self._scope = scope
+        self._ask = ask
         self._fail_fast = fail_fast
         self._names = Names()
         self._once_keys: set[str] = set()
@@ -49,7 +50,7 @@ class Scheduler:
 
     async def run(self, terminals: Iterable[Task[Any]]) -> None:
         tasks = self._wiring.ancestry(terminals)
-        refuse_early(tasks, self._scope)
+        await refuse_early(tasks, self._scope)
         try:
             async with self._group:
                 self._advance(self._add(tasks))
@@ -166,30 +167,32 @@ class Scheduler:
                 node.run.succeed(await run_agent(node, prompt, scope, slot, self._forkable))
             case Step():
                 with tracking(node.effects, repeated=task.once is None) as effects:
-                    result = await run_step(task, ups, node.run, slot)
+                    result = await run_step(task, ups, node.run, scope, slot)
                 node.inherit_effects([], own=digest(effects.made) if effects.made else "")
                 node.run.succeed(result)
             case Gate():
                 asked = task.question(list(ups)) if callable(task.question) else task.question
                 question = require_text("question", await slot.release_and_await(asked))
                 at_stake = exact_digest([ups, node.effects])
-                if await gates.approved(task, question, at_stake, node.run, scope):
+                if await gates.approved(task, question, at_stake, node.run, scope, self._ask):
                     node.run.succeed(gates.passed_on(ups))
                 else:
                     node.run.move_to("skipped")
             case Each():
-                return self._expand(node, await expansions.fan_out(task, ups[0], len(self.nodes)))
+                ends = await expansions.fan_out(task, ups[0], len(self.nodes))
+                return await self._expand(node, ends)
             case MergeTree():
-                return self._expand(node, [expansions.merge_levels(task, inputs)])
+                return await self._expand(node, [expansions.merge_levels(task, inputs)])
         return []
 
-    def _expand(self, node: Node, ends: list[Task[Any] | None]) -> list[Node]:
+    async def _expand(self, node: Node, ends: list[Task[Any] | None]) -> list[Node]:
         terminals = [task for task in ends if task]
+        await refuse_early(self._wiring.ancestry(terminals, known=self.nodes), self._scope)
+        # Again, since another expansion may have added some of them meanwhile.
         tasks = self._wiring.ancestry(terminals, known=self.nodes)
         self._refuse_deadlock(
             node, [*terminals, *(up for t in tasks for up in self._wiring.upstream(t))]
         )
-        refuse_early(tasks, self._scope)
         unblocked = self._add(tasks, node)
         node.parts = [self.nodes[task] if task else None for task in ends]
         node.run.move_to("running")

@@ -2,62 +2,75 @@
 
 import asyncio
 import inspect
-from typing import Any
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from typing import Any, NamedTuple
 
 from cowo._admission.limiter import Slot
+from cowo._concurrency.bridges import result_of
 from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument, JournalError
 from cowo._flows.tasks import Step, Ups
 from cowo._journal import stored_values
-from cowo._journal.journal import Record
-from cowo._runtime.scope import current_scope
+from cowo._journal.journal import Journal, Record
+from cowo._journal.writer import Writer
+from cowo._runtime.scope import Scope
 from cowo._runtime.task_run import TaskRun
 from cowo._text import digest
 
 _POLL_SECONDS = 0.02
 
 
-async def run_step(step: Step[Any], ups: Ups, task: TaskRun, slot: Slot) -> Any:
+class _Recording(NamedTuple):
+    value: Any
+    record: Record
+    committed: Future[None]
+
+
+async def run_step(step: Step[Any], ups: Ups, task: TaskRun, scope: Scope, slot: Slot) -> Any:
     if step.once is None:
         task.move_to("running")
         called = step.function(ups) if step.is_async else await in_thread(step.function, ups)
         return await slot.release_and_await(called)
 
-    key, running = digest("once", step.once), task.run.step_records.running
-    while (other := running.setdefault(key, task)) is not task:  # In another graph of the run.
-        if other in current_scope().tasks:
+    run, key = scope.run, digest("once", step.once)
+    may_be_recorded = run.resumed or key in run.once_steps
+    while (other := run.claim_once(key, task)) is not task:  # It is in another graph of the run.
+        if other in scope.tasks:
             raise InvalidArgument(f"the step once={step.once!r} runs a graph with the same key")
+        may_be_recorded = True
         await asyncio.sleep(_POLL_SECONDS)
     try:
-        return await _run_once(step, key, ups, task, slot)
+        if may_be_recorded and (record := await run.journal.call(Journal.record, key)):
+            value = _restored(step, record)
+            task.reused = True
+            return value
+        task.move_to("running")
+        return await _run_and_record(step, key, ups, run.journal, slot)
     finally:
-        del running[key]
+        run.once_steps[key] = None
 
 
-async def _run_once(step: Step[Any], key: str, ups: Ups, task: TaskRun, slot: Slot) -> Any:
-    records = task.run.step_records
-    if record := records.find(key):
-        value = _restored(step, record)
-        task.reused = True
-        return value
+async def _run_and_record(step: Step[Any], key: str, ups: Ups, journal: Writer, slot: Slot) -> Any:
+    def record(value: Any, queue: Callable[..., Future[None]]) -> _Recording | Awaitable[Any]:
+        if inspect.isawaitable(value):
+            return value
+        stored = _record_of(value)
+        return _Recording(value, stored, queue(Journal.save, key, stored))
 
-    def offered(value: Any) -> Any:
-        if not inspect.isawaitable(value):
-            records.offer(key, record := _record_of(value))
-            if record.details:
-                raise _unstorable(step, record)
-        return value
-
-    task.move_to("running")
     if step.is_async:
-        value = step.function(ups)
+        outcome = step.function(ups)
     else:
         # Recorded on its own thread, and waited for, so that Ctrl-C cannot come in between.
-        value = await in_thread(lambda: offered(step.function(ups)), patient=True)
-    if inspect.isawaitable(value):
-        value = offered(await slot.release_and_await(value))
-    records.confirm(key)
-    return value
+        outcome = await in_thread(
+            lambda: record(step.function(ups), journal.queue_from_thread), join=True
+        )
+    while not isinstance(outcome, _Recording):
+        outcome = record(await slot.release_and_await(outcome), journal.queue)
+    await result_of(outcome.committed)
+    if outcome.record.details:
+        raise _unstorable(step, outcome.record)
+    return outcome.value
 
 
 def _record_of(value: Any) -> Record:

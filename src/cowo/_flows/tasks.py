@@ -3,12 +3,13 @@
 import enum
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar, Final, Generic, Literal, Self, TypeVar
+from typing import Any, Final, Generic, Literal, Self, TypeVar
 
 from cowo import _checks as checks
+from cowo._agents.context import TaskBase
 from cowo._concurrency.bridges import can_take
 from cowo._errors import InvalidArgument
-from cowo._events import Kind
+from cowo._public import public
 from cowo._text import require_text
 
 T = TypeVar("T", covariant=True)
@@ -33,10 +34,10 @@ SKIPPED: Final = Skipped.SKIPPED
 """Stands where the result of a skipped task would."""
 
 
-class Task(Generic[T]):
+@public
+class Task(TaskBase, Generic[T]):
     """A node that yields a `T`. An edge is stored on its downstream end only."""
 
-    kind: ClassVar[Kind]
     __slots__ = ("join", "label", "upstream", "when")
 
     def __init__(self, label: str, when: Callable[[Ups], Any] | None, join: Join) -> None:

@@ -1,7 +1,7 @@
 """Worktrees and merges over the git CLI. Blocking, and safe across threads and processes."""
 
 from cowo._git._changes import Changes
-from cowo._git._merge import Merge, as_rehearsed, merge_branches
+from cowo._git._merge import Merge, as_rehearsed, merge
 from cowo._git._names import branch_name
 from cowo._git._revisions import has_commit, resolve, starting_point
 from cowo._git._worktree import Worktree
@@ -13,7 +13,7 @@ __all__ = [
     "as_rehearsed",
     "branch_name",
     "has_commit",
-    "merge_branches",
+    "merge",
     "resolve",
     "starting_point",
 ]

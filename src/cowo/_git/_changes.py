@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from cowo._git._command import Git
+from cowo._public import public
 
 T = TypeVar("T")
 
@@ -19,6 +20,7 @@ _DIFF_CONFIG = {
 }
 
 
+@public
 @dataclass(frozen=True)
 class Changes(Generic[T]):
     """An agent's answer, and what it changed in its worktree."""

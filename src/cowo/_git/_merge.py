@@ -12,13 +12,14 @@ from cowo._git._changes import Changes
 from cowo._git._command import Git, file_errors
 from cowo._git._repository import Repository
 from cowo._git._revisions import resolve
-from cowo._runtime.runtime import current_runtime
+from cowo._public import public
 
 _OLDEST_GIT = (2, 38)
-_rehearsed: dict[tuple[Path, str], str] = {}
+Rehearsed = dict[tuple[Path, str], str]
 """Where a rehearsal's merges would have left each branch."""
 
 
+@public
 @dataclass(frozen=True)
 class Merge:
     """The outcome of `merge_branches`."""
@@ -31,19 +32,13 @@ class Merge:
     """The branches left out, each with its conflicting files."""
 
 
-def merge_branches(
-    changes: Iterable[Changes[Any] | str], *, into: str, cwd: str | os.PathLike[str] | None = None
+def merge(
+    changes: Iterable[Changes[Any] | str],
+    into: str,
+    cwd: str | os.PathLike[str] | None,
+    rehearsed: Rehearsed | None,
 ) -> Merge:
-    """Merge each in order onto the branch `into`, leaving your checkout as it is.
-
-    One that conflicts is left out and reported; one with no changes is passed over. In a
-    rehearsal, no branch is made or moved.
-
-    Args:
-        changes: Results of worktree agents, each merged at its own `commit`, or branch names.
-        into: A branch that is not checked out. It is created from HEAD if missing.
-        cwd: The repository. By default that of the first result, or else the current folder.
-    """
+    """With `rehearsed`, the result is noted there, and no branch moves."""
     items = _validated(changes)
     if cwd is None:
         cwd = next((item.repo for item in items if isinstance(item, Changes)), Path.cwd())
@@ -53,7 +48,7 @@ def merge_branches(
     if not isinstance(into, str) or not repo.is_branch_name(into):
         raise InvalidArgument(f'into must be a branch name such as "migrated", not {into!r}.')
     sources = [
-        (item, resolve(repo.root, as_rehearsed(repo.root, item)))
+        (item, resolve(repo.root, as_rehearsed(repo.root, item, rehearsed)))
         if isinstance(item, str)
         else (str(item.branch), resolve(repo.root, item.commit))
         for item in items
@@ -69,7 +64,7 @@ def merge_branches(
                 f"{into!r} is checked out, and moving it would disturb that checkout. "
                 "Merge into a new branch, then `git merge` that one."
             )
-        before = _rehearsed.get((repo.common_dir, into)) or git.find(ref)
+        before = (rehearsed or {}).get((repo.common_dir, into)) or git.find(ref)
         tip = before or repo.head()
         for name, commit in sources:
             if not git.is_ancestor(commit, tip):
@@ -79,18 +74,18 @@ def merge_branches(
                     continue
                 tip = git.commit_tree(tree, [tip, commit], f"Merge {name} into {into}")
             merged.append(name)
-        if current_runtime().rehearsal:
-            _rehearsed[repo.common_dir, into] = tip
+        if rehearsed is not None:
+            rehearsed[repo.common_dir, into] = tip
         else:
             git("update-ref", "--no-deref", ref, tip, before or "")
     return Merge(into, tip, list(dict.fromkeys(merged)), conflicts)
 
 
-def as_rehearsed(cwd: Path, revision: str) -> str:
+def as_rehearsed(cwd: Path, revision: str, rehearsed: Rehearsed | None) -> str:
     """So that the rest of a rehearsal can build on a branch that it only pretended to make."""
-    if not _rehearsed:
+    if not rehearsed:
         return revision
-    return _rehearsed.get((Repository.containing(cwd).common_dir, revision), revision)
+    return rehearsed.get((Repository.containing(cwd).common_dir, revision), revision)
 
 
 def _validated(changes: Iterable[Changes[Any] | str]) -> list[Changes[Any] | str]:

@@ -143,9 +143,14 @@ class Database:
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
-        with self._lock, self._translated("write"), self._connection:
-            self._connection.execute("BEGIN IMMEDIATE")
-            yield
+        """One inside another is a part of it."""
+        with self._lock, self._translated("write"):
+            if self._connection.in_transaction:
+                yield
+                return
+            with self._connection:
+                self._connection.execute("BEGIN IMMEDIATE")
+                yield
 
     def close(self) -> None:
         with self._lock:

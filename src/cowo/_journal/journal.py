@@ -37,7 +37,7 @@ class Journal:
     def __init__(self, database: Database) -> None:
         self.database = database
 
-    def note(self, **values: Any) -> None:
+    def note(self, /, **values: Any) -> None:
         rows = [(name, json.dumps(value)) for name, value in values.items()]
         self.database.write_many("REPLACE INTO meta VALUES (?, ?)", rows)
 
@@ -58,22 +58,31 @@ class Journal:
             (key, it.stage, json.dumps(it.answer), json.dumps(it.details))
             for key, it in records.items()
         ]
-        # One statement for many rows, since SQLite gives the GIL away at each.
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             some = rows[start : start + _ROWS_AT_ONCE]
             places = ", ".join(["(?, ?, ?, ?)"] * len(some))
             self.database.write(f"REPLACE INTO results VALUES {places}", *itertools.chain(*some))
 
     def save_with_history(
-        self, key: str, record: Record, history: Sequence[Json], start: int, *, afresh: bool
+        self, key: str, record: Record, items: Sequence[Json], start: int, *, afresh: bool
     ) -> None:
-        """Add `history` from `start` on. `afresh` first drops all that `key` had."""
-        rows = [(key, at, json.dumps(history[at])) for at in range(start, len(history))]
+        """Put `items` in the history from `start` on. `afresh` first drops all that `key` had."""
+        rows = [(key, at, json.dumps(item)) for at, item in enumerate(items, start)]
         with self.database.transaction():
             stale = 0 if afresh else start
             self.database.write("DELETE FROM history WHERE key = ? AND position >= ?", key, stale)
             self.database.write_many("INSERT INTO history VALUES (?, ?, ?)", rows)
             self.save(key, record)
+
+    def amend(self, key: str, /, **details: Any) -> None:
+        with self.database.transaction():
+            if record := self.record(key):
+                self.save(key, Record(record.stage, record.answer, record.details | details))
+
+    def short_answers(self) -> dict[str, Any]:
+        """By key, for whoever cannot wait to look one up. Those of agents are left out."""
+        query = "SELECT key, answer FROM results WHERE details = '{}' AND length(answer) < 100000"
+        return {key: self._load(answer) for key, answer in self.database.read(query)}
 
     def history(self, key: str, earlier: Sequence[Json]) -> list[Json]:
         """The history as it stood after `key`, given how it stood before."""
@@ -99,12 +108,14 @@ class Journal:
         rows = self.database.read("SELECT * FROM spend ORDER BY id LIMIT -1 OFFSET ?", skip)
         return [(model, label, Usage(*tokens)) for _, model, label, *tokens in rows]
 
-    def open_gate(self, key: str, name: str, question: str) -> None:
+    def open_gate(self, key: str, name: str, question: str) -> bool | None:
+        """Returns the answer that it was given in an earlier start, if any."""
         self.database.write(
             "INSERT INTO gates VALUES (?, ?, ?, NULL, 1) "
             "ON CONFLICT (key) DO UPDATE SET open = 1, name = excluded.name",
             *(key, name, json.dumps(question)),
         )
+        return self.verdict(key)
 
     def close_gates(self) -> None:
         self.database.write("UPDATE gates SET open = 0 WHERE open")

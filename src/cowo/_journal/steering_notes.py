@@ -19,14 +19,14 @@ def worded(message: str) -> str:
 
 def keep(journal: Journal, call: str, note: str) -> None:
     with journal.database.transaction():
-        journal.save(_key(call), Record("accepted", [*_kept(journal, call), note]))
+        journal.save(_key(call), Record("accepted", [*kept(journal, call), note]))
 
 
-def unread(journal: Journal, call: str, history: Sequence[Json]) -> list[str]:
-    return [note for note in _kept(journal, call) if not any(_says(it, note) for it in history)]
+def unread(notes: Sequence[str], history: Sequence[Json]) -> list[str]:
+    return [note for note in notes if not any(_says(item, note) for item in history)]
 
 
-def _kept(journal: Journal, call: str) -> list[str]:
+def kept(journal: Journal, call: str) -> list[str]:
     record = journal.record(_key(call))
     return record.answer if record else []
 

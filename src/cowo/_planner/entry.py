@@ -32,7 +32,7 @@ async def plan(
     `tools` and `mcp` are what the plan may draw on. docs/planner.md has the rest.
     """
     goal, grants = checked_goal(goal, max_nodes), Grants(options)
-    with run_scope(run_id):
+    async with run_scope(run_id):
         return await _make_plan(goal, max_nodes, grants)
 
 
@@ -49,7 +49,7 @@ async def solve(
     goal, grants = checked_goal(goal, max_nodes), Grants(options)
     if concurrency is not None:
         require_concurrency(concurrency)
-    with run_scope(run_id):
+    async with run_scope(run_id):
         made = await _make_plan(goal, max_nodes, grants)
         execution = Execution(made, grants, Solution, partial=partial)
         return await execution.run(concurrency=concurrency)

@@ -2,10 +2,12 @@ from collections.abc import Sequence
 from typing import Self
 
 from cowo._errors import InvalidArgument, NoAnswer
+from cowo._public import public
 
 _FAULTS_SHOWN = 20
 
 
+@public
 class InvalidPlan(InvalidArgument):
     """A plan is malformed or badly wired, or names a tool that the caller has not offered."""
 
@@ -21,5 +23,6 @@ class InvalidPlan(InvalidArgument):
         return error
 
 
+@public
 class NodeGaveUp(NoAnswer):
     """A node said that it could not do its job. A resumed run tries it afresh."""

@@ -7,6 +7,7 @@ from cowo._api.dag import dag
 from cowo._errors import WorkFailed
 from cowo._flows.builders import step, task
 from cowo._flows.tasks import Join, Task, Ups
+from cowo._journal.journal import Journal
 from cowo._planner import briefs, wiring
 from cowo._planner.grants import Grants
 from cowo._planner.outline import Outline, PlanNode
@@ -150,10 +151,10 @@ class Execution(Generic[Solution]):
         return NodeState(run.state, str(run.error) if run.error else None, run.reused, run.usage)
 
     async def _solution(self, _: Ups) -> Solution:
-        run, reported = current_scope().run, self._is_done(self._report)
+        run, reported = (await current_scope()).run, self._is_done(self._report)
         report = self.graph[self._report].result if reported else _NO_REPORT
         shown = self._work() if reported else [*self._work(), self._report]
-        spend = run.journal.spend()
+        spend = await run.journal.call(Journal.spend)
         return self._solution_type(
             title=report["title"],
             summary=report["summary"],

@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from cowo._agents.options import Options, applying, current_defaults
+from cowo._agents.defaults import applying, current_defaults
+from cowo._agents.options import FOR_TOOL_AGENTS, NOT_FOR_PLANS, Options, names_in, validated
 from cowo._agents.tools import Tool
-from cowo._agents.validation import validated
 from cowo._backend import Backend, Json, ThreadSpec
 from cowo._codex.backend import CodexBackend
 from cowo._codex.inventory import Inventory, only_built_ins, take_inventory
@@ -20,8 +20,6 @@ from cowo._text import headline
 SHELL = "shell"
 WEB_SEARCH = "web_search"
 _MCP_TOOL_NAME = re.compile(r'[^/"\s]+')
-_NOT_FOR_PLANS = ("check", "context", "label", "schema", "worktree")
-_DEFAULTS_INSIDE_TOOLS = ("sandbox", "cwd", "model", "provider", "fleet")
 
 
 @dataclass(slots=True)
@@ -34,7 +32,7 @@ class Catalogue:
 
 class Grants:
     def __init__(self, given: Mapping[str, Any]) -> None:
-        for name in _NOT_FOR_PLANS:
+        for name in names_in(NOT_FOR_PLANS):
             if given.get(name) is not None:
                 raise InvalidArgument(f"a plan runs many agents, so it takes no {name}")
         self._shared = validated(given)
@@ -107,7 +105,9 @@ class Grants:
 
     def _with_callers_defaults(self, tool: Tool) -> Tool:
         """Agents that the tool starts, such as a procedure's, default to the caller's options."""
-        defaults = validated({name: getattr(self._caller, name) for name in _DEFAULTS_INSIDE_TOOLS})
+        defaults = validated(
+            {name: getattr(self._caller, name) for name in names_in(FOR_TOOL_AGENTS)}
+        )
 
         async def run(arguments: Any) -> Any:
             with applying(defaults):

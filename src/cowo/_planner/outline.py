@@ -5,6 +5,7 @@ from typing import Annotated
 
 import pydantic
 
+from cowo._public import public
 from cowo._text import require_text
 
 MAX_TEXT_CHARS = 100_000
@@ -19,6 +20,7 @@ Text = Annotated[
 no_other_fields = pydantic.with_config(extra="forbid")
 
 
+@public
 @no_other_fields
 @dataclass
 class Need:
@@ -28,6 +30,7 @@ class Need:
     """What it gets for that. With none, the need is unmet."""
 
 
+@public
 @no_other_fields
 @dataclass(kw_only=True)
 class PlanNode:

@@ -20,12 +20,14 @@ from cowo._planner.grants import Grants
 from cowo._planner.outline import Outline
 from cowo._planner.rendering import MARKDOWN, TEXT, json_text, plan_text, solution_text
 from cowo._planner.solution import Outcome
+from cowo._public import public
 from cowo._schemas._decode import decode
 
 VERSION = 1
 MAX_FILE_BYTES = 4_000_000
 
 
+@public
 class Plan(Outline):
     """Made by `cowo.plan()`, or by hand. It is checked whenever it is loaded, saved or run."""
 
@@ -127,6 +129,7 @@ class Plan(Outline):
         raise InvalidPlan.listing(f"{source} is not a valid plan", faults)
 
 
+@public
 @dataclass(frozen=True, slots=True, repr=False)
 class Solution(Outcome):
     plan: Plan

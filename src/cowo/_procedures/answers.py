@@ -7,12 +7,14 @@ from pydantic import BaseModel, Field
 
 from cowo._backend import Json
 from cowo._errors import NoAnswer
+from cowo._public import public
 
 T = TypeVar("T")
 
 _PLACE_OF_OUTPUT = "#/properties/output/anyOf/0"
 
 
+@public
 class StepFailed(NoAnswer):
     """The model said that it could not complete a step. A resumed run tries it afresh."""
 

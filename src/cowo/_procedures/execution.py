@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from cowo._agents.options import current_defaults
+from cowo._agents.defaults import current_defaults
+from cowo._agents.options import FILES, OWN_JOB, PER_SEND, names_in
 from cowo._agents.session import Session
 from cowo._concurrency.bridges import required_arguments
 from cowo._concurrency.sync_calls import call_off_loop
@@ -28,8 +29,8 @@ from cowo._procedures.models import (
 )
 
 # These belong to the first or the last turn. On the session they would apply to every turn.
-_FIRST_TURN = ("images", "inputs")
-_PER_TURN = {*_FIRST_TURN, "check", "schema", "label"}
+_FIRST_TURN = names_in(FILES)
+_PER_TURN = {*_FIRST_TURN, *names_in(PER_SEND, OWN_JOB)}
 
 
 async def execute(procedure: Definition, given: str) -> Execution[Any]:

@@ -6,6 +6,8 @@ from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, create_model, field_validator
 
+from cowo._public import public
+
 T = TypeVar("T", covariant=True)
 
 # Some clients take a schema with no type for one of text.
@@ -44,12 +46,14 @@ class Verdict(BaseModel):
     details: dict[str, Any] = Field(default_factory=dict, description="Anything else of use.")
 
 
+@public
 class ProcedureResult(Verdict):
     """The result of a procedure that has no `output`."""
 
     executed_steps: list[ExecutedStep]
 
 
+@public
 @dataclass(frozen=True, slots=True)
 class Execution(Generic[T]):
     """A procedure's output, with the record of how it came about."""

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, Generic, Self, TypeVar, Unpack, overload
 
 from cowo import _checks as checks
-from cowo._agents import validation
-from cowo._agents.options import AgentOptions, current_defaults
+from cowo._agents.defaults import current_defaults
+from cowo._agents.options import AgentOptions, validated
 from cowo._agents.tools import Tool
 from cowo._api import running
 from cowo._backend import Json, ToolSpec
@@ -23,6 +23,7 @@ from cowo._procedures.execution import execute
 from cowo._procedures.inputs import NOTHING, InputType
 from cowo._procedures.models import Execution, ProcedureResult
 from cowo._procedures.prompts import Mode
+from cowo._public import public
 from cowo._text import require_text
 
 T = TypeVar("T", covariant=True)
@@ -31,6 +32,7 @@ U = TypeVar("U")
 _DESCRIPTION_LENGTH = 1024
 
 
+@public
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Procedure(Definition, Generic[T]):
     """Made by `cowo.procedure()`. It keeps no state, so calls may overlap."""
@@ -86,7 +88,7 @@ class Procedure(Definition, Generic[T]):
             raise InvalidArgument(f"a procedure has no option {min(misplaced)!r}{hint}")
         if single_turn is not None:
             checks.flag("single_turn", single_turn)
-        given = validation.validated(options)
+        given = validated(options)
         if "retries" in given:
             given.setdefault("repairs", given["retries"])
         return dataclasses.replace(
@@ -178,9 +180,9 @@ def procedure(
             raise InvalidArgument("it has no steps")
         if description is not None:
             require_text("description", description)
-        validation.validated({"schema": output}, source="output")
+        validated({"schema": output}, source="output")
         if output is not None:  # It is sent inside the last answer, which has limits of its own.
-            validation.validated({"schema": last_schema(output)})
+            validated({"schema": last_schema(output)})
         bare: Procedure[Any] = Procedure(
             name=name,
             steps=texts,

@@ -11,6 +11,7 @@ from cowo._backend import Json
 from cowo._checks import one_of
 from cowo._errors import InvalidArgument
 from cowo._procedures.procedures import Procedure
+from cowo._public import public
 from cowo._text import encodable, plain
 
 log = logging.getLogger("cowo")
@@ -19,6 +20,7 @@ Format = Literal["openai", "openai-responses", "anthropic"]
 _format = one_of("openai", "openai-responses", "anthropic")
 
 
+@public
 @dataclass(frozen=True, slots=True)
 class ToolResult:
     success: bool
@@ -44,6 +46,7 @@ class ToolResult:
         return {"role": "user", "content": [{**block, "is_error": not self.success}]}
 
 
+@public
 class Toolbox:
     """Procedures by name. It is iterable, so `tools=box` gives them all to an agent."""
 

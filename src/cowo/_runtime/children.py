@@ -3,40 +3,28 @@
 Each has a budget of its own, so it is told through its environment what it may not do.
 """
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Self
 
 from cowo._admission.budget import Budget
 from cowo._errors import InvalidArgument
 
-CAPPED, PRETENDING = "COWO_PARENT_CAPPED", "COWO_PARENT_PRETENDS"
-
-
-def export_cap(capped: bool) -> None:
-    if capped:
-        os.environ[CAPPED] = "1"
-        os.environ.pop("COWO_BUDGET", None)  # Inherited, it would pass for the child's own.
-    else:
-        os.environ.pop(CAPPED, None)
-
-
-def export_dry_run(command: Literal["graph", "rehearsal"]) -> None:
-    os.environ[PRETENDING] = command
+CAPPED, DRY_RUN = "COWO_PARENT_CAPPED", "COWO_PARENT_PRETENDS"
 
 
 @dataclass(frozen=True)
 class Parent:
     capped: bool = False
-    pretends: str = ""
+    dry_run: str = ""
+    """Says "graph" under `cowo graph`, and "rehearsal" under `cowo run --rehearse`."""
 
     @classmethod
     def of(cls, env: Mapping[str, str]) -> Self:
-        return cls(bool(env.get(CAPPED)), env.get(PRETENDING, ""))
+        return cls(bool(env.get(CAPPED)), env.get(DRY_RUN, ""))
 
     def permit_agents(self, budget: Budget) -> None:
-        if self.pretends == "graph":
+        if self.dry_run == "graph":
             raise InvalidArgument(
                 "this process was started under `cowo graph`, which runs no agent"
             )

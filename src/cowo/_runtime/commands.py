@@ -2,27 +2,25 @@
 
 import concurrent.futures
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cowo import _events as events
 from cowo._backend import Json
 from cowo._checks import require_concurrency
 from cowo._errors import InvalidArgument
 from cowo._journal import steering_notes
-from cowo._runtime import children, settings
+from cowo._runtime import settings
+from cowo._runtime.run import Run
 from cowo._runtime.task_run import TaskRun
 from cowo._text import require_text
 from cowo._usage import Limit
-
-if TYPE_CHECKING:
-    from cowo._runtime.run import Run
 
 NO_BUDGET = "none"
 _STEER_SECONDS = 10
 _MATCHES_SHOWN = 10
 
 
-def obey(run: "Run", verb: str, arguments: Json) -> Any:
+def obey(run: Run, verb: str, arguments: Json) -> Any:
     if verb not in _VERBS:
         raise InvalidArgument(f"the run's version of cowo does not know the command {verb!r}")
     return _VERBS[verb](run, **arguments)
@@ -32,7 +30,7 @@ def parse_budget(budget: str) -> tuple[int | None, float | None]:
     return (None, None) if budget == NO_BUDGET else settings.parse_budget(budget, "the budget")
 
 
-def set_limits(run: "Run", concurrency: int | None = None, budget: str | None = None) -> Json:
+def set_limits(run: Run, concurrency: int | None = None, budget: str | None = None) -> Json:
     if concurrency is not None:
         require_concurrency(concurrency)
     if budget is not None:
@@ -40,14 +38,14 @@ def set_limits(run: "Run", concurrency: int | None = None, budget: str | None = 
     if concurrency is not None:
         for member in run.family():
             member.controls.set_concurrency(concurrency)
-    for member in list(run.runtime.runs):  # `cowo resume` keeps to what is noted.
-        member.journal.note(ceilings=member.controls.ceilings)
+    for member in list(run.open_runs):  # `cowo resume` keeps to what is noted.
+        member.note(ceilings=dict(member.controls.ceilings))
         if budget == NO_BUDGET:
-            member.journal.note(default_budget=None)
+            member.note(default_budget=None)
     return _limits(run)
 
 
-def set_budget(run: "Run", text: str) -> None:
+def set_budget(run: Run, text: str) -> None:
     """A cap in one unit leaves that in the other as it is."""
     budget, (tokens, usd) = run.runtime.budget, parse_budget(text)
     caps: dict[Limit, float | None]
@@ -61,46 +59,46 @@ def set_budget(run: "Run", text: str) -> None:
         budget.set_caps(budget.cap, usd)
         caps = {"usd": usd}
     for unit, cap in caps.items():
-        for member in list(run.runtime.runs):  # They share the budget.
+        for member in list(run.open_runs):  # They share the budget.
             member.controls.ceilings.pop(unit, None)
             member.controls.ceilings |= {} if cap is None else {unit: cap}
-        run.runtime.announce_limit(unit, cap)
-    if run.runtime.supervised:
-        children.export_cap(text != NO_BUDGET)
+            member.announce(unit, cap)
+    run.runtime.on_budget_command(capped=text != NO_BUDGET)
 
 
-def _pause(run: "Run", paused: bool) -> Json:
+def _pause(run: Run, paused: bool) -> Json:
     for member in run.family():
         if paused:
             member.controls.set_paused(True)
         else:
             member.controls.lift_hold()
-            member.journal.note(ceilings=member.controls.ceilings)
+            member.note(ceilings=dict(member.controls.ceilings))
     return _limits(run)
 
 
-def _cancel(run: "Run", task: int | str | None = None) -> str | None:
+def _cancel(run: Run, task: int | str | None = None) -> str | None:
     if task is None:
         try:
             # First, or it could land in the clean-up that the cancelled tasks set off.
-            if interrupt := run.runtime.interrupters.pop(run, None):
+            interrupt, run.interrupt_script = run.interrupt_script, None
+            if interrupt:
                 interrupt()
         finally:
             for member in run.family():
                 member.cancel()
         return None
-    found = _live_task(run, task)
+    owner, found = _live_task(run, task)
     doomed = {found.id}
-    for other in list(found.run.live.values()):  # A parent comes before its children.
+    for other in list(owner.tasks.live.values()):  # A parent comes before its children.
         if other is found or other.parent_id in doomed:
             doomed.add(other.id)
             other.cancel()
     return found.name
 
 
-def _steer(run: "Run", task: int | str, message: str) -> str:
+def _steer(run: Run, task: int | str, message: str) -> str:
     require_text("the message", message)
-    found = _live_task(run, task)
+    owner, found = _live_task(run, task)
     delivered, note = False, steering_notes.worded(message)
     if (conversation := found.conversation) and (engine := run.runtime.running_engine):
         try:
@@ -112,12 +110,13 @@ def _steer(run: "Run", task: int | str, message: str) -> str:
             raise InvalidArgument("codex did not confirm the message", agent=found.name) from None
     if not delivered or not found.key:
         raise InvalidArgument("it is not an agent in the middle of a turn", agent=found.name)
-    steering_notes.keep(found.run.journal, found.key, note)
-    found.run.emit(events.Steered(found.run.id, found.id, found.name, message))
+    found.steering_notes += (note,)
+    owner.journal.wait_for(steering_notes.keep, found.key, note)
+    owner.emit(events.Steered(owner.id, found.id, found.name, message))
     return found.name
 
 
-def _limits(run: "Run") -> Json:
+def _limits(run: Run) -> Json:
     return {
         "concurrency": run.controls.concurrency,
         "paused": run.controls.held,
@@ -126,17 +125,17 @@ def _limits(run: "Run") -> Json:
     }
 
 
-def _live_task(run: "Run", task: int | str) -> TaskRun:
+def _live_task(run: Run, task: int | str) -> tuple[Run, TaskRun]:
     """In the run or in one inside it, each of which numbers its tasks from 1."""
     found = []
     for member in run.family():
-        live = dict(member.live)
+        live = dict(member.tasks.live)
         if (number := pick_task({id: each.name for id, each in live.items()}, task)) is not None:
-            found.append(live[number])
+            found.append((member, live[number]))
     if not found:
         raise InvalidArgument(f"the run {run.id!r} has no unfinished task {task!r}")
-    if len(found) > 1 and found[0].run is not run:
-        owners = ", ".join(repr(each.run.id) for each in found[:_MATCHES_SHOWN])
+    if len(found) > 1 and found[0][0] is not run:
+        owners = ", ".join(repr(owner.id) for owner, _ in found[:_MATCHES_SHOWN])
         raise InvalidArgument(f"the runs {owners} each have a task {task!r}; name one of them")
     return found[0]
 

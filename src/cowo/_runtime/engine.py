@@ -18,17 +18,13 @@ T = TypeVar("T")
 
 
 class Engine:
-    def __init__(self, make_backend: Callable[[], Backend]) -> None:
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
         self._jobs: set[asyncio.Task[None]] = set()
         self._closing = asyncio.Event()
-        ready = uncancellable_future()
+        self._loop = asyncio.new_event_loop()
         # Empty contexts, here and for jobs, or the engine would keep a caller's run alive.
-        self._ended = contextvars.Context().run(
-            start_thread, asyncio.run, self._serve(make_backend, ready)
-        )
-        self._loop: asyncio.AbstractEventLoop
-        self.backend: Backend
-        self._loop, self.backend = ready.result()
+        self._ended = contextvars.Context().run(start_thread, self._run_loop)
 
     def submit(self, job: Callable[[Backend], Awaitable[T]]) -> "concurrent.futures.Future[T]":
         future = uncancellable_future()
@@ -58,16 +54,12 @@ class Engine:
         self.soon(self._closing.set)
         self._ended.result()
 
-    async def _serve(
-        self, make_backend: Callable[[], Backend], ready: "concurrent.futures.Future[object]"
-    ) -> None:
-        try:
-            backend = make_backend()
-        except Exception as error:
-            ready.set_exception(error)
-            return
-        ready.set_result((asyncio.get_running_loop(), backend))
+    def _run_loop(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(self._serve())
+
+    async def _serve(self) -> None:
         await self._closing.wait()
-        await backend.aclose()
+        await self.backend.aclose()
         if self._jobs:
             await asyncio.wait(self._jobs, timeout=1)

@@ -3,18 +3,16 @@
 Nothing that a resume needs goes through here, so a crash costs the views a moment, and no work.
 """
 
-import dataclasses
 import logging
 import threading
-import time
 from collections import deque
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import Any
 
+from cowo._backend import Json
 from cowo._events import Event, encoding
-from cowo._runtime import commands
-
-if TYPE_CHECKING:
-    from cowo._runtime.run import Run
+from cowo._journal.journal import Journal
+from cowo._journal.writer import Writer
 
 log = logging.getLogger("cowo")
 
@@ -23,8 +21,17 @@ _BATCH = 2000
 
 
 class RunMonitor:
-    def __init__(self, run: "Run") -> None:
-        self._run = run
+    def __init__(
+        self,
+        run_id: str,
+        journal: Writer,
+        progress: Callable[[], Json],
+        obey: Callable[[str, Json], Any],
+    ) -> None:
+        self._run_id = run_id
+        self._journal = journal
+        self._progress = progress
+        self._obey = obey
         self._events: deque[Event] = deque()
         self.record = self._events.append
         self._warned = False
@@ -53,31 +60,21 @@ class RunMonitor:
         except Exception as error:  # Whatever becomes of the views, the run goes on.
             if not self._warned:
                 self._warned = True
-                log.warning("The history of run %s will have gaps: %s", self._run.id, error)
+                log.warning("The history of run %s will have gaps: %s", self._run_id, error)
 
     def _write(self) -> None:
         if not (left := len(self._events)):
             return
-        run = self._run
         for done in range(0, left, _BATCH):
             batch = [self._events.popleft() for _ in range(min(_BATCH, left - done))]
-            run.journal.add_events(encoding.encode(batch))
-        # For a list of runs, which should not have to read each one's events.
-        prices = run.runtime.budget.ledger.own_prices
-        with run.journal.database.transaction():
-            run.journal.note(
-                seen_at=time.time(),
-                counts=run.counts(),
-                paused=run.controls.held,
-                prices={model: dataclasses.asdict(price) for model, price in prices.items()},
-            )
+            self._journal.wait_for(Journal.add_events, encoding.encode(batch))
+        self._journal.wait_for(Journal.note, **self._progress())
 
     def _take_commands(self) -> None:
-        journal = self._run.journal
-        for number, verb, arguments in journal.take_commands():
+        for number, verb, arguments in self._journal.wait_for(Journal.take_commands):
             try:
-                reply = {"result": commands.obey(self._run, verb, arguments)}
+                reply = {"result": self._obey(verb, arguments)}
             except Exception as error:
                 reply = {"error": str(error)}
             self._write()  # Whoever gets the reply may look at the run next.
-            journal.reply_to_command(number, reply)
+            self._journal.wait_for(Journal.reply_to_command, number, reply)

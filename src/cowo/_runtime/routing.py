@@ -1,11 +1,11 @@
 """The runtime's backend: this machine's app-server, unless a spec names a fleet."""
 
+import importlib
 from collections.abc import Callable, Mapping
 
 from cowo._backend import Backend, Observer, Profile, Streams, ThreadSpec, TurnRequest
 from cowo._backend.address import Address
 from cowo._codex.backend import CodexBackend
-from cowo.temporal._errors import require_extra
 
 
 class RoutingBackend(CodexBackend):
@@ -42,8 +42,7 @@ class RoutingBackend(CodexBackend):
 
     def _fleet(self, name: str) -> Backend:
         if name not in self._fleets:
-            require_extra()
-            from cowo.temporal._fleet import FleetBackend
-
-            self._fleets[name] = FleetBackend(Address.parse("fleet", name), self._env)
+            # By name, since the fleet is an extra that is built on this layer.
+            fleets = importlib.import_module("cowo.temporal._fleets")
+            self._fleets[name] = fleets.backend_for(Address.parse("fleet", name), self._env)
         return self._fleets[name]

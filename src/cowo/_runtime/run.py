@@ -2,32 +2,32 @@
 
 import asyncio
 import contextlib
-import itertools
+import dataclasses
+import functools
 import logging
 import math
 import secrets
 import sys
 import threading
 import time
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from cowo import _events as events
 from cowo._admission.run_controls import RunControls
 from cowo._backend import Json
 from cowo._errors import BudgetExceeded, CowoError, FatalError, JournalError, RunCancelled, name_run
+from cowo._events.encoding import RecordedError
 from cowo._journal.database import Database, journal_path, project_folder, project_root
 from cowo._journal.journal import Journal
 from cowo._journal.occurrences import Occurrences
-from cowo._journal.step_records import StepRecords
+from cowo._journal.writer import Writer
+from cowo._runtime.base import BaseRuntime
 from cowo._runtime.monitor import RunMonitor
-from cowo._runtime.task_run import TaskRun
-from cowo._usage import Limit, Price, Usage
-
-if TYPE_CHECKING:
-    from cowo._runtime.runtime import Runtime
+from cowo._runtime.spend import RunSpend
+from cowo._runtime.task_run import TaskList, TaskRun
+from cowo._usage import Limit
 
 log = logging.getLogger("cowo")
 
@@ -37,75 +37,86 @@ def new_run_id() -> str:
 
 
 class Run:
-    def __init__(self, runtime: "Runtime", run_id: str, occurrences: Occurrences) -> None:
+    """Opening and ending one wait for the disk. Nothing in between does."""
+
+    def __init__(
+        self,
+        runtime: BaseRuntime,
+        run_id: str,
+        outer: "Run | None",
+        occurrences: Occurrences,
+        open_runs: "Iterable[Run]",
+        obey: "Callable[[Run, str, Json], Any]",
+    ) -> None:
         self.runtime = runtime
         self.id = run_id
+        self.outer = outer
+        """The run whose code opened this one. It pays for, limits and cancels this one too."""
         self.occurrences = occurrences
-        self.outer: Run | None = None
-        """The run whose code opened this one."""
+        self.open_runs = open_runs
+        """All those of the process."""
         self.command: Json | None = None
-        self.controls = RunControls(runtime.limiter, self._announce)
+        self.controls = RunControls(runtime.limiter, self.announce)
         self.folder = project_folder(runtime.home)
-        self.live: dict[int, TaskRun] = {}
-        self.outcomes: Counter[events.State] = Counter()
-        self.reused = 0
+        self.tasks = TaskList(run_id, self.emit)
+        self.once_steps: dict[str, TaskRun | None] = {}
+        """By key, those that have been started: the task that is running each, or None."""
+        self.is_implicit = False
         self.ended = False
         self.cancelled: RunCancelled | None = None
+        self.interrupt_script: Callable[[], None] | None = None
+        """For a run that is a whole script: stops the script's own code."""
         self.refused: dict[str, BudgetExceeded] = {}
         """The calls that the budget refused, and that have not been made again."""
-        self._task_ids = itertools.count(1)
+        self._once_lock = threading.Lock()
         self._halt: tuple[float, FatalError] | None = None
-        self._lock = threading.Lock()
 
         path = journal_path(runtime.home, run_id)
-        self.journal = Journal(Database(path if runtime.journal_enabled else None))
-        self.step_records = StepRecords(self.journal)
-        self.resumed = not self.journal.database.is_new
-        self._monitor = RunMonitor(self) if self.journal.database.path else None
+        self._database = Database(path if runtime.journal_enabled else None)
+        self.is_on_disk = runtime.journal_enabled
+        self.resumed = not self._database.is_new
+        self.journal = Writer(journal := Journal(self._database))
+        self._monitor = RunMonitor(
+            run_id, self.journal, self._progress, functools.partial(obey, self)
+        )
         try:
-            self._begin()
+            _note_start(journal)
+            outer_spend = outer.spend if outer else None
+            self.spend: RunSpend = RunSpend(runtime, journal, self.journal, outer_spend)
+            self._announce_start()
+            if outer:
+                self._follow(outer)
         except BaseException:
-            self.journal.database.close()
+            self._database.close()
             raise
+        if self.is_on_disk:
+            self._monitor.start()
 
     def emit(self, event: events.Event) -> None:
-        if self._monitor:
+        if self.is_on_disk:
             self._monitor.record(event)
         self.runtime.events.emit(event)
 
-    def nest_in(self, outer: "Run") -> None:
-        """Be paused, limited and cancelled along with `outer`, and spend on its account too."""
-        self.outer = outer
-        with outer.journal.database.transaction():
-            inner = outer.journal.notes().get("inner_runs", [])
-            outer.journal.note(inner_runs=list(dict.fromkeys([*inner, self.id])))
-        self._pass_spend_on()
-        self.controls.ceilings |= outer.controls.ceilings
-        self.controls.set_paused(outer.controls.paused)
-        if outer.command:
-            self.note_command(outer.command)
-        if outer.cancelled:
-            self.cancel()
+    def announce(self, limit: Limit, value: float | None) -> None:
+        self.emit(events.LimitChanged(self.id, limit, value))
+
+    def note(self, **values: Any) -> None:
+        """Queue facts about the run for its journal."""
+        self.journal.queue(Journal.note, **values)
 
     def note_command(self, command: Json) -> None:
         """Record how `cowo resume` can start it again."""
         self.command = command
-        self.journal.note(command=command, ceilings=self.controls.ceilings)
+        self.journal.wait_for(Journal.note, command=command, ceilings=self.controls.ceilings)
 
     def family(self) -> "list[Run]":
         """This run, and those that are open inside it."""
-        inner = [run for run in list(self.runtime.runs) if run.outer is self]
+        inner = [run for run in list(self.open_runs) if run.outer is self]
         return [self, *(member for run in inner for member in run.family())]
 
     def lineage(self) -> "list[Run]":
         """This run, and those that it is inside, the outermost last."""
         return [self, *(self.outer.lineage() if self.outer else ())]
-
-    def counts(self) -> dict[str, int]:
-        counts: dict[str, int] = {}
-        with self._lock:
-            counts.update(self.outcomes.items(), all=self.outcomes.total() + len(self.live))
-        return counts
 
     def add_task(
         self,
@@ -114,19 +125,16 @@ class Run:
         upstream: tuple[int, ...] = (),
         parent: TaskRun | None = None,
     ) -> TaskRun:
-        parent_id = parent.id if parent else None
-        task = TaskRun(self, next(self._task_ids), name, kind, parent_id)
-        self.live[task.id] = task
+        task = self.tasks.add(name, kind, upstream, parent)
         if self.cancelled:
             task.cancel(self.cancelled)
-        self.emit(events.TaskAdded(self.id, task.id, name, kind, upstream, parent_id))
         return task
 
-    def retire(self, task: TaskRun) -> None:
-        with self._lock:
-            self.live.pop(task.id, None)
-            self.outcomes[task.state] += 1
-            self.reused += task.reused
+    def claim_once(self, key: str, task: TaskRun) -> TaskRun:
+        """The task that is running the `once=` step: `task`, unless another is."""
+        with self._once_lock:
+            owner = self.once_steps[key] = self.once_steps.get(key) or task
+        return owner
 
     @contextlib.contextmanager
     def noting_refusal(self, content: str) -> Iterator[None]:
@@ -140,12 +148,6 @@ class Run:
                 run.refused[content] = refusal
             raise
 
-    def record_spend(self, model: str, label: str, usage: Usage) -> None:
-        self.journal.add_spend(model, label, usage)
-        with self._lock:
-            self.runtime.spend_counted[self._identity] += 1
-        self._pass_spend_on()
-
     def halt(self, error: FatalError) -> None:
         """Admit no more turns, so that one cause does not burn through the queue."""
         self._halt = time.monotonic(), error
@@ -158,9 +160,9 @@ class Run:
         """Stop everything, from any thread. The run can be resumed."""
         reason = RunCancelled("the run was cancelled")
         self.halt(reason)
-        if not self.runtime.is_implicit(self):  # A notebook's loop must stay usable.
+        if not self.is_implicit:  # A notebook's loop must stay usable.
             self.cancelled = reason
-        for task in list(self.live.values()):
+        for task in list(self.tasks.live.values()):
             task.cancel(reason)
         self.controls.let_queues_drain()
 
@@ -176,86 +178,85 @@ class Run:
         if note not in getattr(error, "__notes__", ()):
             error.add_note(note)
 
-    def end(self, status: events.RunStatus) -> None:
+    def end(self, status: events.RunStatus, error: BaseException | None) -> None:
         self.ended = True
+        failure = _failure(error) if error and status in ("failed", "out of budget") else None
         if self.cancelled:
             status = "interrupted"
         elif status == "succeeded" and self.refused:
             status = "out of budget"
-        self.emit(events.RunEnded(self.id, status, self.reused))
-        if self._monitor:
+        self.emit(events.RunEnded(self.id, status, self.tasks.reused))
+        if self.is_on_disk:
             self._monitor.finish()
         try:
-            self.journal.note(status=status, ended_at=time.time())
-        except JournalError as error:
-            log.warning("%s", error)
-        self.journal.database.close()
-        # As warnings, these show without any logging set-up.
+            self.journal.wait_for(
+                Journal.note, status=status, ended_at=time.time(), failure=failure
+            )
+        except JournalError as trouble:
+            log.warning("%s", trouble)
+        self._database.close()
         if self.command:  # The CLI says the same in its own words.
             return
+        # As warnings, these show without any logging set-up.
         if self.resumed:
-            log.warning("Run %s reused %d recorded result(s)", self.id, self.reused)
+            log.warning("Run %s reused %d recorded result(s)", self.id, self.tasks.reused)
         if status == "interrupted" and self._resumable:
             log.warning("Run %s was interrupted. Resume it with COWO_RUN_ID=%s", self.id, self.id)
 
     @property
     def _resumable(self) -> bool:
-        return bool(self.journal.database.path) and not self.runtime.rehearsal
+        return self.is_on_disk and not self.runtime.rehearsal
 
-    def _pass_spend_on(self) -> None:
-        """Copy to the outer run's journal the requests that it does not have yet."""
-        if (outer := self.outer) is None or outer.ended:
-            return
-        taken = outer._inner_spend
-        requests = self.journal.spend(skip=(start := taken[self._identity]))
-        with outer.journal.database.transaction():
-            fresh = requests[taken[self._identity] - start :]  # Another thread may have been first.
-            for request in fresh:
-                outer.journal.add_spend(*request)
-            taken[self._identity] += len(fresh)
-            outer.journal.note(inner_spend=taken)
-        with outer._lock:
-            self.runtime.spend_counted[outer._identity] += len(fresh)
-        outer._pass_spend_on()
-
-    def _begin(self) -> None:
-        journal, budget = self.journal, self.runtime.budget
-        notes = journal.notes()
-        if not (identity := notes.get("identity")):
-            identity = secrets.token_hex(8)
-            journal.note(identity=identity, project=str(project_root()), created_at=time.time())
-        self._identity: str = identity
-        with journal.database.transaction():
-            program = Path(sys.argv[0]).name if sys.argv else ""
-            journal.note(status="running", started_at=time.time(), ended_at=None, program=program)
-            journal.note(counts={}, paused=False)
-            journal.close_gates()
-            journal.clear_commands()  # They were meant for a process that has gone.
-
-        # This process may have counted some of the earlier spend already.
-        earlier = journal.spend(skip=self.runtime.spend_counted[identity])
-        self.runtime.spend_counted[identity] += len(earlier)
-        # How many of each inner run's requests are among those, and so must not count again.
-        self._inner_spend: Counter[str] = Counter(notes.get("inner_spend", {}))
-        self.runtime.spend_counted |= self._inner_spend
-        with budget.lock:
-            # A cap in dollars may come before the script has named its prices again.
-            for model, rates in notes.get("prices", {}).items():
-                if budget.ledger.price(model, Usage(input=1)) is None:
-                    budget.ledger.set_price(model, Price(**rates))
-            for request in earlier:
-                budget.ledger.add(*request)
+    def _announce_start(self) -> None:
+        budget = self.runtime.budget
         self.emit(events.RunStarted(self.id, self.resumed))
         self.controls.announce_concurrency()
         if budget.cap is not None:
-            self._announce("tokens", budget.cap)
+            self.announce("tokens", budget.cap)
         if budget.cap_usd is not None:
-            self._announce("usd", budget.cap_usd)
-        if self._monitor:
-            self._monitor.start()
+            self.announce("usd", budget.cap_usd)
 
-    def _announce(self, limit: Limit, value: float | None) -> None:
-        self.emit(events.LimitChanged(self.id, limit, value))
+    def _follow(self, outer: "Run") -> None:
+        outer.journal.wait_for(_note_inner_run, self.id)
+        self.controls.ceilings |= outer.controls.ceilings
+        self.controls.set_paused(outer.controls.paused)
+        if outer.command:
+            self.note_command(outer.command)
+        if outer.cancelled:
+            self.cancel()
+
+    def _progress(self) -> Json:
+        """For a list of runs, which should not have to read each one's events."""
+        prices = self.runtime.budget.ledger.own_prices
+        return {
+            "seen_at": time.time(),
+            "counts": self.tasks.counts(),
+            "paused": self.controls.held,
+            "prices": {model: dataclasses.asdict(price) for model, price in prices.items()},
+        }
+
+
+def _note_start(journal: Journal) -> None:
+    program, now = Path(sys.argv[0]).name if sys.argv else "", time.time()
+    with journal.database.transaction():
+        if "identity" not in journal.notes():
+            journal.note(identity=secrets.token_hex(8), project=str(project_root()), created_at=now)
+        journal.note(status="running", started_at=now, ended_at=None, program=program)
+        journal.note(counts={}, paused=False)
+        journal.close_gates()
+        journal.clear_commands()  # They were meant for a process that has gone.
+
+
+def _note_inner_run(journal: Journal, run_id: str) -> None:
+    journal.note(inner_runs=list(dict.fromkeys([*journal.notes().get("inner_runs", []), run_id])))
+
+
+def _failure(error: BaseException) -> Json:
+    recorded, code = RecordedError.of(error), error.code if isinstance(error, SystemExit) else None
+    return {
+        "error": [recorded.kind, recorded.message, recorded.trace],
+        "exit_code": code if isinstance(code, int) else None,
+    }
 
 
 def status_of(error: BaseException | None) -> events.RunStatus:

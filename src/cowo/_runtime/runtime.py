@@ -1,207 +1,144 @@
-"""The one object that owns the server, limiter, budget and runs."""
+"""The object that owns a process's server, limits and runs, and the one that is in use."""
 
 import asyncio
 import atexit
 import contextlib
 import os
 import threading
-from collections import ChainMap, Counter, defaultdict
-from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator, Mapping
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Iterator, Mapping
+from concurrent.futures import Future, wait
 
-from cowo._admission.budget import Budget
+import anyio
+
 from cowo._admission.limiter import Limiter
-from cowo._admission.throttle import Throttle
-from cowo._backend import Backend, Streams
-from cowo._errors import JournalError
-from cowo._events import LimitChanged, RunStatus
-from cowo._events.bus import Bus
-from cowo._events.encoding import RecordedError
+from cowo._concurrency.bridges import result_of, start_thread, wait_shielded
+from cowo._events import RunStatus
 from cowo._journal.occurrences import Occurrences
-from cowo._runtime import settings
+from cowo._runtime import commands
+from cowo._runtime.base import BaseRuntime
 from cowo._runtime.children import Parent
-from cowo._runtime.engine import Engine
 from cowo._runtime.run import Run, new_run_id, status_of
-
-THREADS = 32
-"""How many of one graph's sync steps, and how many sync checks, run at once."""
+from cowo._usage import Limit
 
 
-class Runtime:
+class Runtime(BaseRuntime):
     def __init__(
         self,
         overrides: Mapping[str, str] | None = None,
-        make_backend: Callable[[], Backend] | None = None,
+        *,
         parent: Parent | None = None,
+        rehearsal: bool = False,
     ) -> None:
-        self.env: Mapping[str, str] = ChainMap(dict(overrides or {}), os.environ)
-        self.home = settings.home(self.env)
-        self.journal_enabled = settings.switch(self.env, "COWO_JOURNAL")
-        self.parent = parent or Parent()
-        self.rehearsal = bool(self.parent.pretends)
-        """Whether agents stay with this runtime's own provider, whatever their options say."""
-        self.supervised = False
-        """Whether the whole process is one command's run."""
-        self.before_first_agent: Callable[[], None] | None = None
-        self.watches_closely = False
-        """Whether any agent has had a short `idle_timeout`."""
-        self.limiter = Limiter(settings.concurrency(self.env))
-        self.throttle = Throttle()
-        self.checks = Limiter(THREADS)
-        self.events = Bus()
-        self.budget = Budget()
-        if cap := self.env.get("COWO_BUDGET"):
-            self.budget.set_caps(*settings.parse_budget(cap, "COWO_BUDGET"))
+        super().__init__(overrides, parent=parent, rehearsal=rehearsal)
         self.runs: Counter[Run] = Counter()
         """The open runs, and how many users each has."""
-        self.interrupters: dict[Run, Callable[[], None]] = {}
-        """For a run that is a whole script, how to stop the script's own code."""
-        self.spend_counted: Counter[str] = Counter()
-        """For each journal, how many of its requests the budget has."""
-
-        self._make_backend = make_backend or self._routing_backend
-        self._lock = threading.RLock()
-        self._engine: Engine | None = None
-        self._loops: dict[asyncio.AbstractEventLoop, AsyncGenerator[None]] = {}
-        self._implicit_runs: dict[asyncio.AbstractEventLoop, Run] = {}
+        self.main_run: Run | None = None
+        """A run that covers the whole process, even threads that inherit no context."""
+        self._runs_lock = threading.Lock()
+        self._openings: set[Future[Run]] = set()
+        self._implicit_runs: dict[asyncio.AbstractEventLoop, Future[Run]] = {}
+        self._arrivals: dict[asyncio.AbstractEventLoop, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._occurrences: dict[str, Occurrences] = defaultdict(Occurrences)
 
-    def engine(self) -> Engine:
-        """The engine, which stays up until the last loop that asked for it ends."""
-        if prepare := self.before_first_agent:
-            prepare()
-        self.parent.permit_agents(self.budget)
-        return self._held_engine()
-
-    def _held_engine(self) -> Engine:
-        with self._lock:
-            self._watch_loop()
-            if self._engine is None:
-                self._engine = Engine(self._make_backend)
-            return self._engine
-
-    @property
-    def running_engine(self) -> Engine | None:
-        """For any thread. It starts none, and keeps none from closing."""
-        return self._engine
-
-    async def release(self, conversation: str) -> None:
-        if self._engine:
-            await self._held_engine().call(lambda backend: backend.release(conversation))
-
-    def release_soon(self, conversation: str) -> None:
-        """Takes no lock, because the garbage collector may be the caller."""
-        if engine := self._engine:
-            with contextlib.suppress(RuntimeError):  # Its loop has just closed.
-                engine.submit(lambda backend: backend.release(conversation))
-
-    def announce_limit(self, limit: Any, value: float | None) -> None:
-        for run in list(self.runs):
-            run.emit(LimitChanged(run.id, limit, value))
-
     @contextlib.contextmanager
-    def open_run(self, run_id: str | None) -> Iterator[Run]:
-        run = self._join(run_id)
+    def open_run_blocking(self, run_id: str | None) -> Iterator[Run]:
+        run = self._join(run_id, None)
         try:
             yield run
         except BaseException as error:
-            if status_of(error) != "succeeded":
-                run.mark(error)
             self._leave(run, status_of(error), error)
             raise
         self._leave(run, "succeeded")
 
-    def implicit_run(self) -> Run:
+    @contextlib.asynccontextmanager
+    async def open_run(
+        self, run_id: str | None, outer: Run | None, limiter: Limiter | None
+    ) -> AsyncIterator[Run]:
+        governed, error = contextlib.ExitStack(), None
+
+        def join() -> Run:
+            run = self._join(run_id, outer)
+            if limiter:  # At once, so that the first command to the run reaches it.
+                governed.enter_context(run.controls.governing(limiter))
+            return run
+
+        def leave() -> None:
+            if not opening.exception():
+                governed.close()
+                self._leave(opening.result(), status_of(error), error)
+
+        self._openings.add(opening := start_thread(join))
+        opening.add_done_callback(self._openings.discard)
+        try:
+            yield await wait_shielded(opening)
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            with anyio.CancelScope(shield=True):
+                await wait_shielded(start_thread(leave))
+
+    async def implicit_run(self) -> Run:
         """The run of calls made outside `cowo.run` and any graph. It ends with their loop."""
-        with self._lock:
-            loop = self._watch_loop()
-            if loop not in self._implicit_runs:
-                self._implicit_runs[loop] = self._join(None)
-            return self._implicit_runs[loop]
+        loop = self._watch_loop()
+        async with self._arrivals[loop]:  # Calls that wait for it go on in the order they came.
+            opening = self._implicit_runs.get(loop)
+            if opening is None or (opening.done() and opening.exception()):
+                opening = self._implicit_runs[loop] = start_thread(self._join, None, None)
+            run = await result_of(opening)
+        run.is_implicit = True
+        return run
+
+    async def let_earlier_calls_in(self) -> None:
+        """Wait behind this loop's calls that are waiting for `implicit_run`."""
+        if lock := self._arrivals.get(asyncio.get_running_loop()):
+            async with lock:
+                pass
 
     def live_run(self, run_id: str) -> Run | None:
+        """Waits for those that are being opened: their callers take them for started."""
+        wait(list(self._openings))
+        return self._find(run_id)
+
+    def _find(self, run_id: str) -> Run | None:
         return next((run for run in list(self.runs) if run.id == run_id), None)
+
+    def announce_limit(self, limit: Limit, value: float | None) -> None:
+        for run in list(self.runs):
+            run.announce(limit, value)
 
     def announce_concurrency(self) -> None:
         for run in list(self.runs):
             run.controls.announce_concurrency()
 
-    def is_implicit(self, run: Run) -> bool:
-        return run in list(self._implicit_runs.values())
-
-    def close(self) -> None:
-        for watcher in list(self._loops.values()):
-            _finish(watcher.aclose())
-
-    def _routing_backend(self) -> Backend:
-        from cowo._runtime.routing import RoutingBackend
-
-        return RoutingBackend(
-            self.env, lambda: Streams(self.events.wants_text, self.watches_closely)
-        )
-
-    def _join(self, run_id: str | None) -> Run:
-        with self._lock:
-            if run_id is None and (outside := self.env.get("COWO_RUN_ID")):
+    def _join(self, run_id: str | None, outer: Run | None) -> Run:
+        with self._runs_lock:
+            run, occurrences = None, Occurrences()
+            if run_id is None and (run_id := self.env.get("COWO_RUN_ID") or None):
                 # The whole process is that one run, however many graphs it runs.
-                run = self.live_run(outside) or Run(self, outside, self._occurrences[outside])
-            else:
-                run = Run(self, new_run_id() if run_id is None else run_id, Occurrences())
+                run, occurrences = self._find(run_id), self._occurrences[run_id]
+            run_id = new_run_id() if run_id is None else run_id
+            run = run or Run(self, run_id, outer, occurrences, self.runs, commands.obey)
             self.runs[run] += 1
             return run
 
     def _leave(self, run: Run, status: RunStatus, error: BaseException | None = None) -> None:
-        with self._lock:
+        if error and status != "succeeded":
+            run.mark(error)
+        with self._runs_lock:
             self.runs[run] -= 1
-            if self.runs[run]:
-                return
-            del self.runs[run]
-            _note_failure(run, error if status in ("failed", "out of budget") else None)
-            run.end(status)
+            if not self.runs[run]:
+                del self.runs[run]
+                run.end(status, error)
 
-    def _watch_loop(self) -> asyncio.AbstractEventLoop:
-        loop = asyncio.get_running_loop()
-        if loop not in self._loops:
-            self._loops[loop] = self._until_loop_ends(loop)
-            _finish(self._loops[loop].asend(None))
-        return loop
-
-    async def _until_loop_ends(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None]:
-        """A loop closes its async generators last: the only notice it gives of its end."""
-        try:
-            yield
-        finally:
-            with self._lock:
-                del self._loops[loop]
-                run = self._implicit_runs.pop(loop, None)
-                engine = None if self._loops else self._engine
-                if engine:
-                    self._engine = None
-            if engine:
-                engine.close()
-            if run:
-                unfinished = run.outcomes["cancelled"] or run.live
-                failed: RunStatus = "failed" if run.outcomes["failed"] else "succeeded"
-                self._leave(run, "interrupted" if unfinished else failed)
-
-
-def _note_failure(run: Run, error: BaseException | None) -> None:
-    failure = None
-    if error is not None:
-        recorded = RecordedError.of(error)
-        code = error.code if isinstance(error, SystemExit) else None
-        failure = {
-            "error": [recorded.kind, recorded.message, recorded.trace],
-            "exit_code": code if isinstance(code, int) else None,
-        }
-    with contextlib.suppress(JournalError):  # Ending the run reports that.
-        run.journal.note(failure=failure)
-
-
-def _finish(step: Coroutine[Any, Any, None]) -> None:
-    """Drive a coroutine that never waits."""
-    with contextlib.suppress(StopIteration):
-        step.send(None)
+    def _on_loop_end(self, loop: asyncio.AbstractEventLoop) -> None:
+        super()._on_loop_end(loop)
+        self._arrivals.pop(loop, None)
+        if (opening := self._implicit_runs.pop(loop, None)) and not opening.exception():
+            tasks = (run := opening.result()).tasks
+            failed: RunStatus = "failed" if tasks.outcomes["failed"] else "succeeded"
+            self._leave(run, "interrupted" if tasks.outcomes["cancelled"] or tasks.live else failed)
 
 
 class _Default:
@@ -239,3 +176,8 @@ def using(runtime: Runtime) -> Iterator[Runtime]:
     finally:
         _default.runtime = previous
         runtime.close()
+
+
+def install(runtime: Runtime) -> None:
+    """`using`, for the rest of the process."""
+    _default.runtime = runtime

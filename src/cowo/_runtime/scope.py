@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
@@ -21,7 +21,7 @@ class Scope:
     tasks: tuple[TaskRun, ...] = ()
     """The tasks whose code led here, the innermost last."""
     since: float = -math.inf
-    """A halt from before this moment does not apply. A loop can outlive the cause of one."""
+    """In an implicit run, which may outlive the cause of a halt: an earlier halt is ignored."""
 
     @property
     def task(self) -> TaskRun | None:
@@ -36,22 +36,22 @@ class Scope:
 
 
 _scope: ContextVar[Scope | None] = ContextVar("cowo_scope", default=None)
-_process_wide: list[Scope] = []
 
 
 def enclosing_scope() -> Scope | None:
-    for scope in (_scope.get(), *reversed(_process_wide)):
-        # A run of another runtime is not joined: `scripted_model` must never reach a real model.
-        if scope and not scope.run.ended and scope.run.runtime is current_runtime():
-            return scope
-    return None
+    runtime, scope = current_runtime(), _scope.get()
+    # A run of another runtime is not joined: `scripted_model` must never reach a real model.
+    if scope and not scope.run.ended and scope.run.runtime is runtime:
+        return scope
+    run = runtime.main_run
+    return Scope(run, run.controls.default) if run and not run.ended else None
 
 
-def current_scope() -> Scope:
+async def current_scope() -> Scope:
     if scope := enclosing_scope():
         return scope
-    run = current_runtime().implicit_run()
-    return Scope(run, run.controls.default, since=time.monotonic())
+    since, run = time.monotonic(), await current_runtime().implicit_run()
+    return Scope(run, run.controls.default, since=since)
 
 
 @contextlib.contextmanager
@@ -70,27 +70,18 @@ def entered(scope: Scope) -> Iterator[Scope]:
         _scope.reset(token)
 
 
-@contextlib.contextmanager
-def process_wide(scope: Scope) -> Iterator[None]:
-    """Have threads that inherit no context work for `scope` too."""
-    _process_wide.append(scope)
-    try:
-        yield
-    finally:
-        _process_wide.remove(scope)
-
-
-@contextlib.contextmanager
-def run_scope(run_id: str | None = None, limiter: Limiter | None = None) -> Iterator[Scope]:
+@contextlib.asynccontextmanager
+async def run_scope(
+    run_id: str | None = None, limiter: Limiter | None = None
+) -> AsyncIterator[Scope]:
     """Join the enclosing run, or open one if there is none or `run_id` names another."""
-    runtime, outer = current_runtime(), enclosing_scope()
-    with cancelled_with_sync_caller(), contextlib.ExitStack() as stack:
+    outer = enclosing_scope()
+    async with contextlib.AsyncExitStack() as stack:
+        stack.enter_context(cancelled_with_sync_caller())
         if outer and run_id in (None, outer.run.id):
             scope = outer
         else:
-            run = stack.enter_context(runtime.open_run(run_id))
-            scope = Scope(run, run.controls.default)
-            if outer and outer.run is not run:
-                run.nest_in(outer.run)
-                limiter = limiter or outer.limiter
+            opening = current_runtime().open_run(run_id, outer.run if outer else None, limiter)
+            run = await stack.enter_async_context(opening)
+            scope = Scope(run, outer.limiter if outer else run.controls.default)
         yield stack.enter_context(entered(replace(scope, limiter=limiter or scope.limiter)))

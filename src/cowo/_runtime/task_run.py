@@ -1,27 +1,29 @@
-"""One task's course in one run."""
+"""The tasks of a run, and each one's course."""
 
 import asyncio
 import contextlib
+import itertools
+import threading
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cowo._errors import CowoError, TaskCancelled
-from cowo._events import Kind, State, TaskChanged
+from cowo._events import Event, Kind, State, TaskAdded, TaskChanged
+from cowo._public import public
 from cowo._usage import Usage
-
-if TYPE_CHECKING:
-    from cowo._runtime.run import Run
 
 _NOTHING = Usage()
 
 
+@public
 @dataclass(eq=False, slots=True)
 class TaskRun:
     """A task's state, result and usage."""
 
-    run: "Run"
+    _list: "TaskList"
     id: int
     name: str
     kind: Kind
@@ -39,6 +41,7 @@ class TaskRun:
     started_at: float | None = None
     ended_at: float | None = None
     conversation: str | None = None
+    steering_notes: tuple[str, ...] = ()
     _cancel: Callable[[], object] | None = None
     _cancelled: CowoError | None = None
 
@@ -59,9 +62,7 @@ class TaskRun:
             self.started_at = self.started_at or time.time()
         else:
             self.ended_at = time.time()
-            self.run.retire(self)
-        run = self.run
-        run.emit(TaskChanged(run.id, self.id, self.name, state, self.reused, self.error, self.key))
+        self._list.report(self)
 
     def succeed(self, result: Any) -> None:
         self.result = result
@@ -99,3 +100,40 @@ class TaskRun:
             raise
         finally:
             self._cancel = None
+
+
+class TaskList:
+    """A run's unfinished tasks, and the count of those that have ended."""
+
+    def __init__(self, run_id: str, emit: Callable[[Event], None]) -> None:
+        self.live: dict[int, TaskRun] = {}
+        self.outcomes: Counter[State] = Counter()
+        self.reused = 0
+        self._run_id = run_id
+        self._emit = emit
+        self._ids = itertools.count(1)
+        self._lock = threading.Lock()
+
+    def add(
+        self, name: str, kind: Kind, upstream: tuple[int, ...], parent: TaskRun | None
+    ) -> TaskRun:
+        task = TaskRun(self, next(self._ids), name, kind, parent.id if parent else None)
+        self.live[task.id] = task
+        self._emit(TaskAdded(self._run_id, task.id, name, kind, upstream, task.parent_id))
+        return task
+
+    def report(self, task: TaskRun) -> None:
+        """Take note of a change of state."""
+        if task.ended_at is not None:
+            with self._lock:
+                self.live.pop(task.id, None)
+                self.outcomes[task.state] += 1
+                self.reused += task.reused
+        change = task.state, task.reused, task.error, task.key
+        self._emit(TaskChanged(self._run_id, task.id, task.name, *change))
+
+    def counts(self) -> dict[str, int]:
+        counts: dict[str, int] = {}
+        with self._lock:
+            counts.update(self.outcomes.items(), all=self.outcomes.total() + len(self.live))
+        return counts

@@ -4,6 +4,8 @@ import contextlib
 import os
 import sys
 import termios
+from collections.abc import Coroutine
+from typing import Any
 
 import anyio
 
@@ -23,7 +25,11 @@ def terminal_is_attended() -> bool:
         return False
 
 
-async def ask_at_terminal(question: str) -> bool | None:
+def ask_if_attended(question: str) -> Coroutine[Any, Any, bool | None] | None:
+    return _ask(question) if terminal_is_attended() else None
+
+
+async def _ask(question: str) -> bool | None:
     """None if the input has ended."""
     stdin = sys.stdin.fileno()
     async with contextlib.AsyncExitStack() as stack:

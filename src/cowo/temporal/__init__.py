@@ -1,5 +1,6 @@
 """Agents on many machines, through Temporal. See docs/fleet.md."""
 
+from cowo._public import publish
 from cowo.temporal._errors import (
     FleetUnavailable,
     NoWorker,
@@ -9,3 +10,4 @@ from cowo.temporal._errors import (
 )
 
 __all__ = ["FleetUnavailable", "NoWorker", "PayloadTooLarge", "TurnInterrupted", "WorkerLost"]
+publish(__name__)

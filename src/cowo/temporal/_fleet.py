@@ -51,7 +51,7 @@ class FleetBackend:
         self._releasing = 0
 
     async def profile(self, spec: ThreadSpec) -> Profile:
-        sent = dataclasses.replace(_spec_for_worker(spec), instructions=None)
+        sent = dataclasses.replace(await _spec_for_worker(spec), instructions=None)
         if (key := digest(sent)) not in self._models:
             async with self._asking:
                 if key not in self._models:
@@ -108,7 +108,7 @@ class FleetBackend:
             await self.release(request.conversation)  # Left by a turn from before a resume.
         request = dataclasses.replace(
             request,
-            spec=_spec_for_worker(request.spec),
+            spec=await _spec_for_worker(request.spec),
             idle_timeout=min(request.idle_timeout, _FOR_EVER),
         )
         while True:
@@ -169,9 +169,9 @@ class FleetBackend:
         return str(answer)
 
 
-def _spec_for_worker(spec: ThreadSpec) -> ThreadSpec:
+async def _spec_for_worker(spec: ThreadSpec) -> ThreadSpec:
     """A folder of this project stands for the same one under a worker's root."""
-    cwd, root = Path(spec.cwd), project_root()
+    cwd, root = Path(spec.cwd), await anyio.to_thread.run_sync(project_root)
     if spec.lean:  # It has no use for a folder.
         cwd = root
     folder = cwd.relative_to(root) if cwd.is_relative_to(root) else cwd

@@ -98,6 +98,9 @@ class HostedTurn:
             if self._outbox.size:
                 self._report_due.set()
 
+    async def saved(self) -> None:
+        """Its caller keeps the journal."""
+
     def allowance(self) -> backend.Allowance:
         return self._allowance
 

@@ -35,6 +35,7 @@ class RemoteTurn:
         self._link = link
         self._id = turn_id
         self._notice = observer.notice
+        self._saved = observer.saved
         self._allowance = observer.allowance
         self._on_begun = on_begun
         self._require_worker = require_worker
@@ -68,7 +69,7 @@ class RemoteTurn:
     async def _start(self, request: TurnRequest) -> None:
         packed = wire.pack(request, "the prompt with the conversation so far")
         self._checkpoint()  # First, or a crash could leave a turn running that nobody knows of.
-        await anyio.sleep(0)  # If the journal refused it, we are cancelled here.
+        await self._saved()
         with anyio.CancelScope(shield=True):
             await self._link.start_turn(self._id, packed, request.host)
 
@@ -107,6 +108,7 @@ class RemoteTurn:
             is_news = report.ready or self._limited or allowance.limits_spend
             self._limited = allowance.limits_spend
         if report.wants_receipt or is_news:
+            await self._saved()  # The worker drops what a receipt covers.
             note = wire.Note("receipt", self._id, self._read, allowance)
             await self._link.tell(report.worker, note)
 

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping
 
-from cowo._agents.options import Options, process_defaults
+from cowo._agents.options import Options
 from cowo._backend import Profile, ThreadSpec
 from cowo._codex.backend import CodexBackend
 from cowo._errors import InvalidArgument
@@ -18,13 +18,17 @@ def kept_within(policy: Policy) -> Iterator[None]:
     overrides = {"COWO_TEMPORAL": ""}
     if not policy.allows(Options.resolve({"fleet": False}, os.environ).sandbox):
         overrides["COWO_SANDBOX"] = policy.sandbox
-    runtime: Runtime = Runtime(overrides, lambda: _LocalBackend(runtime.env, policy))
-    process_defaults["cwd"] = policy.root
-    try:
-        with using(runtime):
-            yield
-    finally:
-        del process_defaults["cwd"]
+    with using(_WorkerRuntime(overrides, policy)):
+        yield
+
+
+class _WorkerRuntime(Runtime):
+    def __init__(self, overrides: Mapping[str, str], policy: Policy) -> None:
+        super().__init__(overrides)
+        self.defaults, self._policy = {"cwd": policy.root}, policy
+
+    def make_backend(self) -> CodexBackend:
+        return _LocalBackend(self.env, self._policy)
 
 
 class _LocalBackend(CodexBackend):

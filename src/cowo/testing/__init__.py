@@ -1,5 +1,6 @@
 """A scripted model on loopback behind the real codex binary. See docs/testing.md."""
 
+from cowo._public import publish
 from cowo.testing._model import ScriptedModel, scripted_model
 from cowo.testing._replies import Call, Fault, Reply, shell
 from cowo.testing._requests import Request
@@ -15,3 +16,4 @@ __all__ = [
     "scripted_model",
     "shell",
 ]
+publish(__name__)

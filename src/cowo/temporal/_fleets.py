@@ -1,0 +1,14 @@
+"""What the runtime loads when an agent names a fleet."""
+
+from collections.abc import Mapping
+
+from cowo._backend import Backend
+from cowo._backend.address import Address
+from cowo.temporal._errors import require_extra
+
+
+def backend_for(address: Address, env: Mapping[str, str]) -> Backend:
+    require_extra()
+    from cowo.temporal._fleet import FleetBackend
+
+    return FleetBackend(address, env)
