@@ -5,10 +5,18 @@ from cowo._api.streams import Stream, stream
 from cowo._api.tracing import trace
 from cowo._backend import Action
 from cowo._events import (
+    Checked,
     Event,
     EventsDropped,
+    GateAnswered,
+    GateAsked,
     LimitChanged,
+    Noted,
+    Outdated,
+    Recalled,
+    Remarked,
     Retrying,
+    Returned,
     RunEnded,
     RunStarted,
     Steered,
@@ -20,15 +28,24 @@ from cowo._events import (
     TurnEnded,
     TurnStarted,
     UsageReported,
+    WorkSaved,
 )
 from cowo._public import publish
 
 __all__ = [
     "Action",
+    "Checked",
     "Event",
     "EventsDropped",
+    "GateAnswered",
+    "GateAsked",
     "LimitChanged",
+    "Noted",
+    "Outdated",
+    "Recalled",
+    "Remarked",
     "Retrying",
+    "Returned",
     "RunEnded",
     "RunStarted",
     "Steered",
@@ -41,6 +58,7 @@ __all__ = [
     "TurnEnded",
     "TurnStarted",
     "UsageReported",
+    "WorkSaved",
     "listen",
     "stream",
     "trace",

@@ -8,7 +8,7 @@ from cowo._backend import Action
 from cowo._usage import Limit, Usage
 
 State = Literal["pending", "running", "waiting", "done", "failed", "skipped", "cancelled"]
-Kind = Literal["agent", "step", "each", "gate", "merge"]
+Kind = Literal["agent", "step", "each", "gate", "merge", "map", "land"]
 RunStatus = Literal["succeeded", "failed", "out of budget", "interrupted"]
 
 
@@ -27,6 +27,13 @@ class RunStarted(Event):
 class RunEnded(Event):
     status: RunStatus
     reused: int
+
+
+@dataclass(frozen=True, slots=True)
+class Returned(Event):
+    """The run's own code, or a graph that it ran, gave a result. The last one is the run's."""
+
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +105,67 @@ class Retrying(TaskEvent):
 @dataclass(frozen=True, slots=True)
 class Steered(TaskEvent):
     message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Remarked(TaskEvent):
+    """A whole message that is not the answer, or a summary of the model's reasoning."""
+
+    kind: Literal["message", "reasoning"]
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Checked(TaskEvent):
+    check: str
+    """Its name or command line, or "schema"."""
+    complaint: str | None
+    """None if it passed."""
+
+
+@dataclass(frozen=True, slots=True)
+class WorkSaved(TaskEvent):
+    """A task's changes are in git, from `base` to `commit`."""
+
+    repo: str
+    base: str
+    commit: str
+    branch: str | None
+    """None if nothing changed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outdated(TaskEvent):
+    """A recorded result no longer holds, so the task runs again."""
+
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Recalled(TaskEvent):
+    """An answer came from the cache, so this run has no turn for it."""
+
+    prompt: str
+    answer: str
+
+
+@dataclass(frozen=True, slots=True)
+class Noted(TaskEvent):
+    """Something that cowo did or decided for the task, in words for a person."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class GateAsked(TaskEvent):
+    question: str
+
+
+@dataclass(frozen=True, slots=True)
+class GateAnswered(TaskEvent):
+    approved: bool
+    text: str | None
+    """An approval's value as JSON, or a rejection's feedback."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,6 +11,8 @@ _MERMAID_SHAPES: dict[Kind, tuple[str, str]] = {
     "each": ("[[", "]]"),
     "merge": ("[\\", "/]"),
     "gate": ("{{", "}}"),
+    "map": ("[[", "]]"),
+    "land": ("[(", ")]"),
 }
 _DOT_SHAPES: dict[Kind, str] = {
     "agent": "shape=box style=rounded",
@@ -18,6 +20,8 @@ _DOT_SHAPES: dict[Kind, str] = {
     "each": "shape=box3d",
     "merge": "shape=invtrapezium",
     "gate": "shape=hexagon",
+    "map": "shape=box3d",
+    "land": "shape=cylinder",
 }
 
 

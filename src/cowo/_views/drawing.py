@@ -22,7 +22,7 @@ COLOURS: dict[State, tuple[str, str]] = {
     "pending": ("#c3c9d2", "#ffffff"),
 }
 """Each state's strong colour, and its tint."""
-_CORNERS: dict[Kind, int] = {"agent": 9, "step": 2, "each": 2, "merge": 2, "gate": 17}
+_CORNERS: dict[Kind, int] = {"agent": 9, "gate": 17}
 _INK, _EDGE = "#1b2230", "#aab2bf"
 _LABEL_CELLS = 20
 
@@ -64,7 +64,7 @@ def _node(task: TaskRecord, box: Box, critical: Container[int]) -> str:
     baseline = f'y="{box.middle + 4:.0f}"'
     return (
         f'<g tabindex="0" {_about(task, critical)}>{_tooltip(task)}<rect {_frame(box)} '
-        f'rx="{_CORNERS[task.kind]}" fill="{tint}" stroke="{strong}"{dashes}/>'
+        f'rx="{_CORNERS.get(task.kind, 2)}" fill="{tint}" stroke="{strong}"{dashes}/>'
         f'<text x="{box.x + 11:.0f}" {baseline} fill="{strong}">{words.MARKS[task.state][0]}</text>'
         f'<text x="{box.x + 27:.0f}" {baseline}>{_text(label.plain)}</text></g>'
     )
