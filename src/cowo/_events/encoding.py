@@ -26,6 +26,15 @@ _KINDS: dict[str, type[events.Event]] = {
     "UsageReported": events.UsageReported,
     "Retrying": events.Retrying,
     "Steered": events.Steered,
+    "Returned": events.Returned,
+    "Remarked": events.Remarked,
+    "Checked": events.Checked,
+    "WorkSaved": events.WorkSaved,
+    "Outdated": events.Outdated,
+    "Recalled": events.Recalled,
+    "Noted": events.Noted,
+    "GateAsked": events.GateAsked,
+    "GateAnswered": events.GateAnswered,
 }
 """The events that are recorded, by the tag that journals hold. A tag never changes."""
 _PARTS: dict[str, type] = {"usage": Usage, "action": Action}

@@ -16,6 +16,7 @@ from cowo._flows import expansions, gates
 from cowo._flows.agent_nodes import options_of, refuse_early, run_agent, text_for
 from cowo._flows.graph import Names, Wiring, require_sound
 from cowo._flows.node import Input, Node, Skip, inputs_for
+from cowo._flows.operations import Operation
 from cowo._flows.step_nodes import run_step
 from cowo._flows.tasks import AgentTask, Each, Gate, MergeTree, Step, Task
 from cowo._runtime.base import THREADS
@@ -50,7 +51,7 @@ class Scheduler:
 
     async def run(self, terminals: Iterable[Task[Any]]) -> None:
         tasks = self._wiring.ancestry(terminals)
-        await refuse_early(tasks, self._scope)
+        await self._refuse_early(tasks)
         try:
             async with self._group:
                 self._advance(self._add(tasks))
@@ -60,6 +61,12 @@ class Scheduler:
                     node.run.move_to("cancelled")
             for conversation in self._forkable:
                 self._scope.run.runtime.release_soon(conversation)
+
+    async def _refuse_early(self, tasks: list[Task[Any]]) -> None:
+        await refuse_early(tasks, self._scope)
+        for task in tasks:
+            if isinstance(task, Operation):
+                await task.refuse_early(self._scope)
 
     def _add(self, tasks: list[Task[Any]], parent: Node | None = None) -> list[Node]:
         """Make nodes of tasks given in dependency order, and return those that need no other."""
@@ -84,7 +91,7 @@ class Scheduler:
         node.effects = parent.effects if parent else ""
         self._wait_for(upstream, node)
         # What an each() will build on is not known yet, but it is mostly what feeds it.
-        for source in upstream if isinstance(task, Each) else ():
+        for source in upstream if _keeps_conversations(task) or isinstance(task, Each) else ():
             source.forkable = True
         if context := option_dependencies.get("context"):
             context.forkable = True
@@ -178,6 +185,9 @@ class Scheduler:
                     node.run.succeed(gates.passed_on(ups))
                 else:
                     node.run.move_to("skipped")
+            case Operation():
+                node.run.move_to("running")
+                node.run.succeed(await task.perform(node, inputs, scope))
             case Each():
                 ends = await expansions.fan_out(task, ups[0], len(self.nodes))
                 return await self._expand(node, ends)
@@ -187,7 +197,7 @@ class Scheduler:
 
     async def _expand(self, node: Node, ends: list[Task[Any] | None]) -> list[Node]:
         terminals = [task for task in ends if task]
-        await refuse_early(self._wiring.ancestry(terminals, known=self.nodes), self._scope)
+        await self._refuse_early(self._wiring.ancestry(terminals, known=self.nodes))
         # Again, since another expansion may have added some of them meanwhile.
         tasks = self._wiring.ancestry(terminals, known=self.nodes)
         self._refuse_deadlock(
@@ -195,6 +205,9 @@ class Scheduler:
         )
         unblocked = self._add(tasks, node)
         node.parts = [self.nodes[task] if task else None for task in ends]
+        if any(_keeps_conversations(dependant.task) for dependant in node.dependants):
+            for part in filter(None, node.parts):
+                part.forkable = True
         node.run.move_to("running")
         self._wait_for({part: None for part in node.parts if part}, node)
         return unblocked if node.waiting_for else [*unblocked, node]
@@ -224,3 +237,7 @@ class Scheduler:
             node.run.succeed(parts[0].run.result)
         else:
             node.run.move_to("skipped")
+
+
+def _keeps_conversations(task: Task[Any]) -> bool:
+    return isinstance(task, Operation) and task.keeps_conversations
