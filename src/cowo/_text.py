@@ -64,6 +64,14 @@ def headline(text: str, width: int = 48) -> str:
     return line if len(line) <= width else line[: width - 1].rstrip() + "…"
 
 
+def shortened(text: str, kept: int) -> str:
+    """A long text keeps `kept` characters from its two ends, and says how many it lost."""
+    if len(text) <= kept:
+        return text
+    head, lost = kept // 2, len(text) - kept
+    return f"{text[:head]}\n[{lost:,} characters left out]\n{text[head + lost :]}"
+
+
 def looks_secret(name: str, value: str) -> bool:
     return bool(_SECRET_NAME.search(name) or _SECRET_VALUE.search(value))
 
