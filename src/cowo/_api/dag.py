@@ -4,7 +4,7 @@ import contextlib
 import logging
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Generic, Literal, TypeVar, Unpack, overload
+from typing import Any, Generic, TypedDict, TypeVar, Unpack, overload
 
 from cowo._admission.limiter import Limiter
 from cowo._agents.defaults import applying, current_defaults, validated_defaults
@@ -34,6 +34,12 @@ log = logging.getLogger("cowo")
 
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
+
+
+class RunOptions(TypedDict, total=False):
+    concurrency: int | None
+    run_id: str | None
+    fail_fast: bool
 
 
 @public
@@ -86,24 +92,10 @@ class Dag(Generic[T]):
             current_runtime().announce_concurrency()
 
     @overload
-    def run(
-        self,
-        *,
-        concurrency: int | None = ...,
-        run_id: str | None = ...,
-        return_exceptions: Literal[False] = ...,
-        fail_fast: bool = ...,
-        live: bool | None = ...,
-    ) -> T: ...
+    def run(self, *, live: bool | None = ..., **options: Unpack[RunOptions]) -> T: ...
     @overload
     def run(
-        self,
-        *,
-        concurrency: int | None = ...,
-        run_id: str | None = ...,
-        return_exceptions: bool,
-        fail_fast: bool = ...,
-        live: bool | None = ...,
+        self, *, return_exceptions: bool, live: bool | None = ..., **options: Unpack[RunOptions]
     ) -> Any: ...
     def run(self, *, live: bool | None = None, **options: Any) -> Any:
         """`arun`, for code that is not async. It works inside a running loop too.
@@ -116,23 +108,9 @@ class Dag(Generic[T]):
             return run_blocking(self.arun(**options))
 
     @overload
-    async def arun(
-        self,
-        *,
-        concurrency: int | None = ...,
-        run_id: str | None = ...,
-        return_exceptions: Literal[False] = ...,
-        fail_fast: bool = ...,
-    ) -> T: ...
+    async def arun(self, **options: Unpack[RunOptions]) -> T: ...
     @overload
-    async def arun(
-        self,
-        *,
-        concurrency: int | None = ...,
-        run_id: str | None = ...,
-        return_exceptions: bool,
-        fail_fast: bool = ...,
-    ) -> Any: ...
+    async def arun(self, *, return_exceptions: bool, **options: Unpack[RunOptions]) -> Any: ...
     async def arun(
         self,
         *,
