@@ -1,3 +1,4 @@
+import re
 import sys
 from pathlib import Path
 
@@ -88,27 +89,85 @@ def test_what_only_resembles_a_slip_is_read(text):
     assert len(loaded(text)[0].steps) == 2
 
 
+LAYOUTS = {
+    "numbered subheadings": (
+        "# T\n## Steps\n### 1. Read\nIt.\n1. x\n2. y\n### 2. Name\n#### How\nSo.\n## Notes\n1. n",
+        ["1. Read\nIt.\n1. x\n2. y", "2. Name\n#### How\nSo."],
+    ),
+    "plain subheadings": ("## Steps\n### A\n- x\n### B\nb\n### Notes\nn", ["A\n- x", "B\nb"]),
+    "phases from 0": ("## Phase 0: A\n## Phase 1: B\n## Tips\n- t", ["Phase 0: A", "Phase 1: B"]),
+    "steps as titles": ("# Step 1\na\n# Step 2\nb", ["Step 1\na", "Step 2\nb"]),
+    "instructions": ("# T\n## Inputs\n1. i\n## Instructions\nDo so.\n1. a\n2. b", ["a", "b"]),
+    "no prohibition": ("## Workflow\nDo not skip any:\n1. a\n2. b", ["a", "b"]),
+    "rules first": ("## Instructions\n- Be kind.\n\nThen:\n1. a\n2. b", ["a", "b"]),
+    "bullets": ("# T\n## Your task\n- a\n- b\n## Output instructions\n- c", ["a", "b"]),
+    "bold heading": ("# T\n\n**Rules**\n1. r\n\n**Steps:**\n\n1. a\n2. b", ["a", "b"]),
+    "bold steps": (
+        "**Step 1:** a\n\n**Step 2:** b\n\n**Notes**\n\nn",
+        ["**Step 1:** a", "**Step 2:** b"],
+    ),
+    "numbered sections": ("## 1. Purpose\np\n## 2. Procedure\n1. a\n2. b\n## 3. Log", ["a", "b"]),
+    "a summary first": (
+        "Follow these steps:\n1. a\n2. b\n## Step 1\nA\n## Step 2\nB",
+        ["Step 1\nA", "Step 2\nB"],
+    ),
+    "another language": ("# T\n## Zweck\nZ.\n## Schritte\n1. a\n2. b", ["a", "b"]),
+    "a rollback": ("## Deploy\n1. a\n## Rollback steps\n1. b", ["a"]),
+    "a rollback alone": ("# T\n## Rollback steps\n1. b", ["b"]),
+    "a labelled rollback": ("1. a\n2. b\n\nRollback:\n1. c", ["a", "b"]),
+    "a prohibition": ("## Steps\n1. a\n\nNever:\n- c", ["a"]),
+    "parts": ("## Steps\n### Build\n1. a\n### Ship\n2. b", ["a", "Ship\n2. b"]),
+    "text between": ("1. a\n\nIt takes a minute.\n\n2. b", ["a\n\nIt takes a minute.", "b"]),
+    "all numbered 1": ("1. a\n```\nls\n```\n1. b", ["a\n```\nls\n```", "b"]),
+    "a last colon": ("1. a\n2. Run:\n\n> make\n\nBe kind.", ["a", "Run:\n\n> make"]),
+    "a last fence left open": ("1. a\n```\nls", ["a\n```\nls"]),
+}
+
+
+@pytest.mark.parametrize(("text", "steps"), LAYOUTS.values(), ids=LAYOUTS)
+def test_layouts(text, steps):
+    [read] = loaded(text)
+    assert list(read.steps) == steps
+    told = " ".join(
+        [read.name, read.description or "", read.options.get("instructions", ""), *steps]
+    )
+    assert set(re.findall(r"[^\W\d]+", text)) - set(re.findall(r"\w+", told)) <= {"Steps"}
+
+
+@pytest.mark.parametrize(
+    "front",
+    [
+        "---\nname: triage\ndescription: Use when: an alert fires\nhint: [a] [b]\n---",
+        "---\ntitle: 'triage'\ndescription: >-\n  Use when: an\n  alert fires\ntags:\n- x\n---",
+        '+++\ntitle = "triage"\ndescription = "Use when: an alert fires"\n+++',
+    ],
+)
+def test_front_matter(front):
+    [read] = loaded(f"\ufeff{front}\n\nBe kind.\n\n1. a\n2. b".replace("\n", "\r\n"))
+    assert (read.name, read.description) == ("triage", "Use when: an alert fires")
+    assert (read.steps, read.options["instructions"]) == (("a", "b"), "Be kind.")
+
+
 @pytest.mark.parametrize(
     ("content", "complaint"),
     [
         ("", "no list of steps"),
         ("1. a\n2.\n", "step 2 is empty"),
-        ("## Deploy\n1. a\n## Rollback\n1. b", "line 1 is a heading"),
-        ("## Steps\n- a\n### Rollback\n1. b", "line 3 is a heading"),
-        ("## Steps\n### 1. Build\nDo not:\n- a", "line 2 is a heading"),
-        ("# T\n## Step 1\nBuild.\n## Never\n- a", "line 2 is a heading"),
-        ("## Steps\n1. a\n### Only if that failed\n2. b", "line 3 is a heading"),
-        ("## Steps\n1. a\n## Only if that failed\n2. b", "line 4 has numbers that go on"),
-        ("## Steps\n1. a\n\nOnly if that failed:\n\n2. b", "line 4 lies between.*indent"),
-        ("## Steps\nBuild it. Do not:\n- a", "line 2 comes before the list"),
-        ("# T\nBuild it. Never:\n1. a", "line 2 comes before the list"),
-        ("## Steps\n1. a\n## Steps\n1. b", "line 3 is a second heading"),
-        ("## Steps\n- a\n1. disk\n- b", "line 3 starts a second list"),
-        ("1. a\n2. b\n\nRollback:\n1. c", 'line 5 starts a second list.*named "Steps"'),
-        ("1. a\n\nNever:\n- c", "line 4 starts a second list"),
-        ("- a\n\nRollback:\n- c", "line 3 lies between"),
-        ("1. a\n2. Run:\n\n> make", "line 4 follows a colon.*indent"),
-        ("1. a\n2. **Run:**\n\n`make`", "line 4 follows a colon"),
+        ("## Linux\n1. a\n## macOS\n1. b", "line 4 starts a second sequence.*after line 2"),
+        ("## Steps\n### Linux\n1. a\n### macOS\n1. b", "line 5 starts a second sequence"),
+        ("## Steps\n1. a\n## Steps\n1. b", 'line 4 starts a second sequence.*named "Steps"'),
+        ("## Steps\n- a\n1. disk\n- b", "line 3 starts a second sequence"),
+        ("---\nname: x\n---\n- a\n\nOn Sundays:\n- b", "line 7 starts a second sequence"),
+        ("## Steps\n1. a\n### Only if that failed\n2. b", "line 3 lies between.*each step"),
+        ("## Steps\n1. a\n## Rollback\n2. b", "line 3 lies between"),
+        ("## Steps\n1. a\n\nOnly if that failed:\n\n2. b", "line 4 lies between"),
+        ("## Step 1\na\n## Waiting\nb\n## Step 2\nc", "line 3 lies between.*number it"),
+        ("## Steps\nBuild it. Do not:\n- a", "no list of steps"),
+        ("# T\nBuild it. Never:\n1. a", "no list of steps"),
+        ("# T\nDo one of these:\n1. a\n2. b", "no list of steps"),
+        ("# T\n## Best practices\n1. a\n2. b", "no list of steps"),
+        ("# T\n" + "Text.\n\n" * 20 + "## Colours\n1. red\n2. blue", "no list of steps"),
+        ("## Step 1\n```\nls\n## Step 2\nb", "line 2 opens a code block"),
         ("1. a\n\n2.b", 'line 3 looks like a step.*"1. "'),
         ("1. a\n\n**2.** b", "line 3 looks like a step"),
         ("1. a\n\nStep 2: b", "line 3 looks like a step"),

@@ -1,37 +1,44 @@
-"""Slips of the pen that are valid Markdown, but change what the steps are."""
+"""Typing mistakes that are valid Markdown, but change what the steps are."""
 
 import re
 from collections.abc import Iterator
 
 from markdown_it.tree import SyntaxTreeNode
 
-Slip = tuple[int, str]
+from cowo._procedures.markdown.blocks import lines_of
+
+Typo = tuple[int, str]
 """A line's index, and what to say about it."""
 
 _LIKE_A_NUMBER = re.compile(r"[*_]*(step\s*\d+[*_]*[.):]|\d+[*_]*\\?[.)])(?!\d)", re.IGNORECASE)
 _LIKE_A_BULLET = re.compile(r"[-+•]\s*[^-\d\s]|\*(\s|[^*]+$)")
+_SWALLOWED_STEP = re.compile(r"^[#*_ ]*(\d+[.)]|(step|phase) ?\d)|^ *[-*] ", re.IGNORECASE | re.M)
 
 
-def open_fences(blocks: list[SyntaxTreeNode], lines: list[str]) -> Iterator[Slip]:
-    """Such a fence runs on to the next one that could close it, or to the end."""
-    for fence in _within(blocks, "fence"):
-        first, *rest = span(fence)
-        ends = rest and lines[rest[-1]].lstrip("> \t").startswith(fence.markup)
-        if not ends or re.search(rf"^\s*{fence.markup}", fence.content, re.MULTILINE):
-            fix = f"end it with {fence.markup}, and indent all its lines alike"
-            yield first, f"opens a code block that is not closed; {fix}"
+def open_fences(blocks: list[SyntaxTreeNode], lines: list[str]) -> Iterator[Typo]:
+    """Such a fence runs on to the next one that could close it, or to the end, over any steps."""
+    fences = [fence for fence in _within(blocks, "fence") if _is_open(fence, lines)]
+    if any(_SWALLOWED_STEP.search(fence.content) for fence in fences):
+        fix = f"end it with {fences[0].markup}, and indent all its lines alike"
+        yield lines_of(fences[0]).start, f"opens a code block that is not closed; {fix}"
+
+
+def _is_open(fence: SyntaxTreeNode, lines: list[str]) -> bool:
+    _, *rest = lines_of(fence)
+    ends = rest and lines[rest[-1]].lstrip("> \t").startswith(fence.markup)
+    return not ends or bool(re.search(rf"^\s*{fence.markup}", fence.content, re.MULTILINE))
 
 
 def mistyped_steps(
     blocks: list[SyntaxTreeNode], lines: list[str], first_step: SyntaxTreeNode
-) -> Iterator[Slip]:
+) -> Iterator[Typo]:
     """Lines of text that begin as a step would, and are not indented under one."""
     numbered = first_step.markup in ".)"
     like_a_step, marker = (_LIKE_A_NUMBER, "1. ") if numbered else (_LIKE_A_BULLET, "- ")
-    under_a_step = _indent(lines[span(first_step).start]) + len(marker)
-    real = {span(item).start for item in _within(blocks, "list_item")}
+    under_a_step = _indent(lines[lines_of(first_step).start]) + len(marker)
+    real = {lines_of(item).start for item in _within(blocks, "list_item")}
     for text in _within(blocks, "paragraph", "html_block"):
-        for number in span(text):
+        for number in lines_of(text):
             line = lines[number]
             if number in real or _indent(line) >= under_a_step:
                 continue
@@ -40,18 +47,13 @@ def mistyped_steps(
                 yield number, f"looks like a step, but is not in the list; {fix}"
 
 
-def half_indented(steps: SyntaxTreeNode, lines: list[str]) -> Iterator[Slip]:
+def half_indented(steps: SyntaxTreeNode, lines: list[str]) -> Iterator[Typo]:
     """Two spaces look like a part of the step above, but under "1. " they make a new step."""
-    first, *others = (span(item).start for item in steps.children)
+    first, *others = (lines_of(item).start for item in steps.children)
     for number in others:
         if _indent(lines[number]) > _indent(lines[first]) + 1:
             fix = "align it with the steps, or with the text of the one above"
             yield number, f"is indented, but too little to be part of a step; {fix}"
-
-
-def span(block: SyntaxTreeNode) -> range:
-    assert block.map
-    return range(*block.map)
 
 
 def _within(blocks: list[SyntaxTreeNode], *types: str) -> Iterator[SyntaxTreeNode]:
