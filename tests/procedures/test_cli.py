@@ -204,3 +204,12 @@ async def test_mcp_with_codex_as_the_client(name):
         assert "it broke" in await cowo.agent("settle it", mcp={"desk": settings})
         assert len(inner.requests) == 3
         await until(lambda: not processes("cowo mcp", inner) and not servers(inner))
+
+
+def test_with_no_file_the_data_is_analysed_against_the_objective(model, command):
+    model.reply = answering(VERDICT)
+    code, out, _ = command("procedure", "run", "--data", "502s", "--objective", "Roll back?")
+    assert code == 0 and "Decision: go" in out
+    assert model.prompts[0].startswith("Objective: Roll back?\n\n<input>\n502s\n</input>")
+    code, _, err = command("procedure", "run", "502s", "--objective", "Roll back?")
+    assert code == 1 and "put --data before it" in err

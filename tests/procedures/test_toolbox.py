@@ -1,6 +1,7 @@
 import json
 from typing import Annotated
 
+import anyio
 import jsonschema
 import pytest
 from pydantic import BaseModel, Field, WithJsonSchema
@@ -103,3 +104,19 @@ async def test_handle_returns_every_outcome(model):
     assert not failed.success and "refused upstream" in json.loads(failed.content)["error"]
     block = {"type": "tool_result", "tool_use_id": "c2", "content": failed.content}
     assert failed.message("anthropic") == {"role": "user", "content": [{**block, "is_error": True}]}
+
+
+@pytest.mark.parametrize("in_a_loop", [False, True])
+def test_a_blocking_call_to_the_built_in_procedure_gives_the_typed_output(model, in_a_loop):
+    model.reply = answering({"analysis": "a", "decision": "go", "confidence": 1, "details": {}})
+    box = Toolbox()
+    assert box.register_builtin() is box.get("analyse")
+
+    async def call():
+        return box.handle_sync("analyse", {"data": "502s", "objective": "Roll back?"}, "c1")
+
+    result = anyio.run(call) if in_a_loop else box.handle_sync("analyse", '{"data": "502s"}', "c1")
+    assert isinstance(result.output, cowo.ProcedureResult), result.error
+    assert (result.output.decision, result.data["decision"], result.call_id) == ("go", "go", "c1")
+    failed = box.handle_sync("analyse", "{}")
+    assert (failed.success, failed.output) == (False, None)

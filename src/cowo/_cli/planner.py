@@ -12,6 +12,7 @@ from cyclopts import App, Parameter
 
 import cowo
 from cowo._agents.options import AgentOptions, Effort, validated
+from cowo._cli.artifacts import require_writable_folder, write_artifacts
 from cowo._cli.flags import NO_FLAGS, Flag, OutputFile, RunFlags, SandboxFlag
 from cowo._cli.output import stdout_to_stderr
 from cowo._cli.running import supervised
@@ -69,17 +70,21 @@ class Reporting:
         format: By default text, or what the ending of --output suggests.
         json: The same as --format json.
         output: Write the result to this file, instead of printing it.
+        artifacts: Also write each artifact to a file in this folder.
     """
 
     partial: Flag = False
     format: Format | None = None
     json: Flag = False
     output: OutputFile = None
+    artifacts: Path | None = None
 
     def check(self, plan_file: Path | None = None) -> None:
         if self.json and self.format not in (None, "json"):
             raise cowo.InvalidArgument(f"--json contradicts --format {self.format}")
         _require_writable(self.output)
+        if self.artifacts:
+            require_writable_folder(self.artifacts)
         if self.output and plan_file and self.output.resolve() == plan_file.resolve():
             raise cowo.InvalidArgument("--output would overwrite the plan; give it another name")
 
@@ -92,6 +97,9 @@ class Reporting:
             self.output.write_text(text + "\n", encoding="utf-8")
         else:
             print(text)
+        if self.artifacts and not current_runtime().rehearsal:
+            for path in write_artifacts(solution.artifacts, self.artifacts):
+                print(f"Wrote {path}", file=sys.stderr)
         if not solution.metadata.complete:
             raise cowo.WorkFailed("some of the work did not finish, so the result is partial")
 

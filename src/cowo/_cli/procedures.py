@@ -16,6 +16,7 @@ from cowo._cli.user_code import import_file
 from cowo._concurrency.bridges import run_blocking
 from cowo._errors import InvalidArgument
 from cowo._procedures import Execution, Procedure, ProcedureResult, Toolbox, files
+from cowo._procedures.builtin import analysis
 from cowo._procedures.execution import execute
 from cowo._procedures.prompts import Mode
 from cowo._text import digest, headline, plain, printable
@@ -24,15 +25,14 @@ app = App(name="procedure", help="List or run procedures.")
 
 
 @app.command(name="list")
-def list_procedures(file: Path, /, *more: Path, json: Flag = False) -> None:
+def list_procedures(*paths: Path, json: Flag = False) -> None:
     """List the procedures in Python or Markdown files.
 
     Args:
-        file: A Python file, which is imported, or a Markdown list of steps.
-        more: Further files.
+        paths: Python files, which are imported, or Markdown ones. By default, the built-in one.
         json: Print each one's steps and input schema too, as JSON.
     """
-    box = _load(file, *more)
+    box = _load(*paths)
     if json:
         shown = ("name", "tool_name", "description", "mode", "steps", "input_schema")
         print_json([{key: getattr(each, key) for key in shown} for each in box])
@@ -46,7 +46,7 @@ def list_procedures(file: Path, /, *more: Path, json: Flag = False) -> None:
 
 @app.command
 def run(
-    file: Path,
+    file: Path | None = None,
     data: str | None = None,
     *,
     name: str | None = None,
@@ -61,7 +61,8 @@ def run(
     """Run one procedure. --model, --provider and --sandbox replace its own.
 
     Args:
-        file: A Python file, which is imported, or a Markdown list of steps.
+        file: A Python file, which is imported, or a Markdown list of steps. With none, a
+            built-in procedure analyses the data against --objective.
         data: Text or, for a procedure with an input model, JSON. By default, stdin is read.
         name: Which procedure, if the file has several.
         data_file: Read the data from this file.
@@ -72,7 +73,11 @@ def run(
     """
     from cowo._cli.running import supervised
 
-    chosen = _choose(_load(file), name).with_options(
+    if file and objective and data is None and data_file is None and not os.path.lexists(file):
+        raise InvalidArgument(
+            f"there is no file {headline(str(file))!r}. To analyse that text, put --data before it"
+        )
+    chosen = _choose(_load(file) if file else _load(), name).with_options(
         mode=mode,
         single_turn=single_turn or None,
         sandbox=sandbox,
@@ -84,7 +89,7 @@ def run(
     fields = {} if objective is None else {"objective": objective}
     with stdout_to_stderr():
         given = chosen.checked(_data(data, data_file), **fields)
-        with supervised(title=file.name, **vars(flags)):
+        with supervised(title=file.name if file else chosen.name, **vars(flags)):
             execution = run_blocking(execute(chosen, given))
     if json:
         print_json(plain(execution.output, str))
@@ -114,6 +119,8 @@ def mcp(
 
 def _load(*paths: Path) -> Toolbox:
     """A Python file is imported. Any other is read as Markdown."""
+    if not paths:
+        return Toolbox([analysis()])
     return Toolbox(
         procedure
         for path in paths

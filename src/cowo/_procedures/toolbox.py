@@ -7,9 +7,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from cowo._api import running
 from cowo._backend import Json
 from cowo._checks import one_of
 from cowo._errors import InvalidArgument
+from cowo._procedures.builtin import analysis
+from cowo._procedures.models import ProcedureResult
 from cowo._procedures.procedures import Procedure
 from cowo._public import public
 from cowo._text import encodable, plain
@@ -28,6 +31,8 @@ class ToolResult:
     """The procedure's output, as JSON data."""
     error: str | None = None
     call_id: str | None = None
+    output: Any = None
+    """The procedure's output, with its type."""
 
     @property
     def content(self) -> str:
@@ -63,6 +68,11 @@ class Toolbox:
         if self._procedures.setdefault(procedure.tool_name, procedure) is not procedure:
             raise InvalidArgument(f"two procedures have the tool name {procedure.tool_name!r}")
 
+    def register_builtin(self) -> Procedure[ProcedureResult]:
+        """Add "analyse", which analyses data against an objective."""
+        self.register(procedure := analysis())
+        return procedure
+
     def unregister(self, procedure: Procedure[Any] | str) -> None:
         name = procedure.name if isinstance(procedure, Procedure) else procedure
         del self._procedures[self.get(name).tool_name]
@@ -87,11 +97,15 @@ class Toolbox:
         """Run a model's call, whose arguments are a dict or JSON text. Failure is a result too."""
         try:
             output = await self.get(name).as_tool().run(arguments)
-            return ToolResult(True, plain(output, str), call_id=call_id)
+            return ToolResult(True, plain(output, str), call_id=call_id, output=output)
         except Exception as error:
             log.info("The call to the procedure %r failed", name, exc_info=True)
             reason = encodable(f"{type(error).__name__}: {error}")
             return ToolResult(False, error=reason, call_id=call_id)
+
+    def handle_sync(self, name: str, arguments: Any, call_id: str | None = None) -> ToolResult:
+        """`handle`, for code that is not async. It works inside a running loop too."""
+        return running.run(self.handle(name, arguments, call_id))
 
     def __iter__(self) -> Iterator[Procedure[Any]]:
         return iter(self.list())

@@ -1,0 +1,44 @@
+"""`--artifacts`: a solution's artifacts as files."""
+
+import itertools
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from cowo._errors import InvalidArgument
+from cowo._planner.solution import Artifact
+from cowo._text import encodable
+
+
+def require_writable_folder(folder: Path) -> None:
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InvalidArgument(f"cannot write files in {str(folder)!r}")
+
+
+def write_artifacts(artifacts: Mapping[str, Artifact], folder: Path) -> list[Path]:
+    """Text goes into NAME.md, and other data into NAME.json."""
+    folder.mkdir(parents=True, exist_ok=True)
+    written: list[Path] = []
+    for name, artifact in artifacts.items():
+        body, suffix = artifact.body, ".md"
+        if not isinstance(body, str):
+            body, suffix = json.dumps(body, indent=2, ensure_ascii=False), ".json"
+        content = encodable(body.removesuffix("\n") + "\n").encode()
+        stem = re.sub(r"[^\w-]+", "_", name.removesuffix(suffix)).strip("_-")[:60] or "artifact"
+        written.append(_free_path(folder, stem, suffix, content, written))
+        written[-1].write_bytes(content)
+    return written
+
+
+def _free_path(folder: Path, stem: str, suffix: str, content: bytes, taken: list[Path]) -> Path:
+    """A model chose the name, so it must not replace a file of the user's."""
+
+    def is_free(path: Path) -> bool:
+        is_the_same = path not in taken and path.is_file() and path.read_bytes() == content
+        return is_the_same or not os.path.lexists(path)
+
+    numbered = (folder / f"{stem}-{number}{suffix}" for number in itertools.count(2))
+    return next(filter(is_free, itertools.chain([folder / f"{stem}{suffix}"], numbered)))
