@@ -6,13 +6,15 @@ from unittest import mock
 import pytest
 
 from cowo._agents.defaults import current_defaults
+from cowo._cli.flags import RunFlags
 from cowo._cli.running import supervised
 from cowo._errors import InvalidArgument
 from cowo._runtime.runtime import current_runtime
 
 
 def choices(env, **options):
-    with mock.patch.dict(os.environ, env), supervised(run_id="r", quiet=True, **options):
+    flags = RunFlags(run_id="r", quiet=True, **options)
+    with mock.patch.dict(os.environ, env), supervised(flags, "test"):
         now = current_runtime().env
         return (
             current_defaults().get("model"),

@@ -128,3 +128,13 @@ def test_how_a_script_failed_is_kept_until_it_succeeds(capsys):
 
     command(capsys, "run", script("pass"), "--run-id", "r")
     assert runs.load("r").summary.error is None
+
+
+def test_an_env_file_fills_in_variables_and_comes_back_on_resume(model):
+    Path("flow.py").write_text("import os\nprint(os.environ['ONE'], os.environ['TWO'])")
+    Path("my.env").write_bytes(b"\xef\xbb\xbfONE=1\r\nexport TWO='file'\r\n")
+    ran = cowo_command("run", "flow.py", "--env-file", "my.env", model=model, TWO="real")
+    assert ran.stdout == "1 real\n"
+    assert cowo_command("resume", "last", model=model).stdout == "1 file\n"
+    missing = cowo_command("run", "flow.py", "--env-file", "no.env", model=model)
+    assert missing.returncode and "cannot read no.env" in missing.stderr

@@ -2,25 +2,53 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 from cowo._backend import Sandbox
+from cowo._errors import InvalidArgument
 
 Flag = Annotated[bool, Parameter(negative=(), show_default=False)]
 ScriptArgument = Annotated[str, Parameter(allow_leading_hyphen=True)]
 OutputFile = Annotated[Path | None, Parameter(alias="-o")]
 SandboxFlag = Annotated[Sandbox | None, Parameter(help="What the agents' commands may change.")]
+Rehearse = Annotated[
+    Flag,
+    Parameter(help="Use a scripted model, with no account and no spend. Python code still runs."),
+]
+Detach = Annotated[Flag, Parameter(help="Go on in the background, after the terminal closes.")]
 
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class ModelFlags:
+class EnvFlags:
+    env_file: Path | None = None
+    """Read variables, such as keys, from this file. Those that are already set win."""
+
+    def __post_init__(self) -> None:
+        """As soon as the command line is parsed, since anything may read the environment."""
+        if self.env_file is None:
+            return
+        import dotenv
+
+        try:
+            with self.env_file.open(encoding="utf-8-sig") as file:
+                dotenv.load_dotenv(stream=file)
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", "it is not UTF-8 text")
+            raise InvalidArgument(f"--env-file: cannot read {self.env_file}: {reason}") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelFlags(EnvFlags):
     model: str | None = None
     """The model for agents that name none."""
     provider: str | None = None
     """The provider for agents that name none: one in codex's config, a URL, or URL#KEY_VARIABLE."""
+
+    def agent_options(self) -> dict[str, Any]:
+        return {"model": self.model, "provider": self.provider}
 
 
 @dataclass(frozen=True, kw_only=True)

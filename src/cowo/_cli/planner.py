@@ -127,7 +127,7 @@ def plan(
     """
     goal, options = checked_goal(_text_of(goal), max_nodes), offer.options()
     _require_writable(output)
-    with stdout_to_stderr(), supervised(title=headline(goal), **vars(flags)) as run:
+    with stdout_to_stderr(), supervised(flags, headline(goal)) as run:
         made = asyncio.run(cowo.plan(goal, max_nodes=max_nodes, **options))
         if output:
             made.save(output)
@@ -153,7 +153,7 @@ def solve(
     """
     goal, options = checked_goal(_text_of(goal), max_nodes), offer.options()
     reporting.check()
-    with supervised(title=headline(goal), **vars(flags)):
+    with supervised(flags, headline(goal)):
         solving = cowo.solve(goal, max_nodes=max_nodes, partial=reporting.partial, **options)
         with stdout_to_stderr():
             solution = asyncio.run(solving)

@@ -78,18 +78,14 @@ def run(
             f"there is no file {headline(str(file))!r}. To analyse that text, put --data before it"
         )
     chosen = _choose(_load(file) if file else _load(), name).with_options(
-        mode=mode,
-        single_turn=single_turn or None,
-        sandbox=sandbox,
-        model=flags.model,
-        provider=flags.provider,
+        mode=mode, single_turn=single_turn or None, sandbox=sandbox, **flags.agent_options()
     )
     if objective is not None and not chosen.input.is_free_form:
         raise InvalidArgument(f"{chosen.name!r} has an input model, so it takes no --objective")
     fields = {} if objective is None else {"objective": objective}
     with stdout_to_stderr():
         given = chosen.checked(_data(data, data_file), **fields)
-        with supervised(title=file.name if file else chosen.name, **vars(flags)):
+        with supervised(flags, file.name if file else chosen.name):
             execution = run_blocking(execute(chosen, given))
     if json:
         print_json(plain(execution.output, str))
@@ -111,8 +107,7 @@ def mcp(
     from cowo._procedures.serving import serve
 
     box = Toolbox(
-        each.with_options(model=flags.model, provider=flags.provider, sandbox=sandbox)
-        for each in _load(file, *more)
+        each.with_options(sandbox=sandbox, **flags.agent_options()) for each in _load(file, *more)
     )
     asyncio.run(serve(box))
 

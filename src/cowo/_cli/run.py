@@ -9,10 +9,11 @@ from pathlib import Path
 
 from cowo import _events as events
 from cowo._api.listeners import listen
-from cowo._cli.flags import NO_FLAGS, Flag, ResumeFlags, RunFlags, ScriptArgument
+from cowo._cli.detach import Starter, detached
+from cowo._cli.flags import NO_FLAGS, Detach, Flag, Rehearse, ResumeFlags, RunFlags, ScriptArgument
 from cowo._cli.output import print_json, stdout_to_stderr
 from cowo._cli.running import supervised
-from cowo._cli.scripts import execute, is_plan
+from cowo._cli.scripts import execute, is_plan, job_script
 from cowo._cli.user_code import require_file
 from cowo._errors import InvalidArgument
 from cowo._runs import journals
@@ -20,15 +21,16 @@ from cowo._runs.data import as_data
 from cowo._runtime.run import Run, status_of
 from cowo._runtime.runtime import current_runtime
 
-_SAFEGUARDS = "--rehearse", "--budget", "--concurrency"
+_SAFEGUARDS = "--rehearse", "--budget", "--concurrency", "--detach"
 
 
 def run(
     file: Path,
     /,
     *arguments: ScriptArgument,
-    rehearse: Flag = False,
+    rehearse: Rehearse = False,
     approve_gates: Flag = False,
+    detach: Detach = False,
     json: Flag = False,
     flags: RunFlags = NO_FLAGS,
 ) -> None:
@@ -37,8 +39,6 @@ def run(
     Args:
         file: A Python script, or a plan's .json file.
         arguments: Passed on to it. After `--`, so are those that look like cowo's own.
-        rehearse: Use a scripted model, with no account and no spend. The script's own Python
-            still runs.
         approve_gates: In a rehearsal, approve every gate, so that the steps behind it run.
         json: Print the outcome as JSON, and send the script's own output to stderr.
     """
@@ -46,6 +46,9 @@ def run(
     _refuse_misspelt_flags(arguments)
     if approve_gates and not rehearse:
         raise InvalidArgument("--approve-gates goes with --rehearse; in a run, use `cowo approve`")
+    if detach and rehearse:
+        raise InvalidArgument("a rehearsal keeps no run to watch, so it cannot --detach")
+    starter = detached(json=json) if detach else None
     if rehearse:
         from cowo._cli.rehearsal import rehearsing
 
@@ -54,12 +57,18 @@ def run(
         around = _reporting(json)
     with around:
         work = _prepare(file, list(arguments))
-        with _supervised(file, list(arguments), flags):
+        with _supervised(file, list(arguments), flags, starter):
             work()
 
 
 def resume(
-    run: str, /, *, partial: Flag = False, json: Flag = False, flags: ResumeFlags = NO_FLAGS
+    run: str,
+    /,
+    *,
+    partial: Flag = False,
+    detach: Detach = False,
+    json: Flag = False,
+    flags: ResumeFlags = NO_FLAGS,
 ) -> None:
     """Run a run's script again, in the same folder and with the same arguments and options.
 
@@ -79,13 +88,17 @@ def resume(
     if not (folder := Path(command["cwd"])).is_dir():
         raise InvalidArgument(f"the run's folder, {str(folder)!r}, is gone")
 
-    file, arguments = require_file(Path(command["file"])), command["arguments"]
+    file = job_script(command["job"]) if "job" in command else require_file(Path(command["file"]))
+    arguments, env_file = command["arguments"], flags.env_file or command.get("env_file")
     if partial and not is_plan(file):
         raise InvalidArgument(f"--partial is for a plan, and {file.name} is a script")
     this_time = ["--partial"] if partial and "--partial" not in arguments else []
+    starter = detached(json=json) if detach else None
+    env_file = env_file and Path(env_file).absolute()
+    flags = RunFlags(**{**vars(flags), "run_id": command["run_id"], "env_file": env_file})
     with contextlib.chdir(folder), _reporting(json):
         work = _prepare(file, [*arguments, *this_time])
-        with _supervised(file, arguments, RunFlags(**{**vars(flags), "run_id": command["run_id"]})):
+        with _supervised(file, arguments, flags, starter):
             work()
 
 
@@ -112,10 +125,18 @@ def _prepare(file: Path, arguments: list[str]) -> Callable[[], object]:
 
 
 @contextlib.contextmanager
-def _supervised(file: Path, arguments: list[str], flags: RunFlags) -> Iterator[Run]:
-    with supervised(title=file.name, **vars(flags)) as run:
-        command = {"file": str(file), "arguments": arguments, "cwd": str(Path.cwd())}
+def _supervised(
+    file: Path, arguments: list[str], flags: RunFlags, starter: Starter | None
+) -> Iterator[Run]:
+    command = {"file": str(file), "arguments": arguments, "cwd": str(Path.cwd())}
+    if file == job_script(file.stem):  # By name, as cowo may be installed elsewhere by then.
+        command["job"] = file.stem
+    if flags.env_file and flags.env_file.is_file():
+        command["env_file"] = str(flags.env_file.absolute())
+    with supervised(flags, file.name) as run:
         run.note_command({**command, "run_id": run.id})
+        if starter:
+            starter.release(run)
         yield run
 
 

@@ -9,6 +9,7 @@ from cowo._agents.defaults import validated_defaults
 from cowo._checks import require_concurrency
 from cowo._cli.caps import apply_limits
 from cowo._cli.choices import apply_choices
+from cowo._cli.flags import RunFlags
 from cowo._cli.runtimes import command_runtime
 from cowo._journal.journal import Journal
 from cowo._runtime import commands
@@ -17,18 +18,9 @@ from cowo._views.live import showing
 
 
 @contextlib.contextmanager
-def supervised(
-    *,
-    run_id: str | None = None,
-    concurrency: int | None = None,
-    budget: str | None = None,
-    model: str | None = None,
-    provider: str | None = None,
-    quiet: bool = False,
-    title: str = "cowo",
-) -> Iterator[Run]:
+def supervised(flags: RunFlags, title: str) -> Iterator[Run]:
     """One run, with the live view, that all of the block's agents and graphs join."""
-    options = {"model": model, "provider": provider}
+    options, concurrency, budget = flags.agent_options(), flags.concurrency, flags.budget
     validated_defaults(options)
     if concurrency is not None:
         require_concurrency(concurrency)
@@ -38,8 +30,8 @@ def supervised(
     runtime = command_runtime()
     with (
         _terminating_gently(),
-        showing(False if quiet else None, lines=True, title=title),
-        runtime.open_run_blocking(run_id) as run,
+        showing(False if flags.quiet else None, lines=True, title=title),
+        runtime.open_run_blocking(flags.run_id) as run,
     ):
         runtime.main_run, notes = run, run.journal.wait_for(Journal.notes)
         apply_limits(runtime, run, notes, concurrency, budget)

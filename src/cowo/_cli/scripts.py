@@ -12,6 +12,11 @@ def is_plan(file: Path) -> bool:
     return file.suffix.lower() == ".json"
 
 
+def job_script(name: str) -> Path:
+    """One of the scripts that ship with cowo."""
+    return Path(__file__).parent.parent / "jobs" / f"{name}.py"
+
+
 def execute(file: Path, arguments: list[str]) -> dict[str, Any]:
     """As `python file arguments` would. Returns the script's globals."""
     argv, path = sys.argv, list(sys.path)

@@ -16,7 +16,7 @@ from cowo._agents.options import validated
 from cowo._agents.tools import Tool
 from cowo._backend import Sandbox
 from cowo._backend.address import Address
-from cowo._cli.flags import Flag
+from cowo._cli.flags import NO_FLAGS, EnvFlags, Flag
 from cowo._cli.user_code import tools_in
 from cowo._errors import InvalidArgument
 from cowo._runtime import settings
@@ -44,6 +44,7 @@ def worker(
     mcp: Repeated = (),
     config: Repeated = (),
     env: Repeated = (),
+    flags: EnvFlags = NO_FLAGS,
 ) -> None:
     """Run a fleet's turns on this machine. SIGTERM drains it; a second one interrupts its turns.
 

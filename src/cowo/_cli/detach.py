@@ -1,0 +1,87 @@
+"""`--detach`: the same command again, in a session of its own, with its output in a file."""
+
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from cowo._cli.output import print_json
+from cowo._errors import InvalidArgument
+from cowo._journal.database import journal_path
+from cowo._runtime import settings
+from cowo._runtime.run import Run
+from cowo._text import printable
+
+_VARIABLE = "COWO_DETACHED_FD"
+
+
+class Starter:
+    """The process that detached this one. It waits to hear that the run has begun."""
+
+    def __init__(self, descriptor: int) -> None:
+        os.set_inheritable(descriptor, False)
+        self._descriptor = descriptor
+
+    def release(self, run: Run) -> None:
+        with os.fdopen(self._descriptor, "wb") as pipe:
+            pipe.write(os.fsencode(run.id))
+
+
+def detached(*, json: bool) -> Starter:
+    """Returns only in the detached process. The other exits once the run has begun."""
+    if descriptor := os.environ.pop(_VARIABLE, None):
+        return Starter(int(descriptor))
+    if settings.switch(os.environ, "COWO_JOURNAL") is False:
+        raise InvalidArgument("with COWO_JOURNAL=off, nothing could watch or stop a detached run")
+
+    (home := settings.home(os.environ)).mkdir(mode=0o700, parents=True, exist_ok=True)
+    output, name = tempfile.mkstemp(".log", dir=home)
+    log = Path(name)
+    try:
+        process, said = _start(output)
+        if not said:
+            code = process.wait()
+            sys.stderr.write(log.read_text(errors="replace"))
+            sys.exit(code if code > 0 else 1)
+        run_id = os.fsdecode(said)
+        kept = log.replace(journal_path(home, run_id).with_suffix(".log"))
+    finally:
+        log.unlink(missing_ok=True)
+    _announce(run_id, kept, process.pid, json)
+    os._exit(0)  # Python would warn of a child that is still running.
+
+
+def _start(log: int) -> tuple["subprocess.Popen[bytes]", bytes]:
+    reading, writing = os.pipe()
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-u", "-m", "cowo", *sys.argv[1:]],
+        stdin=subprocess.DEVNULL,
+        stdout=log,
+        stderr=log,
+        pass_fds=[writing],
+        env={**os.environ, _VARIABLE: str(writing)},
+        start_new_session=True,
+    )
+    os.close(writing)
+    os.close(log)
+    try:
+        with os.fdopen(reading, "rb") as pipe:
+            return process, pipe.read()
+    except KeyboardInterrupt:  # The user never learns the run's id, so it must not go on.
+        process.terminate()
+        raise
+
+
+def _announce(run_id: str, log: Path, pid: int, json: bool) -> None:
+    if json:
+        print_json({"id": run_id, "log": str(log), "pid": pid})
+        return
+    lines = [
+        f"The run {run_id} goes on in the background.\n",
+        f"  Watch it:    cowo watch {shlex.quote(run_id)}",
+        f"  Stop it:     cowo cancel {shlex.quote(run_id)}",
+        f"  Its output:  {shlex.quote(str(log))}",
+    ]
+    print(printable("\n".join(lines)), flush=True)

@@ -1,0 +1,48 @@
+"""`cowo review`, `cowo migrate` and `cowo map`: `cowo run` on a script that ships with cowo."""
+
+import importlib
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from cowo._cli.flags import NO_FLAGS, Detach, Flag, Rehearse, RunFlags
+from cowo._cli.run import run
+from cowo._cli.scripts import job_script
+
+
+def _command(name: str) -> Callable[..., None]:
+    """A command with the parameters of the script's `main`, and those of a run."""
+    main = importlib.import_module(f"cowo.jobs.{name}").main
+
+    def command(
+        *values: Any,
+        rehearse: Rehearse = False,
+        detach: Detach = False,
+        json: Annotated[Flag, Parameter(help="Print the outcome as JSON.")] = False,
+        flags: RunFlags = NO_FLAGS,
+        **options: Any,
+    ) -> None:
+        if json and name == "review":  # Its outcome is its findings.
+            options["format"], json = "json", False
+        arguments = *_as_arguments(options), "--", *map(str, values)
+        run(job_script(name), *arguments, rehearse=rehearse, detach=detach, json=json, flags=flags)
+
+    shared = [p for p in inspect.signature(command).parameters.values() if p.kind is p.KEYWORD_ONLY]
+    signature = inspect.Signature([*inspect.signature(main).parameters.values(), *shared])
+    vars(command)["__signature__"] = signature
+    command.__annotations__ |= main.__annotations__
+    command.__doc__ = main.__doc__
+    return command
+
+
+def _as_arguments(options: dict[str, Any]) -> Iterator[str]:
+    """The script gets a command line, which the run records for `cowo resume`."""
+    for name, value in options.items():
+        for each in value if isinstance(value, list) else [value]:
+            if each is not None:
+                yield f"--{name.replace('_', '-')}={each}"
+
+
+review = _command("review")

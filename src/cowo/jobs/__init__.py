@@ -1,0 +1,26 @@
+"""The ready-made jobs, and the file handling that they and your copies of them share.
+
+`review`, `migrate`, `map` and `blank` are scripts on the public API. `cowo new` copies them.
+"""
+
+from cowo._public import publish
+from cowo.jobs._fields import answer_type
+from cowo.jobs._findings import SEVERITIES, Finding, Review, ReviewFormat, Severity
+from cowo.jobs._sources import Sources, source_files
+from cowo.jobs._table_output import TableWriter
+from cowo.jobs._tables import Table, read_table
+
+__all__ = [
+    "SEVERITIES",
+    "Finding",
+    "Review",
+    "ReviewFormat",
+    "Severity",
+    "Sources",
+    "Table",
+    "TableWriter",
+    "answer_type",
+    "read_table",
+    "source_files",
+]
+publish(__name__)

@@ -1,0 +1,130 @@
+"""A review's outcome, and the forms in which it is printed."""
+
+import dataclasses
+import json
+import textwrap
+import urllib.parse
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any, Literal, get_args
+
+from cowo._planner.rendering import MARKDOWN, TEXT, Style
+from cowo._views.words import counted
+from cowo.jobs._sources import Sources
+
+Severity = Literal["critical", "high", "medium", "low"]
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+"""The worst first."""
+ReviewFormat = Literal["text", "markdown", "json", "sarif"]
+
+_SARIF_LEVELS = {"critical": "error", "high": "error", "medium": "warning", "low": "note"}
+_NAMES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A fault at one line of one file."""
+
+    file: str
+    line: int
+    severity: Severity
+    title: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Review:
+    """What a review found, and what it did not look at."""
+
+    sources: Sources
+    findings: list[Finding]
+    refuted: int = 0
+    """How many further findings a second agent refuted."""
+    unfinished: list[str] = dataclasses.field(default_factory=list)
+    """The files whose review failed or was stopped."""
+
+    def ranked(self) -> list[Finding]:
+        """The findings, the worst first."""
+        return sorted(self.findings, key=lambda f: (SEVERITIES.index(f.severity), f.file, f.line))
+
+    def reaches(self, severity: Severity) -> bool:
+        """Whether any finding is that severe, or worse."""
+        return any(
+            f.severity in SEVERITIES[: SEVERITIES.index(severity) + 1] for f in self.findings
+        )
+
+    def render(self, format: ReviewFormat = "text") -> str:
+        """The report. Whatever a model wrote stays plain text in it."""
+        if format in ("json", "sarif"):
+            return json.dumps(self._data() if format == "json" else self._sarif(), indent=2)
+        style, show = (MARKDOWN, _as_markdown) if format == "markdown" else (TEXT, _as_text)
+        return "\n\n".join([*map(show, self.ranked()), *self._summary(style)])
+
+    def _summary(self, style: Style) -> Iterator[str]:
+        files = counted(len(self.sources.files) - len(self.unfinished), "file")
+        refuted = f" A second agent refuted {self.refuted:,} more." if self.refuted else ""
+        yield f"{counted(len(self.findings), 'finding')} in {files} reviewed.{refuted}"
+        groups = {f"Left out ({why})": names for why, names in self.sources.left_out.items()}
+        groups |= {"NOT FINISHED": self.unfinished} if self.unfinished else {}
+        if groups:
+            yield style.bullets(f"{label}: {_some(names)}" for label, names in groups.items())
+
+    def _data(self) -> dict[str, Any]:
+        unfinished = set(self.unfinished)
+        return {
+            "findings": [dataclasses.asdict(finding) for finding in self.ranked()],
+            "refuted": self.refuted,
+            "reviewed": [file for file in self.sources.files if file not in unfinished],
+            "unfinished": self.unfinished,
+            "left_out": self.sources.left_out,
+        }
+
+    def _sarif(self) -> dict[str, Any]:
+        rule = {"id": "review", "shortDescription": {"text": "A fault that two agents agree on"}}
+        notes = [{"level": "note", "message": _message(text)} for text in self._summary(TEXT)]
+        invocation = {"executionSuccessful": not self.unfinished}
+        run = {
+            "tool": {"driver": {"name": "cowo", "version": version("cowo"), "rules": [rule]}},
+            "invocations": [{**invocation, "toolExecutionNotifications": notes}],
+            "results": [_as_sarif(finding) for finding in self.ranked()],
+        }
+        schema = "https://json.schemastore.org/sarif-2.1.0.json"
+        return {"$schema": schema, "version": "2.1.0", "runs": [run]}
+
+
+def _as_text(finding: Finding) -> str:
+    heading = TEXT.line(f"{finding.file}:{finding.line}: {finding.severity}: {finding.title}")
+    lines = TEXT.text(finding.detail).split("\n")
+    indented = (
+        textwrap.fill(line, 100, initial_indent="    ", subsequent_indent="    ") for line in lines
+    )
+    return "\n".join([heading, *indented])
+
+
+def _as_markdown(finding: Finding) -> str:
+    heading = MARKDOWN.heading(f"{finding.severity.title()}: {finding.title}", 3)
+    place = MARKDOWN.line(f"{finding.file}:{finding.line}")
+    return f"{heading}\n\n{place}\n\n{MARKDOWN.text(finding.detail)}"
+
+
+def _as_sarif(finding: Finding) -> dict[str, Any]:
+    file = {"uri": urllib.parse.quote(finding.file), "uriBaseId": "%SRCROOT%"}
+    place = {"artifactLocation": file, "region": {"startLine": finding.line}}
+    return {
+        "ruleId": "review",
+        "level": _SARIF_LEVELS[finding.severity],
+        "message": _message(f"{finding.title}\n\n{finding.detail}"),
+        "locations": [{"physicalLocation": place}],
+        "properties": {"severity": finding.severity},
+    }
+
+
+def _message(text: str) -> dict[str, str]:
+    """In SARIF, square brackets make a link."""
+    return {"text": TEXT.text(text).replace("[", "\\[").replace("]", "\\]")}
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")

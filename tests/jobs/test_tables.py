@@ -1,0 +1,183 @@
+import asyncio
+import csv
+import io
+import json
+import tracemalloc
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings, strategies as st
+
+import cowo
+from cowo.jobs import TableWriter, answer_type, read_table
+
+CELLS = [["id", "text", "price"], ["1", "Good, really", "1,5"], ["2", 'Said "no";\nleft', "2,5"]]
+ROWS = [dict(zip(CELLS[0], cells, strict=True)) for cells in CELLS[1:]]
+
+
+def saved(rows, separator=",", **options):
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, **options).writerows(rows)
+    return text.getvalue()
+
+
+def table(content, name="in.csv", **options):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_table(name, **options)
+
+
+def written(source, answers, name="out.csv"):
+    async def write():
+        left = iter(answers)
+        async for row in source:
+            answer = next(left)
+            await writer.write(row, answer if isinstance(answer, Exception) else {"new": answer})
+
+    with TableWriter(name, source, ["new"]) as writer:
+        asyncio.run(write())
+    return Path(name).read_bytes().decode()
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize(
+    "rows",
+    [
+        CELLS,
+        [["Sales"], *CELLS],
+        [["Sales, 2024; north", "", ""], ["", "", ""], *CELLS],
+        [["Sales"], ["Exported", "today"], [], *CELLS],
+        [[], CELLS[0], [], CELLS[1], ["", "", ""], [" "], CELLS[2], [], []],
+        [[*cells, "", ""] for cells in CELLS],
+    ],
+    ids=["plain", "title", "padded title", "notes", "empty rows", "empty columns"],
+)
+def test_a_csv_as_spreadsheets_save_it(rows, separator):
+    assert list(table(saved(rows, separator, lineterminator="\n"))) == ROWS
+    assert list(table("\ufeff" + saved(rows, separator, quoting=csv.QUOTE_ALL))) == ROWS
+    assert list(table(f"sep={separator}\r\n" + saved(rows, separator).rstrip())) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        ('text\n"a, b"\nc; d\n', [{"text": "a, b"}, {"text": "c; d"}]),
+        ("text\nYes, sure\nNo\nA, b, c\n", [{"text": t} for t in ("Yes, sure", "No", "A, b, c")]),
+        ("# Source: x\ntext\na\n", [{"text": "a"}]),
+        (",text\n0,a\n", [{"column 1": "0", "text": "a"}]),
+        ("a,a\n1,2\n", [{"a": "1", "a (2)": "2"}]),
+        ("a,b\n1,\n2\n", [{"a": "1", "b": ""}, {"a": "2", "b": ""}]),
+        ("a,b\r1,2\r", [{"a": "1", "b": "2"}]),
+    ],
+)
+def test_odd_tables(content, rows):
+    assert list(table(content)) == rows
+
+
+def test_a_column_that_is_filled_only_far_down_is_kept():
+    *_, last = table("a,b\n" + "1,\n" * 2000 + "1,2\n")
+    assert last == {"a": "1", "b": "2"}
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint", "options"),
+    [
+        ("a;b,c\n1;2,3\n", "could be ',' or ';'.*--separator", {"separator": ";"}),
+        ("Sales\n\ntext\na\nb\n", "could be line 1 or 3.*--header", {"header": 3}),
+        ("Who,,What,\nid,name,a,b\n1,x,2,3\n", "could be line 1 or 2", {"header": 2}),
+        ("text\nYes, sure\nNo, never\n", "could be line 1 or 2", {"header": 1}),
+        ("a,b\né,1\n".encode("cp1252"), "not utf-8.*--encoding", {"encoding": "cp1252"}),
+        ("a\tb\né\t1\n".encode("utf-16"), "not utf-8", {"encoding": "utf-16"}),
+        ("a,b\n" + "1,2\n" * 900 + "1,2,3\n", "line 902 has more cells", None),
+        ('a,b\n1,2\n3,"x\n4,y\n', "line 3 has a quote that is not closed", None),
+        ("a,b\n1," + "x" * 1_100_000, "line 2 has over 1,048,576", None),
+        ('{"a": 1}\n[1]\n', "line 2 is not one JSON object", None),
+        ("a,b\n", "has no rows", None),
+        ("", "is empty", None),
+    ],
+    ids=lambda value: repr(value)[:20],
+)
+def test_what_is_refused_and_the_option_that_settles_it(content, complaint, options):
+    with pytest.raises(cowo.InvalidArgument, match=f"in.csv.*{complaint}"):
+        table(content)
+    assert options is None or table(content, **options).length
+
+
+def test_the_output_keeps_the_separator_the_bom_and_the_users_cells():
+    source = table("\ufeffTitle\n\na;error\n=SUM(1);1,5\n007;\n")
+    assert written(source, [-5, cowo.NoAnswer("none")]) == (
+        "\ufeffa;error;new;cowo_error\r\n=SUM(1);1,5;-5;\r\n007;;;NoAnswer: none\r\n"
+    )
+
+
+def test_json_lines_keep_their_text_and_convert_both_ways():
+    source = table('\ufeff{"n": 0.10000000000000000001}\r\n\r\n{"t": "=1", "l": [1]}', "in.jsonl")
+    assert written(source, ["é", None], "out.jsonl").splitlines() == [
+        '{"n": 0.10000000000000000001, "new": "é", "error": null}',
+        '{"t": "=1", "l": [1], "new": null, "error": null}',
+    ]
+    assert written(source, [True, ["a"]]).splitlines()[2] == """,\'=1,[1],"[""a""]","""
+    as_json = written(table("a\n1\n"), ["=1"], "out.jsonl")
+    assert json.loads(as_json) == {"a": "1", "new": "=1", "error": None}
+
+
+@settings(derandomize=True, suppress_health_check=list(HealthCheck), database=None, deadline=None)
+@given(st.text('=+-@,;\t\r\n "a1', max_size=6), st.sampled_from(",;\t"))
+def test_no_cell_of_a_model_is_a_formula_whatever_separator_the_reader_expects(text, separator):
+    output = written(table("a\nx\n"), [text])
+    for row in csv.reader(io.StringIO(output, newline=""), delimiter=separator):
+        assert not [cell for cell in row if cell[:1] in tuple("=+-@")]
+
+
+def test_a_stop_leaves_the_earlier_output_alone():
+    source = table("a\n1\n2\n")
+    Path("out.csv").write_text("earlier")
+    with pytest.raises(KeyboardInterrupt), TableWriter("out.csv", source, ["new"]) as writer:
+        asyncio.run(writer.write({"a": "1"}, {"new": 1}))
+        raise KeyboardInterrupt
+    assert Path("out.csv").read_text() == "earlier"
+    assert Path("out.partial.csv").read_text() == "a,new,error\n1,1,\n"
+    written(source, [1, 2])
+    assert not Path("out.partial.csv").exists()
+
+
+@pytest.mark.parametrize(
+    ("output", "column", "complaint"),
+    [
+        ("in.csv", "new", "overwrite the input"),
+        ("out.xlsx", "new", "must end in"),
+        ("no/out.csv", "new", "cannot write"),
+        ("out.csv", "a", "already has a column 'a'"),
+    ],
+)
+def test_outputs_that_are_refused(output, column, complaint):
+    with pytest.raises(cowo.InvalidArgument, match=complaint):
+        TableWriter(output, table("a\n1\n"), [column])
+
+
+@pytest.mark.slow
+def test_rows_are_not_held_in_memory():
+    async def copy():
+        async for row in source:
+            await writer.write(row, {"new": 1})
+
+    Path("in.csv").write_text("a,b\n" + f"1,{'x' * 1000}\n" * 8000)
+    tracemalloc.start()
+    try:
+        source = read_table("in.csv")
+        with TableWriter("out.csv", source, ["new"]) as writer:
+            asyncio.run(copy())
+        assert tracemalloc.get_traced_memory()[1] < Path("in.csv").stat().st_size
+    finally:
+        tracemalloc.stop()
+    assert read_table("out.csv").length == 8000
+
+
+def test_fields():
+    kind = answer_type(["_n:int?", "model name : a|b", "schema:list[x|y]"])
+    given = {"_n": None, "model name": "b", "schema": ["x"]}
+    assert kind.model_validate(given).model_dump(by_alias=True) == given
+    with pytest.raises(ValueError, match="'a' or 'b'"):
+        kind.model_validate({**given, "model name": "c"})
+    for fields in (["n"], ["n:integer"], ["n:int|None"], [":int"], ["n:int", "n:str"]):
+        with pytest.raises(cowo.InvalidArgument, match="--field"):
+            answer_type(fields)
