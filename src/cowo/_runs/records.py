@@ -151,7 +151,7 @@ def _is_stale(path: Path, before: float, unfinished: bool) -> bool:
 
 def _delete(path: Path) -> None:
     try:
-        for suffix in (".sqlite", ".sqlite-wal", ".sqlite-shm", ".lock"):
+        for suffix in (".sqlite", ".sqlite-wal", ".sqlite-shm", ".log", ".lock"):
             path.with_suffix(suffix).unlink(missing_ok=True)
     except OSError as error:
         raise JournalError(f"cannot delete the journal {path}: {error}") from error
