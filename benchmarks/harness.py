@@ -87,8 +87,12 @@ class Samples(list[Figures]):
 
 @contextlib.contextmanager
 def bench(*, quick: bool) -> Iterator[Bench]:
-    with scripted_model(obey) as model, tempfile.TemporaryDirectory() as folder:
-        model.requests = collections.deque(maxlen=0)  # Ten thousand would take a gigabyte.
+    with scripted_model(obey, login="key") as model, tempfile.TemporaryDirectory() as folder:
+        # Ten thousand would take a gigabyte.
+        model.requests = model.warmups = collections.deque(maxlen=0)
+        # As after `codex login --with-api-key`, since the peers do not read the variable.
+        login = {"auth_mode": "apikey", "OPENAI_API_KEY": model.env["OPENAI_API_KEY"]}
+        (model.codex_home / "auth.json").write_text(json.dumps(login))
         bench = Bench(model, Path(folder), quick=quick)
         # Codex fills its home on first use, and Python its bytecode cache.
         bench.trial("cowo_agents.batch", agents=1, at_once=1, orders={})

@@ -1,4 +1,7 @@
-"""The benchmarks' model. Each prompt is a JSON object that says what it is to do."""
+"""The benchmarks' model, behind codex's built-in provider, on the WebSocket.
+
+Each prompt is a JSON object that says what it is to do.
+"""
 
 import functools
 import json
@@ -12,6 +15,8 @@ _PATIENCE_SECONDS = 240
 
 def obey(request: Request) -> Reply:
     """Run `commands`, wait for a `crowd` of requests, then answer after `delay`, in `deltas`."""
+    if request.transport != "websocket":
+        raise RuntimeError("codex has fallen back to HTTP")
     orders = json.loads(request.prompt)
     # Under load, codex now and then reports no output.
     if any(output.strip() not in ("ran", "") for output in request.tool_outputs):

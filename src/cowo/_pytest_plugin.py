@@ -10,9 +10,12 @@ if TYPE_CHECKING:
 
 
 @pytest.fixture
-def scripted_model() -> Iterator["ScriptedModel"]:
-    """Agents talk to a scripted model. Set its `reply` to say how it answers."""
+def scripted_model(request: pytest.FixtureRequest) -> Iterator["ScriptedModel"]:
+    """Agents talk to a scripted model. Set its `reply` to say how it answers.
+
+    Parametrize it indirectly with dicts of `cowo.testing.scripted_model`'s keywords.
+    """
     from cowo.testing import scripted_model
 
-    with scripted_model() as model:
+    with scripted_model(**getattr(request, "param", {})) as model:
         yield model

@@ -1,15 +1,17 @@
-"""The scripted model's HTTP side. Each request has a thread, so a reply function may block."""
+"""The scripted model's HTTP side. Each connection has a thread, so a reply function may block."""
 
 import contextlib
 import json
-import select
-from collections.abc import Callable, Iterable
+import ssl
+from collections.abc import Iterable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from cowo._backend import Json
 from cowo.testing._replies import Fault
 from cowo.testing._requests import Request
+from cowo.testing._service import Service, is_readable
+from cowo.testing._websocket import WebSocket
 
 
 class Exchange(BaseHTTPRequestHandler):
@@ -17,24 +19,34 @@ class Exchange(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"  # A WebSocket client reads no other.
     disable_nagle_algorithm = True
 
+    def handle(self) -> None:
+        with contextlib.suppress(ConnectionError, ssl.SSLError):
+            super().handle()
+
     def do_POST(self) -> None:
-        size = int(self.headers["Content-Length"])
-        headers = {name.lower(): value for name, value in self.headers.items()}
-        with contextlib.suppress(ConnectionError):
-            if len(body := self.rfile.read(size)) == size:
-                self.server.serve(Request(json.loads(body), headers, size), self)
+        size = int(self.headers["Content-Length"] or 0)
+        if len(body := self.rfile.read(size)) < size:
+            return
+        if self.path.partition("?")[0].endswith("/responses"):
+            self.server.service.serve(Request(json.loads(body), self._headers(), size), self)
+        else:
+            self._serve_page()
 
     def do_GET(self) -> None:
-        # Codex's built-in provider tries a WebSocket first, and falls back on 426.
-        with contextlib.suppress(ConnectionError):
-            self.fail(Fault(426 if self.headers["Upgrade"] else 404))
+        service = self.server.service
+        if not self.headers["Upgrade"]:
+            self._serve_page()
+        elif fault := service.refuse_socket():
+            self.fail(fault)
+        else:
+            self.close_connection = True
+            WebSocket(self.connection, self._headers(), service).serve(self.path)
 
     def fail(self, fault: Fault) -> None:
-        self._begin(fault.status, {"Content-Type": "application/json", **fault.headers})
-        self.wfile.write(json.dumps({"error": {"message": fault.message, **fault.error}}).encode())
+        self._send_json(fault.status, fault.body, fault.headers)
 
-    def begin_stream(self) -> None:
-        self._begin(200, {"Content-Type": "text/event-stream"})
+    def begin_stream(self, headers: dict[str, str]) -> None:
+        self._begin(200, {"Content-Type": "text/event-stream", **headers})
 
     def stream(self, events: Iterable[Json]) -> None:
         for event in events:
@@ -42,12 +54,26 @@ class Exchange(BaseHTTPRequestHandler):
 
     def hangs_up_within(self, seconds: float) -> bool:
         """Codex sends nothing after its request, so a readable socket is a closed one."""
-        poller = select.poll()
-        poller.register(self.connection, select.POLLIN)
-        return bool(poller.poll(seconds * 1000))
+        return is_readable(self.connection, seconds)
 
     def log_message(self, format: str, *args: Any) -> None:
         pass
+
+    def _serve_page(self) -> None:
+        page = self.server.service.page(self.path.partition("?")[0])
+        if isinstance(page, Fault):
+            self.fail(page)
+        else:
+            self._send_json(200, page, {})
+
+    def _send_json(self, status: int, body: Json, headers: dict[str, str]) -> None:
+        data = json.dumps(body).encode()
+        about = {"Content-Type": "application/json", "Content-Length": str(len(data))}
+        self._begin(status, about | headers)
+        self.wfile.write(data)
+
+    def _headers(self) -> dict[str, str]:
+        return {name.lower(): value for name, value in self.headers.items()}
 
     def _begin(self, status: int, headers: dict[str, str]) -> None:
         self.send_response(status)
@@ -59,6 +85,9 @@ class Exchange(BaseHTTPRequestHandler):
 class Server(ThreadingHTTPServer):
     request_queue_size = 4096
 
-    def __init__(self, serve: Callable[[Request, Exchange], None]) -> None:
+    def __init__(self, service: Service, tls: ssl.SSLContext | None) -> None:
         super().__init__(("127.0.0.1", 0), Exchange)
-        self.serve = serve
+        self.service = service
+        self.origin = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        if tls:  # Each handshake is left to its connection's thread.
+            self.socket = tls.wrap_socket(self.socket, True, do_handshake_on_connect=False)

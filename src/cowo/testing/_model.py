@@ -6,32 +6,39 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
+from cowo._backend import Json
+from cowo._checks import one_of
 from cowo._runtime.runtime import Runtime, using
 from cowo._usage import Usage
-from cowo.testing._http import Exchange, Server
+from cowo.testing._account import Account, sign_in, tls_context
+from cowo.testing._http import Server
 from cowo.testing._replies import Call, Fault, Reply
-from cowo.testing._requests import Request
+from cowo.testing._requests import Request, Transport
 from cowo.testing._schemas import invent, strict_violation
-from cowo.testing._wire import closing_event, output_events
+from cowo.testing._service import Channel
+from cowo.testing._wire import last_event, new_id, output_events
 
 ReplyFunction = Callable[[Request], Any]
+Login = Literal["key", "chatgpt"]
 
-_CONFIG = """\
-model = {model}
+_OWN_PROVIDER = """\
 model_provider = "scripted"
 
 [model_providers.scripted]
 name = "scripted"
 base_url = "{url}"
 wire_api = "responses"
+supports_websockets = {websocket}
 # Every scripted fault should reach cowo, and at once.
 request_max_retries = 0
 stream_max_retries = 0
-
-[analytics]
-enabled = false
+"""
+_BUILT_IN_PROVIDER = """\
+openai_base_url = "{url}"
+chatgpt_base_url = "{origin}/backend-api"
+features.enable_request_compression = false
 """
 # Empty means unset. Nothing of the user's own set-up may reach a scripted run.
 _ISOLATED = dict.fromkeys(
@@ -46,24 +53,43 @@ _ISOLATED = dict.fromkeys(
 class ScriptedModel:
     """Made by `scripted_model()`."""
 
-    def __init__(self, folder: Path, reply: ReplyFunction | None, model: str) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        reply: ReplyFunction | None,
+        model: str,
+        transport: Transport,
+        login: Login | None,
+    ) -> None:
         self.reply = reply
         """Gets each request. Where it, or what it returns, is None, an answer is invented."""
         self.usage = Usage(input=900, output=100)
         """What a request is billed, unless its `Reply` says otherwise."""
         self.requests: list[Request] = []
+        self.warmups: list[Request] = []
+        """The requests with which codex prepares a WebSocket. They are answered, and are free."""
         self.billed = Usage()
         self.in_flight = 0
         self.peak = 0
         """The most requests that were in flight at once."""
         self.errors: list[BaseException] = []
+        self.name = model
+        self.transport = transport
+        self.socket_fault = None if transport == "websocket" else Fault(426)
+        """The answer when codex opens a WebSocket. After a 426 it uses HTTP."""
+        self.account = Account() if login == "chatgpt" else None
         self._changed = threading.Condition()
-        self._server = Server(self._serve)
+        authority = folder / "authority.pem"
+        self._server = Server(self, tls_context(authority) if self.account else None)
 
-        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
+        origin = self._server.origin
+        self.url = origin + ("/backend-api/codex" if self.account else "/v1")
         self.codex_home = folder / "codex"
         self.codex_home.mkdir()
-        config = _CONFIG.format(model=json.dumps(model), url=self.url)
+        provider = (_BUILT_IN_PROVIDER if login else _OWN_PROVIDER).format(
+            url=self.url, origin=origin, websocket=json.dumps(transport == "websocket")
+        )
+        config = f"model = {json.dumps(model)}\n{provider}\n[analytics]\nenabled = false\n"
         (self.codex_home / "config.toml").write_text(config)
         self.env = {
             **_ISOLATED,
@@ -72,6 +98,13 @@ class ScriptedModel:
             "NO_PROXY": "127.0.0.1",
         }
         """Add these to a subprocess's environment, and its agents talk to this model too."""
+        if login == "key":
+            self.env["OPENAI_API_KEY"] = "sk-made-up-for-the-scripted-model"
+        elif login == "chatgpt":
+            sign_in(self.codex_home)
+            self.env["CODEX_CA_CERTIFICATE"] = str(authority)
+            for action in "REFRESH", "REVOKE":
+                self.env[f"CODEX_{action}_TOKEN_URL_OVERRIDE"] = f"{origin}/oauth/token"
 
     @property
     def prompts(self) -> list[str]:
@@ -83,7 +116,19 @@ class ScriptedModel:
             if not self._changed.wait_for(condition, timeout):
                 raise TimeoutError(f"still waiting, with {self.in_flight} requests in flight")
 
-    def _serve(self, request: Request, exchange: Exchange) -> None:
+    def refuse_socket(self) -> Fault | None:
+        return self.socket_fault
+
+    def page(self, path: str) -> Json | Fault:
+        return (self.account and self.account.page(path, self._server.origin)) or Fault(404)
+
+    def serve(self, request: Request, channel: Channel) -> None:
+        response_id = new_id("resp")
+        if request.body.get("generate") is False:
+            self.warmups.append(request)
+            channel.stream(output_events(Reply(), request, response_id))
+            channel.stream(filter(None, [last_event(Reply(), Usage(), {"id": response_id})]))
+            return
         with self._changed:
             self.requests.append(request)
             self.in_flight += 1
@@ -92,13 +137,18 @@ class ScriptedModel:
         usage = ending = None
         try:
             reply = self._decide(request)
-            if isinstance(reply, Reply) and not exchange.hangs_up_within(reply.delay):
-                exchange.begin_stream()
-                exchange.stream(output_events(reply, request))
-                ending = reply.ending
-                if not reply.cut and not ending:
-                    usage = reply.usage or self.usage
-                    ending = closing_event(usage)
+            if isinstance(reply, Reply) and not channel.hangs_up_within(reply.delay):
+                channel.begin_stream(self.account.headers() if self.account else {})
+                if self.account and request.transport == "websocket":
+                    channel.stream([self.account.event()])
+                output = []
+                for event in output_events(reply, request, response_id):
+                    channel.stream([event])
+                    # A ChatGPT login's last event does not repeat the items.
+                    if event["type"] == "response.output_item.done" and not self.account:
+                        output.append(event["item"])
+                usage = reply.usage or (None if reply.cut or reply.ending else self.usage)
+                ending = last_event(reply, usage, {"id": response_id, "output": output})
         finally:
             # Before the last bytes, so that these are up to date by the time cowo has the answer.
             with self._changed:
@@ -106,9 +156,9 @@ class ScriptedModel:
                 self.billed += usage or Usage()
                 self._changed.notify_all()
         if isinstance(reply, Fault):
-            exchange.fail(reply)
+            channel.fail(reply)
         elif ending:
-            exchange.stream([ending])
+            channel.stream([ending])
 
     def _decide(self, request: Request) -> Reply | Fault:
         schema = request.schema
@@ -132,15 +182,22 @@ def scripted_model(
     reply: ReplyFunction | None = None,
     *,
     model: str = "scripted",
+    transport: Transport | None = None,
+    login: Login | None = None,
     env: Mapping[str, str] | None = None,
 ) -> Iterator[ScriptedModel]:
     """Inside the block, all of this process's agents talk to a scripted model.
 
     They have a server, limiter, budget and journal of their own. Their commands really run.
-    `env` sets variables, such as COWO_BUDGET, for them alone.
+    `env` sets variables, such as COWO_BUDGET, for them alone. With a `login`, the model stands
+    behind codex's built-in provider, and `transport` is "websocket" unless it is given.
     """
+    transport = transport or ("websocket" if login else "http")
+    one_of(*get_args(Transport))("transport", transport)
+    if login is not None:
+        one_of(*get_args(Login))("login", login)
     with tempfile.TemporaryDirectory(prefix="cowo-", ignore_cleanup_errors=True) as folder:
-        scripted = ScriptedModel(Path(folder), reply, model)
+        scripted = ScriptedModel(Path(folder), reply, model, transport, login)
         scripted.env.update(env or {})
         with scripted._server as server:
             threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()

@@ -33,23 +33,28 @@ class Reply:
     deltas: int = 0
     """How many pieces to stream the text in first."""
     usage: Usage | None = None
+    """What to bill, if not `model.usage`. A reply with `cut` or `ending` is otherwise free."""
     cut: bool = False
-    """End the stream before the response is complete."""
+    """End the stream, or drop the socket, before the response is complete."""
     items: Sequence[Json] = ()
     """Further output items, in the Responses API's own form."""
     ending: Json | None = None
-    """An event to end with, such as `response.incomplete`, in place of the one with the bill."""
+    """An event to end with, such as `response.incomplete`, in place of `response.completed`."""
 
 
 @dataclass(frozen=True, slots=True)
 class Fault:
-    """An HTTP error."""
+    """An HTTP error, or on a WebSocket the event that stands for one."""
 
     status: int
     message: str = "a scripted fault"
     error: Json = field(default_factory=dict)
     """More fields for the body's "error", such as "code"."""
     headers: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def body(self) -> Json:
+        return {"error": {"message": self.message, **self.error}}
 
     @classmethod
     def context_too_long(cls) -> Self:

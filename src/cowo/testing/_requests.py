@@ -2,9 +2,11 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from cowo._backend import Json
+
+Transport = Literal["http", "websocket"]
 
 # Codex adds messages that start like this, with the role "user".
 _CONTEXT = ("<environment_context>", "<turn_aborted>", "# AGENTS.md instructions", "<subagent_")
@@ -14,10 +16,11 @@ _OUTPUTS = ("function_call_output", "custom_tool_call_output")
 @dataclass(frozen=True, slots=True, repr=False)
 class Request:
     body: Json
-    """All that codex sent."""
+    """All that codex sent. Its "input" includes what `previous_response_id` stands for."""
     headers: dict[str, str]
     """With names in lower case."""
     size: int
+    transport: Transport = "http"
 
     @property
     def model(self) -> str:

@@ -12,23 +12,38 @@ from cowo.testing._replies import Call, Reply
 from cowo.testing._requests import Request
 
 
-def output_events(reply: Reply, request: Request) -> Iterator[Json]:
-    yield {"type": "response.created", "response": {"id": _new_id("resp")}}
+def output_events(reply: Reply, request: Request, response_id: str) -> Iterator[Json]:
+    yield {"type": "response.created", "response": {"id": response_id}}
     if reply.answer is not None:
         yield from _message_events(_answer_text(reply.answer, request), reply.deltas)
     for item in (*reply.items, *(_call_item(call, request) for call in reply.calls)):
+        if item["type"] == "message" and "id" in item:
+            yield {"type": "response.output_item.added", "item": {**item, "content": []}}
         yield {"type": "response.output_item.done", "item": item}
 
 
-def closing_event(usage: Usage) -> Json:
-    tokens = {
+def last_event(reply: Reply, usage: Usage | None, response: Json) -> Json | None:
+    if reply.cut:
+        return None
+    event = reply.ending or {"type": "response.completed"}
+    if event["type"] == "error":
+        return event
+    bill = {"usage": _tokens(usage)} if usage else {}
+    return event | {"response": {**response, **bill, **event.get("response", {})}}
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{uuid.uuid4().hex}"
+
+
+def _tokens(usage: Usage) -> Json:
+    return {
         "input_tokens": usage.input,
         "input_tokens_details": {"cached_tokens": usage.cached},
         "output_tokens": usage.output,
         "output_tokens_details": {"reasoning_tokens": usage.reasoning},
         "total_tokens": usage.total,
     }
-    return {"type": "response.completed", "response": {"id": _new_id("resp"), "usage": tokens}}
 
 
 def _answer_text(answer: Any, request: Request) -> str:
@@ -44,7 +59,7 @@ def _answer_text(answer: Any, request: Request) -> str:
 
 
 def _message_events(text: str, deltas: int) -> Iterator[Json]:
-    message = {"type": "message", "id": _new_id("msg"), "role": "assistant"}
+    message = {"type": "message", "id": new_id("msg"), "role": "assistant"}
     if deltas:
         yield {"type": "response.output_item.added", "item": {**message, "content": []}}
     for number in range(deltas):
@@ -55,7 +70,7 @@ def _message_events(text: str, deltas: int) -> Iterator[Json]:
 
 
 def _call_item(call: Call, request: Request) -> Json:
-    arguments, item = json.dumps(call.arguments), {"call_id": _new_id("call")}
+    arguments, item = json.dumps(call.arguments), {"call_id": new_id("call")}
     offered = [tool for tool in request.tools if tool.get("name") == call.name]
     if request.code_mode and not offered:
         name = "__".join(filter(None, [call.namespace, call.name]))
@@ -64,7 +79,3 @@ def _call_item(call: Call, request: Request) -> Json:
     if namespace := call.namespace or (offered and offered[0].get("namespace")):
         item["namespace"] = namespace
     return {**item, "type": "function_call", "name": call.name, "arguments": arguments}
-
-
-def _new_id(prefix: str) -> str:
-    return f"{prefix}_{uuid.uuid4().hex}"
