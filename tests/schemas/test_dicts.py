@@ -171,3 +171,21 @@ def test_what_cannot_be_expressed_is_refused(schema, message):
 def test_jsonschema_is_imported_only_for_dicts():
     script = "import sys, cowo._schemas as s; s.output_schema(int); print(sorted(sys.modules))"
     assert b"'jsonschema'" not in subprocess.check_output([sys.executable, "-c", script])
+
+
+def test_a_default_is_left_out_where_it_would_break_the_answer():
+    properties = {
+        "page": TEXT | {"default": "index.html"},
+        "scripts": {"type": "array", "items": TEXT, "default": ["main.js"]},
+        "mode": TEXT | {"default": "fast"},
+    }
+    rule = {"dependentSchemas": {"page": {"not": {"required": ["scripts"]}}}}
+    parse = output_schema({"type": "object", "properties": properties, **rule}).parse
+    for answer, expected in [
+        ({"page": None, "scripts": ["a.js"]}, {"scripts": ["a.js"]}),
+        ({"page": "a.html", "scripts": None}, {"page": "a.html"}),
+        ({}, {"page": "index.html"}),
+    ]:
+        assert parse(json.dumps(answer)) == expected | {"mode": "fast"}
+    with pytest.raises(Mismatch, match="scripts"):
+        parse('{"page": "a.html", "scripts": []}')

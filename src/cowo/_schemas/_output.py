@@ -1,5 +1,6 @@
 """A user's schema, ready to be sent and to check answers."""
 
+import contextlib
 import json
 from collections.abc import Mapping
 from functools import lru_cache
@@ -11,7 +12,8 @@ from cowo._schemas._compile import Source, compile_shapes
 from cowo._schemas._decode import decode_answer
 from cowo._schemas._from_type import TypeSource
 from cowo._schemas._limits import check_limits
-from cowo._schemas._problems import Problem, mismatch, refusal
+from cowo._schemas._problems import Mismatch, Problem, mismatch, refusal
+from cowo._schemas._reading import Reader
 
 T = TypeVar("T")
 
@@ -33,12 +35,31 @@ class OutputSchema(Generic[T]):
     def parse(self, text: str) -> T:
         """The value that an answer stands for. Raises `Mismatch`."""
         try:
-            reading = self._root.read(_decoded(text))
-            if reading.problems:
-                raise mismatch(reading.problems)
-            return cast(T, self._source.validate(reading.value))
+            answer, reader = _decoded(text), Reader()
+            try:
+                return self._value(answer, reader)
+            except Mismatch:
+                if not reader.filled:
+                    raise
+            return self._with_defaults_that_fit(answer, list(reader.filled))
         except RecursionError:
             raise mismatch([Problem((), "nested too deeply")]) from None
+
+    def _value(self, answer: Any, reader: Reader) -> T:
+        reading = self._root.read(answer, reader)
+        if reading.problems:
+            raise mismatch(reading.problems)
+        return cast(T, self._source.validate(reading.value))
+
+    def _with_defaults_that_fit(self, answer: Any, defaulted: list[object]) -> T:
+        """A default can break a rule between properties, and the model cannot prevent it."""
+        absent = set(defaulted)
+        value = self._value(answer, Reader(absent))
+        for each in defaulted:
+            with contextlib.suppress(Mismatch):
+                value = self._value(answer, Reader(absent - {each}))
+                absent.remove(each)
+        return value
 
 
 def output_schema(schema: Any) -> OutputSchema[Any]:

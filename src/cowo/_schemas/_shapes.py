@@ -5,7 +5,6 @@ original schema to judge.
 """
 
 import copy
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,31 +13,9 @@ from typing import Any
 from cowo._schemas._decode import decode
 from cowo._schemas._keywords import Schema, in_words, is_supported, type_of, without
 from cowo._schemas._problems import Path, Problem, refusal
-
-# What each departure from the strict form adds to a reading's distance.
-_WRONG_TYPE = math.inf
-_WRONG_PART = 100
-_NOT_ENCODED = 1  # Written in the original schema's shape, which is still understood.
-
-
-@dataclass
-class Reading:
-    """A value in the original schema's shape."""
-
-    value: Any
-    distance: float = 0
-    """How far the answer is from the strict form. A union takes its nearest branch."""
-    problems: list[Problem] = field(default_factory=list)
-
-    def take(self, part: "Reading", *steps: str | int) -> Any:
-        """Counts a part towards this whole, and returns the part's value."""
-        self.distance += _WRONG_PART if part.distance == _WRONG_TYPE else part.distance
-        self.problems += [Problem((*steps, *path), complaint) for path, complaint in part.problems]
-        return part.value
-
+from cowo._schemas._reading import NOT_ENCODED, WRONG_PART, WRONG_TYPE, Reader, Reading
 
 Definitions = dict[str, Schema]
-Memo = dict[tuple[str, int], Reading]
 
 
 class Shape(ABC):
@@ -47,7 +24,7 @@ class Shape(ABC):
         """The strict schema. What it refers to is added to `definitions`."""
 
     @abstractmethod
-    def read(self, value: Any, memo: Memo) -> Reading:
+    def read(self, value: Any, reader: Reader) -> Reading:
         """Undoes the encoding."""
 
     def alternatives(self, trail: tuple["Shape", ...] = ()) -> Iterator["Shape"]:
@@ -68,8 +45,8 @@ class Impossible(Shape):
     def write(self, definitions: Definitions) -> Schema:
         raise refusal(self.path, "no value can satisfy it")
 
-    def read(self, value: Any, memo: Memo) -> Reading:
-        return Reading(value, _WRONG_TYPE)
+    def read(self, value: Any, reader: Reader) -> Reading:
+        return Reading(value, WRONG_TYPE)
 
 
 @dataclass(eq=False)
@@ -80,10 +57,10 @@ class Scalar(Shape):
     def write(self, definitions: Definitions) -> Schema:
         return _constrained({"type": self.type}, self.constraints)
 
-    def read(self, value: Any, memo: Memo) -> Reading:
+    def read(self, value: Any, reader: Reader) -> Reading:
         fits = type_of(value) == self.type or (type_of(value), self.type) == ("integer", "number")
         listed = value in self.constraints.get("enum", [value])
-        return Reading(value, 0 if fits and listed else _WRONG_TYPE)
+        return Reading(value, 0 if fits and listed else WRONG_TYPE)
 
 
 @dataclass(eq=False)
@@ -95,12 +72,12 @@ class Array(Shape):
         array = {"type": "array", "items": self.item.write(definitions)}
         return _constrained(array, self.constraints)
 
-    def read(self, value: Any, memo: Memo) -> Reading:
+    def read(self, value: Any, reader: Reader) -> Reading:
         if not isinstance(value, list):
-            return Reading(value, _WRONG_TYPE)
+            return Reading(value, WRONG_TYPE)
         whole = Reading([])
         for index, item in enumerate(value):
-            whole.value.append(whole.take(self.item.read(item, memo), index))
+            whole.value.append(whole.take(self.item.read(item, reader), index))
         return whole
 
 
@@ -114,16 +91,16 @@ class Tuple(Shape):
     def write(self, definitions: Definitions) -> Schema:
         return _object({name: part.write(definitions) for name, part in self._parts().items()})
 
-    def read(self, value: Any, memo: Memo) -> Reading:
-        whole = Reading([], _NOT_ENCODED)
+    def read(self, value: Any, reader: Reader) -> Reading:
+        whole = Reading([], NOT_ENCODED)
         if _has_keys(value, *self._parts()) and isinstance(rest := value.get("rest", []), list):
             value = [value[f"item_{index}"] for index in range(len(self.items))] + rest
             whole.distance = 0
         if not isinstance(value, list):
-            return Reading(value, _WRONG_TYPE)
+            return Reading(value, WRONG_TYPE)
         for index, item in enumerate(value):
             shape = self.items[index] if index < len(self.items) else self.rest and self.rest.item
-            part = shape.read(item, memo) if shape else Reading(item, _WRONG_TYPE)
+            part = shape.read(item, reader) if shape else Reading(item, WRONG_TYPE)
             whole.value.append(whole.take(part, index))
         return whole
 
@@ -147,17 +124,17 @@ class Map(Shape):
         entries = {"type": "array", "items": entry, "description": "Each key at most once."}
         return _object({"entries": entries | self.size})
 
-    def read(self, value: Any, memo: Memo) -> Reading:
+    def read(self, value: Any, reader: Reader) -> Reading:
         if not isinstance(value, dict):
-            return Reading(value, _WRONG_TYPE)
+            return Reading(value, WRONG_TYPE)
         if self._is_encoded(value):
             whole = Reading({})
             pairs = [(entry["key"], entry["value"]) for entry in value["entries"]]
         else:
-            whole = Reading({}, _NOT_ENCODED)
+            whole = Reading({}, NOT_ENCODED)
             pairs = list(value.items())
         for written, item in pairs:
-            reading = self.key.read(written, memo)
+            reading = self.key.read(written, reader)
             key = _frozen(whole.take(reading))
             # A string is always accepted, since plain JSON writes every key as one.
             if not isinstance(key, str) and (reading.distance or not _is_hashable(key)):
@@ -165,7 +142,7 @@ class Map(Shape):
                 continue
             if key in whole.value:
                 whole.problems.append(Problem((), f"the key {key!r} appears twice"))
-            whole.value[key] = whole.take(self.value.read(item, memo), str(key))
+            whole.value[key] = whole.take(self.value.read(item, reader), str(key))
         return whole
 
     @staticmethod
@@ -187,9 +164,9 @@ class JsonText(Shape):
         text = _described(self.text.write(definitions), "An array or object, as JSON text.")
         return _object({"json": text})
 
-    def read(self, value: Any, memo: Memo) -> Reading:
+    def read(self, value: Any, reader: Reader) -> Reading:
         if not (_has_keys(value, "json") and isinstance(value["json"], str)):
-            return Reading(value, _NOT_ENCODED if isinstance(value, list | dict) else _WRONG_TYPE)
+            return Reading(value, NOT_ENCODED if isinstance(value, list | dict) else WRONG_TYPE)
         try:
             return Reading(decode(value["json"]))
         except ValueError as error:
@@ -227,32 +204,33 @@ class Record(Shape):
             properties[self._others_name()] = self.others.write(definitions)
         return _object(properties)
 
-    def read(self, value: Any, memo: Memo) -> Reading:
+    def read(self, value: Any, reader: Reader) -> Reading:
         if not isinstance(value, dict):
-            return Reading(value, _WRONG_TYPE)
+            return Reading(value, WRONG_TYPE)
         whole = Reading({})
         for name, each in self.properties.items():
             if name in value and not (value[name] is None and each.null_means_absent):
-                part = each.shape.read(value[name], memo)
+                part = each.shape.read(value[name], reader)
                 whole.value[name] = whole.take(part, name)
-                if part.distance == _WRONG_TYPE and _is_constant(each.shape):
-                    whole.distance = _WRONG_TYPE
+                if part.distance == WRONG_TYPE and _is_constant(each.shape):
+                    whole.distance = WRONG_TYPE
                 continue
-            if each.default is not None:
+            if each.default is not None and each not in reader.left_absent:
+                reader.filled[each] = None
                 whole.value[name] = copy.deepcopy(each.default)
             if name not in value:
-                whole.distance += _WRONG_PART if each.required else _NOT_ENCODED
-        self._add_others(whole, without(value, *self.properties), memo)
+                whole.distance += WRONG_PART if each.required else NOT_ENCODED
+        self._add_others(whole, without(value, *self.properties), reader)
         return whole
 
-    def _add_others(self, whole: Reading, others: dict[str, Any], memo: Memo) -> None:
+    def _add_others(self, whole: Reading, others: dict[str, Any], reader: Reader) -> None:
         if self.others:
             encoded = others.get(self._others_name())
             if len(others) == 1 and isinstance(encoded, dict):
                 others = encoded
-            others = whole.take(self.others.read(others, memo))
+            others = whole.take(self.others.read(others, reader))
         else:
-            whole.distance += _WRONG_PART * len(others)
+            whole.distance += WRONG_PART * len(others)
         for name, other in others.items():
             if name in self.properties:
                 whole.problems.append(Problem((), f"the key {name!r} appears twice"))
@@ -278,8 +256,8 @@ class Union(Shape):
                     options.append(option)
         return {"anyOf": options}
 
-    def read(self, value: Any, memo: Memo) -> Reading:
-        readings = [branch.read(value, memo) for branch in self.branches]
+    def read(self, value: Any, reader: Reader) -> Reading:
+        readings = [branch.read(value, reader) for branch in self.branches]
         return min(readings, key=lambda reading: reading.distance)
 
     def alternatives(self, trail: tuple[Shape, ...] = ()) -> Iterator[Shape]:
@@ -299,12 +277,12 @@ class Reference(Shape):
             definitions[self.name] = self.target.write(definitions)
         return {"$ref": f"#/$defs/{self.name}"}
 
-    def read(self, value: Any, memo: Memo) -> Reading:
+    def read(self, value: Any, reader: Reader) -> Reading:
         # A recursive union would otherwise read each level once per branch of every level above.
         key = self.name, id(value)
-        if key not in memo:
-            memo[key] = self.target.read(value, memo)
-        return memo[key]
+        if key not in reader.known:
+            reader.known[key] = self.target.read(value, reader)
+        return reader.known[key]
 
     def alternatives(self, trail: tuple[Shape, ...] = ()) -> Iterator[Shape]:
         if self in trail:
@@ -320,8 +298,8 @@ class Described(Shape):
     def write(self, definitions: Definitions) -> Schema:
         return _described(self.shape.write(definitions), self.description)
 
-    def read(self, value: Any, memo: Memo) -> Reading:
-        return self.shape.read(value, memo)
+    def read(self, value: Any, reader: Reader) -> Reading:
+        return self.shape.read(value, reader)
 
     def alternatives(self, trail: tuple[Shape, ...] = ()) -> Iterator[Shape]:
         return self.shape.alternatives(trail)
@@ -345,11 +323,12 @@ class Root:
             schema = _object({"value": schema})
         return schema | {"$defs": definitions} if definitions else schema
 
-    def read(self, value: Any) -> Reading:
+    def read(self, value: Any, reader: Reader) -> Reading:
+        bare = self.shape.read(value, reader)
         if self._wrapped and _has_keys(value, "value"):
-            unwrapped, bare = self.shape.read(value["value"], {}), self.shape.read(value, {})
-            return bare if bare.distance + _NOT_ENCODED < unwrapped.distance else unwrapped
-        return self.shape.read(value, {})
+            unwrapped = self.shape.read(value["value"], reader)
+            return bare if bare.distance + NOT_ENCODED < unwrapped.distance else unwrapped
+        return bare
 
 
 def _object(properties: dict[str, Schema]) -> Schema:
