@@ -12,6 +12,8 @@ from cowo._errors import CodexUnavailable
 
 # A live turn takes about one descriptor, and far more with shell commands.
 WANTED_DESCRIPTORS = 65_536
+# macOS reports no hard limit, yet may refuse a soft one above this. Its default is 256.
+_MACOS_OPEN_MAX = 10_240
 
 
 def find_binary(env: Mapping[str, str]) -> str:
@@ -38,7 +40,9 @@ def raise_descriptor_limit() -> int:
     """Lift this process's soft limit, which the server inherits, and return it."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, WANTED_DESCRIPTORS)
-    if soft != resource.RLIM_INFINITY and soft < wanted:
-        with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    for limit in wanted, min(wanted, _MACOS_OPEN_MAX):
+        if soft != resource.RLIM_INFINITY and soft < limit:
+            with contextlib.suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+                break
     return resource.getrlimit(resource.RLIMIT_NOFILE)[0]

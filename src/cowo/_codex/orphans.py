@@ -1,37 +1,49 @@
-"""Ending the commands that a server has left behind. Without /proc, none are found."""
+"""Ending the commands that a server has left behind."""
 
 import contextlib
-import os
-import signal
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import psutil
 
 MARK = "COWO_SERVER_ID"
 """A variable that every command inherits from its server."""
 
-_PROC = Path("/proc")
-
 
 def kill_all(mark: str) -> None:
-    for process in _PROC.glob("[0-9]*"):
-        with contextlib.suppress(OSError):
+    import psutil
+
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
             if _has_mark(process, mark):
-                os.kill(int(process.name), signal.SIGKILL)
+                process.kill()
 
 
 def kill_stray_sandboxes(mark: str) -> None:
-    """A sandbox that is ended just as it starts has not yet arranged to die with its parent."""
-    for process in _PROC.glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            lines = (process / "status").read_bytes().splitlines()
-            status = {name: values for name, *values in map(bytes.split, lines)}
-            is_sandbox_root = status.get(b"NSpid:", [])[1:][-1:] == [b"1"]
-            parent = _PROC / status[b"PPid:"][0].decode()
-            if is_sandbox_root and _has_mark(process, mark) and not _has_mark(parent, mark):
-                os.kill(int(process.name), signal.SIGKILL)
+    """Bubblewrap, if it is ended just as it starts, has not yet arranged to die with its parent.
+
+    Only Linux has this sandbox, and the process namespaces by which it is recognised.
+    """
+    import psutil
+
+    for process in psutil.process_iter() if psutil.LINUX else ():
+        with contextlib.suppress(psutil.Error, OSError):
+            is_ours = _is_namespace_root(process.pid) and _has_mark(process, mark)
+            if is_ours and not _has_mark(process.parent(), mark):
+                process.kill()
 
 
-def _has_mark(process: Path, mark: str) -> bool:
+def _is_namespace_root(pid: int) -> bool:
+    lines = Path(f"/proc/{pid}/status").read_bytes().splitlines()
+    status = {name: values for name, *values in map(bytes.split, lines)}
+    return status.get(b"NSpid:", [])[1:][-1:] == [b"1"]
+
+
+def _has_mark(process: "psutil.Process | None", mark: str) -> bool:
+    import psutil
+
     try:
-        return f"{MARK}={mark}".encode() in (process / "environ").read_bytes().split(b"\0")
-    except OSError:
+        return process is not None and process.environ().get(MARK) == mark
+    except (psutil.Error, OSError):
         return False
