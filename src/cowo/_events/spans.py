@@ -1,10 +1,12 @@
 """Events as OpenTelemetry spans: run, task, then each turn and each tool call."""
 
 import json
+import re
 import threading
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any
+from urllib.parse import urlsplit
 
 from opentelemetry import context, trace
 from opentelemetry.trace import Span, SpanKind, StatusCode, TracerProvider
@@ -15,8 +17,20 @@ from cowo._events.encoding import RecordedError
 from cowo._usage import Usage
 
 _OPERATION = "gen_ai.operation.name"
-# Whoever serves it, the API is OpenAI's.
-_PROVIDER = {"gen_ai.provider.name": "openai"}
+_PROVIDER = "gen_ai.provider.name"
+# The conventions' names, by the pattern of a provider's host or of its name in codex's config.
+_WELL_KNOWN = {
+    r"api\.openai\.com|.+\.api\.openai\.com": "openai",
+    r"azure|.+\.(openai|cognitiveservices)\.azure\.com": "azure.ai.openai",
+    r".+\.services\.ai\.azure\.com": "azure.ai.inference",
+    r"amazon-bedrock.*|bedrock.*\.(amazonaws\.com|api\.aws)": "aws.bedrock",
+    r".*aiplatform\.googleapis\.com": "gcp.vertex_ai",
+    r"api\.deepseek\.com": "deepseek",
+    r"api\.groq\.com": "groq",
+    r"mistral|api\.mistral\.ai": "mistral_ai",
+    r"api\.perplexity\.ai": "perplexity",
+    r"xai|api\.x\.ai": "x_ai",
+}
 
 
 @dataclass(slots=True)
@@ -77,8 +91,9 @@ class Spans:
                 self._end(span, event, None if state == "skipped" else event.error)
                 del self._tasks[event.run_id, event.task_id]
             case events.TurnStarted(model=model, prompt=prompt):
-                span.set_attribute("gen_ai.request.model", model)
-                about = {_OPERATION: "chat", **_PROVIDER, "gen_ai.request.model": model}
+                about = {"gen_ai.request.model": model, **_provider(event.provider)}
+                span.set_attributes(about)
+                about |= {_OPERATION: "chat", "gen_ai.request.stream": True}
                 if prompt and self._text:
                     about["gen_ai.input.messages"] = _message("user", prompt)
                 task.turn = self._start(f"chat {model}", span, event, about, SpanKind.CLIENT)
@@ -86,6 +101,8 @@ class Spans:
             case events.UsageReported(usage=usage):
                 task.turn_usage += usage
             case events.TurnEnded(answer=answer, error=error):
+                if task.turn and answer:
+                    task.turn.set_attribute("gen_ai.response.finish_reasons", ["stop"])
                 if task.turn and answer and self._text:
                     said = _message("assistant", answer, finish_reason="stop")
                     task.turn.set_attribute("gen_ai.output.messages", said)
@@ -110,7 +127,7 @@ class Spans:
             name: str = added.kind
             if added.kind == "agent":
                 name = "invoke_agent"
-                about |= {_OPERATION: name, **_PROVIDER}
+                about[_OPERATION] = name
             if self._names:
                 name += f" {added.name}"
                 about["gen_ai.agent.name" if added.kind == "agent" else "cowo.task.name"] = (
@@ -127,6 +144,7 @@ class Spans:
                 _OPERATION: "execute_tool",
                 "gen_ai.tool.name": name,
                 "gen_ai.tool.call.id": action.id,
+                "gen_ai.tool.type": "extension" if action.kind == "search" else "function",
             }
             if self._text:
                 about["gen_ai.tool.call.arguments"] = action.summary
@@ -146,6 +164,7 @@ class Spans:
             turn.set_attribute("gen_ai.usage.input_tokens", usage.input)
             turn.set_attribute("gen_ai.usage.output_tokens", usage.output)
             turn.set_attribute("gen_ai.usage.cache_read.input_tokens", usage.cached)
+            turn.set_attribute("gen_ai.usage.reasoning.output_tokens", usage.reasoning)
             self._end(turn, event, error)
 
     def _start(
@@ -166,6 +185,17 @@ class Spans:
             # A message may quote the prompt or the answer.
             span.set_status(StatusCode.ERROR, str(recorded) if self._text else recorded.kind)
         span.end(_ns(event))
+
+
+def _provider(name_or_url: str) -> dict[str, Any]:
+    url = urlsplit(name_or_url)
+    name = url.hostname or name_or_url
+    known = (known for pattern, known in _WELL_KNOWN.items() if re.fullmatch(pattern, name))
+    about: dict[str, Any] = {_PROVIDER: next(known, name or "unknown")}
+    if url.hostname:
+        port = url.port or (443 if url.scheme == "https" else 80)
+        about |= {"server.address": url.hostname, "server.port": port}
+    return about
 
 
 def _message(role: str, text: str, **more: str) -> str:
