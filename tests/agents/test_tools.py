@@ -1,5 +1,6 @@
 import asyncio
 import functools
+import re
 import sys
 import threading
 
@@ -102,6 +103,33 @@ def variadic(*values): ...
 def test_bad_tools_are_refused(tools, complaint):
     with pytest.raises(cowo.InvalidArgument, match=complaint):
         cowo.task("x", tools=tools)
+
+
+def named(name):
+    def tool(): ...
+
+    tool.__name__ = name
+    return tool
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.codex
+async def test_no_tool_may_have_a_name_that_codex_offers(name):
+    optional = "token_budget deferred_executor request_permissions_tool standalone_web_search goals"
+    features = {f"features.{feature}": True for feature in optional.split()}
+    with scripted_model(model=name, login="chatgpt") as model:
+        await agent("q", subagents=True, config=features)
+    tools = [
+        tool for tool in model.requests[0].tools if tool.get("namespace") in (None, "functions")
+    ]
+    offered = {tool.get("name") or tool["type"] for tool in tools}
+    offered.update(re.findall(r"### `(\w+)`", str(tools)))
+    assert {"exec_command", "new_context"} < offered
+    for taken in (*offered, "exec-command", "mcp"):
+        with pytest.raises(cowo.InvalidArgument, match="codex has a tool named"):
+            cowo.task("q", tools=[named(taken)])
+    with pytest.raises(cowo.InvalidArgument, match="two tools are named 'a_b'"):
+        cowo.task("q", tools=[named("a-b"), named("a_b")])
 
 
 async def test_tools_can_call_agents_at_concurrency_one_under_a_budget(model):

@@ -13,12 +13,12 @@ from typing import Annotated, Any, get_type_hints
 import docstring_parser
 import pydantic
 
+from cowo._agents.content import tool_result
 from cowo._backend import ToolSpec
-from cowo._codex.params import BUILT_IN_TOOLS
+from cowo._codex.tool_specs import is_taken
 from cowo._concurrency.bridges import is_being_cancelled
 from cowo._concurrency.sync_calls import call_off_loop
 from cowo._errors import InvalidArgument, fatal_part
-from cowo._text import as_text
 
 log = logging.getLogger("cowo")
 
@@ -35,7 +35,8 @@ class Tool:
     async def call(self, arguments: Any) -> tuple[str, bool]:
         """The text for the model, and whether the call succeeded."""
         try:
-            return as_text(await self.run(arguments)), True
+            result = await self.run(arguments)
+            return await call_off_loop(functools.partial(tool_result, result)), True
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if isinstance(error, asyncio.CancelledError) and is_being_cancelled():
                 raise
@@ -63,7 +64,7 @@ def as_tool(source: Any) -> Tool:
             f"tools: {name!r} cannot name a tool; use a `def` with up to 64 ASCII letters, "
             "digits and underscores"
         )
-    if name in BUILT_IN_TOOLS or name.startswith("mcp__"):
+    if is_taken(name):
         raise InvalidArgument(f"tools: codex has a tool named {name!r}; rename the function")
     return tool
 

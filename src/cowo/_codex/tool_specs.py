@@ -1,0 +1,97 @@
+"""Python tools as codex must be given them, so that the model learns all that they accept."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+from cowo._backend import Json, ToolSpec
+
+# Codex lets these shadow a dynamic tool of the same name, in silence.
+_BUILT_IN = frozenset(
+    """apply_patch close_agent create_goal exec exec_command followup_task get_context_remaining
+    get_goal image_generation interrupt_agent list_agents list_mcp_resource_templates
+    list_mcp_resources local_shell mcp new_context read_mcp_resource request_permissions
+    request_user_input request_user_input_async resume_agent send_input send_message_to_user_async
+    shell shell_command spawn_agent tool_search update_goal update_plan view_image wait wait_agent
+    wait_for_environment web_search write_stdin""".split()  # noqa: SIM905
+)
+# In JavaScript, a tool in a namespace is called `NAMESPACE__NAME`.
+_NAMESPACES = "clock", "collaboration", "image_gen", "mcp", "multi_agent_v1", "web"
+_REACHES_THE_MODEL = {
+    *("type", "description", "enum", "const", "anyOf", "$ref", "$defs"),
+    *("properties", "required", "additionalProperties", "items"),
+}
+# Codex drops the descriptions, and then the deeper parts, of a schema of over 5,000 bytes.
+_LARGE_BYTES = 4_000
+_SCHEMAS_BY_NAME = "properties", "patternProperties", "dependentSchemas", "$defs", "definitions"
+_SCHEMAS = "anyOf", "oneOf", "allOf", "items", "prefixItems", "additionalProperties"
+_IMAGE_URL = re.compile(r"data:image/(png|jpeg|gif|webp);base64,[A-Za-z0-9+/=]+")
+
+
+def script_name(name: str) -> str:
+    """What a model that calls its tools from JavaScript knows the tool as."""
+    return name.replace("-", "_")
+
+
+def is_taken(name: str) -> bool:
+    name = script_name(name)
+    return name in _BUILT_IN or name.startswith(tuple(f"{each}__" for each in _NAMESPACES))
+
+
+def dynamic_tool(tool: ToolSpec) -> Json:
+    """Codex keeps only part of a schema, so the whole goes into the description where need be."""
+    keywords: set[str] = set()
+    is_large = len(_compact(tool.parameters).encode()) > _LARGE_BYTES
+
+    def trimmed(schema: Json) -> Json:
+        needless = {"title"} if is_large else {"title", "description"}
+        if schema.get("default") is None:
+            needless.add("default")
+        keywords.update(schema.keys() - needless)
+        return {keyword: value for keyword, value in schema.items() if keyword not in needless}
+
+    whole = _rewritten(tool.parameters, trimmed)
+    description = tool.description
+    if is_large or keywords - _REACHES_THE_MODEL:
+        description += f"\n\nThe arguments must fit this JSON Schema: {_compact(whole)}"
+    return {
+        "type": "function",
+        "name": tool.name,
+        "description": description,
+        "inputSchema": _rewritten(tool.parameters, _with_item_types),
+    }
+
+
+def tool_output(text: str) -> Json:
+    if _IMAGE_URL.fullmatch(text):
+        return {"type": "inputImage", "imageUrl": text}
+    return {"type": "inputText", "text": text}
+
+
+def _with_item_types(schema: Json) -> Json:
+    """Codex takes an array without "items", such as a tuple, for an array of strings."""
+    if kinds := schema.get("prefixItems"):
+        is_closed = schema.get("items") is False or schema.get("maxItems") == len(kinds)
+        kinds = kinds if is_closed else [*kinds, schema.get("items", {})]
+        distinct = list({_compact(kind): kind for kind in kinds}.values())
+        return schema | {"items": distinct[0] if len(distinct) == 1 else {"anyOf": distinct}}
+    if schema.get("type") == "array" and not isinstance(schema.get("items"), dict):
+        return schema | {"items": {}}
+    return schema
+
+
+def _rewritten(schema: Any, change: Callable[[Json], Json]) -> Any:
+    """With `change` applied to each subschema, the innermost first."""
+    if isinstance(schema, list):
+        return [_rewritten(each, change) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    parts = {key: _rewritten(schema[key], change) for key in _SCHEMAS if key in schema}
+    for key in schema.keys() & _SCHEMAS_BY_NAME:
+        parts[key] = {name: _rewritten(each, change) for name, each in schema[key].items()}
+    return change(schema | parts)
+
+
+def _compact(schema: Any) -> str:
+    return json.dumps(schema, ensure_ascii=False, separators=(",", ":"))
