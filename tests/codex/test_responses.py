@@ -3,16 +3,12 @@
 import pytest
 
 import cowo
-from cowo import Usage, agent, dag, spent, task
-from cowo.testing import Call, Fault, Reply
+from cowo import Usage, agent, dag, events, spent, task
+from cowo.testing import Call, Fault, Reply, scripted_model, shell
+from tests.codex.wire import message
 from tests.support import NEVER, in_turn
 
 NO_USAGE = {"type": "response.completed", "response": {"id": "r", "usage": None}}
-
-
-def message(text, **fields):
-    content = [{"type": "output_text", "text": text}]
-    return {"type": "message", "role": "assistant", "content": content, **fields}
 
 
 async def test_which_message_is_the_answer(model):
@@ -26,6 +22,89 @@ async def test_which_message_is_the_answer(model):
         ):
             model.reply = in_turn(Reply(items=messages))
             assert [await agent("q"), await agent("q", context=source)] == ["answer"] * 2
+
+
+async def test_partial_answers_are_part_of_the_answer(model):
+    first, second = (message(text, phase="partial_answer") for text in ("Bug 1.", "Bug 2."))
+    done = message("Nothing else.", phase="final_answer")
+    after_a_call = Reply(items=[first, message("Looking.")], calls=[Call("no_such_tool")])
+    async with cowo.session() as source:
+        await source.send("read")
+        for replies, expected in [
+            ([Reply(items=[first, second, done])], "Bug 1.\n\nBug 2.\n\nNothing else."),
+            ([Reply(items=[first, second])], "Bug 1.\n\nBug 2."),
+            ([after_a_call, Reply(items=[done])], "Bug 1.\n\nNothing else."),
+            ([after_a_call, Fault(429), Reply(items=[done])], "Bug 1.\n\nNothing else."),
+            ([Reply(items=[first, message("Bug 1.\nBug 2.")])], "Bug 1.\nBug 2."),
+        ]:
+            for context in None, source:
+                model.reply = in_turn(*replies)
+                assert await agent("q", context=context) == expected
+
+
+async def test_all_else_that_was_said_is_heard_in_order(model):
+    thought = {
+        "type": "reasoning",
+        "id": "rs_1",
+        "summary": [{"type": "summary_text", "text": "Hm."}],
+    }
+    first = Reply(items=[thought, message("Looking.")], calls=[shell("seq 2000; exit 3")])
+    async with cowo.session() as source:
+        await source.send("read")
+        for context in None, source:
+            model.reply, heard = in_turn(first, Reply(items=[message("Aside."), message("A.")])), []
+            with events.listen(heard.append):
+                assert await agent("q", context=context) == "A."
+            said = [it for it in heard if isinstance(it, events.Remarked | events.ToolCalled)]
+            *before, _, ran, after = said
+            assert [(it.kind, it.text) for it in (*before, after)] == [
+                ("reasoning", "Hm."),
+                ("message", "Looking."),
+                ("message", "Aside."),
+            ]
+            assert ran.action.exit_code == 3 and "characters left out" in ran.action.output
+
+
+async def test_a_tool_that_the_provider_ran_leaves_the_answer_standing(model):
+    ran = {"execution": "server", "call_id": None, "status": "completed"}
+    search = [
+        {"type": "tool_search_call", "arguments": {"paths": ["rate"]}, **ran},
+        {"type": "tool_search_output", "tools": [], **ran},
+        {"type": "web_search_call", "id": "ws_1", "action": {"type": "search", "query": "rate"}},
+    ]
+    model.reply = in_turn(Reply(items=[*search, message("found")]))
+    assert await agent("q") == "found" and len(model.requests) == 1
+
+
+def completed(**response):
+    return {"ending": {"type": "response.completed", "response": response}, "usage": Usage(9, 0, 1)}
+
+
+@pytest.mark.parametrize("login", ["key", "chatgpt"])
+@pytest.mark.parametrize("transport", ["http", "websocket"])
+@pytest.mark.codex
+async def test_half_an_answer_or_a_refusal_is_no_answer(login, transport):
+    cut = completed(status="incomplete", incomplete_details={"reason": "max_output_tokens"})
+    failed = completed(status="failed", error={"code": "server_error", "message": "it broke"})
+    refusal = message("", id="msg_1", content=[{"type": "refusal", "refusal": "Not that, sorry."}])
+    with scripted_model(login=login, transport=transport) as model:
+        async with cowo.session(lean=True) as source:
+            await source.send("read")
+            for reply, kind, words in [
+                (Reply(items=[refusal]), cowo.NoAnswer, "refused: Not that, sorry."),
+                (Reply(items=[message("half", id="msg_2", status="incomplete")]), None, "incompl"),
+                (Reply("half", **cut), None, "incomplete: max_output_tokens"),
+                (Reply("half", **failed), cowo.ProviderError, "failed: it broke"),
+            ]:
+                for context in (None,) if reply.ending else (None, source):
+                    model.reply = in_turn(reply)
+                    with pytest.raises(kind or cowo.RequestRejected, match=words):
+                        await agent("q", context=context, lean=True, retries=0)
+
+        model.reply = in_turn(Reply("HALF", **failed), "whole")
+        assert await agent("q", lean=True) == "whole"
+        assert "HALF" not in str(model.requests[-1].body["input"])
+        assert spent.usage == model.billed
 
 
 async def test_only_a_real_memory_citation_is_left_out(model):
@@ -99,18 +178,3 @@ def test_a_403_about_one_request_fails_that_agent_alone(model):
     graph = dag([task(prompt) for prompt in (*refusals, "q")])
     *refused, answer = graph.run(concurrency=1, return_exceptions=True)
     assert [type(error) for error in refused] == [cowo.RequestRejected] * 3 and answer == "fine"
-
-
-@pytest.mark.parametrize(
-    "reason",
-    [
-        "Forbidden",
-        "Country, region, or territory not supported",
-        "Your account was suspended for breaking our content policy",
-    ],
-)
-def test_any_other_403_spares_the_queue(model, reason):
-    model.reply = in_turn(Fault(403, reason))
-    with pytest.raises(cowo.AuthError):
-        dag([task(f"q{n}") for n in range(5)]).run(concurrency=1)
-    assert len(model.requests) == 1

@@ -1,9 +1,14 @@
 """Codex's errors, translated into cowo's. Nothing else reads an error code."""
 
+import datetime
+import json
 import re
+import time
+from collections.abc import Sequence
 
 from cowo import _errors as errors
 from cowo._backend import Json
+from cowo._codex.responses import Response
 
 HOW_TO_SIGN_IN = "run `cowo login`, or set OPENAI_API_KEY"
 
@@ -26,26 +31,34 @@ _BY_CODE: dict[str, type[errors.CowoError]] = {
     "httpConnectionFailed": errors.ProviderUnreachable,
     "responseStreamConnectionFailed": errors.ProviderUnreachable,
 }
-# Codex gives these the code "other".
-_BY_MESSAGE_PREFIX: dict[str, type[errors.CowoError]] = {
-    "stream disconnected": errors.ProviderError,
-    "request timed out": errors.ProviderError,
+# Codex gives these the code "other". The first that matches the start of the message counts.
+_BY_MESSAGE: dict[str, type[errors.CowoError]] = {
+    "stream disconnected|request timed out": errors.ProviderError,
+    r"Failed to refresh token: 4(?!08|29)\d\d|workspace routing .*unauthorized": errors.AuthError,
+    "Failed to refresh token|error sending request|workspace routing": errors.ProviderError,
     "Missing environment variable": errors.AuthError,
+    ".*billing_hard_limit_reached": errors.UsageLimitReached,
 }
+# The provider's own codes for faults that do not pass, which codex takes for ones that do.
+_FINAL: dict[str, type[errors.CowoError]] = {
+    "usage_limit_reached|billing_not_active|billing_hard_limit_reached": errors.UsageLimitReached,
+    "access_terminated|account_deactivated": errors.AuthError,
+    "model_not_found": errors.UnknownModel,
+    r"(\w+_)?image(_\w+)?|data_residency_mismatch": errors.RequestRejected,
+}
+_PASSING_STATUSES = 408, 409
 # Codex takes some of these for a cut stream, and tries again.
 _UNUSABLE = re.compile(
     "(Incomplete response returned, reason: (content_filter|max_output_tokens)"
     "|failed to parse ResponseCompleted).*"
 )
-# Only its wording tells a 403 about one request from one about the credential, region or account.
-_ABOUT_THE_REQUEST = re.compile(
-    r"moderation|guardrail|content.(policy|filter|management)|access (to )?(the |this )?model"
-    r"|(input|prompt|content|message) (was|is|has been) (flagged|blocked)",
-    re.IGNORECASE,
+_ENCRYPTED = re.compile(
+    "invalid_encrypted_content|encrypted content .*could not be (verified|decrypted)"
+    "|was provided without its required"
 )
-_ABOUT_THE_CALLER = re.compile(
-    r"suspended|deactivated|terminated|banned|revoked|region|country", re.IGNORECASE
-)
+_OVER_THE_RATE_LIMIT = re.compile(r"Limit:? (\d+), (?:Used:? \d+, )?Requested:? (\d+)")
+_RESET = re.compile(r"[Tt]ry again at (?:(\w{3}) (\d+)\w\w, (\d{4}) )?(\d+):(\d\d) ([AP])M")
+_MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()  # noqa: SIM905
 _ADVICE: dict[type[errors.CowoError], str] = {
     errors.AuthError: f"check the provider's key (for OpenAI, {HOW_TO_SIGN_IN})",
     errors.ProviderUnreachable: "check the network and the provider's base URL",
@@ -56,19 +69,53 @@ def from_turn(error: Json, resets_at: float | None = None) -> errors.CowoError:
     if rejection := unusable_response(error):
         return rejection
     message = error.get("message") or "the turn failed"
-    kind = _kind(error.get("codexErrorInfo"), message)
-    if details := error.get("additionalDetails"):
+    kind, explanation = _kind(error, message), error.get("misalignment") or {}
+    message = _own_words(message)
+    if details := error.get("additionalDetails") or explanation.get("detailedExplanation"):
         message = f"{message} ({details})"
-    failure = kind(f"{message.rstrip('.')}; {_ADVICE[kind]}" if kind in _ADVICE else message)
-    if isinstance(failure, errors.UsageLimitReached):
-        failure.resets_at = resets_at
+    failure = _error(kind, message, resets_at)
+    if isinstance(failure, errors.RequestRejected):
+        failure.forbidden = status_of(error) == 403
     return failure
 
 
 def unusable_response(error: Json) -> errors.RequestRejected | None:
     """A response that was paid for and is of no use. Another try would end the same way."""
-    found = _UNUSABLE.search(error.get("additionalDetails") or error.get("message") or "")
+    found = _UNUSABLE.search(cause_of(error))
     return errors.RequestRejected(found[0]) if found else None
+
+
+def from_provider(candidates: Sequence[Json]) -> errors.CowoError | None:
+    """The error to stop with, if no try can succeed, whichever of the provider's errors it was."""
+    failures = [_if_final(error) for error in candidates]
+    return failures[-1] if len(set(map(type, failures))) == 1 else None
+
+
+def from_response(response: Response) -> errors.CowoError | None:
+    """For a response that codex has taken as complete."""
+    if response.refusal:
+        return errors.NoAnswer(f"the model refused: {response.refusal}")
+    reason = f": {response.reason}" if response.reason else ""
+    if response.status == "incomplete":
+        return errors.RequestRejected(f"the response is incomplete{reason}")
+    if response.status in ("failed", "cancelled"):
+        return errors.ProviderError(f"the response's status is {response.status}{reason}")
+    return None
+
+
+def refuses_encrypted_history(error: Json) -> bool:
+    """Encrypted reasoning and summaries can be read only by the account that they were made for."""
+    return bool(_ENCRYPTED.search(cause_of(error)))
+
+
+def cause_of(error: Json) -> str:
+    return str(error.get("additionalDetails") or error.get("message") or "")
+
+
+def status_of(error: Json) -> int | None:
+    info = error.get("codexErrorInfo")
+    details = next(iter(info.values())) if isinstance(info, dict) else None
+    return details.get("httpStatusCode") if isinstance(details, dict) else None
 
 
 def from_rpc(method: str, error: Json) -> errors.CowoError:
@@ -90,23 +137,56 @@ def reset_time(rate_limits: Json) -> float | None:
     return max((window["resetsAt"] for window in full if window.get("resetsAt")), default=None)
 
 
-def _kind(info: str | Json | None, message: str) -> type[errors.CowoError]:
-    code, details = next(iter(info.items())) if isinstance(info, dict) else (info, None)
-    status = details.get("httpStatusCode") if isinstance(details, dict) else None
-    if status == 429:
-        return errors.RateLimited
-    if status == 402:
-        return errors.UsageLimitReached
-    if status == 401 or (status == 403 and not _forbids_one_request(message)):
-        return errors.AuthError
-    if status:
-        return errors.ProviderError if status >= 500 or status == 408 else errors.RequestRejected
-    if code in _BY_CODE:
+def _kind(error: Json, message: str) -> type[errors.CowoError]:
+    if status := status_of(error):
+        passes = status >= 500 or status in _PASSING_STATUSES
+        known = {401: errors.AuthError, 402: errors.UsageLimitReached, 429: errors.RateLimited}
+        return known.get(status, errors.ProviderError if passes else errors.RequestRejected)
+    info = error.get("codexErrorInfo")
+    if (code := next(iter(info)) if isinstance(info, dict) else info) in _BY_CODE:
         return _BY_CODE[code]
-    kinds = (kind for prefix, kind in _BY_MESSAGE_PREFIX.items() if message.startswith(prefix))
+    kinds = (kind for pattern, kind in _BY_MESSAGE.items() if re.match(pattern, message, re.DOTALL))
     return next(kinds, errors.RequestRejected)
 
 
-def _forbids_one_request(message: str) -> bool:
-    reason = message.partition(", url: ")[0]
-    return bool(_ABOUT_THE_REQUEST.search(reason)) and not _ABOUT_THE_CALLER.search(reason)
+def _if_final(error: Json) -> errors.CowoError | None:
+    message, code = str(error.get("message")), str(error.get("code") or error.get("type"))
+    if (sizes := _OVER_THE_RATE_LIMIT.search(message)) and int(sizes[2]) > int(sizes[1]):
+        advice = "send less at once, use another model, or have the account's limit raised"
+        return errors.RequestRejected(f"{message.rstrip('.')}; {advice}")
+    kind = next((kind for pattern, kind in _FINAL.items() if re.fullmatch(pattern, code)), None)
+    return _error(kind, message, error.get("resets_at")) if kind else None
+
+
+def _error(kind: type[errors.CowoError], message: str, resets_at: float | None) -> errors.CowoError:
+    failure = kind(f"{message.rstrip('.')}; {_ADVICE[kind]}" if kind in _ADVICE else message)
+    if isinstance(failure, errors.UsageLimitReached):
+        failure.resets_at = resets_at
+        # The message's time is about this very error, but has no seconds.
+        if minute := _reset_minute(message):
+            failure.resets_at = resets_at if 0 <= (resets_at or 0) - minute < 60 else minute + 59
+        elif resets_at:
+            when = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(resets_at))
+            failure.message = f"{message.rstrip('.')}; the limit resets at {when}"
+    return failure
+
+
+def _reset_minute(message: str) -> float | None:
+    """Codex words it in local time, with no date if it is today."""
+    if not (found := _RESET.search(message)):
+        return None
+    month, day, year, hour, minute, half = found.groups()
+    date = datetime.date.today()
+    if month in _MONTHS:
+        date = datetime.date(int(year), _MONTHS.index(month) + 1, int(day))
+    clock = datetime.time(int(hour) % 12 + 12 * (half == "P"), int(minute))
+    return datetime.datetime.combine(date, clock).timestamp()
+
+
+def _own_words(message: str) -> str:
+    """For a 400, codex gives the whole body."""
+    try:
+        error = json.loads(message)["error"]
+        return f"{error['message']} ({error['code']})" if error.get("code") else error["message"]
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return message

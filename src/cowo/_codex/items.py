@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 from cowo._backend import Action, Json
+from cowo._text import shortened
 from cowo._usage import Usage
 
-_METADATA = "internal_chat_message_metadata_passthrough"
 _LOCAL_CALLS = {"function_call", "custom_tool_call", "local_shell_call", "tool_search_call"}
 _OUTPUT_KEPT = 4000
 _ABORTED = re.compile("aborted by user|tool call was cancelled")
@@ -41,55 +41,16 @@ def usage_of(tokens: Json) -> Usage:
 
 
 def is_call(raw: Json) -> bool:
-    return raw["type"] in _LOCAL_CALLS
+    """Whether codex runs it, and sends another request. The provider runs some tools itself."""
+    return raw["type"] in _LOCAL_CALLS and raw.get("execution") != "server"
 
 
 def has_aborted_call(history: Sequence[Json]) -> bool:
     return any(_ABORTED.search(str(item.get("output", ""))) for item in history)
 
 
-def answer_among(messages: Iterable[Json]) -> str:
-    """Of one response's messages, the last that is marked as final, or else the last."""
-    candidates = [message for message in messages if _may_be_answer(message)]
-    final = [message for message in candidates if message.get("phase") == "final_answer"]
-    return str((final or candidates)[-1]["text"]) if candidates else ""
-
-
 def text_of(raw: Json) -> str:
     return "".join(part.get("text", "") for part in raw["content"])
-
-
-def for_history(raw: Json) -> Json | None:
-    """A raw item as it can be put on another thread; None for context that codex adds anew."""
-    if raw.get("role") in ("developer", "system") or raw["type"] == "configuration_update":
-        return None
-    if raw.get("role") == "user":
-        kinds = (raw.get(_METADATA) or {}).get("content_item_kinds") or ["user"]
-        if not any(kind.startswith("user") for kind in kinds):
-            return None
-    return {key: value for key, value in raw.items() if key != _METADATA}
-
-
-def compacted(history: list[Json], summary: list[Json]) -> list[Json]:
-    """What codex keeps of a history that it has summarised."""
-    return [item for item in history if item.get("role") == "user"] + summary
-
-
-def reconstructed(item: Json) -> list[Json]:
-    """History for a fork, which sends no raw items: its messages, and its actions in outline."""
-    if item["type"] == "userMessage":
-        text = "\n".join(part["text"] for part in item["content"] if part["type"] == "text")
-        return [_message("user", "input_text", text)]
-    if item["type"] == "agentMessage":
-        return [_message("assistant", "output_text", item["text"])]
-    if (action := action_of(item, finished=True)) is None:
-        return []
-    name, field = ("exec_command", "cmd") if action.kind == "command" else (action.kind, "input")
-    call = {"name": name, "arguments": json.dumps({field: action.summary})}
-    return [
-        {"type": "function_call", "call_id": action.id, **call},
-        {"type": "function_call_output", "call_id": action.id, "output": action.output},
-    ]
 
 
 def action_of(item: Json, *, finished: bool) -> Action | None:
@@ -104,7 +65,8 @@ def action_of(item: Json, *, finished: bool) -> Action | None:
             name = ".".join(filter(None, [item.get("server"), item["tool"]]))
             kind, summary = "tool", f"{name}({json.dumps(item['arguments'], ensure_ascii=False)})"
             parts = item.get("contentItems") or (item.get("result") or {}).get("content") or []
-            output = "\n".join(part.get("text", "") for part in parts)
+            texts = (part.get("text", "[not text]") for part in parts)
+            output = "\n".join(texts) or (item.get("error") or {}).get("message", "")
         case "webSearch":
             kind, summary = "search", item["query"]
         case "collabAgentToolCall" | "subAgentActivity":
@@ -115,13 +77,6 @@ def action_of(item: Json, *, finished: bool) -> Action | None:
         return Action(item["id"], kind, summary, "started")
     failed = item.get("status") in ("failed", "declined") or item.get("exitCode")
     status: Literal["failed", "succeeded"] = "failed" if failed else "succeeded"
-    return Action(item["id"], kind, summary, status, output[-_OUTPUT_KEPT:])
-
-
-def _may_be_answer(message: Json) -> bool:
-    aside = message.get("delivery") == "async" or message.get("phase") == "commentary"
-    return not aside and bool(message["text"].strip())
-
-
-def _message(role: str, kind: str, text: str) -> Json:
-    return {"type": "message", "role": role, "content": [{"type": kind, "text": text}]}
+    return Action(
+        item["id"], kind, summary, status, shortened(output, _OUTPUT_KEPT), item.get("exitCode")
+    )

@@ -8,8 +8,11 @@ import anyio
 
 from cowo._backend import Json, ThreadSpec, TurnRequest
 from cowo._codex import items, params, providers
+from cowo._codex.history import read_images
 from cowo._codex.server import Server
-from cowo._errors import AgentError, RequestRejected
+from cowo._codex.server_log import ServerLog
+from cowo._codex.tool_specs import dynamic_tool
+from cowo._errors import AgentError, InvalidArgument, RequestRejected
 from cowo._text import digest
 
 
@@ -17,11 +20,14 @@ from cowo._text import digest
 class Thread:
     id: str
     model: str
+    log: ServerLog
     stored: bool = False
     """Written to codex's home, as it must be to be forked. Deleted when it is released."""
     forked: bool = False
     """A fork sends no raw events, so its usage and history are read from other ones."""
     loaded: bool = True
+    outdated: bool = False
+    """Its history holds something that must not be sent again, so it is to be rebuilt."""
     totals: Json | None = None
     """Codex's running token count, to tell a new report from a repeated one."""
     effort: str | None = None
@@ -30,19 +36,32 @@ class Thread:
     """Whether its history may end in an aborted call: it was interrupted, or has been rebuilt."""
     subagents: dict[str, str | None] = field(default_factory=dict)
     """The model of each sub-agent, where it is known."""
+    images: dict[str, Json] = field(default_factory=dict)
+    """Those of a fork's current turn, for its history. Codex reports only their paths."""
 
 
 class Threads:
     def __init__(self, server: Server) -> None:
         self.server = server
+        self._log = server.connection.process.log
         self.by_conversation: dict[str, Thread] = {}
         self._stored: set[str] = set()
         self._rebuilt_sources: dict[str, Thread] = {}
         self._rebuilding: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
 
     async def for_turn(self, request: TurnRequest) -> Thread:
+        thread = await self._thread_for(request)
+        if thread.forked and request.images:
+            try:
+                thread.images = await anyio.to_thread.run_sync(read_images, request.images)
+            except OSError as error:
+                raise InvalidArgument(f"images: {error}") from None
+        return thread
+
+    async def _thread_for(self, request: TurnRequest) -> Thread:
         thread = self.by_conversation.get(request.conversation)
-        if thread and thread.loaded and not _needs_effort_reset(thread.effort, request):
+        is_usable = thread and thread.loaded and not thread.outdated
+        if thread and is_usable and not _needs_effort_reset(thread.effort, request):
             return thread
         await self.release(request.conversation)
 
@@ -97,10 +116,10 @@ class Threads:
                 "ephemeral": not stored,
                 # The only exact source of usage, and of history to rebuild a thread from.
                 "experimentalRawEvents": True,
-                "dynamicTools": params.dynamic_tools(request.spec),
+                "dynamicTools": list(map(dynamic_tool, request.spec.tools)),
             },
         )
-        thread = Thread(started["thread"]["id"], started["model"], stored=stored)
+        thread = Thread(started["thread"]["id"], started["model"], self._log, stored=stored)
         if stored:
             self._stored.add(thread.id)
         if history := [item for item in request.history if item != items.UNMETERED]:
@@ -141,7 +160,9 @@ class Threads:
         forked = await self.server.request(
             "thread/fork", {**source, "ephemeral": True, "excludeTurns": True}
         )
-        return Thread(forked["thread"]["id"], forked["model"], forked=True, totals=totals)
+        return Thread(
+            forked["thread"]["id"], forked["model"], self._log, forked=True, totals=totals
+        )
 
     async def _unload(self, thread: Thread) -> None:
         if thread.loaded:

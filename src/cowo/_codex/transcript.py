@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from typing import Literal
 
 from cowo import _backend as backend
 from cowo._backend import Json
-from cowo._codex import estimates, faults, items
+from cowo._codex import estimates, faults, history, items
+from cowo._codex.answer import Answer
+from cowo._codex.responses import Response
 from cowo._codex.threads import Thread
-from cowo._errors import CowoError, RateLimited
+from cowo._errors import CowoError, Postponed, ProviderError, RateLimited, RequestRejected
 from cowo._usage import Usage
 
 
@@ -15,7 +18,6 @@ class Transcript:
     def __init__(
         self, thread: Thread, request: backend.TurnRequest, notice: Callable[[backend.Signal], None]
     ) -> None:
-        self.answer = ""
         self.rejection: CowoError | None = None
         """Why the turn must be stopped, where codex itself would try again."""
         self.open_items: set[str] = set()
@@ -26,8 +28,11 @@ class Transcript:
         self._subagent_histories: dict[str, list[Json]] = defaultdict(list)
         self._notice = notice
         self._compaction_items: list[Json] | None = None
-        self._messages: dict[str, Json] = {}
-        """The current response's messages, by id."""
+        self._answer = Answer(request.history if request.prompt is None else (), self._remark)
+        self._message_ids: list[str] = []
+        """Those of the latest response, including any that codex began and then dropped."""
+        self._response = Response()
+        """The latest that has ended."""
         self._called_tool = False
         self._tools_pending = False
         self._steered = False
@@ -36,12 +41,17 @@ class Transcript:
         """Whether a fork has gone on after what looked like its answer."""
         self._streamed: set[str] = set()
 
+    @property
+    def answer(self) -> str:
+        return "" if self.rejection else self._answer.text
+
     def read(self, method: str, params: Json) -> None:
         match method:
             case "rawResponseItem/completed":
                 self._raw_item(params["item"])
             case "rawResponse/completed":
-                self._response_ended(_reported(params.get("usage")), more=self._called_tool)
+                usage = _reported(params.get("usage"))
+                self._response_ended(usage, params["responseId"], more=self._called_tool)
             case "thread/tokenUsage/updated":
                 self._tools_ended(params["tokenUsage"])
             case "item/started":
@@ -51,52 +61,75 @@ class Transcript:
             case "item/agentMessage/delta":
                 self._streamed.add(params["itemId"])
                 self._notice(backend.Said(params["delta"]))
-            case "error" if rejection := faults.unusable_response(params["error"]):
-                self.rejection = rejection
-                self._messages.clear()
-                self._notice(backend.Billed(self._thread.model, self._estimate(), more=False))
-            case "error" if params["willRetry"]:
-                self._called_tool = False
-                self._messages.clear()
-                self.open_items.clear()
-                error = faults.from_turn(params["error"])
-                self._notice(backend.RequestRetried(error.message, isinstance(error, RateLimited)))
+            case "error":
+                self._error(params["error"], will_retry=params["willRetry"])
 
     def read_subagent(self, thread_id: str, method: str, params: Json) -> None:
-        history = self._subagent_histories[thread_id]
+        its_history = self._subagent_histories[thread_id]
         unusable = method == "error" and faults.unusable_response(params["error"])
         if method == "rawResponse/completed" or unusable:
             model = self._thread.subagents.get(thread_id) or self._thread.model
-            usage = _reported(params.get("usage")) or estimates.usage(model, self._request, history)
+            usage = _reported(params.get("usage")) or estimates.usage(
+                model, self._request, its_history
+            )
             self._notice(backend.Billed(model, usage, more=True))
-        elif method == "rawResponseItem/completed" and (item := items.for_history(params["item"])):
-            history.append(item)
+        elif method == "rawResponseItem/completed":
+            its_history += history.from_raw(params["item"])
         elif method == "item/completed":
             self._note_subagents(params["item"])
 
     def complete(self) -> None:
         """On a fork, a response without usage is seen to end only when the turn does."""
-        if self._messages:
+        if self._message_ids:
             self._called_tool = False
-            self._response_ended(None, more=False)
+            self._response_ended(None, None, more=False)
+        self.rejection = self.rejection or faults.from_response(self._response)
+        if isinstance(self.rejection, ProviderError):
+            # Another try must not go on from half a message.
+            self._rebuild_with(history.without_last_response(self._history))
+
+    def _error(self, error: Json, *, will_retry: bool) -> None:
+        self._called_tool = False
+        self._answer.drop_candidates()
+        self._message_ids.clear()
+        self.open_items.clear()
+        responses = self._thread.log.responses()
+        behind = responses.errors_behind(faults.cause_of(error), faults.status_of(error))
+        if rejection := faults.unusable_response(error):
+            self.rejection = rejection
+            self._notice(backend.Billed(self._thread.model, self._estimate(), more=False))
+        elif faults.refuses_encrypted_history(error):
+            self._drop_encrypted(error)
+        elif final := faults.from_provider(behind):
+            self.rejection = final
+        elif will_retry:
+            failure = faults.from_turn(error)
+            self._notice(backend.RequestRetried(failure.message, isinstance(failure, RateLimited)))
+
+    def _drop_encrypted(self, error: Json) -> None:
+        plain = history.without_encrypted(self._history)
+        if plain == self._history and not self._thread.forked:
+            self.rejection = RequestRejected(faults.from_turn(error).message)
+        else:
+            self._rebuild_with(plain)
+            self.rejection = Postponed("its encrypted history was refused, and has been left out")
 
     def _raw_item(self, raw: Json) -> None:
+        self._answer.restore_text(raw)
         if items.is_call(raw):
             self._acting()
-        # Codex cuts a message at `<oai-mem-citation>`, even where no citation follows.
-        if (message := self._messages.get(raw.get("id", ""))) and not message.get("memoryCitation"):
-            message["text"] = items.text_of(raw)
-        if (item := items.for_history(raw)) is None:
-            return
         if self._compaction_items is None:
-            self._remember([item])
+            self._remember(history.from_raw(raw))
         else:
-            self._compaction_items.append(item)
+            self._compaction_items += history.from_raw(raw)
 
-    def _response_ended(self, usage: Usage | None, *, more: bool) -> None:
-        said, self._messages = items.answer_among(self._messages.values()), {}
-        # A message that came with a tool call is not the answer.
-        self.answer = "" if self._called_tool else said or self.answer
+    def _response_ended(self, usage: Usage | None, response_id: str | None, *, more: bool) -> None:
+        self._response = self._thread.log.responses().take(response_id, self._message_ids)
+        self._message_ids = []
+        if self._called_tool:
+            self._answer.withdraw()
+        else:
+            self._answer.choose()
         self._tools_pending, self._called_tool, self._steered = more, False, False
         if usage is None and items.UNMETERED not in self._history:
             self._remember([items.UNMETERED])
@@ -105,12 +138,13 @@ class Transcript:
     def _fork_response_ended(self, usage: Usage) -> None:
         """Some calls leave no item, so only an answer suggests that no request will follow."""
         if self._compaction_items is not None:
-            self._response_ended(usage, more=False)
+            self._response_ended(usage, None, more=False)
             return
         if self.answer and not self._steered:
-            self.answer, self._continued_after_answer = "", True
-        answers = items.answer_among(self._messages.values()) and not self._continued_after_answer
-        self._response_ended(usage, more=self._called_tool or not answers)
+            self._continued_after_answer = True
+            self._answer.withdraw_last()
+        answers = self._answer.has_candidate and not self._continued_after_answer
+        self._response_ended(usage, None, more=self._called_tool or not answers)
 
     def _tools_ended(self, report: Json) -> None:
         # Codex repeats its last report on interrupts, errors and compaction.
@@ -124,7 +158,9 @@ class Transcript:
     def _item_started(self, item: Json) -> None:
         self.open_items.add(item["id"])
         if item["type"] == "contextCompaction":
-            self._compaction_items = []
+            self._compaction_items, self._response = [], Response()
+        elif item["type"] == "agentMessage":
+            self._message_ids.append(item["id"])
         elif action := items.action_of(item, finished=False):
             if self._thread.forked and action.kind != "search":
                 self._acting()
@@ -133,28 +169,50 @@ class Transcript:
     def _item_completed(self, item: Json) -> None:
         self.open_items.discard(item["id"])
         if self._thread.forked:
-            self._remember(items.reconstructed(item))
+            self._remember(history.from_fork(item, self._thread.images))
         match item["type"]:
             case "userMessage":
                 self._steered = True
                 self._notice(backend.PromptRecorded())
             case "agentMessage":
-                self._messages[item["id"]] = item
+                self._answer.add(item)
                 if item["id"] not in self._streamed:
                     self._notice(backend.Said(item["text"]))
+            case "reasoning":
+                self._remark("\n\n".join(item.get("summary") or ()), "reasoning")
             case "contextCompaction":
-                summary, self._compaction_items = self._compaction_items, None
-                if summary:
-                    self._history = items.compacted(self._history, summary)
-                    self._notice(backend.Remembered(tuple(self._history), replace=True))
+                self._compacted()
             case _ if action := items.action_of(item, finished=True):
                 self._note_subagents(item)
                 self._notice(action)
 
+    def _compacted(self) -> None:
+        """OpenAI answers with an encrypted item. Other providers are asked for a message."""
+        written = [item for item in self._response.output if item["type"] == "message"]
+        summary, self._compaction_items = self._compaction_items or [], None
+        if not summary and self._response.is_only_text:
+            summary = written
+        elif not summary and (item := self._thread.log.responses().take_compaction(self._response)):
+            summary = [item]
+        if summary:
+            self._replace_history(history.compacted(self._history, summary))
+
+    def _rebuild_with(self, new: list[Json]) -> None:
+        self._thread.outdated = True
+        self._replace_history(new)
+
+    def _replace_history(self, new: list[Json]) -> None:
+        self._history = new
+        self._notice(backend.Remembered(tuple(new), replace=True))
+
+    def _remark(self, text: str, kind: Literal["message", "reasoning"] = "message") -> None:
+        if text.strip():
+            self._notice(backend.Remarked(kind, text))
+
     def _estimate(self) -> Usage:
-        history = [item for item in self._history if item != items.UNMETERED]
+        known = [item for item in self._history if item != items.UNMETERED]
         return estimates.usage(
-            self._thread.model, self._request, history + (self._compaction_items or [])
+            self._thread.model, self._request, known + (self._compaction_items or [])
         )
 
     def _note_subagents(self, item: Json) -> None:
@@ -164,6 +222,7 @@ class Transcript:
 
     def _acting(self) -> None:
         self._called_tool = True
+        self._answer.withdraw()
         self._notice(backend.Acting(billed_late=self._thread.forked))
 
     def _remember(self, new: list[Json]) -> None:

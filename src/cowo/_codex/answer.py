@@ -1,0 +1,78 @@
+"""Which of a turn's messages make up its answer."""
+
+import itertools
+from collections.abc import Callable, Sequence
+
+from cowo._backend import Json
+from cowo._codex import items
+
+
+class Answer:
+    def __init__(self, earlier: Sequence[Json], remark: Callable[[str], None]) -> None:
+        """`earlier` is the history of a turn that is carried on. `remark` gets other messages."""
+        self._remark = remark
+        this_turn = itertools.takewhile(lambda item: item.get("role") != "user", reversed(earlier))
+        self._parts = [items.text_of(item) for item in this_turn if _is_part(item)][::-1]
+        """The partial answers so far. They stand, whatever follows."""
+        self._last = ""
+        """The message that ends the answer, if the turn ends now."""
+        self._candidates: list[Json] = []
+        """The current response's messages."""
+
+    @property
+    def text(self) -> str:
+        # A request that is tried again may repeat a part, and so may the final message.
+        parts = [part for part in dict.fromkeys(self._parts) if not _repeats(self._last, part)]
+        return "\n\n".join([*parts, self._last]) if self._last else ""
+
+    @property
+    def has_candidate(self) -> bool:
+        return any(message["text"].strip() for message in self._candidates)
+
+    def add(self, message: Json) -> None:
+        if message.get("delivery") == "async" or message.get("phase") == "commentary":
+            self._remark(message["text"])
+        else:
+            self._candidates.append(message)
+
+    def restore_text(self, raw: Json) -> None:
+        """Codex cuts a message at `<oai-mem-citation>`, even where no citation follows."""
+        for message in self._candidates:
+            if message["id"] == raw.get("id") and not message.get("memoryCitation"):
+                message["text"] = items.text_of(raw)
+
+    def choose(self) -> None:
+        """Of a response that called no tool: the last message marked as final, or the last."""
+        if said := [message for message in self._candidates if message["text"].strip()]:
+            last = ([m for m in said if m.get("phase") == "final_answer"] or said)[-1]
+            if not _is_part(last):
+                self._candidates.remove(last)
+            self.withdraw()
+            self._last = last["text"]
+
+    def withdraw(self) -> None:
+        """The turn goes on, so nothing that has been said was its last message."""
+        self.withdraw_last()
+        self.drop_candidates()
+
+    def withdraw_last(self) -> None:
+        if self._last and self._last not in self._parts:
+            self._remark(self._last)
+        self._last = ""
+
+    def drop_candidates(self) -> None:
+        for message in self._candidates:
+            if not _is_part(message):
+                self._remark(message["text"])
+            elif message["text"].strip():
+                self._parts.append(message["text"])
+        self._candidates.clear()
+
+
+def _is_part(message: Json) -> bool:
+    return message.get("phase") == "partial_answer"
+
+
+def _repeats(text: str, part: str) -> bool:
+    """Whole lines only: "1" is not repeated by "12 more"."""
+    return f"\n{part.strip()}\n" in f"\n{text.strip()}\n"

@@ -1,0 +1,110 @@
+"""A thread's history, kept so that another thread can be built from it."""
+
+import base64
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from cowo._backend import Json
+from cowo._codex import items
+from cowo._text import shortened
+
+_METADATA = "internal_chat_message_metadata_passthrough"
+_ENCRYPTED_FIELDS = "encrypted_content", "encrypted_function_args"
+_PROMPT_CHARS_KEPT = 256_000  # Codex keeps 64,000 tokens of them, at four bytes each.
+
+
+def _message(role: str, text: str) -> Json:
+    kind = "output_text" if role == "assistant" else "input_text"
+    return {"type": "message", "role": role, "content": [{"type": kind, "text": text}]}
+
+
+_SUMMARY_LOST = _message(
+    "developer",
+    "The summary of your earlier work on the messages above is no longer available. Do not "
+    "guess at what it said: look again at whatever you need.",
+)
+
+
+def from_raw(raw: Json) -> list[Json]:
+    """A raw item as it can be put on another thread. Nothing for context that codex adds anew."""
+    if raw.get("role") in ("developer", "system") or raw["type"] == "configuration_update":
+        return []
+    if raw.get("role") == "user":
+        kinds = (raw.get(_METADATA) or {}).get("content_item_kinds") or ["user"]
+        if not any(kind.startswith("user") for kind in kinds):
+            return []
+    return [_without(raw, _METADATA)]
+
+
+def read_images(paths: Iterable[str]) -> dict[str, Json]:
+    """By path, as parts of a message."""
+    parts = {}
+    for path in paths:
+        data = base64.b64encode(Path(path).read_bytes()).decode()
+        # Codex finds the format from the content.
+        parts[path] = {"type": "input_image", "image_url": f"data:image/png;base64,{data}"}
+    return parts
+
+
+def from_fork(item: Json, images: Mapping[str, Json]) -> list[Json]:
+    """A fork sends no raw items. These stand for its messages, and for its actions in outline."""
+    if item["type"] == "userMessage":
+        text = "\n".join(part["text"] for part in item["content"] if part["type"] == "text")
+        prompt = _message("user", text)
+        prompt["content"] += [images[part["path"]] for part in item["content"] if "path" in part]
+        return [prompt]
+    if item["type"] == "agentMessage":
+        phase = {"phase": item["phase"]} if item.get("phase") else {}
+        return [_message("assistant", item["text"]) | phase]
+    if (action := items.action_of(item, finished=True)) is None:
+        return []
+    name, field = ("exec_command", "cmd") if action.kind == "command" else (action.kind, "input")
+    call = {"name": name, "arguments": json.dumps({field: action.summary})}
+    urls = [part["imageUrl"] for part in item.get("contentItems") or () if "imageUrl" in part]
+    output = [{"type": "input_image", "image_url": url} for url in urls] or action.output
+    return [
+        {"type": "function_call", "call_id": action.id, **call},
+        {"type": "function_call_output", "call_id": action.id, "output": output},
+    ]
+
+
+def compacted(history: list[Json], summary: list[Json]) -> list[Json]:
+    """What codex keeps of a history that it has summarised: the latest prompts."""
+    kept, room = [], _PROMPT_CHARS_KEPT
+    for prompt in reversed([item for item in history if item.get("role") == "user"]):
+        if room > 0:
+            content = [
+                part | {"text": shortened(part["text"], room)} if "text" in part else part
+                for part in prompt["content"]
+            ]
+            kept.append(prompt | {"content": content})
+        room -= len(items.text_of(prompt))
+    return [*reversed(kept), *summary]
+
+
+def without_last_response(history: list[Json]) -> list[Json]:
+    """Of a response that called no tool."""
+    kept = list(history)
+    while kept and (kept[-1].get("role") == "assistant" or kept[-1]["type"] == "reasoning"):
+        kept.pop()
+    return kept
+
+
+def without_encrypted(history: list[Json]) -> list[Json]:
+    """One step towards a history that any account can use: reasoning goes, or else summaries.
+
+    Ids go too, since OpenAI refuses a known message that comes without its reasoning.
+    """
+    plain = [
+        item if item["type"] == "compaction" else _without(item, "id", *_ENCRYPTED_FIELDS)
+        for item in history
+        if item["type"] != "reasoning"
+    ]
+    if plain != history:
+        return plain
+    return [_SUMMARY_LOST if item["type"] == "compaction" else item for item in history]
+
+
+def _without(item: Json, *keys: str) -> Json:
+    return {key: value for key, value in item.items() if key not in keys}

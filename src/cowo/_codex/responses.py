@@ -1,0 +1,112 @@
+"""What providers have sent to one server, kept until the turn that it belongs to asks for it.
+
+The events of all turns come mixed, and only ids tell whose each is.
+"""
+
+import itertools
+import time
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from cowo._backend import Json
+
+_KEPT = 4096  # Nobody asks about a warm-up, or about a sub-agent's response.
+_ERRORS_KEPT = 64
+_COMPACTION_SECONDS = 60
+_ERROR_SECONDS = 2
+
+
+@dataclass(slots=True)
+class Response:
+    status: str = "completed"
+    reason: str = ""
+    """Why it is incomplete, or has failed."""
+    output: list[Json] = field(default_factory=list)
+    """Its messages and compaction items."""
+    position: float = float("inf")
+    """Among all the events."""
+
+    @property
+    def is_only_text(self) -> bool:
+        return {item["type"] for item in self.output} == {"message"}
+
+    @property
+    def refusal(self) -> str:
+        parts = (part for item in self.output for part in item.get("content") or ())
+        return "\n".join(part["refusal"] for part in parts if part.get("refusal"))
+
+
+@dataclass(slots=True)
+class _Compaction:
+    item: Json | None
+    """None once it is no longer certain which item this is."""
+    position: int
+    at: float = field(default_factory=time.monotonic)
+
+
+class Responses:
+    def __init__(self) -> None:
+        self._positions = itertools.count()
+        self._by_id: dict[str, Response] = {}
+        """By the id of a response, or of a message that has no response of its own yet."""
+        self._compactions: list[_Compaction] = []
+        """Those that no turn has taken."""
+        self._errors: deque[tuple[float, Json]] = deque(maxlen=_ERRORS_KEPT)
+
+    def add(self, event: Json) -> None:
+        position = next(self._positions)
+        match event:
+            case {"type": "response.output_item.done", "item": {"type": "compaction"} as item}:
+                oldest = time.monotonic() - _COMPACTION_SECONDS
+                self._compactions = [each for each in self._compactions if each.at > oldest]
+                self._compactions.append(_Compaction(item, position))
+            case {"type": "response.output_item.done", "item": {"type": "message"} as item}:
+                alone = Response(item.get("status") or "completed", output=[item])
+                if alone.status == "incomplete" or alone.refusal:
+                    self._keep(item["id"], alone)
+            case {"type": "response.completed", "response": body}:
+                details = body.get("error") or body.get("incomplete_details") or {}
+                reason = details.get("message") or details.get("reason") or ""
+                output = body.get("output") or ()
+                kept = [item for item in output if item["type"] in ("message", "compaction")]
+                self._keep(body["id"], Response(body.get("status") or "", reason, kept, position))
+            case {"type": "response.failed", "response": {"error": dict(error)}}:
+                self._errors.append((time.monotonic(), error))
+            case {"type": "error", "error": dict(error)}:
+                status = event.get("status") or event.get("status_code")
+                self._errors.append((time.monotonic(), error | {"status": status}))
+
+    def take(self, response_id: str | None, message_ids: Iterable[str]) -> Response:
+        """Not every provider repeats the output in its last event, hence the messages' ids."""
+        response = self._by_id.pop(response_id or "", None) or Response()
+        for alone in filter(None, (self._by_id.pop(each, None) for each in message_ids)):
+            response.output = response.output or alone.output
+            if alone.status == "incomplete" and response.status != "failed":
+                response.status = alone.status
+        return response
+
+    def take_compaction(self, response: Response) -> Json | None:
+        """The item that `response` brought. None rather than one that may be another's."""
+        own = next((item for item in response.output if item["type"] == "compaction"), None)
+        earlier = [each for each in self._compactions if each.position < response.position]
+        if own:
+            same = (each for each in earlier if each.item == own)
+            earlier = list(itertools.islice(same, 1))
+        if earlier:
+            self._compactions.remove(earlier[0])
+        for other in earlier[1:]:
+            other.item = None
+        return own or (earlier[0].item if len(earlier) == 1 else None)
+
+    def errors_behind(self, text: str, status: int | None) -> list[Json]:
+        """The provider's errors that codex's `text` may be about. Of a 429, it quotes nothing."""
+        quoted = [error for _, error in self._errors if text.endswith(f": {error.get('message')}")]
+        oldest = time.monotonic() - _ERROR_SECONDS
+        recent = [error for at, error in self._errors if at > oldest and error.get("status") == 429]
+        return quoted[-1:] or (recent if status == 429 else [])
+
+    def _keep(self, key: str, response: Response) -> None:
+        self._by_id[key] = response
+        if len(self._by_id) > _KEPT:
+            del self._by_id[next(iter(self._by_id))]

@@ -1,0 +1,93 @@
+"""The server's stderr, on which it is asked to log each event that a provider sends.
+
+Codex passes on neither a response's own status, nor a refusal, nor a compaction's summary, nor
+the code of most errors. They are in this log alone. It logs an event before it acts on it, so
+whatever a notification is about can be read by the time that it arrives.
+"""
+
+import contextlib
+import json
+import os
+import re
+
+import anyio
+
+from cowo._codex.responses import Responses
+
+VARIABLES = {
+    "RUST_LOG": "error,codex_api::sse::responses=trace,"
+    "tungstenite::protocol=trace,tungstenite::protocol::frame=off",
+    "LOG_FORMAT": "json",  # One line for each entry, whatever text it quotes.
+}
+_EVENT_PREFIXES = "SSE event: ", "Received message "
+# Nearly all entries are deltas, and are passed over without being parsed.
+_TRACE = re.compile(rb'\{"timestamp":"[^"]*","level":"(TRACE|DEBUG|INFO)"')
+_WANTED = re.compile(rb'\\"(response\.(completed|failed|output_item\.done)|error)\\"[,} ]')
+_READ_BYTES = 1 << 16
+_PAUSE_SECONDS = 0.005
+_TAIL_CHARS = 2000
+
+
+class ServerLog:
+    def __init__(self) -> None:
+        self._reader, writer = os.pipe()
+        os.set_blocking(self._reader, False)
+        self.writer = os.fdopen(writer, "wb", buffering=0)
+        """For the server to inherit, and then to be closed."""
+        self._open = True
+        self._unfinished = bytearray()
+        self._tail = ""
+        self._responses = Responses()
+
+    def responses(self) -> Responses:
+        self._read()
+        return self._responses
+
+    def tail(self) -> str:
+        """The last that the server has written for people to read."""
+        self._read()
+        return (self._tail + self._unfinished.decode(errors="replace"))[-_TAIL_CHARS:].strip()
+
+    async def follow(self) -> None:
+        """Keep the pipe from filling, which would block the server."""
+        try:
+            while self._open:
+                await anyio.wait_readable(self._reader)
+                if self._read() < _READ_BYTES // 8:
+                    await anyio.sleep(_PAUSE_SECONDS)  # Or each delta would wake the loop.
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        self._read()
+        self._open = False
+        os.close(self._reader)
+
+    def _read(self) -> int:
+        """All that has been written so far. Returns how many bytes that was."""
+        total, data = 0, b""
+        with contextlib.suppress(BlockingIOError):
+            while self._open and (not total or len(data) == _READ_BYTES):
+                data = os.read(self._reader, _READ_BYTES)
+                self._open, total = bool(data), total + len(data)
+                self._unfinished += data
+        *lines, self._unfinished = self._unfinished.split(b"\n")
+        for line in lines:
+            self._take(line)
+        return total
+
+    def _take(self, line: bytearray) -> None:
+        if not _TRACE.match(line):
+            said = _message(line) or line.decode(errors="replace")
+            self._tail = f"{self._tail}{said}\n"[-_TAIL_CHARS:]
+        elif _WANTED.search(line) and (said := _message(line)).startswith(_EVENT_PREFIXES):
+            # A provider may send anything. Codex passes over what it cannot parse, too.
+            with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+                self._responses.add(json.loads(said[said.index("{") :]))
+
+
+def _message(line: bytearray) -> str:
+    try:
+        return " ".join(str(v) for k, v in json.loads(line)["fields"].items() if "log." not in k)
+    except (ValueError, LookupError, TypeError):
+        return ""
