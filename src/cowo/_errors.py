@@ -80,6 +80,9 @@ class ServerDied(TransientError):
 class RequestRejected(AgentError):
     """Codex or the provider refused the request, and would refuse it again."""
 
+    forbidden: bool = False
+    """Whether it was a 403, which may be about this request or about every one."""
+
 
 class ContextTooLong(RequestRejected):
     """The conversation does not fit the model's context window."""

@@ -96,14 +96,20 @@ def exact_digest(value: object) -> str:
         return uuid.uuid4().hex
 
 
-def plain(value: Any, opaque: Callable[[Any], str], *, hidden: bool = False) -> Any:
+def plain(
+    value: Any,
+    opaque: Callable[[Any], str],
+    *,
+    hidden: bool = False,
+    errors: str = "backslashreplace",
+) -> Any:
     """A value as JSON data, with sets in a stable order.
 
     With `hidden`, fields that a repr or a dump would leave out are included.
     """
     if type(value) in _SCALARS:
         return value
-    inner = functools.partial(plain, opaque=opaque, hidden=hidden)
+    inner = functools.partial(plain, opaque=opaque, hidden=hidden, errors=errors)
     match value:
         case enum.Enum():
             return inner(value.value)
@@ -116,7 +122,7 @@ def plain(value: Any, opaque: Callable[[Any], str], *, hidden: bool = False) -> 
         case Set():
             return sorted(map(inner, value), key=repr)
         case bytes():
-            return value.decode(errors="backslashreplace")
+            return value.decode(errors=errors)
         case Iterator() | type():
             return opaque(value)
     if hasattr(value, "__pydantic_serializer__") and hasattr(value, "model_dump"):

@@ -135,7 +135,8 @@ class Attempt:
     def _start(self) -> None:
         self.started, self._reservation.queued = True, False
         self._job.task.move_to("running")
-        self._run.emit(events.TurnStarted(*self._about, self._job.model, self._request.prompt))
+        model, provider = self._job.model, self._job.provider
+        self._run.emit(events.TurnStarted(*self._about, model, self._request.prompt, provider))
 
     def _explain(self, failure: errors.CowoError | None) -> errors.CowoError:
         if isinstance(self._stopped_by, errors.CowoError):
@@ -264,6 +265,8 @@ class Attempt:
                 if rate_limited:
                     self._slow_down()
                 emit(events.Retrying(*self._about, reason, None))
+            case backend.Remarked(kind, text):
+                emit(events.Remarked(*self._about, kind, text))
             case backend.Said(text):
                 emit(events.TextReceived(*self._about, text))
             case backend.Action():

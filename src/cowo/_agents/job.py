@@ -54,6 +54,7 @@ class Job:
 
     key: str = ""
     model: str = ""
+    provider: str = ""
     acted: bool = False
     last_request: Usage | None = None
     bookmark: Json | None = None

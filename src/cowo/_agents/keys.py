@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from cowo._agents.content import require_image
 from cowo._agents.effects import current_effects
 from cowo._agents.job import Job
 from cowo._agents.options import KEYED, Options, names_in
@@ -67,6 +68,8 @@ async def with_files(call: str, options: Options) -> str:
 
 def _files_digest(options: Options) -> str:
     require_files(options)
+    for image in options.images:
+        require_image(options.cwd / image)
     # The order of inputs means nothing, and a glob's varies. That of images does.
     roots = [options.cwd / path for path in (*sorted(options.inputs), *options.images)]
     try:

@@ -92,7 +92,7 @@ async def _identify(job: Job) -> Json:
     spec, runtime = job.options.thread_spec(), job.scope.run.runtime
     runtime.has_short_idle_timeout |= job.options.idle_timeout < IDLE_TIMEOUT
     profile = await runtime.engine().call(lambda backend: backend.profile(spec))
-    job.model = profile.model
+    job.model, job.provider = profile.model, profile.provider
     return profile.identity
 
 

@@ -80,9 +80,11 @@ def schema(name: str, value: Any) -> Any:
 
 def tools(name: str, value: Any) -> Any:
     from cowo._agents.tools import as_tool
+    from cowo._codex.tool_specs import script_name
 
     made = tuple(as_tool(item) for item in _list(name, value))
-    if twice := [n for n, times in Counter(tool.spec.name for tool in made).items() if times > 1]:
+    names = Counter(script_name(tool.spec.name) for tool in made)
+    if twice := [each for each, times in names.items() if times > 1]:
         raise InvalidArgument(f"{name}: two tools are named {twice[0]!r}")
     return made
 

@@ -70,6 +70,8 @@ class Profile:
     model: str
     identity: Json
     """The settings that decide who answers. A change in them invalidates recorded results."""
+    provider: str = ""
+    """Its name in codex's config, or its base URL."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -166,6 +168,15 @@ class Action:
     summary: str
     status: Literal["started", "succeeded", "failed"]
     output: str = ""
+    exit_code: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Remarked:
+    """A whole message that is not the answer, or a summary of the model's reasoning."""
+
+    kind: Literal["message", "reasoning"]
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -210,6 +221,7 @@ Progress = (
     | Acting
     | Action
     | Said
+    | Remarked
     | Billed
     | Requesting
     | RequestRetried

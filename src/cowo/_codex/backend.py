@@ -92,8 +92,10 @@ class CodexBackend:
         params.mcp_servers(spec, config)
         model = spec.model or spec.config.get("model") or config.get("model")
         # Codex's own default model is left out, or an upgrade would make every run pay again.
-        identity = {"model": model, "provider": providers.choose(spec, config, server.env)}
-        return Profile(model or await server.default_model(), identity)
+        provider = providers.choose(spec, config, server.env)
+        name = provider if isinstance(provider, str) else provider.base_url
+        identity = {"model": model, "provider": provider}
+        return Profile(model or await server.default_model(), identity, name)
 
     async def _connect(self, *, renew: bool = False) -> Threads:
         async with self._starting:

@@ -7,14 +7,6 @@ from cowo._backend import Json, Provider, ThreadSpec, TurnRequest
 from cowo._codex import providers
 from cowo._errors import InvalidArgument
 
-# Codex lets these shadow a dynamic tool of the same name, in silence.
-BUILT_IN_TOOLS = frozenset(
-    """apply_patch close_agent create_goal exec exec_command followup_task get_goal
-    image_generation interrupt_agent list_agents list_mcp_resource_templates list_mcp_resources
-    local_shell read_mcp_resource request_permissions request_user_input request_user_input_async
-    resume_agent send_input send_message_to_user_async shell shell_command spawn_agent tool_search
-    update_goal update_plan view_image wait wait_agent web_search write_stdin""".split()  # noqa: SIM905
-)
 _LEAN: Json = {
     "skills.include_instructions": False,
     "include_permissions_instructions": False,
@@ -53,18 +45,6 @@ def thread_params(
         "developerInstructions": spec.instructions,
         "config": config,
     }
-
-
-def dynamic_tools(spec: ThreadSpec) -> list[Json]:
-    return [
-        {
-            "type": "function",
-            "name": tool.name,
-            "description": tool.description,
-            "inputSchema": tool.parameters,
-        }
-        for tool in spec.tools
-    ]
 
 
 def turn_params(thread_id: str, request: TurnRequest) -> Json:

@@ -11,13 +11,12 @@ import anyio.abc
 from anyio.abc import SocketAttribute
 from anyio.to_thread import run_sync
 
-from cowo._codex import orphans
+from cowo._codex import orphans, server_log
 from cowo._codex.binary import raise_descriptor_limit, with_bundled_tools
 from cowo._concurrency.descriptors import kept_from_forks
 from cowo._errors import CodexUnavailable
 
 _GRACE_SECONDS = 3
-_STDERR_KEPT = 2000
 _SWEEP_PAUSES = 0.1, 0.4, 2.0
 # A top-level bash, as under cron or in a container, would run ~/.bashrc before every command.
 _NESTED_SHELL = {"SHLVL": "1"}
@@ -25,16 +24,19 @@ _NESTED_SHELL = {"SHLVL": "1"}
 
 class ServerProcess:
     def __init__(
-        self, process: anyio.abc.Process, stdin: anyio.abc.SocketStream, mark: str
+        self,
+        process: anyio.abc.Process,
+        stdin: anyio.abc.SocketStream,
+        log: server_log.ServerLog,
+        mark: str,
     ) -> None:
-        assert process.stdout and process.stderr
-        self.stdin, self.stdout, self._stderr = stdin, process.stdout, process.stderr
+        assert process.stdout
+        self.stdin, self.stdout, self.log = stdin, process.stdout, log
         self._guard = contextlib.ExitStack()
         self._guard.enter_context(kept_from_forks(stdin.extra(SocketAttribute.raw_socket).fileno()))
         self.pid = process.pid
         self._process = process
         self._mark = mark
-        self._stderr_tail = b""
         self._has_interrupted_turns = False
         self._sweep_due = anyio.Event()
 
@@ -45,24 +47,25 @@ class ServerProcess:
         env = {**await run_sync(with_bundled_tools, env), **_NESTED_SHELL, orphans.MARK: mark}
         # Not a pipe, as anyio hides a pipe's descriptor and forked children must close it.
         ours, theirs = socket.socketpair()
+        log, env = server_log.ServerLog(), {**env, **server_log.VARIABLES}
         try:
             # In its own session Ctrl-C does not reach it: on SIGINT codex abandons its commands.
             # It still ends with Python, even after kill -9, because its stdin closes.
-            with theirs:
+            with theirs, log.writer:
                 process = await anyio.open_process(
-                    command, stdin=theirs.fileno(), env=env, start_new_session=True
+                    command,
+                    stdin=theirs.fileno(),
+                    stderr=log.writer,
+                    env=env,
+                    start_new_session=True,
                 )
         except BaseException as error:
             ours.close()
+            log.close()
             if isinstance(error, OSError):
                 raise CodexUnavailable(f"cannot run {command[0]}: {error}") from error
             raise
-        return cls(process, await anyio.abc.UNIXSocketStream.from_socket(ours), mark)
-
-    async def collect_stderr(self) -> None:
-        with contextlib.suppress(anyio.ClosedResourceError):
-            async for chunk in self._stderr:
-                self._stderr_tail = (self._stderr_tail + chunk)[-_STDERR_KEPT:]
+        return cls(process, await anyio.abc.UNIXSocketStream.from_socket(ours), log, mark)
 
     def sweep_soon(self) -> None:
         """Look for a sandbox that outlived an interrupt because it was just starting."""
@@ -78,7 +81,7 @@ class ServerProcess:
                 await run_sync(orphans.kill_stray_sandboxes, self._mark)
 
     def describe_exit(self) -> str:
-        said = self._stderr_tail.decode(errors="replace").strip()
+        said = self.log.tail()
         return f"exit code {self._process.returncode}" + (f"; it said: {said}" if said else "")
 
     async def stop(self) -> None:

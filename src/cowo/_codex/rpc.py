@@ -99,7 +99,7 @@ class Connection:
         try:
             async with anyio.create_task_group() as pipes:
                 pipes.start_soon(self._write)
-                pipes.start_soon(self.process.collect_stderr)
+                pipes.start_soon(self.process.log.follow)
                 pipes.start_soon(self.process.sweep)
                 with self._reading:
                     await self._read()

@@ -10,6 +10,7 @@ from cowo._backend import IDLE_TIMEOUT, Answered, Json, Observer, TurnRequest
 from cowo._codex import faults, items
 from cowo._codex.params import turn_params
 from cowo._codex.threads import Thread, Threads
+from cowo._codex.tool_specs import tool_output
 from cowo._codex.transcript import Transcript
 from cowo._errors import AgentError, CowoError, NoAnswer, ProviderError, TurnStalled
 from cowo._text import encodable
@@ -180,7 +181,7 @@ class Turn:
         finally:
             self._tools_running -= 1
             self._last_sign_of_life = anyio.current_time()
-        content = [{"type": "inputText", "text": encodable(text)}]
+        content = [tool_output(encodable(text))]
         result = {"contentItems": content, "success": success}
         self._server.connection.send({"id": request_id, "result": result})
 

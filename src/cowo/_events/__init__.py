@@ -71,6 +71,8 @@ class TurnStarted(TaskEvent):
     model: str
     prompt: str | None
     """None when an earlier turn is carried on."""
+    provider: str = ""
+    """Its name in codex's config, or its base URL."""
 
 
 @dataclass(frozen=True, slots=True)

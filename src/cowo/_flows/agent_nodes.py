@@ -8,6 +8,7 @@ from typing import Any
 
 from cowo._admission.limiter import Slot
 from cowo._agents import keys, leaf
+from cowo._agents.content import for_model
 from cowo._agents.conversation import Conversation
 from cowo._agents.defaults import current_defaults
 from cowo._agents.job import Call
@@ -145,4 +146,4 @@ def _readable(value: Any) -> str:
     if isinstance(value, Changes):
         where = f"Changes: git branch {value.branch}" if value.branch else "Changes: none"
         return f"{as_text(value.value)}\n\n{where}"
-    return as_text(value)
+    return for_model(value, "an upstream result")

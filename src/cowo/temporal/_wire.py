@@ -33,6 +33,7 @@ _SIGNALS: dict[str, type] = {
     "Acting": backend.Acting,
     "Action": backend.Action,
     "Said": backend.Said,
+    "Remarked": backend.Remarked,
     "Billed": backend.Billed,
     "Requesting": backend.Requesting,
     "Stumbled": backend.RequestRetried,
