@@ -61,7 +61,7 @@ async def parallel(
             close_if_unstarted(thunk)
 
     if failures and not return_exceptions:
-        raise _one_error(failures, results)
+        raise one_error(failures, results)
     outcomes = results | failures
     return [outcomes[index] for index in range(len(work))]
 
@@ -101,7 +101,7 @@ def _arity(stage: Any) -> int:
     return max(1, required_arguments(stage))
 
 
-def _one_error(failures: dict[int, Exception], results: dict[int, Any]) -> CowoError:
+def one_error(failures: dict[int, Exception], results: dict[int, Any]) -> CowoError:
     error = combined(dict(sorted(failures.items())), dict(sorted(results.items())))
     for failure in failures.values():
         if isinstance(failure, CowoError) and failure.run_id:

@@ -1,0 +1,264 @@
+"""`map`: one question for many items, as a list, a stream or a node of a graph."""
+
+import asyncio
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    Callable,
+    Coroutine,
+    Generator,
+    Iterable,
+    Mapping,
+    Sequence,
+)
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, TypeVar, Unpack, overload
+
+from cowo import _checks as checks
+from cowo._agents.calls import as_task, checked_name
+from cowo._agents.defaults import current_defaults
+from cowo._agents.items import Answer, Question
+from cowo._agents.options import AgentOptions, WorktreeFrom, validated
+from cowo._errors import InvalidArgument, fatal_part
+from cowo._flows.builders import TaskOptions
+from cowo._flows.mapper import Entry, Items, Mapper
+from cowo._flows.node import Input, Node
+from cowo._flows.operations import Operation
+from cowo._flows.parallel import one_error, require_one_policy
+from cowo._flows.tasks import SKIPPED, Join, Task, Ups
+from cowo._public import public
+from cowo._runtime.scope import Scope
+from cowo._text import as_text
+
+T = TypeVar("T")
+_UPSTREAM: Any = object()
+
+
+@dataclass(frozen=True, slots=True)
+class _Plan:
+    name: str
+    prompt: str
+    defaults: Mapping[str, Any]
+    given: Mapping[str, Any]
+    batch: int
+    return_exceptions: bool
+    fail_fast: bool
+
+    def question(self, scope: Scope) -> Question:
+        return Question(
+            self.prompt, self.batch, {**current_defaults(), **self.defaults}, self.given, scope
+        )
+
+    async def all_of(self, items: Items, scope: Scope) -> list[Any]:
+        results: dict[int, Any] = {}
+        failures: dict[int, Exception] = {}
+
+        def deliver(entry: Entry) -> None:
+            mapper.make_room()
+            if isinstance(entry.outcome, Answer):
+                results[entry.index] = entry.outcome.value
+            elif entry.outcome:
+                failures[entry.index] = entry.outcome
+                if self.fail_fast:
+                    mapper.cancel()
+
+        mapper = Mapper(self.question(scope), scope, deliver)
+        await mapper.run(items)
+        if failures and not self.return_exceptions:
+            raise one_error(failures, results)
+        outcomes = results | failures
+        return [outcomes[index] for index in range(len(outcomes))]
+
+
+@public
+class Map(Coroutine[Any, Any, list[T]], Generic[T]):
+    """Made by `cowo.map`. Await it for all the values, or take them one by one with `async for`."""
+
+    def __init__(self, plan: _Plan, items: Items) -> None:
+        self._plan = plan
+        self._items: Items | None = items
+        self._awaited: Coroutine[Any, Any, list[T]] | None = None
+
+    def __await__(self) -> Generator[Any, None, list[T]]:
+        return self._coroutine().__await__()
+
+    def send(self, value: Any, /) -> Any:
+        return self._coroutine().send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._coroutine().throw(*error)
+
+    def close(self) -> None:
+        if self._awaited:
+            self._awaited.close()
+
+    async def __aiter__(self) -> AsyncGenerator[T]:
+        plan, items = self._plan, self._take_items()
+        ready: dict[int, Answer | Exception | None] = {}
+        changed = asyncio.Event()
+        failures: dict[int, Exception] = {}
+        mapper: Mapper
+
+        def deliver(entry: Entry) -> None:
+            outcome = ready[entry.index] = entry.outcome
+            changed.set()
+            if isinstance(outcome, Exception) and (
+                not plan.return_exceptions or fatal_part(outcome)
+            ):
+                failures[entry.index] = outcome
+                mapper.cancel() if plan.fail_fast else mapper.stop_reading()
+
+        async def produce(scope: Scope) -> None:
+            nonlocal mapper
+            mapper = Mapper(plan.question(scope), scope, deliver)
+            await mapper.run(items)
+            if failures:
+                answers = {at: it.value for at, it in ready.items() if isinstance(it, Answer)}
+                raise one_error(failures, answers)
+
+        # In a task of its own, so that the loop's body does not run as a part of the map.
+        producer = asyncio.create_task(as_task(plan.name, produce, "map"))
+        producer.add_done_callback(lambda _: changed.set())
+        index = 0
+        try:
+            while (index in ready and index not in failures) or not producer.done():
+                if index not in ready or index in failures:
+                    changed.clear()
+                    await changed.wait()
+                    continue
+                outcome: Any = ready.pop(index)
+                index += 1
+                mapper.make_room()
+                yield outcome.value if isinstance(outcome, Answer) else outcome
+            producer.result()
+        finally:
+            producer.cancel()
+            await asyncio.gather(producer, return_exceptions=True)
+
+    def _coroutine(self) -> Coroutine[Any, Any, list[T]]:
+        if self._awaited is None:
+            plan, items = self._plan, self._take_items()
+            self._awaited = as_task(plan.name, lambda scope: plan.all_of(items, scope), "map")
+        return self._awaited
+
+    def _take_items(self) -> Items:
+        items, self._items = self._items, None
+        if items is None:
+            raise InvalidArgument(
+                "a map can be awaited or iterated only once", agent=self._plan.name
+            )
+        return items
+
+
+class MapTask(Operation[list[T]]):
+    kind = "map"
+    __slots__ = ("_plan",)
+
+    def __init__(self, plan: _Plan, when: Callable[[Ups], Any] | None, join: Join) -> None:
+        super().__init__(plan.name, when, join)
+        self._plan = plan
+
+    async def refuse_early(self, scope: Scope) -> None:
+        self._plan.question(scope)
+
+    async def perform(self, node: Node, inputs: list[Input], scope: Scope) -> list[Any]:
+        items = _checked(inputs[0][1] if len(inputs) == 1 else [value for _, value in inputs])
+        if not inputs or not isinstance(items, Sequence):
+            raise InvalidArgument("map() with no items needs an upstream task that gives a list")
+        values = iter(await self._plan.all_of((it for it in items if it is not SKIPPED), scope))
+        return [item if item is SKIPPED else next(values) for item in items]
+
+
+@overload
+def map(
+    prompt: str,
+    items: Items,
+    *,
+    schema: None = None,
+    batch: int = 1,
+    return_exceptions: Literal[False] = False,
+    fail_fast: bool = False,
+    **options: Unpack[AgentOptions],
+) -> Map[str]: ...
+@overload
+def map(
+    prompt: str,
+    items: Items,
+    *,
+    schema: type[T],
+    batch: int = 1,
+    return_exceptions: Literal[False] = False,
+    fail_fast: bool = False,
+    **options: Unpack[AgentOptions],
+) -> Map[T]: ...
+@overload
+def map(
+    prompt: str,
+    items: Items,
+    *,
+    schema: object = None,
+    batch: int = 1,
+    return_exceptions: bool = False,
+    worktree: "WorktreeFrom | bool | None" = None,
+    fail_fast: bool = False,
+    **options: Unpack[AgentOptions],
+) -> Map[Any]: ...
+@overload
+def map(
+    prompt: str,
+    *,
+    schema: None = None,
+    batch: int = 1,
+    return_exceptions: Literal[False] = False,
+    fail_fast: bool = False,
+    **options: Unpack[TaskOptions],
+) -> Task[list[str]]: ...
+@overload
+def map(
+    prompt: str,
+    *,
+    schema: type[T],
+    batch: int = 1,
+    return_exceptions: Literal[False] = False,
+    fail_fast: bool = False,
+    **options: Unpack[TaskOptions],
+) -> Task[list[T]]: ...
+@overload
+def map(
+    prompt: str,
+    *,
+    schema: object = None,
+    batch: int = 1,
+    return_exceptions: bool = False,
+    worktree: "WorktreeFrom | bool | None" = None,
+    fail_fast: bool = False,
+    **options: Unpack[TaskOptions],
+) -> Task[list[Any]]: ...
+def map(
+    prompt: str,
+    items: Items = _UPSTREAM,
+    *,
+    batch: int = 1,
+    return_exceptions: bool = False,
+    fail_fast: bool = False,
+    **options: Any,
+) -> Map[Any] | Task[Any]:
+    """Ask `prompt` of each item, `batch` items to a request, with lean agents by default.
+
+    `await` gives the values in order, and `async for` gives them one by one while it reads `items`
+    lazily. With no `items` it is a task, which maps over its upstream list.
+    """
+    require_one_policy(return_exceptions, fail_fast)
+    checks.positive("batch", batch)
+    if items is _UPSTREAM:
+        when, join = options.pop("when", None), options.pop("join", "all")
+    given = validated(options)
+    name = checked_name(prompt, given.get("label"))
+    plan = _Plan(name, prompt, current_defaults(), given, batch, return_exceptions, fail_fast)
+    return MapTask(plan, when, join) if items is _UPSTREAM else Map(plan, _checked(items))
+
+
+def _checked(items: Any) -> Items:
+    if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable | AsyncIterable):
+        raise InvalidArgument(f"map() takes a list or other iterable, not {type(items).__name__}")
+    return sorted(items, key=as_text) if isinstance(items, set | frozenset) else items
