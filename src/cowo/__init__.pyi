@@ -54,6 +54,7 @@ from ._flows.builders import (
     task as task,
 )
 from ._flows.gates import approve as approve, reject as reject
+from ._flows.mapping import Map as Map, map as map
 from ._flows.parallel import parallel as parallel, pipeline as pipeline
 from ._flows.tasks import SKIPPED as SKIPPED, Task as Task
 from ._git import Changes as Changes, Merge as Merge

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from cowo._concurrency.sync_calls import cancelled_with_sync_caller
 from cowo._errors import CowoError, InvalidArgument
+from cowo._events import Kind
 from cowo._runtime.scope import Scope, current_scope, entered
 from cowo._text import headline, require_text
 
@@ -21,11 +22,11 @@ def checked_name(prompt: object, label: str | None) -> str:
     return label or headline(text)
 
 
-async def as_task(name: str, work: Callable[[Scope], Awaitable[T]]) -> T:
+async def as_task(name: str, work: Callable[[Scope], Awaitable[T]], kind: Kind = "agent") -> T:
     """Show the work as a task of the current run, and as the parent of what it starts."""
     with cancelled_with_sync_caller():
         scope = await current_scope()
-        task = scope.run.add_task(name, "agent", parent=scope.task)
+        task = scope.run.add_task(name, kind, parent=scope.task)
         try:
             with entered(scope.inside(task)) as inner:
                 async with task.attempting():

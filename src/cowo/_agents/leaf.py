@@ -62,7 +62,7 @@ async def _replay_or_work(job: Job) -> Any:
     content = keys.content_of(job)
     number, is_repeat = run.occurrences.claim(content)
     try:
-        call = digest(content, number, await _identify(job))
+        call = digest(content, number, await identify(job))
         job.key = await keys.with_files(call, job.options)
         record = await _look_up(job, is_repeat=is_repeat)
         value = await _replay(job, record) if record and record.stage == "accepted" else _MISS
@@ -84,7 +84,7 @@ async def _replay_or_work(job: Job) -> Any:
     return conversation.workspace.result(value) if conversation.workspace else value
 
 
-async def _identify(job: Job) -> Json:
+async def identify(job: Job) -> Json:
     """Who would answer."""
     require_portable(job.options)
     if job.options.inputs or job.options.images:

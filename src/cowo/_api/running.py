@@ -1,7 +1,6 @@
 """Running async code from code that is not."""
 
 import contextlib
-import inspect
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
@@ -27,7 +26,7 @@ def run(
 
     A `run_id` that this project has seen before resumes that run. `live` shows the live view.
     """
-    if not inspect.iscoroutine(main):
+    if not isinstance(main, Coroutine):
         hint = "cowo.run(main())" if callable(main) else "dag(...).run() for a graph"
         raise InvalidArgument(f"run() takes a coroutine, not {type(main).__name__}: write {hint}")
 

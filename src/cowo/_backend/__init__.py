@@ -9,6 +9,7 @@ from cowo._usage import Price, Usage
 Sandbox = Literal["read-only", "workspace-write", "full-access"]
 SANDBOXES: tuple[Sandbox, ...] = get_args(Sandbox)
 """From the narrowest to the widest."""
+Tier = Literal["flex", "standard", "fast"]
 Json = dict[str, Any]
 IDLE_TIMEOUT = 1800
 
@@ -25,10 +26,12 @@ class Streams:
 @public
 @dataclass(frozen=True, slots=True)
 class Provider:
-    """A service that speaks the Responses API. `key_env` names the variable with its key."""
+    """A service that speaks one of OpenAI's APIs. `key_env` names the variable with its key."""
 
     base_url: str
     key_env: str | None = None
+    api: Literal["responses", "chat"] = field(default="responses", repr=False)
+    """Left out of keys, as the same service answers either way."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +59,7 @@ class ThreadSpec:
     env: dict[str, str] = field(default_factory=dict)
     config: Json = field(default_factory=dict)
     fleet: str | None = None
+    tier: Tier | None = None
 
     @property
     def can_write(self) -> bool:
