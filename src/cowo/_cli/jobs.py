@@ -45,4 +45,4 @@ def _as_arguments(options: dict[str, Any]) -> Iterator[str]:
                 yield f"--{name.replace('_', '-')}={each}"
 
 
-review = _command("review")
+review, map_rows = _command("review"), _command("map")

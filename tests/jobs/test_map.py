@@ -1,0 +1,54 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from cowo.testing import Fault, Reply
+from tests.support import cowo_command
+
+COMMAND = "map", "in.csv", "Judge it.", "--field", "the note:str", "--field", "n:int?", "--quiet"
+
+
+def judge(request):
+    number = int(re.search(r"row (\d+)", request.prompt)[1])
+    return Reply({"the note": f"={number}", "n": -number}, delay=0.3 * (number == 0))
+
+
+@pytest.fixture(autouse=True)
+def rows(model):
+    lines = ["\ufeffSurvey;", ";", "id;text", *(f"{n};row {n}" for n in range(4))]
+    Path("in.csv").write_bytes("\r\n".join(lines).encode())
+    model.reply = judge
+
+
+def test_a_failed_row_is_marked_and_a_resume_asks_for_it_alone(model):
+    model.reply = lambda request: Fault(400) if "row 2" in request.prompt else judge(request)
+    ran = cowo_command(*COMMAND, "-o", "out.csv", model=model)
+    assert ran.returncode == 1 and "1 of the rows failed" in ran.stderr
+    header, *lines = Path("out.csv").read_text().splitlines()
+    assert header == "\ufeffid;text;the note;n;error"
+    assert lines[:2] == ["0;row 0;'=0;0;", "1;row 1;'=1;-1;"] and len(lines) == 4
+    assert re.match('2;row 2;;;"?RequestRejected', lines[2])
+
+    model.reply = judge
+    assert cowo_command("resume", "last", model=model).returncode == 0
+    assert "2;row 2;'=2;-2;\n" in Path("out.csv").read_text() and len(model.requests) == 5
+
+
+def test_an_empty_budget_leaves_no_file_that_looks_whole(model):
+    limits = "--budget", "3000", "--concurrency", "1"
+    ran = cowo_command(*COMMAND, "-o", "out.jsonl", *limits, model=model)
+    assert ran.returncode == 3 and "out.partial.jsonl" in ran.stderr
+    assert not Path("out.jsonl").exists()
+    assert cowo_command("resume", "last", "--budget", "none", model=model).returncode == 0
+    *_, last = map(json.loads, Path("out.jsonl").read_text().splitlines())
+    assert last == {"id": "3", "text": "row 3", "the note": "=3", "n": -3, "error": None}
+    assert len(model.requests) == 4
+
+
+def test_a_rehearsal_leaves_the_output_alone(model):
+    Path("out.csv").write_text("paid for")
+    ran = cowo_command(*COMMAND, "-o", "out.csv", "--batch", "3", "--rehearse", model=model)
+    assert ran.returncode == 0 and "out.csv would begin:\nid;text;the note" in ran.stderr
+    assert Path("out.csv").read_text() == "paid for" and not model.requests
