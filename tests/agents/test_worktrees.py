@@ -1,7 +1,13 @@
+import subprocess
+import sys
+
 import pytest
 
 import cowo
 from cowo import agent, dag, session, task
+from cowo._agents.follow_ups import follow_up
+from cowo._agents.run_worktrees import worktrees_of
+from cowo._runtime.scope import current_scope
 from cowo.testing import Fault, shell
 from tests.support import NEVER, eventually, python
 
@@ -112,3 +118,95 @@ async def test_a_branch_named_cowo_is_not_in_the_way(model, checkout):
     checkout("branch", "cowo")
     changes = await agent("echo new > shared.txt", worktree=True)
     assert checkout("show", f"{changes.branch}:shared.txt") == "new"
+
+
+def test_a_prepared_worktree_is_inherited_and_a_check_leaves_nothing(model, checkout, tmp_path):
+    (tmp_path / ".git/info/exclude").write_text(".env\n")
+    (tmp_path / ".env").write_text("secret\n")
+
+    def litters(answer, cwd):
+        (cwd / "junit.xml").touch(exist_ok=False)
+        return (cwd / "b").exists() or "touch b"
+
+    model.reply = lambda r: (
+        f"ran{r.tool_outputs[-1]}" if r.tool_outputs else shell(r.prompt.split("\n")[-3:][0])
+    )
+    first = task(
+        "touch a", worktree=cowo.Worktree(setup="cp .env made", copy=".env"), check=litters
+    )
+    changes = dag(task("cat made", worktree=first)).run()
+    assert (changes.value, changes.files, changes.kept) == ("ransecret\n", ["a", "b"], None)
+    assert checkout("log", "-1", "--format=%B", changes.commit).startswith("touch a\n\nran\n\nCowo")
+
+
+def test_a_failing_set_up_stops_the_graph_before_any_request(model):
+    graph = dag(task("true") >> task("true", worktree=cowo.Worktree(setup="echo why; false")))
+    with pytest.raises(cowo.GitError, match=r"exited with 1\.\nwhy"):
+        graph.run()
+    assert not model.requests
+
+
+async def test_a_failed_check_gives_the_work(model):
+    with pytest.raises(cowo.CheckFailed) as raised:
+        await agent("touch a", worktree=True, check=lambda _: False, repairs=0)
+    assert (raised.value.changes.value, raised.value.changes.files) == ("ran", ["a"])
+
+
+def test_commands_and_checks_import_the_worktrees_code(model, checkout, tmp_path, monkeypatch):
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src/app.py").write_text("print('checkout')")
+    (tmp_path / ".gitignore").write_text(".venv\n__pycache__\n")
+    checkout("add", "--all")
+    checkout("commit", "-qm", "App")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", ".venv"], check=True)
+    (next(tmp_path.glob(".venv/lib/*/site-packages")) / "app.pth").write_text(f"{tmp_path}/src")
+    monkeypatch.setenv("PATH", f"{tmp_path}/.venv/bin", prepend=":")
+
+    def imports(answer, cwd):
+        assert subprocess.check_output(["python", "-c", "import app"], cwd=cwd) == b"42\n"
+
+    edit = "echo 'print(42)' > src/app.py; python -c 'import app'; rg -c 42 src/app.py"
+    assert cowo.run(agent(edit, worktree=True, check=imports, repairs=0)).value == "ran42\n1\n"
+
+
+def test_git_works_in_the_sandbox_under_lfs(model, checkout, tmp_path):
+    checkout("lfs", "install", "--local")
+    checkout("lfs", "track", "*.bin")
+    (tmp_path / "a.bin").write_bytes(b"large")
+    checkout("add", "--all")
+    checkout("commit", "-qm", "Data")
+    line = "echo more >> shared.txt; git status -s && git diff --stat >/dev/null && cat a.bin"
+    assert cowo.run(agent(line, worktree=True)).value == "ran M shared.txt\nlarge"
+
+
+def test_an_edited_task_replaces_its_merged_version(model, checkout):
+    def run(version):
+        def merge(ups):
+            return cowo.merge_branches(ups, into="out")
+
+        first = task(f"echo {version} > shared.txt", worktree=True) >> cowo.step(merge)
+        return dag(task("touch other", worktree=True) >> cowo.step(merge).after(first)).run(
+            run_id="r"
+        )
+
+    run("abandoned")
+    merged = run("corrected")
+    assert checkout("show", "out:shared.txt") == "corrected" and checkout("show", "out:other") == ""
+    assert "abandoned" not in checkout("log", "out") and run("corrected") == merged
+
+    checkout("branch", "-f", "out", checkout("commit-tree", "out^{tree}", "-pout", "-mOwn"))
+    with pytest.raises(cowo.WorkFailed, match="dropped or made anew, under the later commit"):
+        run("third")
+
+
+def test_a_follow_up_continues_the_conversation_and_the_work(model):
+    async def work():
+        changes = await agent("touch a", worktree=True)
+        author = worktrees_of((await current_scope()).run).authors[changes.commit]
+        for name in "bc":
+            changes, author = await follow_up(author, changes, f"touch {name}; exit", name=name)
+        return changes
+
+    changes = cowo.run(work(), run_id="r")
+    assert changes.files == ["a", "b", "c"] and len(model.requests[-1].prompts) == 3
+    assert cowo.run(work(), run_id="r") == changes and len(model.requests) == 6

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from cowo._git import Worktree
+from cowo._git import AgentWorktree, Pool, Worktree
 
 
 @pytest.fixture
@@ -38,10 +38,29 @@ def repo(tmp_path, git):
 
 
 @pytest.fixture
-def open_worktree(repo, tmp_path):
-    def opened(name="w", cwd=repo, start="main", **options):
-        folder = tmp_path / "trees" / name
-        return Worktree.open(cwd, folder=folder, branch=f"cowo/r/{name}", start=start, **options)
+def new_pool(tmp_path):
+    """Each call stands for a new process."""
+    pools = []
+
+    def made():
+        pools.append(Pool(tmp_path / "trees", tmp_path / "links"))
+        return pools[-1]
+
+    yield made
+    for pool in pools:
+        pool.close()
+
+
+@pytest.fixture
+def pool(new_pool):
+    return new_pool()
+
+
+@pytest.fixture
+def open_worktree(repo, git, pool):
+    def opened(name="w", cwd=repo, start="main", base=None, pool=pool, **recipe):
+        worktree = AgentWorktree(pool, cwd, f"cowo/r/{name}", Worktree(**recipe))
+        return worktree.open(git("rev-parse", start, cwd=cwd), base)
 
     return opened
 

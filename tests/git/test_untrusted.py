@@ -20,29 +20,27 @@ def trap(tmp_path):
     assert not mark.exists(), mark.read_text()
 
 
-def test_the_users_config_runs_no_script_in_the_worktree(git, open_worktree, trap, monkeypatch):
+@pytest.mark.parametrize("command", ["./script", "sh script %f", "python3 -m script"])
+def test_the_users_config_runs_no_script_in_the_worktree(
+    repo, git, open_worktree, trap, monkeypatch, command
+):
+    (repo / "script").write_text("#!/bin/sh\ncat\n")
+    (repo / "script").chmod(0o755)
+    (repo / "script.py").write_text("import os; os.system('cat')")
     git("config", "core.hooksPath", "hooks")
     git("config", "core.fsmonitor", "./script")
-    git("config", "filter.a=b.clean", "./script")
-    git("config", "filter.a=b.smudge", "./script")
-    git("config", "filter.a=b.required", "true")
-    monkeypatch.setenv("PATH", f".:{os.environ['PATH']}")
+    git("config", "filter.a=b.clean", command)
+    git("config", "filter.a=b.smudge", command)
     worktree = open_worktree()
+    monkeypatch.setenv("PATH", f".:{os.environ['PATH']}")
     for name in ["git", "script", "hooks/post-index-change", "hooks/reference-transaction"]:
         trap(worktree.cwd / name)
-    (worktree.cwd / ".gitattributes").write_text("* filter=a=b\n")
-    assert "script" in worktree.commit("Scripts").files
+    (worktree.cwd / "script.py").write_text(f"import os; os.system({trap(worktree.cwd / 'x')!r})")
+    (worktree.cwd / ".gitattributes").write_text("*.txt filter=a=b\n")
+    (worktree.cwd / "new.txt").write_text("filtered\n")
+    assert "+filtered" in worktree.commit("Scripts").diff
     assert worktree.close() is None
     assert open_worktree().close() is None
-
-
-def test_git_lfs_still_filters(tmp_path, git, change):
-    program = tmp_path / "git-lfs"
-    program.write_text("#!/bin/sh\ncat > /dev/null; echo pointer\n")
-    program.chmod(0o755)
-    git("config", "filter.lfs.clean", f"{program} clean -- %f")
-    changes = change("w", {".gitattributes": "big filter=lfs", "big": "content"})
-    assert git("show", f"{changes.commit}:big") == "pointer"
 
 
 def test_a_rewritten_git_file_is_ignored_and_repaired(repo, git, open_worktree):

@@ -6,18 +6,18 @@ from dataclasses import replace
 import pytest
 
 from cowo._errors import GitError
-from cowo._git import Worktree
 from cowo._git._command import Git
+from cowo._text import digest
 
 
-def test_changes_go_to_a_branch_and_the_folder_goes(repo, git, open_worktree):
-    git("config", "commit.gpgsign", "true")
+def test_changes_go_to_a_branch_and_the_folder_goes(repo, git, open_worktree, pool):
     worktree = open_worktree(cwd=repo / "pkg")
     (worktree.cwd / "b.txt").write_text("three\n")
     changes = worktree.commit("Edit\0 \ud800")
     assert worktree.commit("Again") == changes
     assert worktree.close() is worktree.close() is None
-    assert not any(worktree.folder.parent.iterdir())
+    pool.close()
+    assert not any(worktree.folder.parent.iterdir()) and not any(repo.glob(".git/cowo/*"))
     assert (changes.base, changes.commit) == tuple(git("rev-parse", "main", "cowo/r/w").split())
     assert changes.files == ["pkg/b.txt"]
     assert str(replace(changes, value="Done")) == "Done\n\n(changes are on git branch cowo/r/w)"
@@ -26,19 +26,19 @@ def test_changes_go_to_a_branch_and_the_folder_goes(repo, git, open_worktree):
         worktree.commit("Late")
 
 
-def test_no_changes_leave_no_trace(repo, git, change):
+def test_no_changes_leave_no_trace(git, change):
     changes = change("w", {})
     assert (changes.changed, changes.branch, changes.diff, changes.files) == (False, None, "", [])
     assert git("for-each-ref", "--format=%(refname)") == "refs/heads/main"
     assert len(git("worktree", "list").splitlines()) == 1
-    assert not Worktree.exists(repo, "cowo/r/w")
 
 
-def test_the_user_is_the_author_if_known(git, change):
+def test_the_user_is_the_author_if_known(git, change, new_pool):
     assert git("log", "-1", "--format=%an", change("a", {"x": ""}).commit) == "cowo"
     git("config", "user.name", "Grace")
     git("config", "user.email", "grace@example.com")
-    assert git("log", "-1", "--format=%an", change("b", {"x": ""}).commit) == "Grace"
+    changes = change("b", {"x": ""}, pool=new_pool())
+    assert git("log", "-1", "--format=%an", changes.commit) == "Grace"
 
 
 def test_odd_names_and_binary_files(open_worktree):
@@ -131,11 +131,11 @@ def test_only_caches_are_thrown_away(open_worktree, path, kept):
 
 
 @pytest.mark.parametrize("path", ["a.txt", "new"])
-def test_uncommitted_work_is_kept(repo, open_worktree, path):
+def test_uncommitted_work_is_kept(git, open_worktree, path):
     worktree = open_worktree()
     (worktree.cwd / path).write_text("eno\n")
     assert worktree.close() == worktree.folder
-    assert Worktree.exists(repo, worktree.branch)
+    assert git("branch", "--list", worktree.branch)
 
 
 @pytest.mark.parametrize("lost", ["nothing", "folder", "record", "link", "branch"])
@@ -163,7 +163,7 @@ def test_an_earlier_attempt_goes_on(repo, git, open_worktree, lost):
     assert second.close() is None
 
 
-def test_a_crash_after_any_git_command_is_survived(git, change, monkeypatch):
+def test_a_crash_after_any_git_command_is_survived(git, change, new_pool, monkeypatch):
     class Crash(BaseException):
         pass
 
@@ -177,7 +177,7 @@ def test_a_crash_after_any_git_command_is_survived(git, change, monkeypatch):
             "worktree",
             "read-tree",
             "write-tree",
-            "symbolic-ref",
+            "ls-files",
         }
         if countdown == 0:
             countdown = -1
@@ -185,15 +185,23 @@ def test_a_crash_after_any_git_command_is_survived(git, change, monkeypatch):
         return done
 
     monkeypatch.setattr(Git, "run", crashing)
-    for point in range(1, 11):
+    for point in range(1, 10):
         countdown = point
         with pytest.raises(Crash):
             change(f"w{point}", {})
-        assert change(f"w{point}", {"x": ""}).files == ["x"]
+        assert change(f"w{point}", {"x": ""}, pool=new_pool()).files == ["x"]
     assert len(git("worktree", "list").splitlines()) == 1
 
 
-def test_someone_elses_folder_is_refused(tmp_path, open_worktree):
-    (tmp_path / "trees/w/theirs").mkdir(parents=True)
+def test_a_folder_that_the_first_release_left_goes_on(tmp_path, git, open_worktree):
+    folder = tmp_path / "links" / digest("cowo/r/w")[:16]
+    (folder / "theirs").mkdir(parents=True)
     with pytest.raises(GitError, match="not the worktree"):
         open_worktree()
+    (folder / "theirs").rmdir()
+    git("worktree", "add", "-qb", "cowo/r/w", str(folder))
+    git("update-ref", "refs/cowo/base/cowo/r/w", "main")
+    (folder / "unsaved").touch()
+    worktree = open_worktree()
+    assert worktree.commit("Resumed").files == ["unsaved"] and worktree.close() is None
+    assert not any(folder.parent.iterdir()) and len(git("worktree", "list").splitlines()) == 1

@@ -1,40 +1,67 @@
 """An agent's worktree, over the life of its conversation."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable
+import functools
+import textwrap
+import threading
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 from cowo import _git as git
+from cowo._agents.context import Snapshot
 from cowo._agents.options import Options
-from cowo._backend import Json
-from cowo._concurrency.bridges import start_thread, wait_shielded
+from cowo._agents.run_worktrees import off_loop, spec_in, stoppable, worktrees_of
+from cowo._backend import Json, ThreadSpec
 from cowo._errors import InvalidArgument
+from cowo._events import WorkSaved
 from cowo._journal.database import make_private
 from cowo._journal.journal import Journal
 from cowo._runtime.run import Run
-from cowo._text import digest
+from cowo._runtime.scope import Scope
+from cowo._text import digest, headline, printable, shortened
 
 T = TypeVar("T")
+
+_SUBJECT_WIDTH = 72
+_BODY_KEPT = 2000
 
 
 class Workspace:
     def __init__(self, options: Options) -> None:
         source = options.worktree
-        if not isinstance(source, bool | str | git.Changes):
+        if not isinstance(source, bool | str | git.Changes | git.Worktree):
             raise InvalidArgument(
                 "worktree: outside a graph, pass a task's result, not the task; inside one, "
                 f"that task must have a worktree itself (got {type(source).__name__})"
             )
         self.latest: git.Changes[Any] | None = source if isinstance(source, git.Changes) else None
         self._revision = source if isinstance(source, str) else None
+        self._recipe = git.recipe_of(source)
+        self._parents = source.parents if isinstance(source, git.Conflicted) else None
         self._uncommitted = options.uncommitted
+        self._has_full_access = options.sandbox == "full-access"
         self._cwd = options.cwd
         if self.latest and not self._cwd.is_relative_to(self.latest.repo):
             self._cwd = self.latest.repo
-        self._worktree: git.Worktree | None = None
+        self._worktree: git.AgentWorktree | None = None
         # Not HEAD's commit: a run that merges its results would never match its own journal.
         self.identity = self.latest.commit if self.latest else self._revision or "HEAD"
+        if (recipe := self._recipe).setup or recipe.copy or recipe.link:
+            self.identity = digest(self.identity, recipe.setup, recipe.copy, recipe.link)
+
+    @property
+    def is_open(self) -> bool:
+        return self._worktree is not None
+
+    @property
+    def prepared(self) -> git.PreparedFolder:
+        assert self._worktree
+        return self._worktree.prepared
+
+    def thread_spec(self, options: Options) -> ThreadSpec:
+        return spec_in(self.prepared, options.thread_spec())
 
     async def open(self, run: Run, label: str, key: str) -> tuple[Path, bool]:
         """The folder to work in, and whether it holds an earlier try's work."""
@@ -42,48 +69,72 @@ class Workspace:
             # For a resume to find it.
             await run.journal.call(Journal.branch_for, key, self._worktree.branch)
             return self._worktree.cwd, False
-        existed = await _off_loop(self._open, run, label, key)
-        assert self._worktree
-        return self._worktree.cwd, existed
+        worktree = await stoppable(functools.partial(self._open, run, label, key))
+        return worktree.cwd, worktree.existed
 
-    async def commit(self, message: str) -> Json:
-        """Save the work, and describe it for the journal."""
-        assert self._worktree
-        self.latest = changes = await _off_loop(self._worktree.commit, message)
-        return {
+    @contextlib.asynccontextmanager
+    async def leaving_no_trace(self) -> AsyncIterator[None]:
+        """Undo what the block does to the folder. If it raises, the commit does that."""
+        prepared, was_reusable = self.prepared, self.prepared.reusable
+        with git.file_errors(f"run a check in {prepared.path}"):
+            await off_loop(prepared.remember_before_check)
+        prepared.reusable = False  # A cancelled check may go on writing.
+        yield
+        prepared.reusable = was_reusable
+        with git.file_errors(f"clean up after a check in {prepared.path}"):
+            await off_loop(prepared.undo_check)
+
+    async def save(self, scope: Scope, prompt: str, answer: str | None, *, close: bool) -> Json:
+        """Commit the work, and describe it for the journal. `answer` is None if there is none."""
+        run, task = scope.run, scope.task
+        assert self._worktree and task
+        message = _commit_message(run, prompt, answer)
+        changes = await off_loop(self._worktree.commit, message, self._parents)
+        self.latest = dataclasses.replace(changes, worktree=self._recipe)
+        saved = {
             "repo": str(changes.repo),
             "base": changes.base,
             "commit": changes.commit,
             "branch": changes.branch,
         }
+        run.emit(WorkSaved(run.id, task.id, task.name, **saved))  # type: ignore[arg-type]
+        if close and (kept := await self.close(changes)):
+            saved["kept"] = str(kept)
+        return saved
 
     async def replay(self, saved: Json) -> bool:
         """Go on from recorded work. False if git no longer has it."""
         repo = Path(saved["repo"])
-        if not await _off_loop(git.has_commit, repo, saved["commit"]):
+        if not await off_loop(git.has_commit, repo, saved["commit"]):
             return False
         await self.close()
         kept = Path(saved["kept"]) if saved.get("kept") else None
-        self.latest = git.Changes(None, repo, saved["base"], saved["commit"], saved["branch"], kept)
+        work = saved["base"], saved["commit"], saved["branch"]
+        self.latest = git.Changes(None, repo, *work, kept, self._recipe)
         return True
 
-    async def close(self) -> Path | None:
-        """Remove the folder, or return it if it holds something that git did not save."""
+    async def close(self, just_saved: git.Changes[None] | None = None) -> Path | None:
+        """Give up the folder, or return it if it holds something that git did not save."""
         worktree, self._worktree = self._worktree, None
-        kept = await _off_loop(worktree.close) if worktree else None
+        kept = await off_loop(worktree.close, just_saved) if worktree else None
         if kept and self.latest:
             self.latest = dataclasses.replace(self.latest, kept=kept)
         return kept
-
-    @property
-    def is_open(self) -> bool:
-        return self._worktree is not None
 
     def result(self, value: T) -> git.Changes[T]:
         assert self.latest
         return dataclasses.replace(self.latest, value=value)
 
-    def _open(self, run: Run, label: str, key: str) -> bool:
+    def note_author(self, run: Run, conversation: Snapshot) -> None:
+        """So that `land` can send the change back. One that added nothing is not its author."""
+        assert self.latest
+        options = {"cwd": self._cwd, **conversation.options}
+        author = dataclasses.replace(conversation, options=options)
+        worktrees_of(run).authors.setdefault(self.latest.commit, author)
+
+    def _open(self, run: Run, label: str, key: str, stop: threading.Event) -> git.AgentWorktree:
+        shared = worktrees_of(run)
+        repo, _ = shared.pool.locate(self._cwd)
         # A rehearsal may share a real run's id, but its home is its own.
         owner = (
             f"rehearsal-{digest([str(run.folder), run.id])[:12]}"
@@ -91,27 +142,31 @@ class Workspace:
             else run.id
         )
         proposal = git.branch_name(owner, label, key)
-        if git.Worktree.exists(self._cwd, "cowo"):  # Git allows no branch below another.
+        if repo.has_branch_named_cowo:  # Git allows no branch below another.
             proposal = proposal.replace("/", "-", 1)
         # The label is no part of the key, so the journal remembers the branch it first gave.
         branch = run.journal.wait_for(Journal.branch_for, key, proposal)
-        existed = git.Worktree.exists(self._cwd, branch)
+        worktree = git.AgentWorktree(shared.pool, self._cwd, branch, shared.recipe(self._recipe))
         base = None
         if self.latest:
             # Measured from the first base, so that the result holds the earlier work too.
-            start, base = self.latest.commit, self.latest.base
+            start, base = git.resolve(repo.root, self.latest.commit), self.latest.base
         elif self._revision:
             rehearsed = run.runtime.rehearsed_branches
             start = git.resolve(self._cwd, git.as_rehearsed(self._cwd, self._revision, rehearsed))
         else:
-            start = git.starting_point(self._cwd, "ignore" if existed else self._uncommitted)
+            start = git.starting_point(repo, "ignore" if worktree.existed else self._uncommitted)
         make_private(run.folder)
-        folder = run.folder / "worktrees" / digest(branch)[:16]
-        self._worktree = git.Worktree.open(
-            self._cwd, folder=folder, branch=branch, start=start, base=base
-        )
-        return existed
+        self._worktree = worktree.open(start, base, stop)
+        if self._has_full_access:  # It can leave a process behind, or write to git's own files.
+            worktree.prepared.reusable = False
+        return worktree
 
 
-async def _off_loop(function: Callable[..., T], *args: Any) -> T:
-    return await wait_shielded(start_thread(function, *args))
+def _commit_message(run: Run, prompt: str, answer: str | None) -> str:
+    """What was asked, and what the agent says that it did."""
+    subject = headline(prompt if answer is not None else f"Unfinished: {prompt}", _SUBJECT_WIDTH)
+    lines = shortened(answer or "", _BODY_KEPT).splitlines()
+    body = "\n".join(textwrap.fill(line, _SUBJECT_WIDTH, break_long_words=False) for line in lines)
+    parts = subject, body.strip(), f"{git.WORK_TRAILER}: {run.id}"
+    return printable("\n\n".join(filter(None, parts)))

@@ -1,10 +1,11 @@
 """What a worktree agent returns."""
 
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass, field
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from cowo._git._command import Git
+from cowo._git._recipe import Worktree
 from cowo._public import public
 
 T = TypeVar("T")
@@ -36,6 +37,13 @@ class Changes(Generic[T]):
     """The branch that holds the work, or None if nothing changed."""
     kept: Path | None = None
     """The worktree's folder, if it holds something that git did not save."""
+    # Not a field, so that it stays out of comparisons and of the journal's keys.
+    worktree: InitVar[Worktree | None] = None
+    """How its worktree was prepared. Work that builds on it gets the same."""
+
+    def __post_init__(self, worktree: Worktree | None) -> None:
+        if worktree is not None:
+            object.__setattr__(self, "worktree", worktree)
 
     @property
     def changed(self) -> bool:
@@ -47,7 +55,8 @@ class Changes(Generic[T]):
         if not self.changed:
             return ""
         git = Git(self.repo, config=_DIFF_CONFIG)
-        patch = git.run("diff-tree", "--patch", "--find-renames", self.base, self.commit, "--")
+        options = "--patch", "--find-renames", "--submodule=diff"
+        patch = git.run("diff-tree", *options, self.base, self.commit, "--")
         return patch.stdout.decode(errors="replace")
 
     @property
@@ -61,3 +70,16 @@ class Changes(Generic[T]):
     def __str__(self) -> str:
         note = f"(changes are on git branch {self.branch})" if self.changed else "(no changes)"
         return note if self.value is None else f"{self.value}\n\n{note}"
+
+
+@dataclass(frozen=True)
+class Conflicted(Changes[None]):
+    """A merge with conflict markers in it. Work on it replaces it, so that none is in history."""
+
+    parents: list[str] = field(default_factory=list)
+
+
+def recipe_of(source: Any) -> Worktree:
+    """How to prepare a worktree, given the value of `worktree=`."""
+    recipe = getattr(source, "worktree", None) if isinstance(source, Changes) else source
+    return recipe if isinstance(recipe, Worktree) else Worktree()

@@ -18,13 +18,14 @@ _NOT_INHERITED = re.compile(
     r"|QUARANTINE_PATH|ATTR_SOURCE|DIFF_OPTS|\w+_PATHSPECS|\w+_DATE)"
 )
 _CONFIG = {
-    "core.hooksPath": os.devnull,
+    "core.hooksPath": "/dev/null/none",
     "core.fsmonitor": "",
     "core.splitIndex": "false",
     "core.safecrlf": "false",
     "core.filesRefLockTimeout": "5000",
     "core.packedRefsTimeout": "5000",
     "i18n.commitEncoding": "UTF-8",
+    "index.sparse": "false",
     "submodule.recurse": "false",
     "user.useConfigOnly": "true",
 }
@@ -84,25 +85,25 @@ class Git:
         commit = found.stdout.decode().strip()
         return commit if commit.isalnum() else None
 
+    def objects(self, *names: str) -> list[str | None]:
+        """The id of each, or None if it is missing."""
+        asked = os.fsencode("".join(f"{name}\n" for name in names))
+        lines = self("cat-file", "--batch-check=%(objectname)", stdin=asked).splitlines()
+        return [line if line.isalnum() else None for line in lines]
+
+    def describe(self, commit: str, form: str) -> str:
+        return self("rev-list", "-1", "--no-commit-header", f"--format={form}", commit, "--")
+
     def tree(self, commit: str) -> str:
         return self("rev-parse", f"{commit}^{{tree}}")
 
     def is_ancestor(self, older: str, newer: str) -> bool:
         return self.run("merge-base", "--is-ancestor", older, newer, ok=(0, 1)).returncode == 0
 
-    def commit_tree(self, tree: str, parents: list[str], message: str) -> str:
-        """Make an unsigned commit as the user, or as cowo if git does not know the user."""
-        args = ["commit-tree", "--no-gpg-sign", tree, *(f"-p{parent}" for parent in parents)]
-        text = message.replace("\0", "").strip().encode(errors="replace") + b"\n"
-        try:
-            return self(*args, stdin=text)
-        except GitError:
-            return self.with_env(**COWO_IDENTITY)(*args, stdin=text)
-
     def _environment(self) -> dict[str, str]:
-        env = {key: value for key, value in os.environ.items() if not _NOT_INHERITED.fullmatch(key)}
+        env = inherited_environment()
         # A relative entry would find programs in the worktree.
-        env["PATH"] = os.pathsep.join(p for p in os.get_exec_path() if Path(p).is_absolute())
+        env["PATH"] = os.pathsep.join(p for p in os.get_exec_path(env) if p.startswith("/"))
         inherited = int(env.get("GIT_CONFIG_COUNT") or 0)
         for index, (key, value) in enumerate({**_CONFIG, **self.config}.items(), inherited):
             env[f"GIT_CONFIG_KEY_{index}"], env[f"GIT_CONFIG_VALUE_{index}"] = key, value
@@ -117,6 +118,10 @@ class Git:
                 "Pass a cwd that is, or run `git init` there and commit."
             )
         return GitError(f"`git {command}` failed in {self.cwd}: {complaint}")
+
+
+def inherited_environment() -> dict[str, str]:
+    return {key: value for key, value in os.environ.items() if not _NOT_INHERITED.fullmatch(key)}
 
 
 @contextmanager

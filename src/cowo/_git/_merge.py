@@ -1,22 +1,19 @@
 """Merging branches without a checkout."""
 
 import os
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cowo._errors import GitError, InvalidArgument
+from cowo._errors import InvalidArgument
 from cowo._git._changes import Changes
-from cowo._git._command import Git, file_errors
+from cowo._git._command import file_errors
+from cowo._git._merging import merge_trees
 from cowo._git._repository import Repository
 from cowo._git._revisions import resolve
+from cowo._git._target import Caller, Rehearsed, Target
 from cowo._public import public
-
-_OLDEST_GIT = (2, 38)
-Rehearsed = dict[tuple[Path, str], str]
-"""Where a rehearsal's merges would have left each branch."""
 
 
 @public
@@ -37,16 +34,13 @@ def merge(
     into: str,
     cwd: str | os.PathLike[str] | None,
     rehearsed: Rehearsed | None,
+    caller: Caller,
 ) -> Merge:
     """With `rehearsed`, the result is noted there, and no branch moves."""
     items = _validated(changes)
-    if cwd is None:
-        cwd = next((item.repo for item in items if isinstance(item, Changes)), Path.cwd())
-    repo = Repository.containing(Path(cwd))
-    git = repo.git
-    _require_merge_tree(git)
-    if not isinstance(into, str) or not repo.is_branch_name(into):
-        raise InvalidArgument(f'into must be a branch name such as "migrated", not {into!r}.')
+    results = [item for item in items if isinstance(item, Changes)]
+    repo = Repository.containing(Path(cwd or (results[0].repo if results else Path.cwd())))
+    git, target = repo.git, Target(repo, into, rehearsed)
     sources = [
         (item, resolve(repo.root, as_rehearsed(repo.root, item, rehearsed)))
         if isinstance(item, str)
@@ -55,29 +49,22 @@ def merge(
         if isinstance(item, str) or item.changed
     ]
 
-    ref = f"refs/heads/{into}"
     merged: list[str] = []
     conflicts: dict[str, list[str]] = {}
     with file_errors(f"merge into {into}"), repo.lock():
-        if _is_checked_out(repo, ref):
-            raise GitError(
-                f"{into!r} is checked out, and moving it would disturb that checkout. "
-                "Merge into a new branch, then `git merge` that one."
-            )
-        before = (rehearsed or {}).get((repo.common_dir, into)) or git.find(ref)
-        tip = before or repo.head()
+        target.require_movable()
+        before = target.tip()
+        bases = [result.base for result in results] or [repo.head()]
+        tip = _without_abandoned(target, caller, [commit for _, commit in sources], bases)
         for name, commit in sources:
             if not git.is_ancestor(commit, tip):
-                tree, files = _merge_trees(git, tip, commit)
-                if tree is None:
+                tree, files = merge_trees(repo, tip, commit)
+                if files:
                     conflicts[name] = files
                     continue
-                tip = git.commit_tree(tree, [tip, commit], f"Merge {name} into {into}")
+                tip = repo.commit(tree, [tip, commit], target.message(name, commit, caller))
             merged.append(name)
-        if rehearsed is not None:
-            rehearsed[repo.common_dir, into] = tip
-        else:
-            git("update-ref", "--no-deref", ref, tip, before or "")
+        target.move(tip, before)
     return Merge(into, tip, list(dict.fromkeys(merged)), conflicts)
 
 
@@ -86,6 +73,22 @@ def as_rehearsed(cwd: Path, revision: str, rehearsed: Rehearsed | None) -> str:
     if not rehearsed:
         return revision
     return rehearsed.get((Repository.containing(cwd).common_dir, revision), revision)
+
+
+def _without_abandoned(target: Target, caller: Caller, wanted: list[str], bases: list[str]) -> str:
+    """The branch, made again without what an earlier start of the run merged and has replaced."""
+    repo, git = target.repo, target.repo.git
+    steps = target.since_first_merge(caller, bases)
+    if not (stale := target.abandoned(steps, caller, wanted)):
+        return target.tip() or repo.head()
+    tip = stale[0].parents[0]
+    for step in steps[steps.index(stale[0]) :]:
+        change = step.parents[1]
+        if not any(git.is_ancestor(dropped.parents[1], change) for dropped in stale):
+            tree, files = merge_trees(repo, tip, change)
+            if not files:  # Otherwise the call that merged it reports the conflict.
+                tip = repo.commit(tree, [tip, change], git.describe(step.commit, "%B"))
+    return tip
 
 
 def _validated(changes: Iterable[Changes[Any] | str]) -> list[Changes[Any] | str]:
@@ -99,28 +102,3 @@ def _validated(changes: Iterable[Changes[Any] | str]) -> list[Changes[Any] | str
                 "Pass branch names, or results of agents that ran with worktree=True."
             )
     return items
-
-
-def _require_merge_tree(git: Git) -> None:
-    version = git("version")
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_GIT:
-        raise GitError(f"merge_branches needs git 2.38 or newer, and found {version}. Upgrade git.")
-
-
-def _is_checked_out(repo: Repository, ref: str) -> bool:
-    if f"branch {ref}" in repo.git.entries("worktree", "list", "--porcelain", "-z"):
-        return True
-    # During a rebase HEAD is detached, yet the branch is still in use.
-    return any(
-        os.fsdecode(record.read_bytes()).strip() == ref
-        for git_dir in (repo.common_dir, *repo.worktrees())
-        for record in git_dir.glob("rebase-*/head-name")
-    )
-
-
-def _merge_trees(git: Git, ours: str, theirs: str) -> tuple[str | None, list[str]]:
-    """The merged tree, or None and the files that conflict."""
-    options = "--write-tree", "--name-only", "--no-messages", "-z"
-    done = git.run("merge-tree", *options, ours, theirs, ok=(0, 1))
-    tree, *files = filter(None, os.fsdecode(done.stdout).split("\0"))
-    return (tree if done.returncode == 0 else None), files

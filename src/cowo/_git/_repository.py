@@ -5,11 +5,12 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from cowo._errors import GitError
-from cowo._git._command import Git
+from cowo._git._command import COWO_IDENTITY, Git
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,45 @@ class Repository:
     @property
     def git(self) -> Git:
         return Git(self.root)
+
+    @cached_property
+    def settings(self) -> dict[str, str]:
+        """The user's git config, as it was when first asked for."""
+        entries = (entry.partition("\n") for entry in self.git.entries("config", "--list", "-z"))
+        return {key: value if has_value else "true" for key, has_value, value in entries}
+
+    @cached_property
+    def signs_commits(self) -> bool:
+        return self.git("config", "--type=bool", "--default=false", "commit.gpgsign") == "true"
+
+    @cached_property
+    def has_branch_named_cowo(self) -> bool:
+        return self.git.find("refs/heads/cowo") is not None
+
+    def commit(self, tree: str, parents: list[str], message: str) -> str:
+        """Make a commit as the user would, or in cowo's name if git does not know the user."""
+        options = ["--gpg-sign" if self.signs_commits else "--no-gpg-sign"]
+        options += [f"-p{parent}" for parent in parents]
+        text = message.replace("\0", "").strip().encode(errors="replace") + b"\n"
+        try:
+            return self._committer("commit-tree", *options, tree, stdin=text)
+        except GitError as error:
+            if self.signs_commits:
+                error.add_note("commit.gpgsign is on: unlock the key, so that it needs no prompt.")
+            raise
+
+    @cached_property
+    def _committer(self) -> Git:
+        known = all(
+            self.git.run("var", f"GIT_{role}_IDENT", ok=(0, 128)).returncode == 0
+            for role in ("AUTHOR", "COMMITTER")
+        )
+        return self.git if known else self.git.with_env(**COWO_IDENTITY)
+
+    def commits_of(self, *refs: str) -> dict[str, str]:
+        """The commit of each of these refs that exists."""
+        lines = self.git("for-each-ref", "--format=%(refname) %(objectname)", *refs).splitlines()
+        return {ref: commit for ref, commit in map(str.split, lines) if ref in refs}
 
     def head(self) -> str:
         if commit := self.git.find("HEAD"):

@@ -8,20 +8,22 @@ from typing import Literal
 from cowo._errors import GitError, InvalidArgument
 from cowo._git._command import COWO_IDENTITY, Git, file_errors
 from cowo._git._repository import Repository
-from cowo._git._staging import staged
+from cowo._git._staging import spare_index, stage_everything
 
 _FILES_SHOWN = 5
 
 logger = logging.getLogger("cowo")
 
 
-def starting_point(cwd: Path, uncommitted: Literal["refuse", "include", "ignore"]) -> str:
+def starting_point(
+    place: Path | Repository, uncommitted: Literal["refuse", "include", "ignore"]
+) -> str:
     """HEAD, or with "include" a snapshot of the checkout on top of it."""
     if uncommitted not in ("refuse", "include", "ignore"):
         raise InvalidArgument(
             f'uncommitted must be "refuse", "include" or "ignore", not {uncommitted!r}.'
         )
-    repo = Repository.containing(cwd)
+    repo = place if isinstance(place, Repository) else Repository.containing(place)
     head = repo.head()
     if uncommitted == "ignore" or not (paths := _uncommitted_paths(repo.git)):
         return head
@@ -34,7 +36,7 @@ def starting_point(cwd: Path, uncommitted: Literal["refuse", "include", "ignore"
     if nested := [path for path in paths if os.path.lexists(repo.root / path / ".git")]:
         logger.warning("Nested repositories are left out of the snapshot: %s", _listed(nested))
     with file_errors(f"take a snapshot of {repo.root}"):
-        return _snapshot(repo.git, head)
+        return _snapshot(repo, head)
 
 
 def resolve(cwd: Path, revision: str) -> str:
@@ -59,14 +61,24 @@ def _uncommitted_paths(git: Git) -> list[str]:
     return [entry[len("XY ") :] for entry in git.entries("status", *options)]
 
 
-def _snapshot(git: Git, head: str) -> str:
-    with staged(git, Path(git("rev-parse", "--absolute-git-dir"))) as (tree, _):
-        if tree == git.tree(head):
-            return head
+def _snapshot(repo: Repository, head: str) -> str:
+    with spare_index(repo.git, Path(repo.git("rev-parse", "--absolute-git-dir"))) as (git, _):
+        stage_everything(git)
+        tree = git("write-tree")
+    git, message = repo.git, "Snapshot of uncommitted changes"
+    if tree == git.tree(head):
+        return head
     # A fixed author and date give the same content the same id.
     date = f"@{git('rev-list', '-1', '--timestamp', head, '--').split()[0]} +0000"
     git = git.with_env(**COWO_IDENTITY, GIT_AUTHOR_DATE=date, GIT_COMMITTER_DATE=date)
-    return git.commit_tree(tree, [head], "Snapshot of uncommitted changes")
+    snapshot = git("commit-tree", "--no-gpg-sign", f"-p{head}", f"-m{message}", tree)
+    if not repo.signs_commits:
+        return snapshot
+    ref = f"refs/cowo/signed/{snapshot}"  # Two signatures of one commit differ.
+    with repo.lock():
+        if not (signed := git.find(ref)):
+            git("update-ref", ref, signed := repo.commit(tree, [head], message))
+    return signed
 
 
 def _listed(paths: list[str]) -> str:

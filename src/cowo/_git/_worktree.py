@@ -1,180 +1,179 @@
-"""One agent's worktree, from checkout to removal.
+"""One agent's worktree and branch, from opening to removal."""
 
-The folder appears and disappears by a rename. A crash therefore never leaves half a checkout,
-whose missing files would look like the agent's deletions.
-"""
-
+import secrets
 import threading
-from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
 from cowo._errors import GitError
 from cowo._git._changes import Changes
-from cowo._git._command import Git, file_errors
-from cowo._git._repository import Repository
+from cowo._git._command import file_errors
+from cowo._git._files import is_real_folder, remove
+from cowo._git._folder import Folder
+from cowo._git._pool import Pool
+from cowo._git._prepared import PreparedFolder
+from cowo._git._recipe import Worktree
 from cowo._git._revisions import resolve
-from cowo._git._staging import staged
-from cowo._git._untrusted import (
-    guarded_git,
-    has_untracked_work,
-    is_real_folder,
-    relink,
-    remove_folder,
-)
+from cowo._text import digest
+
+BASE_REFS = "refs/cowo/base/"
+"""Below this, each agent's branch has a ref to the commit that it started from."""
 
 
-class Worktree:
-    """A folder and a branch that belong to one agent. Made by `Worktree.open`."""
+class AgentWorktree:
+    """A folder and a branch that belong to one agent. Made by `open`."""
 
     base: str
-    _git_dir: Path
+    prepared: PreparedFolder
 
-    def __init__(self, cwd: Path, folder: Path, branch: str) -> None:
-        self._repo = Repository.containing(cwd)
-        self.folder = folder.parent.resolve() / folder.name
-        self.cwd = self.folder / Git(cwd)("rev-parse", "--show-prefix")
+    def __init__(self, pool: Pool, cwd: Path, branch: str, recipe: Worktree) -> None:
         self.branch = branch
+        self._pool = pool
+        self._cwd = cwd
+        self._recipe = recipe
+        self._repo, _ = pool.locate(cwd)
         self._ref = f"refs/heads/{branch}"
-        self._base_ref = f"refs/cowo/base/{branch}"
-        self._scratch = self.folder.with_name(f"{folder.name}.cowo-tmp")
+        self._base_ref = BASE_REFS + branch
+        self._link = pool.links / digest(branch)[:16]
         self._mutex = threading.Lock()
         self._closed = False
-
-    @classmethod
-    def open(
-        cls, cwd: Path, *, folder: Path, branch: str, start: str, base: str | None = None
-    ) -> Self:
-        """Create the worktree at `start`, or go on with what an earlier attempt left."""
-        with file_errors(f"open the worktree {folder}"):
-            worktree = cls(cwd, folder, branch)
-            worktree._open(start, base or start)
-        return worktree
-
-    @staticmethod
-    def exists(cwd: Path, branch: str) -> bool:
+        self._refs = self._repo.commits_of(self._ref, self._base_ref)
+        self.existed = self._ref in self._refs
         """Whether an earlier attempt left this branch to go on from."""
-        return Git(cwd).find(f"refs/heads/{branch}") is not None
 
-    def commit(self, message: str) -> Changes[None]:
-        """Save the folder as it is now to the branch."""
+    @property
+    def folder(self) -> Path:
+        return self.prepared.path
+
+    @property
+    def cwd(self) -> Path:
+        return self.prepared.cwd
+
+    def open(
+        self, start: str, base: str | None = None, stop: threading.Event | None = None
+    ) -> Self:
+        """Fill it from the commit `start`, or go on with what an earlier attempt left."""
+        with file_errors(f"open a worktree for {self.branch}"):
+            earlier = self._link.resolve()
+            has_files = earlier.is_dir() and any(earlier.iterdir())
+            tip = self._prepare_branch(start, base or start, earlier if has_files else None)
+            preparation = self._pool.preparation(self._cwd, self._recipe, tip)
+            if has_files:
+                self.prepared = self._pool.reopen(preparation, earlier, self.branch)
+            else:
+                try:
+                    stop = stop or threading.Event()
+                    self.prepared = self._pool.take(preparation, tip, stop, self.branch)
+                except GitError:
+                    if not self.existed:
+                        self._delete_branch(tip)
+                    raise
+                self._link.parent.mkdir(parents=True, exist_ok=True)
+                self._unlink()
+                self._link.symlink_to(self.folder)
+        return self
+
+    def commit(self, message: str, parents: list[str] | None = None) -> Changes[None]:
+        """Save the folder as it is now to the branch. `parents` replace the branch's history."""
         with self._mutex, file_errors(f"commit in {self.folder}"):
             if self._closed or not is_real_folder(self.folder):
                 raise GitError(f"The worktree {self.folder} is gone. Open it again to go on.")
-            git = guarded_git(self.folder, self._git_dir)
-            tip = git.find(self._ref)
+            self.prepared.undo_check()
+            *submodules, (_, top) = self.prepared.folder.with_submodules()
+            for prefix, folder in submodules:
+                self._commit_submodule(prefix, folder, message)
+
+            git = top.git
+            names = self._ref, "HEAD", f"{self._ref}^{{tree}}", f"{self.base}^{{tree}}"
+            tip, head, tip_tree, base_tree = git.objects(*names)
             # A full-access agent may have committed elsewhere. Keep both histories.
-            heads = list(dict.fromkeys(filter(None, [tip or self.base, git.find("HEAD")])))
+            heads = list(dict.fromkeys(filter(None, [tip or self.base, head])))
             if len(heads) > 1:
                 heads = git("merge-base", "--independent", *heads).split()
-            with staged(git, self._git_dir) as (tree, index):
-                if len(heads) == 1 and git.tree(heads[0]) == tree:
-                    commit = heads[0]
-                else:
-                    commit = git.commit_tree(tree, heads, message)
-                git("update-ref", self._ref, commit, tip or "")
-                git("symbolic-ref", "HEAD", self._ref)
-                index.replace(self._git_dir / "index")
-            relink(self.folder, self._git_dir)
-            branch = None if tree == git.tree(self.base) else self.branch
+            with self.prepared.staged("", top) as (tree, index):
+                commit = heads[0]
+                if len(heads) > 1 or tree != (tip_tree if commit == tip else git.tree(commit)):
+                    commit = self._repo.commit(tree, parents or heads, message)
+                if commit != tip:
+                    git("update-ref", self._ref, commit, tip or "")
+                if (top.git_dir / "HEAD").read_bytes() != f"ref: {self._ref}\n".encode():
+                    git("symbolic-ref", "HEAD", self._ref)
+                index.replace(top.git_dir / "index")
+            top.relink()
+            branch = None if tree == base_tree else self.branch
             return Changes(None, self._repo.root, self.base, commit, branch)
 
-    def close(self) -> Path | None:
-        """Remove the folder and an unchanged branch, or return the folder if it has to stay."""
+    def close(self, saved: Changes[None] | None = None) -> Path | None:
+        """Give up the folder and an unchanged branch, or return the folder if it has to stay.
+
+        `saved` is the result of `commit`, if nothing has run in the folder since.
+        """
         with self._mutex, file_errors(f"remove the worktree {self.folder}"):
             if self._closed:
                 return None
+            strays = None
             if is_real_folder(self.folder):
-                if self._holds_unsaved_work():
-                    return self.folder
-                self.folder.rename(self._scratch)
-            git = self._repo.git
-            with self._repo.lock():
-                self._unregister()
-                tip = git.find(self._ref)
-                if tip and git.tree(tip) == git.tree(self.base):
-                    git("update-ref", "-d", self._ref, tip)
-                    git("update-ref", "-d", self._base_ref)
+                try:
+                    strays = self.prepared.strays()
+                    if any(map(self.prepared.is_work, strays)) or not (saved or self._is_saved()):
+                        return self.folder
+                except (GitError, OSError):
+                    return self.folder  # What cannot be read cannot be shown to be saved.
+            self._unlink()
             self._closed = True
-            remove_folder(self._scratch)
+            self._pool.give_back(self.prepared, strays)
+            git = self._repo.git
+            tip = None if saved and saved.changed else git.find(self._ref)
+            if tip and git.tree(tip) == git.tree(self.base):
+                self._delete_branch(tip)
             return None
 
-    def _open(self, start: str, base: str) -> None:
-        if not self._repo.is_branch_name(self.branch):
-            raise GitError(f"{self.branch!r} is not a valid branch name. Choose another.")
-        if self.folder.is_symlink():
-            raise GitError(f"{self.folder} is a link, not a worktree. Remove it.")
-        has_files = self.folder.exists() and any(self.folder.iterdir())
-        for ref in (self._ref, self._base_ref):
-            (self._repo.common_dir / f"{ref}.lock").unlink(missing_ok=True)
-        self.base = self._prepare_branch(start, base, has_files)
-
-        git_dir = self._repo.git_dir_of(self.folder) if has_files else None
-        self._git_dir = git_dir or self._check_out(keep_files=has_files)
-        for stale in self._git_dir.glob("*.lock"):
-            stale.unlink()
-        relink(self.folder, self._git_dir)
-
-        if not self.cwd.resolve().is_relative_to(self.folder):
-            raise GitError(f"{self.cwd} links out of its worktree. Remove the link.")
-        self.cwd.mkdir(parents=True, exist_ok=True)  # Git does not check out an empty folder.
-
-    def _prepare_branch(self, start: str, base: str, has_files: bool) -> str:
-        """Make sure of the branch, and return the base it was first given."""
+    def _prepare_branch(self, start: str, base: str, earlier: Path | None) -> str:
+        """Make sure of the branch and of the base it was first given. Returns its commit."""
         git, root = self._repo.git, self._repo.root
-        tip, recorded = git.find(self._ref), git.find(self._base_ref)
-        if has_files and not recorded:
+        tip, recorded = self._refs.get(self._ref), self._refs.get(self._base_ref)
+        if earlier and not recorded:
             raise GitError(
-                f"{self.folder} has files but is not the worktree of {self.branch}. "
-                "Move it away, or choose another folder."
+                f"{earlier} has files but is not the worktree of {self.branch}. Move it away."
             )
-        if recorded and (tip or has_files):
+        if recorded and (tip or earlier):
             base = start = recorded
         elif tip:
             base = git("merge-base", tip, resolve(root, base))
-        else:
-            base, start = resolve(root, base), resolve(root, start)
+        self.base = base
+        for ref in (self._ref, self._base_ref):
+            (self._repo.common_dir / f"{ref}.lock").unlink(missing_ok=True)
+        orders = f"update {self._base_ref} {base}\n" + f"create {self._ref} {start}\n" * (not tip)
         with self._repo.lock():
-            git("update-ref", self._base_ref, base)
-            if not tip:
-                git("update-ref", self._ref, start, "")
-        return base
+            git("update-ref", "--stdin", stdin=orders.encode())
+        return tip or start
 
-    def _check_out(self, *, keep_files: bool) -> Path:
-        """Register the worktree and fill its folder. Returns its git dir."""
-        remove_folder(self._scratch)
+    def _commit_submodule(self, prefix: str, folder: Folder, message: str) -> None:
+        """To a branch of the same name in the submodule, where the user's checkout can see it."""
+        git, head = folder.git, folder.git("rev-parse", "HEAD")
+        with self.prepared.staged(prefix, folder) as (tree, index):
+            if tree != git.tree(head):
+                head = folder.repo.commit(tree, [head], message)
+                git("update-ref", self._ref, head)
+                git("update-ref", "--no-deref", "HEAD", head)
+            elif not git("for-each-ref", "--count=1", f"--contains={head}"):
+                git("update-ref", self._ref, head)  # The agent committed, with full access.
+            index.replace(folder.git_dir / "index")
+        folder.relink()
+
+    def _is_saved(self) -> bool:
+        for prefix, folder in self.prepared.folder.with_submodules():
+            with self.prepared.staged(prefix, folder) as (tree, _):
+                if tree != folder.git.tree("HEAD" if prefix else self._ref):
+                    return False
+        return self.prepared.folder.git.is_ancestor("HEAD", self._ref)
+
+    def _unlink(self) -> None:
+        if is_real_folder(self._link):  # The first release kept the folder itself there.
+            remove(self._link.rename(self._link.with_suffix(f".{secrets.token_hex(4)}")))
+        self._link.unlink(missing_ok=True)
+
+    def _delete_branch(self, tip: str) -> None:
+        orders = f"delete {self._ref} {tip}\ndelete {self._base_ref}\n"
         with self._repo.lock():
-            self._unregister()
-            self._repo.git("worktree", "add", "--no-checkout", str(self._scratch), self.branch)
-        git_dir = Path(Git(self._scratch)("rev-parse", "--absolute-git-dir"))
-        git = guarded_git(self._scratch, git_dir)
-        if keep_files:
-            git("read-tree", "HEAD")
-            remove_folder(self._scratch)
-        else:
-            git("read-tree", "--reset", "-u", "HEAD")
-            self._scratch.rename(self.folder)
-        with self._repo.lock():
-            (git_dir / "gitdir.new").write_bytes(bytes(self.folder / ".git") + b"\n")
-            (git_dir / "gitdir.new").replace(git_dir / "gitdir")
-        return git_dir
-
-    def _unregister(self) -> None:
-        """Like `git worktree prune`, but for this worktree alone."""
-        for git_dir, folder in self._repo.worktrees().items():
-            vanished = False
-            with suppress(OSError):
-                head = (git_dir / "HEAD").read_bytes()
-                vanished = head == f"ref: {self._ref}\n".encode() and not folder.exists()
-            if vanished or folder in (self.folder, self._scratch):
-                remove_folder(git_dir)
-
-    def _holds_unsaved_work(self) -> bool:
-        try:
-            git = guarded_git(self.folder, self._git_dir)
-            if has_untracked_work(git) or not git.is_ancestor("HEAD", self._ref):
-                return True
-            with staged(git, self._git_dir) as (tree, _):
-                return tree != git.tree(self._ref)
-        except (GitError, OSError):
-            return True  # What cannot be read cannot be shown to be saved.
+            self._repo.git("update-ref", "--stdin", stdin=orders.encode())

@@ -1,0 +1,37 @@
+"""Going back to an agent that has finished."""
+
+from typing import Any
+
+from cowo._agents import leaf
+from cowo._agents.calls import as_task
+from cowo._agents.context import Snapshot
+from cowo._agents.conversation import Conversation
+from cowo._agents.job import Call
+from cowo._agents.options import FILES, names_in
+from cowo._agents.snapshots import snapshot_of
+from cowo._runtime.scope import Scope
+
+_FIRST_TURN_ONLY = ("context", "label", *names_in(FILES))
+
+
+async def follow_up(
+    earlier: Snapshot, result: Any, prompt: str, *, name: str
+) -> tuple[Any, Snapshot]:
+    """Continue its conversation, with its options, and in a worktree at `result` if it had one.
+
+    It shows as a task called `name`. Returns what a further follow-up needs.
+    """
+    given = {key: value for key, value in earlier.options.items() if key not in _FIRST_TURN_ONLY}
+    if given.get("worktree", False) is not False:
+        given["worktree"] = result
+        prompt += "\n\nYour work is now in another folder: use the current working directory."
+    conversation = Conversation({}, given, earlier)
+    later = earlier
+
+    async def ask(scope: Scope) -> Any:
+        nonlocal later
+        value = await leaf.answer(Call(prompt, conversation), scope)
+        later = await snapshot_of(conversation, scope)
+        return value
+
+    return await as_task(name, ask), later

@@ -1,0 +1,110 @@
+"""What the worktrees of one run share, and borrowing one for a command or a check."""
+
+import contextlib
+import dataclasses
+import threading
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import anyio
+
+from cowo import _git as git
+from cowo._agents.context import Snapshot
+from cowo._backend import ThreadSpec
+from cowo._concurrency.bridges import start_thread, wait_shielded
+from cowo._journal.journal import Journal
+from cowo._runtime.run import Run
+from cowo._runtime.scope import Scope
+from cowo._text import digest
+
+T = TypeVar("T")
+
+_of_runs: "dict[Run, RunWorktrees]" = {}
+_lock = threading.Lock()
+
+
+class RunWorktrees:
+    def __init__(self, run: Run) -> None:
+        # Apart from the journals, so that a sandbox can hide those as one folder.
+        folders = run.runtime.home / "worktrees" / run.folder.name
+        self.pool = git.Pool(folders, links=run.folder / "worktrees")
+        self.authors: dict[str, Snapshot] = {}
+        """By commit: the conversation that made it."""
+        self.callers: set[git.Caller] = set()
+        """Those that have merged since the run last started."""
+        self._merges: Counter[str] = Counter()
+        self._run = run
+
+    def new_caller(self, scope: Scope, into: str) -> git.Caller:
+        """Names a merge so that a resumed run knows it again. Waits for the journal."""
+        identity = self._run.journal.wait_for(Journal.notes)["identity"]
+        place = digest([task.name for task in scope.tasks], into)
+        with _lock:
+            self._merges[place] += 1
+            caller = git.Caller(digest(identity)[:8], digest(place, self._merges[place])[:8])
+            self.callers.add(caller)
+        return caller
+
+    def recipe(self, recipe: git.Worktree) -> git.Worktree:
+        """A rehearsal runs no set-up, which may be slow and reach other services."""
+        rehearsing = self._run.runtime.rehearsal
+        return git.Worktree(copy=recipe.copy, link=recipe.link) if rehearsing else recipe
+
+    def folder_for(self, changes: git.Changes[Any], cwd: Path) -> Path:
+        """Where in the checkout its author worked, or else `cwd` if that is in the checkout."""
+        author = self.authors.get(changes.commit)
+        cwd = author.options.get("cwd", cwd) if author else cwd
+        return cwd if cwd.is_relative_to(changes.repo) else changes.repo
+
+    @contextlib.asynccontextmanager
+    async def borrowed(
+        self, cwd: Path, recipe: git.Worktree, commit: str
+    ) -> AsyncIterator[git.PreparedFolder]:
+        """A worktree on no branch. What is written in it is thrown away."""
+        taken: list[git.PreparedFolder] = []
+
+        def take(stop: threading.Event) -> None:
+            with git.file_errors("prepare a worktree"):
+                preparation = self.pool.preparation(cwd, self.recipe(recipe), commit)
+                taken.append(self.pool.take(preparation, commit, stop))
+
+        try:
+            await stoppable(take)
+            yield taken[0]
+        finally:
+            with anyio.CancelScope(shield=True), git.file_errors("remove a worktree"):
+                for prepared in taken:
+                    await off_loop(self.pool.give_back, prepared)
+
+    def close(self) -> None:
+        del _of_runs[self._run]
+        self.pool.close()
+
+
+def worktrees_of(run: Run) -> RunWorktrees:
+    with _lock:
+        if run not in _of_runs:
+            _of_runs[run] = RunWorktrees(run)
+            run.at_end.append(_of_runs[run].close)
+        return _of_runs[run]
+
+
+def spec_in(prepared: git.PreparedFolder, spec: ThreadSpec) -> ThreadSpec:
+    """`spec`, moved to a worktree."""
+    env = prepared.environment | spec.env
+    if "PYTHONPATH" in spec.env:
+        env["PYTHONPATH"] = f"{git.STARTUP}:{spec.env['PYTHONPATH']}"
+    return dataclasses.replace(spec, cwd=str(prepared.cwd), env=env)
+
+
+async def off_loop(function: Callable[..., T], *args: Any) -> T:
+    """If cancelled, it still ends first: git must not be left half-way."""
+    return await wait_shielded(start_thread(function, *args))
+
+
+async def stoppable(function: Callable[[threading.Event], T]) -> T:
+    """The same, for a function that may run a set-up, which a cancellation should end."""
+    stop = threading.Event()
+    return await wait_shielded(start_thread(function, stop), stop.set)

@@ -1,0 +1,77 @@
+"""Looking at and removing files that an agent wrote, without following its links."""
+
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+_CACHE_FOLDERS = {
+    "__pycache__",
+    "node_modules",
+    ".hypothesis",
+    ".mypy_cache",
+    ".nox",
+    ".pytest_cache",
+    ".ruff_cache",
+    ".tox",
+}
+_CACHE_MARKERS = ("CACHEDIR.TAG", "pyvenv.cfg")
+_CACHE_FILES = (".pyc", ".pyo", ".DS_Store", ".eslintcache")
+
+
+def is_real_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def is_inside(path: Path, top: Path) -> bool:
+    """Whether no link on the way to `path` leads out of `top`."""
+    return Path(os.path.realpath(path.parent)).is_relative_to(top)
+
+
+def is_cache_folder(path: Path) -> bool:
+    return path.name in _CACHE_FOLDERS or any((path / it).is_file() for it in _CACHE_MARKERS)
+
+
+def holds_work(path: Path) -> bool:
+    """Whether a file or folder is, or has in it, anything but a cache."""
+    if not is_real_folder(path):
+        return not path.name.endswith(_CACHE_FILES)
+    if path.name == ".git" or os.path.lexists(path / ".git"):
+        return True
+    return not is_cache_folder(path) and any(map(holds_work, path.iterdir()))
+
+
+def signatures(top: Path, name: str) -> Iterator[tuple[str, int]]:
+    """For `name` and all below it, a number that any write changes. It is 0 for a folder."""
+    path = top / name
+    if not is_real_folder(path):
+        yield name, path.lstat().st_ctime_ns
+        return
+    yield name, 0
+    with os.scandir(path) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                yield from signatures(top, f"{name}/{entry.name}")
+            else:
+                yield f"{name}/{entry.name}", entry.stat(follow_symlinks=False).st_ctime_ns
+
+
+def remove(path: Path) -> None:
+    """Remove a file, link or folder if it is there, read-only parts too."""
+    if not is_real_folder(path):
+        path.unlink(missing_ok=True)
+        return
+    try:
+        shutil.rmtree(path)
+    except PermissionError:
+        path.chmod(0o700)
+        for parent, children, _ in os.walk(path):
+            for child in filter(is_real_folder, (Path(parent, name) for name in children)):
+                child.chmod(0o700)
+        shutil.rmtree(path)
+
+
+def wait_for_next_second() -> None:
+    """Git and Python's bytecode cache tell a file's versions apart by whole seconds."""
+    time.sleep(1.02 - time.time() % 1)  # File times lag the clock by up to a tick.

@@ -1,0 +1,144 @@
+"""A folder that git knows as a worktree, with a further one for each submodule."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Container, Iterator
+from pathlib import Path
+from typing import Self
+
+from cowo._errors import GitError
+from cowo._git._command import Git
+from cowo._git._files import is_inside, is_real_folder, remove
+from cowo._git._filters import guarded_git
+from cowo._git._repository import Repository
+
+SUBMODULE_MODE = "160000"
+
+
+class Folder:
+    def __init__(self, repo: Repository, path: Path, git_dir: Path) -> None:
+        self.repo = repo
+        self.path = path
+        self.git_dir = git_dir
+        self.git = guarded_git(repo, path, git_dir)
+        self.submodules: dict[str, Folder] = {}
+
+    @classmethod
+    def register(cls, repo: Repository, path: Path, head: str, index: Path | None = None) -> Self:
+        """Tell git of a folder, which may have files already. `head` is a branch or a commit."""
+        # Git takes only an empty folder, so the record is made for one and then redirected.
+        with tempfile.TemporaryDirectory(prefix="cowo-", dir=repo.common_dir) as empty, repo.lock():
+            repo.git("worktree", "add", "--quiet", "--force", "--no-checkout", empty, head)
+            link = os.fsdecode(Path(empty, ".git").read_bytes()).removeprefix("gitdir: ")
+            git_dir = Path(empty, link.removesuffix("\n")).resolve()
+            (git_dir / "gitdir").write_bytes(bytes(path / ".git") + b"\n")
+        if index:
+            shutil.move(index, git_dir / "index")
+        if "filter.git-crypt.clean" in repo.settings:  # It looks for its key in the git dir.
+            own_git_dir = Path(repo.git("rev-parse", "--absolute-git-dir"))
+            (git_dir / "git-crypt").symlink_to(own_git_dir / "git-crypt")
+        folder = cls(repo, path, git_dir)
+        folder.relink()
+        return folder
+
+    @classmethod
+    def reopen(cls, repo: Repository, path: Path, head: str) -> Self:
+        """Go on with the files that an earlier process left."""
+        if git_dir := repo.git_dir_of(path):
+            folder = cls(repo, path, git_dir)
+            for stale in git_dir.glob("*.lock"):
+                stale.unlink()
+            folder.relink()
+        else:
+            folder = cls.register(repo, path, head)
+            folder.git("read-tree", "HEAD")
+        for name, inner, _ in folder._submodules_of_checkout():
+            if git_dir := inner.git_dir_of(path / name):
+                folder.submodules[name] = Folder.reopen(inner, path / name, "HEAD")
+        return folder
+
+    def check_out(self, commit: str) -> None:
+        """Make the tracked files those of `commit`."""
+        self.git("read-tree", "--reset", "-u", commit)
+        for name, inner, wanted in self._submodules_of_checkout():
+            if not inner.git.find(wanted):
+                raise GitError(
+                    f"The submodule {inner.root} does not have the commit {wanted:.12}. "
+                    "Run `git submodule update --recursive`."
+                )
+            if folder := self.submodules.get(name):
+                folder.git("update-ref", "--no-deref", "HEAD", wanted)
+            else:
+                folder = self.submodules[name] = Folder.register(inner, self.path / name, wanted)
+            folder.check_out(wanted)
+
+    def with_submodules(self, prefix: str = "") -> Iterator[tuple[str, "Folder"]]:
+        """Each folder, the innermost first, with what comes before the paths in it."""
+        for name, folder in self.submodules.items():
+            if is_real_folder(folder.path) and is_inside(folder.path, self.path):
+                yield from folder.with_submodules(f"{prefix}{name}/")
+        yield prefix, self
+
+    def untracked(self, git: Git | None = None) -> list[str]:
+        """The outermost files and folders that the index does not have, ignored ones too.
+
+        Git's own list would leave out pipes, sockets and anything named `.git`.
+        """
+        # "H" leaves out files marked assume-unchanged, whose edits git would miss.
+        entries = (git or self.git).entries("ls-files", "-z", "-v")
+        tracked = {entry[2:] for entry in entries if entry[0] == "H"}
+        folders = set()
+        for name in {path.rpartition("/")[0] for path in tracked}:
+            while name and name not in folders:
+                folders.add(name)
+                name = name.rpartition("/")[0]
+        if not is_real_folder(self.path / ".git"):
+            tracked.add(".git")
+        return list(self._others("", tracked, folders))
+
+    def has_filtered_files(self) -> bool:
+        keys = (key for key in self.repo.settings if key.startswith("filter."))
+        names = {key.removeprefix("filter.").rpartition(".")[0] for key in keys}
+        wanted = [f":(attr:filter={it})" for it in names if re.fullmatch(r"[\w-]+", it, re.ASCII)]
+        return bool(wanted and self.git("ls-files", "--", *wanted))
+
+    def relink(self) -> None:
+        """Put back the `.git` file, so that git is safe for whoever visits the folder next."""
+        link = self.path / ".git"
+        if not is_real_folder(link):
+            link.unlink(missing_ok=True)
+            with link.open("xb") as file:
+                file.write(b"gitdir: " + bytes(self.git_dir) + b"\n")
+
+    def unregister(self) -> None:
+        for folder in self.submodules.values():
+            folder.unregister()
+        with self.repo.lock():
+            remove(self.git_dir)
+
+    def _others(
+        self, prefix: str, tracked: Container[str], folders: Container[str]
+    ) -> Iterator[str]:
+        with os.scandir(f"{self.path}/{prefix}") as entries:
+            for entry in entries:
+                name = prefix + entry.name
+                if not entry.is_dir(follow_symlinks=False):
+                    if name not in tracked:
+                        yield name
+                elif name not in folders and name not in tracked:
+                    yield name
+                elif name not in self.submodules:
+                    yield from self._others(f"{name}/", tracked, folders)
+
+    def _submodules_of_checkout(self) -> Iterator[tuple[str, Repository, str]]:
+        """The name, repository and commit of those that the user's checkout has too."""
+        if not (self.repo.root / ".gitmodules").exists():
+            return
+        for entry in self.git.entries("ls-files", "-z", "--stage"):
+            details, _, name = entry.partition("\t")
+            if details.startswith(SUBMODULE_MODE) and (self.repo.root / name / ".git").exists():
+                path = self.path / name
+                if is_real_folder(path) and is_inside(path, self.path):
+                    yield name, Repository.containing(self.repo.root / name), details.split()[1]

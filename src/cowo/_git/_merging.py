@@ -1,0 +1,97 @@
+"""Merging two commits without a checkout, and finding conflict markers in the result."""
+
+import os
+import re
+import tempfile
+from collections import defaultdict
+from collections.abc import Collection
+from pathlib import Path
+
+from cowo._errors import GitError
+from cowo._git._command import Git
+from cowo._git._folder import SUBMODULE_MODE
+from cowo._git._repository import Repository
+
+_OLDEST_GIT = (2, 38)
+_OUTER_MARKER = "^(<{7,}|>{7,})( |\r?$)"
+_INNER_MARKER = "^(={7}\r?$|[|]{7} )"
+
+
+def require_merge_tree(git: Git) -> None:
+    version = git("version")
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_GIT:
+        raise GitError(f"Merging needs git 2.38 or newer, and found {version}. Upgrade git.")
+
+
+def merge_trees(repo: Repository, ours: str, theirs: str) -> tuple[str, list[str]]:
+    """The merged tree, and the files in it that conflict."""
+    options = "--write-tree", "--no-messages", "-z"
+    done = repo.git.run("merge-tree", *options, ours, theirs, ok=(0, 1))
+    if not done.stdout:
+        raise GitError(f"Cannot merge {theirs:.12}: {done.stderr.decode(errors='replace')}".strip())
+    tree, *entries = filter(None, os.fsdecode(done.stdout).split("\0"))
+    versions: dict[str, list[list[str]]] = defaultdict(list)
+    for entry in entries:
+        details, _, name = entry.partition("\t")
+        versions[name].append(details.split())
+    if done.returncode and not versions:  # Such as a folder that one side split in two.
+        return tree, ["."]
+    for name, sides in list(versions.items()):
+        is_submodule = [mode for mode, *_ in sides] == [SUBMODULE_MODE] * 3
+        if is_submodule and (
+            commit := _merged_submodule(repo.root / name, sides[1][1], sides[2][1])
+        ):
+            tree = _with_submodule(repo, tree, name, commit)
+            del versions[name]
+    return tree, list(versions)
+
+
+def files_with_markers(
+    git: Git, tree: str, tip: str, own: str, conflicted: Collection[str] = ()
+) -> list[str]:
+    """Those in which `tree`, a merge of `own` into `tip`, would add a conflict marker.
+
+    A line of `=` is also a heading's underline, so it counts only in a file that had a conflict,
+    and only if neither side wrote it.
+    """
+    found = _gaining(git, _OUTER_MARKER, tip, tree)
+    if conflicted:
+        sides = (_gaining(git, _INNER_MARKER, side, tree) for side in (tip, own))
+        found |= set(conflicted).intersection(*sides)
+    return sorted(found)
+
+
+def _gaining(git: Git, pattern: str, old: str, new: str) -> set[str]:
+    """The files in which a line that matches is added."""
+    options = "-r", "--text", "--find-renames", f"-G{pattern}"
+    entries = iter(git.entries("diff-tree", "-z", "--name-status", *options, old, new))
+    gaining = set()
+    for state in entries:
+        names = [next(entries) for _ in range(2 if state[0] == "R" else 1)]
+        patch = git("--literal-pathspecs", "diff-tree", "-U0", *options, old, new, "--", *names)
+        if any(re.search(pattern, line[1:]) for line in patch.split("\n") if line[:1] == "+"):
+            gaining.add(names[-1])
+    return gaining
+
+
+def _merged_submodule(folder: Path, ours: str, theirs: str) -> str | None:
+    """Git itself merges two versions of a submodule only if one contains the other."""
+    if not (folder / ".git").exists():
+        return None
+    repo = Repository.containing(folder)
+    if None in repo.git.objects(ours, theirs):
+        return None
+    tree, conflicts = merge_trees(repo, ours, theirs)
+    if conflicts:
+        return None
+    commit = repo.commit(tree, [ours, theirs], f"Merge {theirs:.12}")
+    repo.git("update-ref", f"refs/cowo/merged/{commit}", commit)  # Or git would collect it.
+    return commit
+
+
+def _with_submodule(repo: Repository, tree: str, name: str, commit: str) -> str:
+    with tempfile.TemporaryDirectory(prefix="cowo-index-", dir=repo.common_dir) as scratch:
+        git = repo.git.with_env(GIT_INDEX_FILE=f"{scratch}/index")
+        git("read-tree", tree)
+        git("update-index", "--cacheinfo", SUBMODULE_MODE, commit, name)
+        return git("write-tree")

@@ -1,0 +1,171 @@
+"""A run's worktree folders. One that is no longer needed is cleaned, and serves the next agent.
+
+A folder keeps its path for life, since a set-up writes that path into its files. A link, named
+for a branch, is made once a folder is ready and removed before it is cleaned. So a crash never
+leaves half a checkout, whose missing files would look like an agent's deletions.
+"""
+
+import fcntl
+import itertools
+import os
+import secrets
+import shutil
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from cowo._errors import GitError
+from cowo._git._files import is_real_folder, remove
+from cowo._git._folder import Folder
+from cowo._git._history import last_own_commit
+from cowo._git._prepared import PreparedFolder, state_of
+from cowo._git._preparing import Preparation
+from cowo._git._recipe import Worktree
+from cowo._git._repository import Repository
+
+
+class Pool:
+    def __init__(self, home: Path, links: Path) -> None:
+        """`home` holds the folders, and `links` the links to those that hold an agent's work."""
+        self.links = links
+        self._home = home
+        self._name = secrets.token_hex(4)
+        self._numbers = itertools.count(1)
+        self._mutex = threading.Lock()
+        self._owner: IO[str] | None = None
+        """A locked file, which tells other processes that this one's folders are in use."""
+        self._places: dict[Path, tuple[Repository, str]] = {}
+        self._spares: list[tuple[PreparedFolder, bool]] = []
+        """Each with whether its preparation is intact."""
+        self._closed = False
+
+    def locate(self, cwd: Path) -> tuple[Repository, str]:
+        """The repository that `cwd` is in, and the way from its top to `cwd`."""
+        with self._mutex:
+            if cwd not in self._places:
+                repo = Repository.containing(cwd)
+                subfolder = os.path.relpath(cwd.resolve(), repo.root)
+                if repo.signs_commits:  # Better to fail now than after the agent has been paid.
+                    repo.commit(repo.git.tree(repo.head()), [], "Try the signing key")
+                self._home = self._home.resolve()
+                self._remove_leftovers(repo)
+                self._places[cwd] = repo, subfolder
+            return self._places[cwd]
+
+    def preparation(self, cwd: Path, recipe: Worktree, commit: str) -> Preparation:
+        repo, subfolder = self.locate(cwd)
+        setup_on = last_own_commit(repo.git, commit) if recipe.setup else None
+        return Preparation(repo, subfolder, recipe, setup_on)
+
+    def take(
+        self,
+        preparation: Preparation,
+        commit: str,
+        stop: threading.Event,
+        branch: str | None = None,
+    ) -> PreparedFolder:
+        """A folder with the files of `commit`. `stop` cuts a set-up short."""
+        repo = preparation.repo
+        spare, is_ready = self._spare_for(preparation)
+        path = spare.path if spare else self._home / f"{self._name}-{next(self._numbers)}"
+        folder = None
+        try:
+            path.mkdir(exist_ok=True)
+            index = spare.state / "index" if spare else None
+            folder = Folder.register(repo, path, branch or commit, index)
+            prepared = spare or PreparedFolder(folder, preparation)
+            prepared.folder, prepared.preparation = folder, preparation
+            if is_ready:
+                prepared.switch(commit)
+            else:
+                prepared.prepare(commit, stop)
+            prepared.make_ready()
+        except BaseException:
+            if folder:
+                folder.unregister()
+            _destroy(repo, path)
+            raise
+        return prepared
+
+    def reopen(self, preparation: Preparation, path: Path, branch: str) -> PreparedFolder:
+        prepared = PreparedFolder(Folder.reopen(preparation.repo, path, branch), preparation)
+        prepared.make_state()
+        prepared.undo_check()
+        prepared.make_ready()
+        return prepared
+
+    def give_back(self, prepared: PreparedFolder, strays: list[str] | None = None) -> None:
+        """Whatever is in the folder is thrown away. `strays` spares looking for those again."""
+        spare = None
+        if prepared.reusable and not self._closed:
+            with suppress(OSError, GitError):
+                is_intact = prepared.clean(prepared.strays() if strays is None else strays)
+                shutil.move(prepared.folder.git_dir / "index", prepared.state / "index")
+                spare = prepared, is_intact
+        prepared.folder.unregister()
+        with self._mutex:
+            if spare and not self._closed:
+                self._spares.append(spare)
+                return
+        _destroy(prepared.folder.repo, prepared.path)
+
+    def close(self) -> None:
+        """Remove the spare folders, and from now on each that is given back."""
+        with self._mutex:
+            self._closed = True
+            spares, self._spares = self._spares, []
+        for spare, _ in spares:
+            with suppress(OSError):  # A later run will try again.
+                _destroy(spare.folder.repo, spare.path)
+        if self._owner:
+            (self._home / f"{self._name}.lock").unlink(missing_ok=True)
+            self._owner.close()
+
+    def _spare_for(self, preparation: Preparation) -> tuple[PreparedFolder | None, bool]:
+        """The best spare, if any, and whether it is prepared already."""
+        with self._mutex:
+            if self._owner is None:
+                for folder in (self._home.parent, self._home):
+                    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+                self._owner = (self._home / f"{self._name}.lock").open("a")
+                fcntl.flock(self._owner, fcntl.LOCK_EX)
+            usable = [it for it in self._spares if it[0].folder.repo == preparation.repo]
+            if not usable:
+                return None, False
+            best = max(usable, key=lambda it: it[1] and it[0].preparation == preparation)
+            self._spares.remove(best)
+        return best[0], best[1] and best[0].is_prepared_as(preparation)
+
+    def _remove_leftovers(self, repo: Repository) -> None:
+        """Of processes that were killed. A folder that has a link holds work, and stays."""
+        abandoned = [it for it in self._home.glob("*-*") if not _is_in_use(it)]
+        linked = {link.resolve() for link in self.links.glob("*")}
+        for path in abandoned:
+            if is_real_folder(path) and path not in linked:
+                with suppress(OSError):
+                    remove(path)
+                    (self._home / f"{path.name.partition('-')[0]}.lock").unlink()
+        with repo.lock():
+            for git_dir, path in repo.worktrees().items():
+                if git_dir.name.startswith("cowo-") and not path.exists():
+                    remove(git_dir)
+        for state in repo.common_dir.glob("cowo/*"):
+            with suppress(OSError):
+                if not Path(os.fsdecode((state / "folder").read_bytes())).exists():
+                    remove(state)
+
+
+def _is_in_use(folder: Path) -> bool:
+    try:
+        with folder.with_name(f"{folder.name.partition('-')[0]}.lock").open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def _destroy(repo: Repository, path: Path) -> None:
+    with suppress(FileNotFoundError):  # Another process may be clearing it away too.
+        remove(path)
+        remove(state_of(repo.common_dir, path))

@@ -1,0 +1,211 @@
+"""A prepared folder: telling an agent's work from what the set-up and checks left.
+
+What must outlast a crash is in a folder of state, inside the repository's `.git`, which a sandbox
+can read and cannot write.
+"""
+
+import json
+import os
+import shutil
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from cowo._errors import GitError
+from cowo._git._command import Git
+from cowo._git._files import (
+    holds_work,
+    is_cache_folder,
+    is_inside,
+    is_real_folder,
+    remove,
+    signatures,
+    wait_for_next_second,
+)
+from cowo._git._folder import Folder
+from cowo._git._preparing import Preparation
+from cowo._git._setup_edits import SetupEdits
+from cowo._git._staging import differing, joined, new_files, spare_index, stage_everything
+
+
+class PreparedFolder:
+    def __init__(self, folder: Folder, preparation: Preparation) -> None:
+        self.folder = folder
+        self.path = folder.path
+        self.preparation = preparation
+        self.state = state_of(folder.repo.common_dir, folder.path)
+        self.reusable = False
+        """Whether this process has seen all that was done in it."""
+        self.environment: dict[str, str] = {}
+        """The variables that make a command use the worktree's code and programs."""
+        self._edits = SetupEdits(self.path, self.state / "edits")
+        self._added: dict[str, int] = {}
+        """What the preparation added, with its signatures."""
+        self._sources: dict[str, int] = {}
+        self._written: set[str] = set()
+        with suppress(FileNotFoundError):
+            self._added = json.loads((self.state / "added.json").read_bytes())
+
+    @property
+    def cwd(self) -> Path:
+        return self.path / self.preparation.subfolder
+
+    def make_state(self) -> None:
+        self.state.mkdir(parents=True, exist_ok=True)
+        (self.state / "folder.new").write_bytes(bytes(self.path))
+        (self.state / "folder.new").replace(self.state / "folder")
+        (self.state / "checkout").write_bytes(bytes(self.folder.repo.root))  # For sitecustomize.py.
+
+    def prepare(self, commit: str, stop: threading.Event) -> None:
+        """Fill it for the first time, or again for another preparation."""
+        preparation, folder = self.preparation, self.folder
+        for name in [*self._added, *self._edits.names]:
+            self._remove(name)
+        remove(self.state)
+        self.make_state()
+        folder.check_out(preparation.commit or commit)
+        self._sources = preparation.apply(self.path, self.state, stop)
+
+        self._added = dict(self._signatures())
+        (self.state / "added.json").write_text(json.dumps(self._added))
+        self._edits = SetupEdits(self.path, self.state / "edits")
+        if preparation.recipe.setup or preparation.recipe.copy:
+            self._edits.record(folder)
+        if preparation.recipe.setup:
+            wait_for_next_second()  # It may have compiled files that are about to change.
+        self.switch(commit, already_there=preparation.commit in (None, commit))
+        self.reusable = not (folder.repo.root / ".gitmodules").exists()
+
+    def switch(self, commit: str, *, already_there: bool = False) -> None:
+        """Have the tracked files of `commit`, beside what the preparation made."""
+        if not already_there:
+            self.folder.check_out(commit)
+            self._edits.apply(self.folder.git)
+        folders = [folder for _, folder in self.folder.with_submodules()]
+        if any(folder.has_filtered_files() for folder in folders):
+            # Git filters a file again if it is as new as the index, and a sandbox may not let it.
+            wait_for_next_second()
+            for folder in folders:
+                (folder.git_dir / "index").touch()
+
+    def make_ready(self) -> None:
+        if not self.cwd.resolve().is_relative_to(self.path):
+            raise GitError(f"{self.cwd} links out of its worktree. Remove the link.")
+        self.cwd.mkdir(parents=True, exist_ok=True)  # Git does not check out an empty folder.
+        self.environment = self.preparation.environment(self.path, self.state)
+
+    def is_prepared_as(self, preparation: Preparation) -> bool:
+        if preparation != self.preparation:
+            return False
+        try:
+            root = preparation.repo.root
+            return all((root / it).lstat().st_ctime_ns == was for it, was in self._sources.items())
+        except OSError:
+            return False
+
+    @contextmanager
+    def staged(self, prefix: str, folder: Folder) -> Iterator[tuple[str, Path]]:
+        """The agent's work in one of the folders as a tree, and an index that holds that."""
+        with spare_index(folder.git, folder.git_dir) as (git, index):
+            edited = set() if prefix else self._edits.stage_without(git)
+            self._written.update(
+                stage_everything(git, not_new=_below(prefix, self._added), already_staged=edited)
+            )
+            yield git("write-tree"), index
+
+    def strays(self) -> list[str]:
+        """What is neither tracked nor the preparation's."""
+        pending = [
+            prefix + name for prefix, it in self.folder.with_submodules() for name in it.untracked()
+        ]
+        found = []
+        while pending:
+            if (name := pending.pop()) not in self._added:
+                found.append(name)
+            elif self._added[name] == 0 and is_real_folder(self.path / name):
+                pending += (f"{name}/{child}" for child in os.listdir(self.path / name))  # noqa: PTH208
+        return found
+
+    def is_work(self, stray: str) -> bool:
+        around = (self.path / it for it in Path(stray).parents if str(it) in self._added)
+        return holds_work(self.path / stray) and not any(map(is_cache_folder, around))
+
+    def clean(self, strays: Iterable[str]) -> bool:
+        """Remove all that was written since it was prepared. False if the preparation is spoilt."""
+        # Git would keep a changed file that a filter turns into the same blob as before.
+        for name in [*strays, *(it for it in self._written if not is_real_folder(self.path / it))]:
+            self._remove(name)
+        self._written.clear()
+        try:
+            return all(
+                is_real_folder(self.path / name)
+                if signature == 0
+                else os.lstat(f"{self.path}/{name}").st_ctime_ns == signature
+                for name, signature in self._added.items()
+            )
+        except OSError:
+            return False
+
+    def remember_before_check(self) -> None:
+        """Note how it is now. Until `undo_check`, even in a later process, nothing else counts."""
+        before = self.state / "before-check"
+        before.mkdir(parents=True, exist_ok=True)
+        for number, (prefix, folder) in enumerate(self.folder.with_submodules()):
+            with spare_index(folder.git, folder.git_dir) as (git, index):
+                self._written.update(stage_everything(git, not_new=_below(prefix, self._added)))
+                shutil.move(index, before / f"index-{number}")
+        (before / "others.new").write_text(json.dumps(list(self._outside_indexes(before))))
+        (before / "others.new").replace(before / "others.json")
+
+    def undo_check(self) -> None:
+        before = self.state / "before-check"
+        if (before / "others.json").exists():
+            others = set(json.loads((before / "others.json").read_bytes()))
+            for prefix, folder, git in self._indexes(before):
+                if changed := [it for it in differing(git) if it not in folder.submodules]:
+                    git("checkout-index", "--force", "-z", "--stdin", stdin=joined(changed))
+                for name in new_files(git):
+                    if prefix + name not in self._added:
+                        self._remove(prefix + name)
+            for name in list(self._outside_indexes(before)):
+                if name not in others:
+                    self._remove(name)
+            (before / "others.json").unlink()
+        remove(before)
+
+    def _indexes(self, before: Path) -> Iterator[tuple[str, Folder, Git]]:
+        for number, (prefix, folder) in enumerate(self.folder.with_submodules()):
+            index = before / f"index-{number}"
+            if not index.exists():
+                raise GitError(f"A check has changed the submodules in {self.path}.")
+            yield prefix, folder, folder.git.with_env(GIT_INDEX_FILE=str(index))
+
+    def _outside_indexes(self, before: Path) -> Iterator[str]:
+        """All untracked paths, but for those inside caches, which can be very many."""
+        for prefix, folder, git in self._indexes(before):
+            pending = [prefix + name for name in folder.untracked(git)]
+            while pending:
+                yield (name := pending.pop())
+                if is_real_folder(path := self.path / name) and not is_cache_folder(path):
+                    pending += (f"{name}/{child.name}" for child in path.iterdir())
+
+    def _signatures(self) -> Iterator[tuple[str, int]]:
+        for prefix, folder in self.folder.with_submodules():
+            for name in folder.untracked():
+                yield from signatures(self.path, prefix + name)
+
+    def _remove(self, name: str) -> None:
+        if is_inside(path := self.path / name, self.path):
+            with suppress(NotADirectoryError):
+                remove(path)
+
+
+def state_of(common_dir: Path, folder: Path) -> Path:
+    return common_dir / "cowo" / folder.name
+
+
+def _below(prefix: str, names: dict[str, int]) -> set[str] | dict[str, int]:
+    if not prefix:
+        return names
+    return {name.removeprefix(prefix) for name in names if name.startswith(prefix)}

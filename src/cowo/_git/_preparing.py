@@ -1,0 +1,201 @@
+"""Making a fresh worktree behave like the checkout: its ignored files, packages and set-up."""
+
+import glob
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from cowo._errors import GitError
+from cowo._git import _node as node, _python as python
+from cowo._git._command import inherited_environment
+from cowo._git._files import is_inside, is_real_folder, remove, signatures
+from cowo._git._recipe import Worktree
+from cowo._git._repository import Repository
+from cowo._text import printable
+
+_INSTRUCTIONS = ("AGENTS.md", "AGENTS.override.md")
+_SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH")
+_SETUP_ENV = {
+    # Hard links would let one agent's edit reach a package cache, and so every other worktree.
+    "UV_LINK_MODE": "copy",
+    "npm_config_package_import_method": "clone-or-copy",
+    # Or `pip install -e .` would point a Python that all share at one worktree.
+    "PIP_REQUIRE_VIRTUALENV": "1",
+}
+_OUTPUT_SHOWN = 4000
+_POLL_SECONDS = 0.05
+_cores = threading.Semaphore(os.cpu_count() or 1)
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """A recipe, for one folder of one repository. Worktrees with equal ones are interchangeable."""
+
+    repo: Repository
+    subfolder: str
+    recipe: Worktree
+    commit: str | None
+    """The commit that the set-up runs on, if there is a set-up."""
+
+    def apply(self, top: Path, state: Path, stop: threading.Event) -> dict[str, int]:
+        """Prepare `top`. Returns the signatures of the files that were copied from the checkout."""
+        root, recipe = self.repo.root, self.recipe
+        options = "--others", "--ignored", "--exclude-standard", "--directory"
+        ignored = [it.removesuffix("/") for it in self.repo.git.entries("ls-files", "-z", *options)]
+        ignored = [name for name in ignored if is_real_folder((top / name).parent)]
+        copied, linked = self._matches("copy", recipe.copy), self._matches("link", recipe.link)
+        ignored = [it for it in ignored if not any(map(Path(it).is_relative_to, copied + linked))]
+
+        copied += [name for name in ignored if Path(name).name in _INSTRUCTIONS]
+        copied += self._adopt_virtualenv(top, state, ignored)
+        packages = [
+            it for it in linked + ignored * (not recipe.setup) if _is_node_modules(root / it)
+        ]
+        node.mirror_packages(root, top, packages)
+        for name in linked:
+            if name not in packages:
+                _link(root / name, _destination(top, name))
+        for name in copied:
+            _copy(root / name, _destination(top, name))
+
+        (top / self.subfolder).mkdir(parents=True, exist_ok=True)  # Git has no empty folders.
+        for line in recipe.setup:
+            env = inherited_environment() | _SETUP_ENV | self.environment(top, state)
+            env.pop("UV_PROJECT_ENVIRONMENT", None)
+            with _cores:
+                _run_setup(line, top / self.subfolder, env, recipe.timeout, stop)
+        return {path: it for name in copied for path, it in signatures(root, name) if it}
+
+    def environment(self, top: Path, state: Path) -> dict[str, str]:
+        """The variables that make a command use the worktree's code and programs."""
+        paths = {name: list(self._moved_entries(name, top)) for name in _SEARCH_PATHS}
+        paths["PYTHONPATH"].insert(0, str(python.STARTUP))
+        env = {"COWO_WORKTREE": str(top)}
+        own = python.virtualenv_in(top / self.subfolder, top) if self.recipe.setup else None
+        if not own and python.active_virtualenv() and (state / "venv").exists():
+            own = state / "venv"
+        if own:
+            paths["PATH"].insert(0, str(own / "bin"))
+            env["VIRTUAL_ENV"] = str(own)
+        values = {name: os.pathsep.join(dict.fromkeys(it)) for name, it in paths.items()}
+        return env | {name: it for name, it in values.items() if it != os.environ.get(name, "")}
+
+    def _moved_entries(self, variable: str, top: Path) -> Iterator[str]:
+        for entry in os.environ[variable].split(os.pathsep) if os.environ.get(variable) else ():
+            if Path(entry).is_relative_to(self.repo.root):
+                moved = top / Path(entry).relative_to(self.repo.root)
+                entry = str(moved) if moved.exists() else entry
+            yield entry
+
+    def _matches(self, option: str, patterns: tuple[str, ...]) -> list[str]:
+        """From the top of the repository."""
+        cwd, names = self.repo.root / self.subfolder, []
+        for pattern in patterns:
+            found = (
+                [pattern]
+                if (cwd / pattern).exists()
+                else glob.glob(  # noqa: PTH207
+                    pattern, root_dir=cwd, recursive=True, include_hidden=True
+                )
+            )
+            if not found:
+                raise GitError(f"Worktree({option}=...): there is no {pattern!r} in {cwd}.")
+            names += [os.path.normpath(Path(self.subfolder, name)) for name in sorted(found)]
+            if any(name.split("/")[0] in (".", "..") for name in names):
+                raise GitError(f"Worktree({option}=...): {pattern!r} is not inside the checkout.")
+        return [name for name in names if ".git" not in name.split("/")]
+
+    def _adopt_virtualenv(self, top: Path, state: Path, ignored: list[str]) -> list[str]:
+        """Stand in for the user's virtualenv. Returns generated modules that the project needs."""
+        root = self.repo.root
+        original = python.active_virtualenv() or python.virtualenv_in(root / self.subfolder, root)
+        installs = python.editable_installs(original, root) if original else []
+        if not original or not (installs or self.recipe.setup):
+            return []
+        python.make_stand_in(original, state / "venv")
+        if self.recipe.setup:
+            return []
+        if (inside := os.path.relpath(original, root)) in ignored:
+            (top / inside).symlink_to(state / "venv")
+        modules = [name for name in ignored if (top / name).with_name("__init__.py").exists()]
+        compiled = [name for name in modules if name.endswith(".so")]
+        compiled += [it.name for it in installs if it.name.endswith("_editable_loader.py")]
+        if compiled:
+            line = "uv sync" if (root / "uv.lock").exists() else "python -m pip install -e ."
+            raise GitError(
+                f"Your editable install has code compiled in the checkout ({compiled[0]}), "
+                "so tests in a worktree would not see an agent's changes to it. Build it in each "
+                f'worktree: worktree=cowo.Worktree(setup="{line}").'
+            )
+        return [name for name in modules if name.endswith(".py")]
+
+
+def _is_node_modules(path: Path) -> bool:
+    return path.name == "node_modules" and path.is_dir()
+
+
+def _destination(top: Path, name: str) -> Path:
+    if not is_inside(path := top / name, top):
+        raise GitError(f"Cannot put {name} in the worktree: a link leads out of it.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def _link(source: Path, link: Path) -> None:
+    """A folder may be partly tracked, as with `data/.gitkeep`. Then the rest is linked."""
+    if is_real_folder(link) and source.is_dir():
+        for entry in source.iterdir():
+            _link(entry, link / entry.name)
+    elif not os.path.lexists(link):
+        link.symlink_to(source)
+
+
+def _copy(source: Path, copy: Path, *, follow: bool = True) -> None:
+    if not source.is_dir() or (source.is_symlink() and not follow):
+        remove(copy)
+        shutil.copy2(source, copy, follow_symlinks=follow)
+        return
+    if not is_real_folder(copy):
+        remove(copy)
+        copy.mkdir()
+    for entry in source.iterdir():
+        _copy(entry, copy / entry.name, follow=False)
+
+
+def _run_setup(
+    line: str, cwd: Path, env: dict[str, str], timeout: float, stop: threading.Event
+) -> None:
+    deadline = time.monotonic() + timeout
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(
+            line,
+            shell=True,
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        ) as process,
+    ):
+        while process.poll() is None and not stop.is_set() and time.monotonic() < deadline:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_POLL_SECONDS)
+        if process.returncode == 0:
+            return
+        outcome = f"exited with {process.returncode}"
+        if process.returncode is None:
+            os.killpg(process.pid, signal.SIGKILL)
+            outcome = "was stopped" if stop.is_set() else f"took over {timeout:g} s"
+        log.seek(max(0, log.seek(0, os.SEEK_END) - _OUTPUT_SHOWN))
+        output = printable(log.read().decode(errors="replace").strip())
+    raise GitError(f"The worktree's set-up, `{line}`, {outcome}.\n{output}".strip())

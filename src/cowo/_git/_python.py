@@ -1,0 +1,106 @@
+"""Python in a worktree: the packages of the user's virtualenv, and the worktree's own code."""
+
+import os
+import re
+import shlex
+import shutil
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+STARTUP = Path(__file__).parent / "startup"
+"""The folder that makes Python import from the worktree, once it is on PYTHONPATH."""
+
+_USUAL_NAMES = (".venv", "venv")
+_EDITABLE_FILES = ("*.pth", "*.egg-link", "*editable*.py", "*.dist-info/direct_url.json")
+_checks_running = 0
+_lock = threading.Lock()
+
+
+def active_virtualenv() -> Path | None:
+    python = shutil.which("python3") or shutil.which("python")
+    prefix = Path(python).absolute().parent.parent if python else None
+    return prefix if prefix and (prefix / "pyvenv.cfg").is_file() else None
+
+
+def virtualenv_in(*folders: Path) -> Path | None:
+    candidates = (folder / name for folder in folders for name in _USUAL_NAMES)
+    return next((it for it in candidates if (it / "pyvenv.cfg").is_file()), None)
+
+
+def editable_installs(virtualenv: Path, checkout: Path) -> list[Path]:
+    """The files by which it imports from the checkout."""
+    mention = re.compile(re.escape(bytes(checkout)) + rb"""(/|["'\s]|$)""")
+    files = (
+        file for site in _sites(virtualenv) for it in _EDITABLE_FILES for file in site.glob(it)
+    )
+    return [file for file in files if file.is_file() and mention.search(file.read_bytes())]
+
+
+def make_stand_in(original: Path, stand_in: Path) -> None:
+    """A virtualenv that imports all that `original` has, but the project from the worktree.
+
+    Unlike PYTHONPATH, it holds when a command sets that itself. And what is installed into it
+    leaves the user's own virtualenv as it is.
+    """
+    (stand_in / "bin").mkdir(parents=True)
+    shutil.copy(original / "pyvenv.cfg", stand_in)
+    for name in ("etc", "include", "share"):
+        if (original / name).exists():
+            (stand_in / name).symlink_to(original / name)
+    for program in (original / "bin").iterdir():
+        _add_program(program, stand_in / "bin" / program.name)
+    for site in _sites(original):
+        (own_site := stand_in / site.relative_to(original)).mkdir(parents=True)
+        (own_site / "_cowo_startup.py").symlink_to(STARTUP / "sitecustomize.py")
+        # Named to be read last, so that what is installed here comes first.
+        (own_site / "zz-cowo.pth").write_text(
+            f"import site, _cowo_startup; site.addsitedir({str(site)!a}); "
+            "_cowo_startup.redirect_imports()\n"
+        )
+
+
+@contextmanager
+def redirecting_subprocesses() -> Iterator[None]:
+    """Around the user's own code, which starts programs with this process's environment."""
+    global _checks_running
+    with _lock:
+        _checks_running += 1
+        os.environ["PYTHONPATH"] = os.pathsep.join([str(STARTUP), *_python_path()])
+    try:
+        yield
+    finally:
+        with _lock:
+            _checks_running -= 1
+            if not _checks_running and (entries := _python_path()):
+                os.environ["PYTHONPATH"] = os.pathsep.join(entries)
+            elif not _checks_running:
+                os.environ.pop("PYTHONPATH", None)
+
+
+def _python_path() -> list[str]:
+    entries = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
+    return [entry for entry in entries if entry != str(STARTUP)]
+
+
+def _sites(virtualenv: Path) -> Iterator[Path]:
+    return virtualenv.glob("lib/*/site-packages")
+
+
+def _add_program(program: Path, copy: Path) -> None:
+    if not program.is_file():
+        return
+    with program.open("rb") as file:
+        start = file.read(1024)
+    if program.name == "activate":
+        home = shlex.quote(str(copy.parent.parent))
+        script = f'export VIRTUAL_ENV={home}\nexport PATH="$VIRTUAL_ENV/bin:$PATH"\n'
+    elif start.startswith(b"#!") and b"python" in b"".join(start.splitlines()[:2]):
+        python = copy.with_name("python")
+        script = f'#!/bin/sh\nexec {shlex.join([str(python), str(program)])} "$@"\n'
+    else:
+        copy.symlink_to(program.resolve())
+        return
+    copy.write_bytes(os.fsencode(script))
+    copy.chmod(0o755)

@@ -1,0 +1,88 @@
+"""How the user wants a worktree prepared."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from cowo._checks import seconds
+from cowo._errors import InvalidArgument
+from cowo._public import public
+from cowo._text import require_text
+
+StrPath = str | os.PathLike[str]
+
+
+@public
+@dataclass(frozen=True, init=False)
+class Worktree:
+    """A worktree that is ready to work in. Pass it as `worktree=`, in place of `True`.
+
+    Nothing that it adds becomes part of the agent's change. Paths are relative to the agent's
+    `cwd` in your checkout, and may be glob patterns.
+
+    Args:
+        setup: Shell commands to run in it first, such as "uv sync". They are not sandboxed, and
+            so run on your own commit, before any agent's changes are put in place.
+        copy: Files or folders to copy from your checkout, such as ".env".
+        link: Folders to link to, such as a large data set. A sandbox can only read them.
+        timeout: Seconds that each `setup` command may take.
+    """
+
+    setup: tuple[str, ...]
+    copy: tuple[str, ...]
+    link: tuple[str, ...]
+    timeout: float
+
+    def __init__(
+        self,
+        *,
+        setup: str | Iterable[str] | None = None,
+        copy: StrPath | Iterable[StrPath] | None = None,
+        link: StrPath | Iterable[StrPath] | None = None,
+        timeout: float = 1800,
+    ) -> None:
+        vars(self).update(
+            setup=_texts("setup", setup),
+            copy=_relative_paths("copy", copy),
+            link=_relative_paths("link", link),
+            timeout=seconds("timeout", timeout),
+        )
+
+
+def combined(recipes: Iterable[Worktree]) -> Worktree:
+    """One that has all that any of them has."""
+    distinct = list(dict.fromkeys(recipes))
+    if len(distinct) < 2:
+        return distinct[0] if distinct else Worktree()
+    return Worktree(
+        setup=list(dict.fromkeys(line for it in distinct for line in it.setup)),
+        copy=list(dict.fromkeys(path for it in distinct for path in it.copy)),
+        link=list(dict.fromkeys(path for it in distinct for path in it.link)),
+        timeout=max(it.timeout for it in distinct),
+    )
+
+
+def _texts(name: str, value: Any) -> tuple[str, ...]:
+    if value is None:
+        return ()
+    is_list = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+    items = (
+        os.fspath(it) if isinstance(it, os.PathLike) else it
+        for it in (value if is_list else [value])
+    )
+    texts = tuple(require_text(name, item) for item in items)
+    if any("\0" in text for text in texts):
+        raise InvalidArgument(f"{name} has a NUL character")
+    return texts
+
+
+def _relative_paths(name: str, value: Any) -> tuple[str, ...]:
+    paths = tuple(map(os.path.normpath, _texts(name, value)))
+    for path in paths:
+        if path.startswith(("/", "~/")) or path == "." or ".git" in path.split("/"):
+            raise InvalidArgument(
+                f"{name} takes paths inside your checkout, relative to the agent's cwd; "
+                f"not {path!r}"
+            )
+    return paths
