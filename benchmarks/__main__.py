@@ -6,7 +6,7 @@ import platform
 import time
 from importlib.metadata import version
 
-from benchmarks import agents, graphs, layers, startup
+from benchmarks import agents, graphs, layers, startup, worktrees
 from benchmarks.harness import bench
 
 ROWS = {
@@ -15,6 +15,7 @@ ROWS = {
         *(agents.throughput, agents.memory, agents.shell, agents.latency, agents.crowd),
         *(agents.endurance, agents.deltas, agents.settings, agents.scheduling),
         *(graphs.chains, graphs.steps, graphs.growth, startup.startup, layers.actors, layers.fleet),
+        worktrees.worktrees,
     )
 }
 

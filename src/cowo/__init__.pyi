@@ -57,7 +57,7 @@ from ._flows.gates import approve as approve, reject as reject
 from ._flows.mapping import Map as Map, map as map
 from ._flows.parallel import parallel as parallel, pipeline as pipeline
 from ._flows.tasks import SKIPPED as SKIPPED, Task as Task
-from ._git import Changes as Changes, Merge as Merge
+from ._git import Changes as Changes, Merge as Merge, Worktree as Worktree
 from ._planner import (
     InvalidPlan as InvalidPlan,
     Need as Need,

@@ -116,6 +116,8 @@ class CheckFailed(AgentError):
 
     answer: Any = None
     """The last answer."""
+    changes: Any = None
+    """If the agent had a worktree, its work as a `Changes`."""
 
 
 class FatalError(CowoError):

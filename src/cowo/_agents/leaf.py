@@ -14,14 +14,22 @@ from cowo._agents.judging import Rejection, judge, parse
 from cowo._agents.options import Options
 from cowo._agents.portability import require_portable
 from cowo._agents.retries import take_turn
+from cowo._agents.snapshots import snapshot_of
 from cowo._backend import IDLE_TIMEOUT, Json
 from cowo._concurrency.bridges import result_of, wait_shielded
 from cowo._concurrency.sync_calls import in_thread
-from cowo._errors import ContextTooLong, CowoError, InvalidArgument, NoAnswer, RequestRejected
+from cowo._errors import (
+    CheckFailed,
+    ContextTooLong,
+    CowoError,
+    InvalidArgument,
+    NoAnswer,
+    RequestRejected,
+)
 from cowo._journal import steering_notes
 from cowo._journal.journal import Journal, Record
 from cowo._runtime.scope import Scope
-from cowo._text import digest, headline, require_text
+from cowo._text import digest, require_text
 
 _MISS = object()
 before_calling: list[Callable[[], None]] = []
@@ -81,7 +89,12 @@ async def _replay_or_work(job: Job) -> Any:
     conversation.may_have_written = job.acted and job.options.thread_spec().can_write
     if conversation.may_have_written:
         current_effects().made.add(conversation.history_hash)
-    return conversation.workspace.result(value) if conversation.workspace else value
+    if not conversation.workspace:
+        return value
+    conversation.workspace.note_author(
+        run, await snapshot_of(conversation, job.scope, job.call.options)
+    )
+    return conversation.workspace.result(value)
 
 
 async def identify(job: Job) -> Json:
@@ -156,7 +169,7 @@ async def _work(job: Job, unfinished: Record | None) -> Any:
             job.take_over(unfinished)
         job.task.conversation = conversation.id
 
-        spec = options.thread_spec(cwd)
+        spec = workspace.thread_spec(options) if workspace else options.thread_spec()
         if unfinished and unfinished.stage == "answered":
             text = unfinished.answer
         else:
@@ -172,12 +185,12 @@ async def _work(job: Job, unfinished: Record | None) -> Any:
             await _clean_up_failed(job, error, resumed=unfinished is not None)
         raise
 
-    await result_of(job.save("accepted", text, await _release_and_commit(job)))
+    await result_of(job.save("accepted", text, await _release_and_commit(job, text)))
     _advance(job, text, len(conversation.history))
     return value
 
 
-async def _release_and_commit(job: Job) -> dict[str, Any]:
+async def _release_and_commit(job: Job, text: str | None = None) -> dict[str, Any]:
     """Release a finished thread, commit its worktree, and return what the journal needs."""
     conversation, workspace = job.conversation, job.conversation.workspace
     if not conversation.lasting:
@@ -188,9 +201,7 @@ async def _release_and_commit(job: Job) -> dict[str, Any]:
             await wait_shielded(released)
     if not workspace or not workspace.is_open:
         return {}
-    saved = await workspace.commit(f"{headline(job.task.name, 72)}\n\nRun: {job.scope.run.id}")
-    if not conversation.lasting and (kept := await workspace.close()):
-        saved["kept"] = str(kept)
+    saved = await workspace.save(job.scope, job.call.prompt, text, close=not conversation.lasting)
     return {"git": saved}
 
 
@@ -211,6 +222,8 @@ async def _clean_up_failed(job: Job, error: BaseException, *, resumed: bool) -> 
     else:
         if branch := saved.get("git", {}).get("branch"):
             error.add_note(f"Its unfinished changes are on the git branch {branch}")
+        if saved and job.conversation.workspace and isinstance(error, CheckFailed):
+            error.changes = job.conversation.workspace.result(error.answer)
 
 
 async def _restore(job: Job) -> None:

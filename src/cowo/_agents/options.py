@@ -20,13 +20,13 @@ from cowo._text import require_text
 
 if TYPE_CHECKING:
     from cowo._agents.tools import Tool
-    from cowo._git import Changes
+    from cowo._git import Changes, Worktree
     from cowo._schemas import OutputSchema
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra"]
 Uncommitted = Literal["refuse", "include", "ignore"]
 StrPath = str | os.PathLike[str]
-WorktreeFrom: TypeAlias = "Literal[True] | str | Changes[Any] | TaskBase"
+WorktreeFrom: TypeAlias = "Literal[True] | str | Worktree | Changes[Any] | TaskBase"
 
 _ROUTING = ("model_provider", "openai_base_url", "chatgpt_base_url", "profile")
 
@@ -148,10 +148,10 @@ class Options:
         config = {key: value for key, value in self.config.items() if not key.startswith(_ROUTING)}
         return replace(self, provider=None, config=config, fleet=False, mcp={}, check=None)
 
-    def thread_spec(self, cwd: Path | None = None) -> ThreadSpec:
+    def thread_spec(self) -> ThreadSpec:
         spec = {name: getattr(self, name) for name in _IN_THREAD_SPEC}
         spec |= {
-            "cwd": str(cwd or self.cwd),
+            "cwd": str(self.cwd),
             # A lean agent has no shell, but some models would still get a tool to edit files.
             "sandbox": "read-only" if self.lean else self.sandbox,
             "tools": tuple(tool.spec for tool in self.tools),

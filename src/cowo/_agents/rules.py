@@ -97,12 +97,13 @@ def context(name: str, value: Any) -> Any:
 
 
 def worktree(name: str, value: Any) -> Any:
-    from cowo._git import Changes
+    from cowo._git import Changes, Worktree
 
     if isinstance(value, str):
         return require_text(name, value)
-    if not isinstance(value, bool | Changes | TaskBase):
+    if not isinstance(value, bool | Worktree | Changes | TaskBase):
         raise InvalidArgument(
-            f"{name} must be True, a branch name, or a worktree task or its result; not {value!r}"
+            f"{name} must be True, a Worktree, a branch name, or a worktree task or its result; "
+            f"not {value!r}"
         )
     return value

@@ -4,8 +4,10 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from cowo._git import Changes, Merge, merge
+from cowo._agents.run_worktrees import worktrees_of
+from cowo._git import NOBODY, Changes, Merge, merge
 from cowo._runtime.runtime import current_runtime
+from cowo._runtime.scope import enclosing_scope
 
 
 def merge_branches(
@@ -22,4 +24,7 @@ def merge_branches(
         cwd: The repository. By default that of the first result, or else the current folder.
     """
     runtime = current_runtime()
-    return merge(changes, into, cwd, runtime.rehearsed_branches if runtime.rehearsal else None)
+    rehearsed = runtime.rehearsed_branches if runtime.rehearsal else None
+    scope = enclosing_scope()
+    caller = worktrees_of(scope.run).new_caller(scope, str(into)) if scope else NOBODY
+    return merge(changes, into, cwd, rehearsed, caller)

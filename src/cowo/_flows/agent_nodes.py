@@ -1,8 +1,6 @@
 """Running an agent's task."""
 
 import contextlib
-import dataclasses
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,12 +12,12 @@ from cowo._agents.defaults import current_defaults
 from cowo._agents.job import Call
 from cowo._agents.options import FILES, Options, merged, names_in
 from cowo._agents.portability import require_portable
+from cowo._agents.snapshots import snapshot_of
 from cowo._backend import Backend
 from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument
 from cowo._flows.node import Input, Node
 from cowo._flows.tasks import AgentTask, Prompt, Task
-from cowo._journal.journal import Journal
 from cowo._runtime.scope import Scope
 from cowo._text import as_text
 
@@ -53,10 +51,7 @@ async def run_agent(node: Node, prompt: str, scope: Scope, slot: Slot, kept: lis
         if node.forkable:
             kept.append(conversation.id)
 
-    assert node.run.key
-    earlier = await conversation.start.load_history() if conversation.start else ()
-    history = functools.partial(scope.run.journal.call, Journal.history, node.run.key, earlier)
-    node.snapshot = dataclasses.replace(conversation.snapshot(), history=history)
+    node.snapshot = await snapshot_of(conversation, scope)
     if conversation.may_have_written:
         node.inherit_effects([], own=conversation.history_hash)
     return value
@@ -67,24 +62,20 @@ async def refuse_early(tasks: Sequence[Task[Any]], scope: Scope) -> None:
     agents = [task for task in tasks if isinstance(task, AgentTask)]
     if not scope.run.runtime.rehearsal:
         await _consult_fleets(agents, scope)
-    if on_disk := [t for t in agents if options_of(t).keys() & {*names_in(FILES), "worktree"}]:
-        await in_thread(_require_files, on_disk, scope)
+    if with_files := [task for task in agents if options_of(task).keys() & names_in(FILES)]:
+        await in_thread(_require_files, with_files, scope)
+    if not scope.run.resumed and any("worktree" in options_of(task) for task in agents):
+        from cowo._flows.early_worktrees import try_worktrees
+
+        await try_worktrees(tasks, scope, options_of)
 
 
 def _require_files(agents: Sequence[AgentTask[Any]], scope: Scope) -> None:
-    repositories = set()
     for task in agents:
         options = Options.resolve(options_of(task), scope.run.runtime.env)
         if not task.upstream and not task.when and not options.context:
             with _blamed_on(task):
                 keys.require_files(options)  # Later tasks' files may be yet to be written.
-        if options.worktree is True and options.uncommitted == "refuse" and not task.when:
-            repositories.add(options.cwd)
-    if repositories and not scope.run.resumed:
-        from cowo._git import starting_point
-
-        for cwd in repositories:
-            starting_point(cwd, "refuse")
 
 
 async def _consult_fleets(agents: Sequence[AgentTask[Any]], scope: Scope) -> None:

@@ -68,6 +68,8 @@ class Run:
         """For a run that is a whole script: stops the script's own code."""
         self.refused: dict[str, BudgetExceeded] = {}
         """The calls that the budget refused, and that have not been made again."""
+        self.at_end: list[Callable[[], None]] = []
+        """What to clear away when it ends."""
         self._once_lock = threading.Lock()
         self._halt: tuple[float, FatalError] | None = None
 
@@ -195,6 +197,8 @@ class Run:
         except JournalError as trouble:
             log.warning("%s", trouble)
         self._database.close()
+        for clear_away in self.at_end:
+            clear_away()
         if self.command:  # The CLI says the same in its own words.
             return
         # As warnings, these show without any logging set-up.
