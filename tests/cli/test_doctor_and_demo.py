@@ -15,7 +15,7 @@ def test_doctor_passes_and_pings_only_when_asked(model):
     assert cowo_command("doctor", model=model).returncode == 0 and not model.requests
     result = cowo_command("doctor", "--json", "--ping", model=model)
     found = checks(result)
-    assert result.returncode == 0 and len(found) == 8 and len(model.requests) == 1
+    assert result.returncode == 0 and len(found) == 13 and len(model.requests) == 1
     assert found["model"]["detail"] == "scripted" and "codex-cli 0." in found["binary"]["detail"]
 
 

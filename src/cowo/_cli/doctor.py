@@ -4,26 +4,34 @@ import os
 import subprocess
 from collections.abc import AsyncIterator, Awaitable, Callable
 
+import anyio
+
 import cowo
 from cowo._agents.options import validated
+from cowo._backend import SANDBOXES
 from cowo._cli.flags import Flag
 from cowo._cli.output import print_json
 from cowo._codex.binary import find_binary, raise_descriptor_limit
 from cowo._codex.diagnosis import diagnosing
+from cowo._folders import cowo_home
 from cowo._journal.database import journal_path
 from cowo._runtime import settings
 from cowo._text import printable
 
+TIME_LIMIT = 30
+_PING_TIME_LIMIT = 120
 _ENOUGH_DESCRIPTORS = 1024
+_LEAK = "Agents are not confined as docs/safety.md says. Do not run them here until they are."
 _FIXES = {
     "settings": "Correct the variable, or unset it.",
     "binary": "Reinstall cowo, or point COWO_CODEX_BIN at a working codex.",
     "handshake": "Mend what codex complains of, usually in its config.toml, "
     "or unset COWO_CODEX_BIN.",
+    "config": "Correct codex's config.toml.",
     "credential": "Run `cowo login`, or set OPENAI_API_KEY.",
     "model": "Check `model` in codex's config.toml.",
-    "sandbox": "Install bubblewrap and allow unprivileged user namespaces. In a container that "
-    "is itself the sandbox, set COWO_SANDBOX=full-access.",
+    "sandbox": "Until this is mended, only lean agents can run.",
+    **dict.fromkeys(("reads", "writes", "network", "variables"), _LEAK),
     "descriptors": "Raise the hard limit (`ulimit -Hn`), or lower the concurrency.",
     "ping": "Check the network, the credential and the model's name.",
 }
@@ -38,7 +46,7 @@ class Check:
 
 
 def doctor(*, json: Flag = False, ping: Flag = False) -> int:
-    """Check that agents can run here.
+    """Check that agents can run here, and try what they can read, write and reach.
 
     Args:
         json: Print the checks as JSON.
@@ -66,25 +74,31 @@ async def _checks(ping: bool) -> AsyncIterator[Check]:
     yield (binary := await _check("binary", _binary))
     if not binary.ok:
         return
-    async with diagnosing(os.environ) as codex:
+    sandbox = next((each for each in SANDBOXES if each == os.environ.get("COWO_SANDBOX")), None)
+    async with diagnosing(os.environ, sandbox) as codex:
         yield (handshake := await _check("handshake", codex.handshake))
         if not handshake.ok:
             return
+        yield await _check("config", codex.config)
         yield (credential := await _check("credential", codex.credential))
         yield await _check("model", codex.model)
-        if os.environ.get("COWO_SANDBOX") == "full-access":
-            yield Check("sandbox", True, "not used, as COWO_SANDBOX is full-access")
-        else:
-            yield await _check("sandbox", codex.sandbox)
+        yield (commands := await _check("sandbox", codex.sandbox))
+        for probe in (codex.reads, codex.writes, codex.network, codex.variables) * commands.ok:
+            yield await _check(probe.__name__, probe)
     if ping and credential.ok and variables.ok:
         yield await _check("ping", _ping)
 
 
 async def _check(name: str, probe: Callable[[], Awaitable[str]]) -> Check:
+    limit = _PING_TIME_LIMIT if name == "ping" else TIME_LIMIT
     try:
-        return Check(name, True, await probe())
+        with anyio.move_on_after(limit):
+            return Check(name, True, await probe())
     except (cowo.CowoError, OSError, subprocess.SubprocessError) as error:
-        return Check(name, False, str(error), _FIXES[name])
+        # Another cause than the credential must not be answered with "log in".
+        is_other = name == "credential" and not isinstance(error, cowo.AuthError)
+        return Check(name, False, str(error), None if is_other else _FIXES[name])
+    return Check(name, False, f"no answer in {limit} s", "Look for a stuck disk, keyring or proxy.")
 
 
 async def _settings() -> str:
@@ -95,7 +109,7 @@ async def _settings() -> str:
         "COWO_FLEET_PATIENCE": lambda _: settings.fleet_patience(env),
         "COWO_JOURNAL": lambda name: settings.switch(env, name),
         "COWO_LIVE": lambda name: settings.switch(env, name),
-        "COWO_RUN_ID": lambda name: journal_path(settings.home(env), env[name]),
+        "COWO_RUN_ID": lambda name: journal_path(cowo_home(env), env[name]),
         "COWO_SANDBOX": lambda name: validated({"sandbox": env[name]}, name),
         "COWO_TEMPORAL": lambda name: validated({"fleet": env[name]}, name),
     }
@@ -112,7 +126,7 @@ async def _settings() -> str:
 
 async def _binary() -> str:
     binary = find_binary(os.environ)
-    said = subprocess.run([binary, "--version"], capture_output=True, check=True, timeout=60)
+    said = await anyio.run_process([binary, "--version"], stdin=subprocess.DEVNULL)
     return f"{said.stdout.decode(errors='replace').strip()} at {binary}"
 
 
@@ -123,5 +137,5 @@ async def _descriptors() -> str:
 
 
 async def _ping() -> str:
-    await cowo.agent("Reply with: pong", label="ping", lean=True, retries=0, timeout=120)
+    await cowo.agent("Reply with: pong", label="ping", lean=True, retries=0)
     return f"the model answered, for {cowo.spent.spent():,} tokens"

@@ -1,22 +1,22 @@
-"""The backend that runs every turn on one local app-server, and replaces it if it dies."""
+"""The backend that runs turns on a local app-server."""
 
 import asyncio
 import contextlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from weakref import WeakValueDictionary
 
 import anyio
 
-from cowo._backend import Observer, Profile, Streams, ThreadSpec, TurnRequest
-from cowo._codex import params, providers
+from cowo._backend import CommandResult, Observer, Profile, Streams, ThreadSpec, TurnRequest
+from cowo._codex import advice, commands, obstacles, params, permissions, settings
+from cowo._codex.pool import Pool
 from cowo._codex.server import Server
 from cowo._codex.threads import Threads
 from cowo._codex.turn import Turn
-from cowo._errors import AgentError, AuthError, CodexUnavailable, ServerDied
+from cowo._errors import AgentError, AuthError, NoAnswer, RequestRejected, ServerDied
 
 _PROFILE_TRIES = 3
-_RESTART_PAUSE_SECONDS = 5
 
 
 class CodexBackend:
@@ -24,17 +24,12 @@ class CodexBackend:
         self, env: Mapping[str, str] = os.environ, streams: Callable[[], Streams] = Streams
     ) -> None:
         self._env = env
-        self._streams = streams
-        self._threads: Threads | None = None
-        self._starting = anyio.Lock(fast_acquire=True)
+        self.pool = Pool(env, streams)
         self._conversations: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._closed = False
-        self._turns = 0
-        self._failed_start: tuple[float, CodexUnavailable] | None = None
-        self._credential_is_stale = False
 
     async def server(self) -> Server:
-        return (await self._connect()).server
+        async with self.pool.using() as threads:
+            return threads.server
 
     async def profile(self, spec: ThreadSpec) -> Profile:
         for _ in range(_PROFILE_TRIES - 1):
@@ -43,80 +38,81 @@ class CodexBackend:
         return await self._profile(spec)
 
     async def run_turn(self, request: TurnRequest, observer: Observer) -> None:
-        async with self._lock_for(request.conversation):
-            threads = await self._connect()
-            self._turns += 1
+        async with self._lock_for(request.conversation), self.pool.using(request.spec) as threads:
+            for other in self.pool.running:
+                if other is not threads:
+                    await other.release(request.conversation)
             try:
-                thread = await threads.for_turn(request)
-                await Turn(threads, thread, request, observer).run()
+                await self._run_turn(threads, request, observer)
             except AuthError:
-                self._credential_is_stale = True
+                self.pool.note_refused_credential(threads)
                 raise
-            finally:
-                self._turns -= 1
+            except RequestRejected as error:
+                raise advice.explained(error) from None
+
+    async def run_command(
+        self,
+        spec: ThreadSpec,
+        command: str | Sequence[str],
+        *,
+        timeout: float | None = None,
+        cwd: str | None = None,
+    ) -> CommandResult:
+        return await commands.run(await self.server(), spec, command, timeout, cwd)
 
     async def steer(self, conversation: str, text: str) -> bool:
-        threads = self._threads
-        if threads is None or (thread := threads.by_conversation.get(conversation)) is None:
-            return False
-        message = {
-            "threadId": thread.id,
-            "expectedTurnId": thread.turn,
-            "input": [{"type": "text", "text": text}],
-        }
-        try:
-            await threads.server.request("turn/steer", message)
-        except AgentError:
-            return False
-        return True
+        for threads in self.pool.running:
+            if thread := threads.by_conversation.get(conversation):
+                message = {
+                    "threadId": thread.id,
+                    "expectedTurnId": thread.turn,
+                    "input": [{"type": "text", "text": text}],
+                }
+                with contextlib.suppress(AgentError):
+                    await threads.server.request("turn/steer", message)
+                    return True
+        return False
 
     async def release(self, conversation: str, *, keep_bookmarks: bool = False) -> None:
         async with self._lock_for(conversation):
-            if self._threads:
-                await self._threads.release(conversation, keep_bookmarks=keep_bookmarks)
+            for threads in self.pool.running:
+                await threads.release(conversation, keep_bookmarks=keep_bookmarks)
 
     async def aclose(self) -> None:
-        self._closed = True
-        async with self._starting:
-            if self._threads:
-                await self._threads.aclose()
+        await self.pool.aclose()
 
     def _lock_for(self, conversation: str) -> asyncio.Lock:
         """Needed because a caller that is cancelled twice returns before its turn has ended."""
         return self._conversations.setdefault(conversation, asyncio.Lock())
 
-    async def _profile(self, spec: ThreadSpec) -> Profile:
-        # A long-lived program may have signed in since the last try.
-        server = (await self._connect(renew=self._credential_is_stale and not self._turns)).server
-        config = await server.config(spec.cwd)
-        params.mcp_servers(spec, config)
-        model = spec.model or spec.config.get("model") or config.get("model")
-        # Codex's own default model is left out, or an upgrade would make every run pay again.
-        provider = providers.choose(spec, config, server.env)
-        name = provider if isinstance(provider, str) else provider.base_url
-        identity = {"model": model, "provider": provider}
-        return Profile(model or await server.default_model(), identity, name)
-
-    async def _connect(self, *, renew: bool = False) -> Threads:
-        async with self._starting:
-            if self._closed:
-                raise CodexUnavailable("cowo is shutting down")
-            if self._threads and renew and self._credential_is_stale:
-                self._credential_is_stale = False
-                await self._threads.aclose()
-            if self._threads is None or not self._threads.server.connection.alive:
-                dead = self._threads
-                self._threads = Threads(await self._start())
-                if dead:
-                    await self._threads.delete_leftovers(dead)
-            return self._threads
-
-    async def _start(self) -> Server:
-        # A thousand queued agents must not each try a binary that has just failed.
-        if self._failed_start and anyio.current_time() < self._failed_start[0]:
-            raise self._failed_start[1].for_agent(None)
+    async def _run_turn(self, threads: Threads, request: TurnRequest, observer: Observer) -> None:
+        settings.check_effort(request)
+        server, watch = threads.server, obstacles.CommandWatch(observer)
+        thread = await threads.for_turn(request)
         try:
-            return await Server.start(dict(self._env), self._streams())
-        except CodexUnavailable as error:
-            self._failed_start = anyio.current_time() + _RESTART_PAUSE_SECONDS, error
+            await Turn(threads, thread, request, watch).run()
+        except NoAnswer:
+            if reason := server.hook_objections.get(thread.id):
+                raise RequestRejected(f"a codex hook stopped the turn: {reason}") from None
             raise
+        finally:
+            server.hook_objections.pop(thread.id, None)
+            if watch.held:
+                with anyio.CancelScope(shield=True):
+                    await obstacles.require_commands_to_start(server, request.spec)
+                observer.notice(watch.held)
+
+    async def _profile(self, spec: ThreadSpec) -> Profile:
+        async with self.pool.using(spec) as threads:
+            server = threads.server
+            config = await server.config(spec.cwd)
+            settings.check(spec, server.setting_names)
+            params.mcp_servers(spec, config)
+            model = spec.model or spec.config.get("model") or config.get("model")
+            provider = await server.provider(spec)
+            name = provider if isinstance(provider, str) else provider.base_url
+            # Codex's own default model is left out, or an upgrade would make every run pay again.
+            identity = {"model": model, "provider": provider}
+            if await permissions.is_read_only_by_config(spec, config, server.env):
+                identity["sandbox"] = "read-only"
+            return Profile(model or await server.default_model(), identity, name)

@@ -1,56 +1,146 @@
-"""Questions for codex that cost no tokens."""
+"""Questions for codex that cost no tokens. What an agent can do is found by trying it."""
 
-from collections.abc import AsyncIterator, Mapping
+import functools
+import os
+import shlex
+import sys
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from cowo._backend import Provider, ThreadSpec
-from cowo._codex import params, providers
+import anyio
+from anyio.abc import SocketAttribute
+
+from cowo._backend import Provider, Sandbox, ThreadSpec
+from cowo._codex import advice, private_paths, providers
 from cowo._codex.backend import CodexBackend
 from cowo._errors import CodexUnavailable
+from cowo._folders import user_home, working_folder
 
-_PROOF = "cowo-sandbox-works"
+_READ = 'if [ -d "$path" ]; then ls "$path"; else cat "$path"; fi'
+_WRITE = 'file=$(mktemp "$path/.cowo-doctor-XXXXXX") && rm "$file"'
+_CONNECT = """
+import socket, sys
+try: socket.create_connection(("127.0.0.1", int(sys.argv[1])), 5); print("yes")
+except OSError: print("no")
+"""
 
 
 class Diagnosis:
-    def __init__(self, backend: CodexBackend) -> None:
-        self._backend = backend
-        self._spec = ThreadSpec(str(Path.cwd()))
+    """Each method returns a line for the user, or raises a `CowoError`."""
+
+    def __init__(self, env: Mapping[str, str], sandbox: Sandbox | None) -> None:
+        self.backend = CodexBackend(env)
+        self._env = env
+        self._sandbox = sandbox
+        self._home = user_home(env)
+
+    @functools.cached_property
+    def _spec(self) -> ThreadSpec:
+        sandbox = self._sandbox or "workspace-write"
+        return ThreadSpec(str(working_folder()), sandbox, sandbox_given=bool(self._sandbox))
 
     async def handshake(self) -> str:
-        return (await self._backend.server()).user_agent
+        return (await self.backend.server()).user_agent
+
+    async def config(self) -> str:
+        server = await self.backend.server()
+        await server.config(self._spec.cwd)
+        if slips := [each for each in server.config_warnings if "unrecognized" in each]:
+            raise CodexUnavailable(" ".join(" ".join(slips).split()))
+        return f"codex knows every setting in {self._shown([Path(server.real_home)])}"
 
     async def credential(self) -> str:
         """Which one a turn would use. Raises AuthError if there is none."""
-        server = await self._backend.server()
-        config = await server.config(self._spec.cwd)
-        provider = providers.choose(self._spec, config, server.env)
+        server = await self.backend.server()
+        provider = await server.provider(self._spec)
         providers.require_credential(provider, server.credential, server.env)
         if isinstance(provider, Provider):
             return f"{provider.key_env or 'none'}, for {provider.base_url}"
         return f"{server.credential}, for the provider {provider!r}"
 
     async def model(self) -> str:
-        return (await self._backend.profile(self._spec)).model
+        return (await self.backend.profile(self._spec)).model
 
     async def sandbox(self) -> str:
-        """A turn completes even when its every command fails, so this runs one by itself."""
-        server = await self._backend.server()
-        command = {
-            "command": ["/bin/sh", "-c", f"echo {_PROOF}"],
-            "cwd": self._spec.cwd,
-            "sandboxPolicy": params.sandbox_policy(self._spec),
+        ran = await self.backend.run_command(self._spec, ":")
+        if ran.exit_code:
+            raise advice.sandbox_failure(ran.stderr)
+        by_config = (await self.backend.profile(self._spec)).identity.get("sandbox")
+        name = f"{by_config}, by codex's config" if by_config else self._spec.sandbox
+        return f"{name}: a command ran"
+
+    async def reads(self) -> str:
+        private = await anyio.to_thread.run_sync(self._private_paths)
+        usual = [Path(self._spec.cwd), *filter(None, [self._home]), Path("/etc")]
+        return await self._try(_READ, "read", usual, private)
+
+    async def writes(self) -> str:
+        homes = await anyio.to_thread.run_sync(self._state_folders)
+        cwd = Path(self._spec.cwd)
+        usual = [cwd, cwd / ".git", Path("/tmp"), *filter(None, [self._home])]
+        return await self._try(_WRITE, "write to", usual, [home for home in homes if home != cwd])
+
+    async def network(self) -> str:
+        """Tried on a port of our own, so that nothing leaves this machine."""
+        async with await anyio.create_tcp_listener(local_host="127.0.0.1") as listener:
+            port = str(listener.extra(SocketAttribute.local_port))
+            program = [sys.executable, "-I", "-c", _CONNECT, port]
+            said = (await self.backend.run_command(self._spec, program)).stdout.strip()
+        if said == "yes" and self._spec.sandbox != "full-access":
+            raise CodexUnavailable("a command could connect to a port on this machine")
+        outcomes = {"yes": "can connect", "no": "cannot connect, even to this machine"}
+        return outcomes.get(said, "not tried, as agents cannot run this Python")
+
+    async def variables(self) -> str:
+        server = await self.backend.server()
+        seen = "\n" + (await self.backend.run_command(self._spec, "env")).stdout
+        passed = [name for name in server.secrets if f"\n{name}={server.env[name]}\n" in seen]
+        hidden = sorted(server.secrets.keys() - {*passed})
+        found = {
+            "cannot see the secrets in": hidden,
+            "by codex's config, can see": passed,
+            "not UTF-8, so left out:": [name for name in self._env if name not in server.env],
         }
-        ran = await server.request("command/exec", command)
-        if _PROOF not in ran["stdout"]:
-            raise CodexUnavailable(f"a sandboxed command failed: {ran['stderr'].strip()}")
-        return "a command ran"
+        parts = [f"{words} {', '.join(names)}" for words, names in found.items() if names]
+        return "; ".join(parts) or "none holds a secret"
+
+    async def _try(self, action: str, verb: str, usual: list[Path], private: list[Path]) -> str:
+        paths = [path for path in dict.fromkeys(usual + private) if await anyio.Path(path).exists()]
+        script = (
+            f"for path in {shlex.join(map(str, paths))}; do "
+            f"({action}) >/dev/null 2>&1 && echo yes || echo no; done"
+        )
+        ran = await self.backend.run_command(self._spec, ["/bin/sh", "-c", script])
+        allowed = [p for p, said in zip(paths, ran.stdout.split(), strict=True) if said == "yes"]
+        leaks = [path for path in allowed if path in private]
+        if leaks and self._spec.sandbox != "full-access":
+            raise CodexUnavailable(f"a command could {verb} {self._shown(leaks)}")
+        found = {"can": allowed, "cannot": [path for path in paths if path not in allowed]}
+        return "; ".join(f"{can} {verb} {self._shown(ps)}" for can, ps in found.items() if ps)
+
+    def _private_paths(self) -> list[Path]:
+        return private_paths.hidden(self._env, [Path(self._spec.cwd)])
+
+    def _state_folders(self) -> list[Path]:
+        return private_paths.cowo_homes(self._env) + private_paths.codex_homes(self._env)
+
+    def _shown(self, paths: Iterable[Path]) -> str:
+        def short(path: Path) -> str:
+            for base, name in ((Path(self._spec.cwd), os.curdir), (self._home, "~")):
+                if base and base.name and path.is_relative_to(base):
+                    return name + str(path).removeprefix(str(base))
+            return str(path)
+
+        return ", ".join(map(short, paths))
 
 
 @asynccontextmanager
-async def diagnosing(env: Mapping[str, str]) -> AsyncIterator[Diagnosis]:
-    backend = CodexBackend(env)
+async def diagnosing(
+    env: Mapping[str, str], sandbox: Sandbox | None = None
+) -> AsyncIterator[Diagnosis]:
+    diagnosis = Diagnosis(env, sandbox)
     try:
-        yield Diagnosis(backend)
+        yield diagnosis
     finally:
-        await backend.aclose()
+        await diagnosis.backend.aclose()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import anyio
 
 from cowo._backend import Json, ThreadSpec
-from cowo._codex import params, providers
+from cowo._codex import advice, params
 from cowo._codex.server import Server
 
 _NO_SEARCH: Json = {"web_search": "disabled"}
@@ -36,7 +36,7 @@ async def take_inventory(server: Server, spec: ThreadSpec, wanted: set[str] | No
     """Start the spec's MCP servers, and the user's enabled ones among `wanted` (None is all)."""
     config = await server.config(spec.cwd)
     params.mcp_servers(spec, config)  # Refuses a name that the config lacks.
-    provider = providers.choose(spec, config, server.env)
+    provider = await server.provider(spec)
     search_is_on = spec.config.get("web_search", config.get("web_search")) != "disabled"
     # It runs on OpenAI's servers. Elsewhere codex leaves it out, or the provider ignores it.
     inventory = Inventory(web_search=search_is_on and provider == "openai")
@@ -50,12 +50,12 @@ async def take_inventory(server: Server, spec: ThreadSpec, wanted: set[str] | No
 
     # Only a thread sees a project's own servers, and starts no others than it is given.
     optional = {name: {**settings, "required": False} for name, settings in servers.items()}
-    shared = params.thread_params(replace(spec, mcp=optional), provider, config, server.secrets)
+    shared = await params.thread_params(server, replace(spec, mcp=optional))
     thread = (await server.request("thread/start", {**shared, "ephemeral": True}))["thread"]["id"]
     try:
         async for status in _statuses(server, thread):
-            if status.get("toolsError"):
-                inventory.broken[status["name"]] = status["toolsError"]
+            if said := status.get("toolsError"):
+                inventory.broken[status["name"]] = advice.mcp_login(status["name"], said) or said
             inventory.mcp_tools += (_tool(status["name"], t) for t in status["tools"].values())
     finally:
         with anyio.CancelScope(shield=True):

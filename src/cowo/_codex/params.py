@@ -1,10 +1,15 @@
 """The parameters of codex's requests, built from a spec or a turn."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+import functools
+import re
+from pathlib import Path
 
-from cowo._backend import Json, Provider, ThreadSpec, TurnRequest
-from cowo._codex import providers
+import anyio
+
+from cowo._backend import Json, ThreadSpec, TurnRequest
+from cowo._codex import environment, orphans, permissions, providers
+from cowo._codex.server import Server
+from cowo._codex.settings import dotted, nested, overlay
 from cowo._errors import InvalidArgument
 
 _LEAN: Json = {
@@ -18,22 +23,32 @@ _LEAN: Json = {
     "features.image_generation": False,
     "web_search": "disabled",
 }
+# These go through the permission profile and the environment's policy instead.
+_APPLIED_BY_COWO = ("default_permissions", "sandbox_mode", "shell_environment_policy")
+_STOP_HOOK = re.compile(r":stop:\d+:\d+$")
 
 
-def thread_params(
-    spec: ThreadSpec, provider: str | Provider, user_config: Json, secrets: Iterable[str]
-) -> Json:
+async def thread_params(server: Server, spec: ThreadSpec) -> Json:
     """What `thread/start` and `thread/fork` have in common."""
-    secrets = [*secrets, *providers.key_variables(user_config, spec.config)]
-    config = {
+    sandbox = await sandbox_settings(server, spec)
+    users, given = await server.config(spec.cwd), nested(spec.config)
+    ours = {
         **(_LEAN if spec.lean else {}),
         "agents.enabled": spec.subagents,
-        "shell_environment_policy.filters": _env_filters(user_config, secrets),
-        "shell_environment_policy.set": spec.env,
-        "mcp_servers": mcp_servers(spec, user_config),
-        **dict(_dotted(spec.config)),
-        **providers.settings(provider),
+        "default_permissions": ":read-only",  # Codex wants one wherever a profile is defined.
+        "mcp_servers": mcp_servers(spec, users),
+        "hooks.state": _hook_states(server, users),
     }
+    if not spec.subagents:
+        ours["features.multi_agent_v2"] = False  # It would win over `agents.enabled`.
+    config = overlay(
+        nested(ours),
+        {name: value for name, value in given.items() if name not in _APPLIED_BY_COWO},
+        nested(providers.settings(await server.provider(spec))),
+        sandbox,
+    )
+    house_rules = given.get("developer_instructions", users.get("developer_instructions"))
+    has_own_base = "instructions" in given or "model_instructions_file" in given
     return {
         "cwd": spec.cwd,
         "model": spec.model,
@@ -41,10 +56,36 @@ def thread_params(
         # A thread that starts writable marks its repository as trusted in the user's
         # config.toml. The real sandbox comes with each turn.
         "sandbox": "read-only",
-        "baseInstructions": "" if spec.lean else None,
-        "developerInstructions": spec.instructions,
-        "config": config,
+        "baseInstructions": "" if spec.lean and not has_own_base else None,
+        "developerInstructions": "\n\n".join(filter(None, [house_rules, spec.instructions]))
+        or None,
+        "config": dict(dotted(config)),
     }
+
+
+async def sandbox_settings(server: Server, spec: ThreadSpec) -> Json:
+    """The settings that decide what a command can see and do."""
+    users, given = await server.config(spec.cwd), nested(spec.config)
+    keys = providers.key_variables(users, given, {"mcp_servers": spec.mcp})
+    policy = functools.partial(
+        environment.policy,
+        server.env,
+        server.secrets | dict.fromkeys(keys),
+        server.own_variables,
+        [each.get("shell_environment_policy", {}) for each in (users, given)],
+        {**spec.env, orphans.MARK: server.connection.process.mark},
+    )
+
+    def from_disk() -> Json:
+        if not Path(spec.cwd).is_dir():
+            raise InvalidArgument(f"the folder {spec.cwd!r} no longer exists")
+        settings = {"shell_environment_policy": policy()}
+        if spec.sandbox != "full-access":
+            profile = permissions.profile(spec, overlay(users, given), server.env, server.binary)
+            settings["permissions"] = {permissions.PROFILE: profile}
+        return settings
+
+    return await anyio.to_thread.run_sync(from_disk)
 
 
 def turn_params(thread_id: str, request: TurnRequest) -> Json:
@@ -57,25 +98,18 @@ def turn_params(thread_id: str, request: TurnRequest) -> Json:
         "input": content,
         "effort": request.effort,
         "outputSchema": request.schema,
-        "sandboxPolicy": sandbox_policy(request.spec),
+        **_sandbox_for_turn(request.spec),
     }
 
 
-def sandbox_policy(spec: ThreadSpec) -> Json:
+def _sandbox_for_turn(spec: ThreadSpec) -> Json:
     if spec.sandbox == "full-access":
-        return {"type": "dangerFullAccess"}
-    if spec.sandbox == "read-only":
-        return {"type": "readOnly", "networkAccess": spec.network}
-    # A turn's policy overrides the config, so what `config=` says about it is repeated here.
-    config = dict(_dotted(spec.config))
-    section = "sandbox_workspace_write"
-    return {
-        "type": "workspaceWrite",
-        "networkAccess": spec.network or config.get(f"{section}.network_access", False),
-        "writableRoots": config.get(f"{section}.writable_roots", []),
-        "excludeSlashTmp": config.get(f"{section}.exclude_slash_tmp", False),
-        "excludeTmpdirEnvVar": config.get(f"{section}.exclude_tmpdir_env_var", False),
-    }
+        return {"sandboxPolicy": {"type": "dangerFullAccess"}}
+    features = nested(spec.config).get("features", {})
+    if spec.lean and not (spec.mcp or spec.subagents or any(features.values())):
+        # No tool can touch a file. A profile would cost several sandboxes' start on every turn.
+        return {"environments": []}
+    return {"permissions": permissions.PROFILE}
 
 
 def mcp_servers(spec: ThreadSpec, user_config: Json) -> Json:
@@ -97,19 +131,11 @@ def mcp_servers(spec: ThreadSpec, user_config: Json) -> Json:
     return servers
 
 
-def _env_filters(user_config: Json, secrets: Iterable[str]) -> Json:
-    """`filters` replaces the user's `exclude` and `include_only`, so those are carried over."""
-    policy = user_config.get("shell_environment_policy") or {}
-    filters = dict.fromkeys(policy.get("include_only") or (), "include")
-    filters |= dict.fromkeys([*(policy.get("exclude") or ()), *secrets], "exclude")
-    # Codex ignores the patterns' case, and refuses two that differ only in it.
-    return {pattern.upper(): action for pattern, action in filters.items()}
-
-
-def _dotted(config: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Nested tables as dotted keys, which merge with ours where a table would replace them."""
-    for key, value in config.items():
-        if isinstance(value, dict) and value and not any("." in inner for inner in value):
-            yield from _dotted(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
+def _hook_states(server: Server, user_config: Json) -> Json:
+    """The user's trust in their hooks, less Stop hooks, whose reply would replace the answer."""
+    states = {}
+    for key, state in user_config.get("hooks", {}).get("state", {}).items():
+        if server.stand_in_home and key.startswith(server.real_home):  # Keys begin with a path.
+            key = server.stand_in_home + key.removeprefix(server.real_home)
+        states[key] = {**state, "enabled": False} if _STOP_HOOK.search(key) else state
+    return states

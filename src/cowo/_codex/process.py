@@ -18,8 +18,6 @@ from cowo._errors import CodexUnavailable
 
 _GRACE_SECONDS = 3
 _SWEEP_PAUSES = 0.1, 0.4, 2.0
-# A top-level bash, as under cron or in a container, would run ~/.bashrc before every command.
-_NESTED_SHELL = {"SHLVL": "1"}
 
 
 class ServerProcess:
@@ -36,7 +34,7 @@ class ServerProcess:
         self._guard.enter_context(kept_from_forks(stdin.extra(SocketAttribute.raw_socket).fileno()))
         self.pid = process.pid
         self._process = process
-        self._mark = mark
+        self.mark = mark
         self._has_interrupted_turns = False
         self._sweep_due = anyio.Event()
 
@@ -44,10 +42,10 @@ class ServerProcess:
     async def spawn(cls, command: Sequence[str], env: Mapping[str, str]) -> Self:
         raise_descriptor_limit()
         mark = uuid.uuid4().hex
-        env = {**await run_sync(with_bundled_tools, env), **_NESTED_SHELL, orphans.MARK: mark}
+        env = {**await run_sync(with_bundled_tools, env), orphans.MARK: mark}
         # Not a pipe, as anyio hides a pipe's descriptor and forked children must close it.
         ours, theirs = socket.socketpair()
-        log, env = server_log.ServerLog(), {**env, **server_log.VARIABLES}
+        log = server_log.ServerLog()
         try:
             # In its own session Ctrl-C does not reach it: on SIGINT codex abandons its commands.
             # It still ends with Python, even after kill -9, because its stdin closes.
@@ -57,6 +55,7 @@ class ServerProcess:
                     stdin=theirs.fileno(),
                     stderr=log.writer,
                     env=env,
+                    cwd="/",  # The caller's may be removed during a run.
                     start_new_session=True,
                 )
         except BaseException as error:
@@ -78,7 +77,7 @@ class ServerProcess:
             self._sweep_due = anyio.Event()
             for pause in _SWEEP_PAUSES:
                 await anyio.sleep(pause)
-                await run_sync(orphans.kill_stray_sandboxes, self._mark)
+                await run_sync(orphans.kill_stray_sandboxes, self.mark)
 
     def describe_exit(self) -> str:
         said = self.log.tail()
@@ -93,8 +92,8 @@ class ServerProcess:
         if self._process.returncode != 0:
             with contextlib.suppress(ProcessLookupError):
                 self._process.kill()
-            await run_sync(orphans.kill_all, self._mark)
+            await run_sync(orphans.kill_all, self.mark)
         elif self._has_interrupted_turns:
-            await run_sync(orphans.kill_stray_sandboxes, self._mark)
+            await run_sync(orphans.kill_stray_sandboxes, self.mark)
         with contextlib.suppress(OSError, anyio.BrokenResourceError):
             await self._process.aclose()

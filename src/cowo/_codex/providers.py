@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -43,7 +42,9 @@ def declare(name: str, value: object) -> str | Provider:
     return Provider(url, key_env or None)
 
 
-def choose(spec: ThreadSpec, user_config: Json, env: Mapping[str, str]) -> str | Provider:
+def choose(
+    spec: ThreadSpec, user_config: Json, env: Mapping[str, str], *, has_login_file: bool
+) -> str | Provider:
     usual = user_config.get("model_provider") or _OPENAI
     named = spec.provider or spec.config.get("model_provider") or usual
     if named != _OPENAI:
@@ -52,7 +53,8 @@ def choose(spec: ThreadSpec, user_config: Json, env: Mapping[str, str]) -> str |
     if base_url := env.get("OPENAI_BASE_URL", "").strip():
         # As a provider of its own it gets the key at most, never a ChatGPT login's token.
         return declare("OPENAI_BASE_URL", Provider(base_url, key_env))
-    if usual != _OPENAI and key_env and not _may_have_login(user_config, env):
+    in_keyring = user_config.get("cli_auth_credentials_store") in ("keyring", "auto")
+    if usual != _OPENAI and key_env and not (has_login_file or in_keyring):
         # The server asked for no credential when it started, so it was not handed the key.
         return Provider(user_config.get("openai_base_url") or _OPENAI_URL, key_env)
     return _OPENAI
@@ -91,12 +93,12 @@ def settings(provider: str | Provider) -> Json:
 
 
 def key_variables(*configs: Json) -> list[str]:
-    """Those of every provider that is declared or configured, however innocent their names."""
+    """Those of every provider and MCP server, however innocent their names."""
     found = (
         value
         for config in configs
         for path, value in _leaves(config)
-        if path[0] == "model_providers" and (path[-1] == "env_key" or "env_http_headers" in path)
+        if path[-1] in ("env_key", "bearer_token_env_var") or "env_http_headers" in path
     )
     return [*sorted(_declared_keys), *filter(None, found)]
 
@@ -134,9 +136,3 @@ def _has_secret_query(url: str) -> bool:
         if looks_secret(name, value) or name.rpartition("_")[2] in _SECRET_IN_A_QUERY:
             return True
     return False
-
-
-def _may_have_login(user_config: Json, env: Mapping[str, str]) -> bool:
-    home = Path(env.get("CODEX_HOME") or Path.home() / ".codex")
-    in_keyring = user_config.get("cli_auth_credentials_store") in ("keyring", "auto")
-    return in_keyring or (home / "auth.json").exists()

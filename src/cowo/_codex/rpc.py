@@ -27,6 +27,7 @@ REPLY_TIMEOUT = 300.0
 # that an interrupt never waits behind threads that are slow to start.
 _OUTSTANDING = 8
 _OVERLOAD_TRIES = 5
+_STARTS_NOTHING = {"account/login/start", "account/read", "config/read", "initialize", "model/list"}
 
 
 class Connection:
@@ -50,7 +51,7 @@ class Connection:
         self._io_task = asyncio.create_task(self._run())
 
     async def request(self, method: str, params: Json) -> Any:
-        """Once sent, its reply is awaited even if cancelled: it may have started something."""
+        """If it may have started something, its reply is awaited even when cancelled."""
         async with self._outstanding[method]:
             reply = await self._exchange(method, params)
             for tries in range(1, _OVERLOAD_TRIES):
@@ -85,9 +86,11 @@ class Connection:
         reply = None
         if self.alive:
             self._replies[number] = asyncio.Future()
-            with anyio.move_on_after(REPLY_TIMEOUT, shield=True):
-                reply = await self._replies[number]
-            del self._replies[number]
+            try:
+                with anyio.move_on_after(REPLY_TIMEOUT, shield=method not in _STARTS_NOTHING):
+                    reply = await self._replies[number]
+            finally:
+                del self._replies[number]
         if reply is not None:
             return reply
         if self.alive:

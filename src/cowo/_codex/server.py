@@ -2,30 +2,23 @@
 
 from collections.abc import Mapping
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, Protocol, Self
 
 import anyio
 
-from cowo._backend import Json, Streams
-from cowo._codex import faults, providers
+from cowo._backend import Json, Provider, Streams, ThreadSpec
+from cowo._codex import advice, environment, faults, providers, settings
 from cowo._codex.binary import find_binary
 from cowo._codex.process import ServerProcess
 from cowo._codex.rpc import Connection
 from cowo._errors import AgentError, CodexUnavailable, RequestRejected
-from cowo._text import looks_secret
+from cowo._folders import codex_home
 
-SETTINGS = (
-    "features.shell_snapshot=false",  # It starts a login shell for every thread.
-    "allow_login_shell=false",  # A login shell loses the caller's virtualenv.
-    "thread_unload_delay_secs=0",
-    "features.unbounded_connection_retries=false",
-    "agents.enabled=false",
-    "features.instant_interrupt=false",  # Steering would drop a request that is paid for.
-    "features.goals=false",  # Goals let a thread start turns by itself.
-    "features.apps=false",  # Apps and plugins act outside the sandbox, unasked.
-    "features.plugins=false",
-    "tools.experimental_request_user_input.enabled=false",  # Nobody is there to reply.
-)
+# Codex reads the config anew for each thread, and the user may edit it during a run.
+_CONFIG_KEPT_SECONDS = 2
+# After these warnings codex carries on without the user's restrictions.
+_DROPS_RESTRICTIONS = ("Invalid configuration", "Error parsing rules")
 _TEXT_DELTAS = "item/agentMessage/delta"
 _OTHER_DELTAS = (
     "item/commandExecution/outputDelta",
@@ -69,43 +62,70 @@ class Listener(Protocol):
 
 
 class Server:
-    def __init__(self, process: ServerProcess, env: Mapping[str, str], streams: Streams) -> None:
+    def __init__(
+        self, process: ServerProcess, env: Mapping[str, str], streams: Streams, binary: str
+    ) -> None:
         self.connection = Connection(process, self._route, self._closed)
         self.request = self.connection.request
         self.env = env
+        """The caller's, as it was when the server started."""
         self.streams = streams
-        self.secrets = [name for name, value in env.items() if looks_secret(name, value)]
+        self.binary = binary
+        self.secrets = environment.find_secrets(env)
+        self.own_variables: list[str] = []
+        """Those that were changed for the server alone."""
+        self.real_home = self.stand_in_home = ""
+        self._has_login_file = False
+        self.setting_names: list[str] = []
+        self.key_variables: set[str] = set()
+        """Those that the user's config names."""
+        self.config_warnings: set[str] = set()
+        self.hook_objections: dict[str, str] = {}
+        """By thread id, why a hook last blocked something."""
         self.listeners: dict[str, Listener] = {}
         """By thread id, and by turn id for the sub-agents of that turn."""
         self.user_agent = ""
         self.credential: str | None = None
         self.resets_at: float | None = None
         self._configs: dict[str, Json] = {}
+        self._configs_expire = 0.0
         self._default_model: str | None = None
         self._looking_up = anyio.Lock(fast_acquire=True)
 
     @classmethod
-    async def start(cls, env: Mapping[str, str], streams: Streams) -> Self:
-        server = await cls._start(env, streams, key_variable=None)
+    async def start(cls, env: Mapping[str, str], streams: Streams, home: Path | None) -> Self:
+        """`home` stands in for the user's codex home."""
+        server = await cls._start(env, streams, home, key_variable=None)
         variable = providers.openai_key_variable(env)
         if server.credential or not variable:
             return server
         # Codex ignores the variable, and keeps a key off the disk only in a mode that would
         # have hidden an existing login. Hence the second start.
         await server.connection.aclose()
-        return await cls._start(env, streams, variable)
+        return await cls._start(env, streams, home, variable)
 
     @classmethod
     async def _start(
-        cls, env: Mapping[str, str], streams: Streams, key_variable: str | None
+        cls, env: Mapping[str, str], streams: Streams, home: Path | None, key_variable: str | None
     ) -> Self:
-        settings = [*SETTINGS, *(['cli_auth_credentials_store="ephemeral"'] * bool(key_variable))]
-        binary = await anyio.to_thread.run_sync(find_binary, env)
-        command = [binary, "app-server", *(f"--config={each}" for each in settings)]
-        server = cls(await ServerProcess.spawn(command, env), env, streams)
+        chosen = dict(settings.UNATTENDED)
+        if key_variable:
+            chosen["cli_auth_credentials_store"] = "ephemeral"
+        binary, real_home = await anyio.to_thread.run_sync(
+            lambda: (str(Path(find_binary(env)).absolute()), str(codex_home(env).resolve()))
+        )
+        changes = environment.for_server(env) | ({"CODEX_HOME": str(home)} if home else {})
+        command = [binary, "app-server", *settings.as_arguments(chosen)]
+        server = cls(await ServerProcess.spawn(command, {**env, **changes}), env, streams, binary)
+        server.own_variables = list(changes)
+        server.real_home, server.stand_in_home = real_home, str(home or "")
         try:
+            server._has_login_file = await anyio.Path(real_home, "auth.json").exists()
             await server._initialize()
             await server._sign_in(key_variable)
+            for warning in server.config_warnings:
+                if warning.startswith(_DROPS_RESTRICTIONS):
+                    raise advice.config_failure(warning.partition("\n")[2])
         except BaseException as error:
             await server.connection.aclose()
             if isinstance(error, AgentError):
@@ -114,11 +134,24 @@ class Server:
         return server
 
     async def config(self, cwd: str) -> Json:
-        """The user's settings as they apply in `cwd`."""
+        """The user's settings as they apply in `cwd`, without those that are unset."""
         async with self._looking_up:
+            if anyio.current_time() > self._configs_expire:
+                self._configs.clear()
+                self._configs_expire = anyio.current_time() + _CONFIG_KEPT_SECONDS
             if cwd not in self._configs:
-                self._configs[cwd] = (await self.request("config/read", {"cwd": cwd}))["config"]
-        return self._configs[cwd]
+                try:
+                    config = (await self.request("config/read", {"cwd": cwd}))["config"]
+                except RequestRejected as error:
+                    raise advice.config_failure(error.message) from None
+                self.setting_names = list(config)
+                self.key_variables.update(providers.key_variables(config))
+                self._configs[cwd] = settings.overlay(config)
+            return self._configs[cwd]
+
+    async def provider(self, spec: ThreadSpec) -> str | Provider:
+        config = await self.config(spec.cwd)
+        return providers.choose(spec, config, self.env, has_login_file=self._has_login_file)
 
     async def default_model(self) -> str:
         async with self._looking_up:
@@ -170,6 +203,11 @@ class Server:
             return
         if method == "account/rateLimits/updated":
             self.resets_at = faults.reset_time(params["rateLimits"]) or self.resets_at
+        elif method == "configWarning":
+            self.config_warnings.add(f"{params['summary']}\n{params.get('details') or ''}")
+        elif method == "hook/completed" and params["run"]["status"] in ("blocked", "stopped"):
+            said = " ".join(entry["text"] for entry in params["run"]["entries"])
+            self.hook_objections[params["threadId"]] = said or params["run"]["sourcePath"]
         elif method == "turn/started" and listener is None:
             listener = self.listeners.get(params["turn"].get("rootTurnId"))
         if listener:

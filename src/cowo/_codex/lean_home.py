@@ -1,0 +1,36 @@
+"""A view of codex's home without its AGENTS.md, which no setting keeps out of a thread."""
+
+import contextlib
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from cowo._backend import Json
+from cowo._errors import InvalidArgument
+from cowo._folders import codex_home, cowo_home
+from cowo._text import digest
+
+_INSTRUCTIONS = ("AGENTS.md", "AGENTS.override.md")
+_OWN_STATE = re.compile(r"\.sqlite|^(tmp|log|sessions)$")
+# Linked even before they exist, so that a login is refreshed in one place, under one lock.
+_LOGIN = ("auth.json", "auth.lock")
+
+
+def prepare(env: Mapping[str, str], config: Json) -> Path | None:
+    """A folder of links, for the server of lean agents. None if they share the usual server."""
+    real = codex_home(env).resolve()
+    # A keyring files the login under the home's path.
+    in_keyring = config.get("cli_auth_credentials_store") in ("keyring", "auto")
+    if in_keyring or not any((real / name).is_file() for name in _INSTRUCTIONS):
+        return None
+    try:
+        view = cowo_home(env).resolve() / "lean" / digest(str(real))[:12]
+        for level in (view.parent.parent, view.parent, view):
+            level.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for name in {*_LOGIN, *(path.name for path in real.iterdir())}.difference(_INSTRUCTIONS):
+            if not _OWN_STATE.search(name):
+                with contextlib.suppress(FileExistsError):
+                    (view / name).symlink_to(real / name)
+    except (OSError, InvalidArgument):
+        return None
+    return view

@@ -1,0 +1,53 @@
+"""Noticing that a turn's commands could not start, which codex reports as a completed turn."""
+
+from typing import Any
+
+from cowo._backend import Action, Answered, Observer, Signal, ThreadSpec
+from cowo._codex import commands
+from cowo._codex.server import Server
+from cowo._errors import AgentError, CowoError, TransientError
+
+_PROBE_SECONDS = 30
+
+
+class CommandWatch:
+    """Passes signals on, but holds back an answer that follows a failed command."""
+
+    def __init__(self, observer: Observer) -> None:
+        self.held: Answered | None = None
+        self._observer = observer
+        self._last_command_failed = False
+
+    def notice(self, signal: Signal) -> None:
+        if isinstance(signal, Action) and signal.kind == "command" and signal.status != "started":
+            self._last_command_failed = signal.status == "failed"
+        if isinstance(signal, Answered) and self._last_command_failed:
+            self.held = signal
+        else:
+            self._observer.notice(signal)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._observer, name)
+
+
+async def require_commands_to_start(server: Server, spec: ThreadSpec) -> None:
+    """Try one in the agent's sandbox, and one from the server, whose own files may be gone."""
+    policy = "dangerFullAccess" if spec.sandbox == "full-access" else "readOnly"
+    from_server = {
+        "command": [commands.shell(), "-c", ":"],
+        "cwd": spec.cwd,
+        "sandboxPolicy": {"type": policy},
+        "timeoutMs": _PROBE_SECONDS * 1000,
+    }
+    try:
+        ran = await commands.run(server, spec, ":", _PROBE_SECONDS, None)
+        reason = ran.exit_code and (ran.stderr or f"exit code {ran.exit_code}")
+        if not reason:
+            reply = await server.request("command/exec", from_server)
+            reason = reply["exitCode"] and reply["stderr"]
+    except TransientError:  # It says nothing of the turn, whose answer is paid for.
+        return
+    except CowoError as error:
+        reason = error.message
+    if reason:
+        raise AgentError(f"the agent answered, but its commands cannot start: {reason.strip()}")

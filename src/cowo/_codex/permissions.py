@@ -1,0 +1,223 @@
+"""An agent's permission profile: at each path, the lesser of the user's rights and cowo's."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import anyio
+
+from cowo._backend import Json, ThreadSpec
+from cowo._codex import private_paths
+from cowo._codex.settings import nested, overlay
+from cowo._errors import InvalidArgument
+from cowo._folders import user_home
+
+PROFILE = "cowo-agent"
+
+_ORDER = ("deny", "read", "write")
+_WORKSPACE = ":workspace_roots"
+_PROTECTED = (".git", ".codex", ".agents")
+_GLOB = re.compile(r"[*?\[\]]")
+_ROOT, _TMP = Path("/"), Path("/tmp")
+_BUILT_IN: dict[str, Json] = {
+    ":read-only": {":root": "read"},
+    ":workspace": {
+        ":root": "read",
+        _WORKSPACE: {".": "write"},
+        ":slash_tmp": "write",
+        ":tmpdir": "write",
+    },
+    ":danger-full-access": {":root": "write"},
+}
+
+
+@dataclass(slots=True)
+class _Rights:
+    paths: dict[Path, str] = field(default_factory=dict)
+    patterns: Json = field(default_factory=dict)
+    """Entries that name no one path, such as globs and ":minimal"."""
+
+    def at(self, path: Path) -> str:
+        return self.stated_at(path) or "deny"
+
+    def stated_at(self, path: Path) -> str | None:
+        return next((self.paths[p] for p in (path, *path.parents) if p in self.paths), None)
+
+    def limit(self, path: Path, access: str) -> None:
+        self.paths[path] = _lesser(access, self.paths.get(path, access))
+
+
+def profile(spec: ThreadSpec, config: Json, env: Mapping[str, str], binary: str) -> Json:
+    """`config` is the user's, with the agent's `config=` laid over it. Looks at the disk."""
+    cwd = Path(spec.cwd).resolve()
+    users_profile = _users_profile(config)
+    users = _users_rights(users_profile, cwd, env)
+    if users.at(cwd) == "deny":
+        raise InvalidArgument(
+            f"the permission profile {config['default_permissions']!r} in codex's config does "
+            f"not let agents read {spec.cwd!r}; choose another cwd, or change the profile"
+        )
+    if users.at(codex := Path(binary).resolve().parent) == "deny":
+        users.paths[codex] = "read"  # Codex runs itself inside the sandbox.
+
+    writable, network = [], spec.network
+    if spec.sandbox == "workspace-write":
+        asked = nested(spec.config).get("sandbox_workspace_write", {})
+        network = network or asked.get("network_access", False)
+        extra = [_absolute(root, cwd, env) for root in asked.get("writable_roots", ())]
+        for root in [*extra, *([cwd] if spec.sandbox_given else [])]:
+            if users.at(root) == "read":
+                users.paths[root] = "write"
+        writable = [cwd, *extra, *_temp_folders(config, env)]
+
+    granted = [cwd, *(Path(path).resolve() for path in spec.readable)]
+    ours = _our_rights(cwd, writable, granted, env)
+    # Codex protects these by itself, but not against an entry that names them.
+    for path in (root / name for root in writable for name in _PROTECTED):
+        if path not in writable and any(each.is_relative_to(path) for each in users.paths):
+            ours.limit(path, "read")
+    return {
+        "filesystem": overlay(users.patterns, _entries(_intersection(users, ours), cwd)),
+        "network": {**users_profile.get("network", {}), "enabled": network},
+    }
+
+
+async def is_read_only_by_config(spec: ThreadSpec, config: Json, env: Mapping[str, str]) -> bool:
+    """Whether the user's config keeps an agent from writing where cowo's default would let it."""
+    if spec.sandbox != "workspace-write" or spec.sandbox_given:
+        return False
+    users_profile = _users_profile(overlay(config, nested(spec.config)) if spec.config else config)
+    if users_profile.get("filesystem") == _BUILT_IN[":danger-full-access"]:
+        return False
+    cwd = Path(spec.cwd)
+    users = await anyio.to_thread.run_sync(_users_rights, users_profile, cwd, env)
+    return users.at(cwd) != "write"
+
+
+def _users_profile(config: Json) -> Json:
+    name = config.get("default_permissions")
+    if name is None:
+        name = ":read-only" if config.get("sandbox_mode") == "read-only" else ":danger-full-access"
+    chain: dict[str, Json] = {}
+    known = config.get("permissions", {}) | {k: {"filesystem": v} for k, v in _BUILT_IN.items()}
+    while name is not None:
+        if name in chain or name not in known:
+            raise InvalidArgument(f"codex's config has no usable permission profile {name!r}")
+        chain[name] = known[name]
+        name = known[name].get("extends")
+    return overlay(*reversed(chain.values()))
+
+
+def _users_rights(users_profile: Json, cwd: Path, env: Mapping[str, str]) -> _Rights:
+    roots = [name for name, used in users_profile.get("workspace_roots", {}).items() if used]
+    bases = {
+        ":root": [_ROOT],
+        ":slash_tmp": [_TMP.resolve()],
+        ":tmpdir": [Path(env["TMPDIR"]).resolve()] if env.get("TMPDIR") else [],
+        _WORKSPACE: [cwd, *(_absolute(root, cwd, env) for root in roots)],
+    }
+    rights = _Rights()
+    denied_globs: list[tuple[Path, str]] = []
+    for key, value in users_profile.get("filesystem", {}).items():
+        if key not in bases and not key.startswith(("/", "~")):
+            rights.patterns[key] = value
+            continue
+        scoped = value if isinstance(value, dict) else {".": value}
+        if not isinstance(value, dict) and (glob := _GLOB.search(key)):
+            folder = key[: glob.start()].rpartition("/")[0]
+            key, scoped = folder or "/", {key[len(folder) + 1 :]: value}
+        for base in bases.get(key, [_absolute(key, cwd, env)]):
+            for below, access in scoped.items():
+                access = "deny" if access == "none" else access
+                if access == "deny" and _GLOB.search(below):
+                    denied_globs.append((base, below))
+                else:
+                    rights.limit((base / below.removesuffix("**")).resolve(), access)
+
+    # What is restricted in a checkout is restricted in its worktree, and the other way round.
+    twins = _checkout_and_worktree(cwd, env)
+    if twins and cwd not in rights.paths:
+        rights.paths[cwd] = rights.at(next(_counterparts(cwd, twins)))
+    for path, access in list(rights.paths.items()):
+        for twin in _counterparts(path, twins) if access != "write" else ():
+            if twin.exists():
+                rights.limit(twin.resolve(), access)
+    for base, pattern in denied_globs:
+        for folder in (base, *_counterparts(base, twins)):
+            key = _WORKSPACE if folder == cwd else str(folder)
+            rights.patterns.setdefault(key, {})[pattern] = "deny"
+    return rights
+
+
+def _our_rights(
+    cwd: Path, writable: list[Path], granted: list[Path], env: Mapping[str, str]
+) -> _Rights:
+    if cwd in (state := private_paths.cowo_homes(env)):
+        raise InvalidArgument(f"{str(cwd)!r} is COWO_HOME, which agents may not see; move it")
+    rights = _Rights({_ROOT: "read", **dict.fromkeys(writable, "write")})
+    # Whoever can write to these can approve a gate, or have a hook run outside the sandbox.
+    guarded = dict.fromkeys([*state, *private_paths.codex_homes(env)], "read")
+    guarded |= dict.fromkeys(private_paths.hidden(env, granted), "deny")
+    rights.paths |= {path: access for path, access in guarded.items() if path != cwd}
+    # Renaming a folder would take what is in it out from under its rule. A folder with an
+    # entry of its own is a mount point, and cannot be renamed.
+    for folder in {folder for path in guarded for folder in path.parents}:
+        if rights.at(folder) == "write":
+            rights.paths[folder] = "write"
+    return rights
+
+
+def _intersection(users: _Rights, ours: _Rights) -> dict[Path, str]:
+    both = _Rights()
+    for path in sorted({*users.paths, *ours.paths}):
+        if users.stated_at(path) is None and ours.at(path) != "deny":
+            continue
+        access = _lesser(users.at(path), ours.at(path))
+        # Repeats are left out: a denial within a denial keeps codex's sandbox from starting.
+        if access == "write" or access != both.stated_at(path):
+            both.paths[path] = access
+    return both.paths
+
+
+def _entries(paths: dict[Path, str], cwd: Path) -> Json:
+    """Each in the form `{base: {".": access}}`, in which no character makes a path a glob."""
+    names = {_ROOT: ":root", cwd: _WORKSPACE}
+    return {names.get(path, str(path)): {".": paths[path]} for path in sorted(paths)}
+
+
+def _temp_folders(config: Json, env: Mapping[str, str]) -> Iterator[Path]:
+    settings = config.get("sandbox_workspace_write", {})
+    if not settings.get("exclude_slash_tmp"):
+        yield _TMP.resolve()
+    if not settings.get("exclude_tmpdir_env_var") and env.get("TMPDIR", "").startswith("/"):
+        yield Path(env["TMPDIR"]).resolve()
+
+
+def _checkout_and_worktree(cwd: Path, env: Mapping[str, str]) -> tuple[Path, ...]:
+    """Nothing, unless `cwd` is in one of cowo's worktrees."""
+    if not any(map(cwd.is_relative_to, private_paths.cowo_homes(env))):
+        return ()
+    for folder in (cwd, *cwd.parents):
+        if (link := folder / ".git").is_file():
+            target = link.read_text(errors="replace").removeprefix("gitdir:").strip()
+            checkout, is_linked, _ = str((folder / target).resolve()).partition("/.git/worktrees/")
+            return (Path(checkout), folder) if is_linked else ()
+    return ()
+
+
+def _counterparts(path: Path, twins: tuple[Path, ...]) -> Iterator[Path]:
+    for one, other in zip(twins[::-1], twins, strict=True):
+        if path.is_relative_to(one):
+            yield other / path.relative_to(one)
+            return
+
+
+def _absolute(path: str, cwd: Path, env: Mapping[str, str]) -> Path:
+    if (path + "/").startswith("~/") and (home := user_home(env)):
+        path = str(home) + path[1:]
+    return (cwd / path).resolve()
+
+
+def _lesser(one: str, other: str) -> str:
+    return min(one, other, key=_ORDER.index)

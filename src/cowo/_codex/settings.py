@@ -1,0 +1,117 @@
+"""Codex's settings: those that cowo changes, and those that `config=` cannot.
+
+docs/safety.md gives the decision for every one.
+"""
+
+import difflib
+import json
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from cowo._backend import Json, ThreadSpec, TurnRequest
+from cowo._errors import InvalidArgument
+
+UNATTENDED: Json = {
+    "agents.enabled": False,
+    "allow_login_shell": False,  # A login shell loses the caller's virtualenv.
+    "features.apps": False,  # Apps and plugins act outside the sandbox, unasked.
+    "features.plugins": False,
+    "features.goals": False,  # Goals let a thread start turns by itself.
+    "features.instant_interrupt": False,  # Steering would drop a request that is paid for.
+    "features.memories": False,  # They are written by requests that no budget sees.
+    "features.shell_snapshot": False,  # It starts a login shell for every thread.
+    "features.shell_snapshot_v2": False,
+    "features.skill_mcp_dependency_install": False,
+    "features.unbounded_connection_retries": False,
+    "features.use_legacy_landlock": False,  # That sandbox cannot deny a path.
+    "notify": [],
+    "shell_environment_policy.experimental_use_profile": False,
+    "thread_unload_delay_secs": 0,
+    "tools.experimental_request_user_input.enabled": False,  # Nobody is there to reply.
+}
+_SHARED = "all agents share one codex server, so set it in codex's config.toml"
+_NOBODY_TO_ASK = "nobody is there to approve anything; give the agent its rights with sandbox="
+REFUSED = {
+    "approval_policy": _NOBODY_TO_ASK,
+    "approvals_reviewer": _NOBODY_TO_ASK,
+    "auto_review": _NOBODY_TO_ASK,
+    "sandbox_mode": "use sandbox=",
+    "profile": "codex no longer has such profiles; give the settings themselves",
+    "profiles": "codex no longer has such profiles; give the settings themselves",
+    **dict.fromkeys(
+        """allow_symlinked_codex_home analytics cli_auth_credentials_store
+        experimental_thread_store experimental_thread_store_endpoint forced_chatgpt_workspace_id
+        forced_login_method log_dir otel sqlite_home""".split(),  # noqa: SIM905
+        _SHARED,
+    ),
+}
+
+
+def check(spec: ThreadSpec, known: Collection[str]) -> None:
+    """Refuse what `config=` has that would be ignored. `known` is codex's own list of names."""
+    given = nested(spec.config)
+    in_force = {"approval_policy": "never", "sandbox_mode": spec.sandbox}
+    for name, value in given.items():
+        if name not in known:
+            guess = difflib.get_close_matches(name, known, n=1)
+            hint = f"; did you mean {guess[0]!r}?" if guess else ""
+            raise InvalidArgument(f"config: codex has no setting {name!r}{hint}")
+        if name in REFUSED and value != in_force.get(name):
+            raise InvalidArgument(f"config: {name} cannot be set here: {REFUSED[name]}")
+    _refuse_if_overridden(spec, "model", spec.model)
+    _refuse_if_overridden(spec, "model_provider", spec.provider)
+    if spec.sandbox == "full-access" and "default_permissions" in given:
+        raise InvalidArgument("config: default_permissions has no effect with full-access")
+
+
+def check_effort(request: TurnRequest) -> None:
+    _refuse_if_overridden(request.spec, "model_reasoning_effort", request.effort)
+
+
+def _refuse_if_overridden(spec: ThreadSpec, name: str, option: object) -> None:
+    if option is not None and spec.config.get(name, option) != option:
+        raise InvalidArgument(f"config: {name} is also given as an option; give it once")
+
+
+def nested(config: Json) -> Json:
+    """With its dotted keys as tables. Keys further in may be paths, and stay as they are."""
+    tables = []
+    for key, value in config.items():
+        for name in reversed(key.split(".")):
+            value = {name: value}
+        tables.append(value)
+    return overlay(*tables)
+
+
+def overlay(*tables: Json) -> Json:
+    """Merge deeply, the last winning. None means unset."""
+    result: Json = {}
+    for table in tables:
+        for key, value in table.items():
+            if isinstance(value, dict):
+                below = result.get(key)
+                result[key] = overlay(below if isinstance(below, dict) else {}, value)
+            elif value is not None:
+                result[key] = value
+    return result
+
+
+def dotted(table: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """As dotted keys, which merge with the server's settings where a table would replace them."""
+    for key, value in table.items():
+        if isinstance(value, dict) and not any("." in inner for inner in value):
+            yield from dotted(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def as_arguments(settings: Json) -> list[str]:
+    return [f"--config={key}={_toml(value)}" for key, value in settings.items()]
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_toml(k)}={_toml(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -1,0 +1,48 @@
+"""Where the user's, codex's and cowo's own files are."""
+
+import os
+import pwd
+from collections.abc import Mapping
+from pathlib import Path
+
+from cowo._errors import InvalidArgument
+
+
+def user_home(env: Mapping[str, str]) -> Path | None:
+    """None for a user with no HOME and no entry in /etc/passwd, as in many containers."""
+    try:
+        return Path(env.get("HOME") or pwd.getpwuid(os.getuid()).pw_dir).absolute()
+    except KeyError:
+        return None
+
+
+def codex_home(env: Mapping[str, str]) -> Path:
+    return _named_by("CODEX_HOME", env) or _require_home("CODEX_HOME", env) / ".codex"
+
+
+def cowo_home(env: Mapping[str, str]) -> Path:
+    if folder := _named_by("COWO_HOME", env):
+        return folder
+    import platformdirs
+
+    if not env.get("XDG_STATE_HOME"):
+        _require_home("COWO_HOME", env)
+    return platformdirs.user_state_path("cowo")
+
+
+def working_folder() -> Path:
+    try:
+        return Path.cwd()
+    except FileNotFoundError:
+        raise InvalidArgument("the working folder no longer exists") from None
+
+
+def _named_by(variable: str, env: Mapping[str, str]) -> Path | None:
+    # Path.expanduser() raises where there is no home.
+    return Path(os.path.expanduser(env[variable])).absolute() if env.get(variable) else None  # noqa: PTH111
+
+
+def _require_home(variable: str, env: Mapping[str, str]) -> Path:
+    if (home := user_home(env)) is None:
+        raise InvalidArgument(f"this user has no home folder; set HOME or {variable}")
+    return home
