@@ -20,12 +20,13 @@ from benchmarks.trials import Figures, Setup
 from cowo._backend import Streams
 from cowo._codex import server
 from cowo._codex.binary import find_binary
+from cowo._codex.settings import UNATTENDED, as_arguments
 from cowo.testing import ScriptedModel, scripted_model
 
 ROOT = Path(__file__).parent.parent
 SETUP = Setup(
     binary=find_binary(os.environ),
-    settings=list(server.SETTINGS),
+    settings=[each.removeprefix("--config=") for each in as_arguments(UNATTENDED)],
     unwanted_notifications=server.unwanted_notifications(Streams()),
 )
 # Few machines set the first two, which change codex's TLS library. The last would hide the cache.

@@ -29,7 +29,7 @@ threading.Thread(target=lambda: [say(line) for line in server.stdout], daemon=Tr
 for line in sys.stdin.buffer:
     message = json.loads(line)
     if "method" not in message:
-        print(line.decode(), end="", file=open("replies", "a"))
+        print(line.decode(), end="", file=open(sys.argv[0] + ".replies", "a"))
     elif message["method"] == "turn/start" and overloads:
         overloads -= 1
         tell({{"id": message["id"], "error": {{"code": -32001, "message": "Server overloaded"}}}})
@@ -107,5 +107,5 @@ def test_overload_noise_and_approvals(tmp_path):
     meddler.chmod(0o700)
     with scripted_model(lambda request: "fine", env={"COWO_CODEX_BIN": str(meddler)}):
         assert cowo.run(cowo.agent("q")) == "fine"
-    approval, unknown = map(json.loads, (tmp_path / "replies").read_text().splitlines())
+    approval, unknown = map(json.loads, (tmp_path / "meddler.replies").read_text().splitlines())
     assert (approval["result"], unknown["error"]["code"]) == ({"decision": "decline"}, -32601)

@@ -79,7 +79,7 @@ class Chaos:
         # its way. Other requests are waiting for the lock, and will get no reply.
         eventually(lambda: cowo.spent.spent() == self._promised)
         eventually(lambda: self._arrived >= self.answered.keys())
-        threads = current_runtime()._engine.backend._threads
+        [threads] = current_runtime()._engine.backend.pool.running
         [server] = servers(self.model)
         server.suspend()
         self._killed_threads |= {thread.id for thread in list(threads.by_conversation.values())}

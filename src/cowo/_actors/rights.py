@@ -42,6 +42,7 @@ class Rights:
             "worktree": mine.worktree is False and theirs.worktree is not False,
             "lean": theirs.lean and not mine.lean,
             "network": mine.network and not theirs.network,
+            "readable": not {*mine.thread_spec().readable} <= {*theirs.thread_spec().readable},
             "subagents": mine.subagents and not theirs.subagents,
             "tools": any(tool not in theirs.tools for tool in mine.tools),
             "mcp": any(server not in theirs.mcp.items() for server in mine.mcp.items()),

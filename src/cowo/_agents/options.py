@@ -15,6 +15,7 @@ from cowo._backend import IDLE_TIMEOUT, SANDBOXES, Json, Provider, Sandbox, Thre
 from cowo._checks import Rule, count, flag, function, number, one_of, positive, seconds
 from cowo._codex import providers
 from cowo._errors import InvalidArgument
+from cowo._folders import working_folder
 from cowo._public import public
 from cowo._text import require_text
 
@@ -29,6 +30,10 @@ StrPath = str | os.PathLike[str]
 WorktreeFrom: TypeAlias = "Literal[True] | str | Worktree | Changes[Any] | TaskBase"
 
 _ROUTING = ("model_provider", "openai_base_url", "chatgpt_base_url", "profile")
+
+
+class _DefaultSandbox(str):
+    """Marks a sandbox that nobody chose, however it is passed on to sessions and actors."""
 
 
 class TurnOptions(TypedDict, total=False):
@@ -60,6 +65,7 @@ class AgentOptions(TurnOptions, total=False):
     instructions: str | None
     lean: bool | None
     network: bool | None
+    readable: Sequence[StrPath] | None
     subagents: bool | None
     tools: "Iterable[Callable[..., Any] | Tool] | None"
     mcp: Sequence[str] | Mapping[str, Mapping[str, Any]] | None
@@ -95,6 +101,7 @@ class Options:
     cwd: Path = _row(MISSING, rules.folder, INHERITED, KEYED, FOR_TOOL_AGENTS)
     sandbox: Sandbox = _row(MISSING, one_of(*SANDBOXES), KEYED, FOR_TOOL_AGENTS)
     network: bool = _row(False, flag, KEYED)
+    readable: tuple[Path, ...] = _row((), rules.paths, KEYED, NOT_ON_FLEETS)
     env: dict[str, str] = _row({}, rules.variables, KEYED, NOT_ON_FLEETS)
     worktree: Any = _row(False, rules.worktree, KEYED, NOT_ON_FLEETS, NOT_FOR_PLANS)
     uncommitted: Uncommitted = _row("refuse", one_of(*get_args(Uncommitted)))
@@ -135,12 +142,12 @@ class Options:
         """From validated options, and then the environment."""
         values = dict(given)
         if "sandbox" not in values:
-            fallback = {"sandbox": env.get("COWO_SANDBOX") or "workspace-write"}
+            fallback = {"sandbox": env.get("COWO_SANDBOX") or _DefaultSandbox("workspace-write")}
             values |= validated(fallback, source="COWO_SANDBOX")
         if "fleet" not in values:
             values |= validated({"fleet": env.get("COWO_TEMPORAL") or None}, "COWO_TEMPORAL")
         if "cwd" not in values:
-            values["cwd"] = Path.cwd()
+            values["cwd"] = working_folder()
         return cls(**values)
 
     def for_rehearsal(self) -> "Options":
@@ -154,6 +161,8 @@ class Options:
             "cwd": str(self.cwd),
             # A lean agent has no shell, but some models would still get a tool to edit files.
             "sandbox": "read-only" if self.lean else self.sandbox,
+            "sandbox_given": bool(self.worktree) or not isinstance(self.sandbox, _DefaultSandbox),
+            "readable": tuple(str(self.cwd / path) for path in self.readable),
             "tools": tuple(tool.spec for tool in self.tools),
             "fleet": self.fleet or None,
         }

@@ -13,6 +13,7 @@ from cowo._text import looks_secret
 _MAY_HOLD_KEYS = ("mcp_servers", "model_providers", "shell_environment_policy.set")
 _REASONS = {
     "env": "env, whose values may be secrets (set them on the workers, and see their --env)",
+    "readable": "readable, as a worker's keys and journals are not the caller's to grant",
     "worktree": "worktree, which belongs to this machine's repository",
     "images": "images, which are this machine's files",
 }
@@ -31,6 +32,8 @@ def require_portable(options: Options) -> None:
 def never_sent(spec: ThreadSpec) -> Iterator[str]:
     if spec.env:
         yield _REASONS["env"]
+    if spec.readable:
+        yield _REASONS["readable"]
     if any(spec.mcp.values()):
         yield "mcp with settings (put them in the workers' config.toml, and pass just the names)"
     if not isinstance(spec.provider, str | None):

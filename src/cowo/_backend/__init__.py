@@ -1,5 +1,6 @@
 """What the leaf asks of whatever runs its turns. Requests and signals are plain data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, get_args
 
@@ -60,11 +61,23 @@ class ThreadSpec:
     config: Json = field(default_factory=dict)
     fleet: str | None = None
     tier: Tier | None = None
+    readable: tuple[str, ...] = ()
+    """Paths that commands may read although cowo hides them by default."""
+    sandbox_given: bool = False
+    """Whether the caller chose `sandbox`. The default gives way to a read-only codex config."""
 
     @property
     def can_write(self) -> bool:
         """Whether acting may change anything. Tools run outside the sandbox."""
         return self.sandbox != "read-only" or self.network or bool(self.tools or self.mcp)
+
+
+@dataclass(frozen=True, slots=True)
+class CommandResult:
+    exit_code: int | None
+    """None if it ran out of time."""
+    stdout: str
+    stderr: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -254,7 +267,7 @@ class Observer(Protocol):
         """
 
 
-class Backend(Protocol):
+class TurnBackend(Protocol):
     """All methods run on the engine's loop, and are cancelled through anyio scopes only."""
 
     async def profile(self, spec: ThreadSpec) -> Profile:
@@ -274,3 +287,19 @@ class Backend(Protocol):
         """Free the thread, if there is one. Never raises."""
 
     async def aclose(self) -> None: ...
+
+
+class Backend(TurnBackend, Protocol):
+    async def run_command(
+        self,
+        spec: ThreadSpec,
+        command: str | Sequence[str],
+        *,
+        timeout: float | None = None,
+        cwd: str | None = None,
+    ) -> CommandResult:
+        """Run a shell line, or a program with its arguments, on this machine and with no model.
+
+        It has the sandbox and variables of a turn of `spec`, and leaves no child running. Of each
+        stream, the first and the last megabyte are kept.
+        """

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from cowo._cli.output import print_json
 from cowo._errors import InvalidArgument
+from cowo._folders import cowo_home
 from cowo._journal.database import journal_path
 from cowo._runtime import settings
 from cowo._runtime.run import Run
@@ -36,7 +37,7 @@ def detached(*, json: bool) -> Starter:
     if settings.switch(os.environ, "COWO_JOURNAL") is False:
         raise InvalidArgument("with COWO_JOURNAL=off, nothing could watch or stop a detached run")
 
-    (home := settings.home(os.environ)).mkdir(mode=0o700, parents=True, exist_ok=True)
+    (home := cowo_home(os.environ)).mkdir(mode=0o700, parents=True, exist_ok=True)
     output, name = tempfile.mkstemp(".log", dir=home)
     log = Path(name)
     try:

@@ -66,10 +66,9 @@ class Threads:
         await self.release(request.conversation)
 
         spec, server = request.spec, self.server
-        config = await server.config(spec.cwd)
-        provider = providers.choose(spec, config, server.env)
+        provider = await server.provider(spec)
         providers.require_credential(provider, server.credential, server.env)
-        shared = params.thread_params(spec, provider, config, server.secrets)
+        shared = await params.thread_params(server, spec)
 
         thread = await self._fork(request, shared)
         if thread is None:

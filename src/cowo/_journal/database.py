@@ -13,6 +13,7 @@ from typing import Any
 
 from cowo._concurrency.descriptors import kept_from_forks
 from cowo._errors import InvalidArgument, JournalError, RunInUse
+from cowo._folders import working_folder
 from cowo._text import digest
 
 FORMAT_VERSION = 1
@@ -42,7 +43,7 @@ _CLAIM_TRIES, _CLAIM_PAUSE_SECONDS = 25, 0.01
 
 
 def project_root() -> Path:
-    here = Path.cwd()
+    here = working_folder()
     return next((folder for folder in (here, *here.parents) if _is_checkout(folder)), here)
 
 

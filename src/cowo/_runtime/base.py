@@ -14,6 +14,7 @@ from cowo._admission.limiter import Limiter
 from cowo._admission.throttle import Throttle
 from cowo._backend import Backend, Streams
 from cowo._events.bus import Bus
+from cowo._folders import cowo_home
 from cowo._runtime import settings
 from cowo._runtime.children import Parent
 from cowo._runtime.engine import Engine
@@ -34,7 +35,7 @@ class BaseRuntime:
     ) -> None:
         self.overrides = dict(overrides or {})
         self.env: Mapping[str, str] = ChainMap(self.overrides, os.environ)
-        self.home = settings.home(self.env)
+        self.home = cowo_home(self.env)
         self.journal_enabled = settings.switch(self.env, "COWO_JOURNAL")
         self.parent = parent or Parent()
         self.rehearsal = rehearsal or bool(self.parent.dry_run)

@@ -9,10 +9,12 @@ import concurrent.futures
 import contextlib
 import contextvars
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import TypeVar, cast
+
+import anyio
 
 from cowo._backend import Backend
-from cowo._concurrency.bridges import result_of, start_thread, uncancellable_future
+from cowo._concurrency.bridges import result_of, start_thread, uncancellable_future, wait_shielded
 
 T = TypeVar("T")
 
@@ -45,6 +47,25 @@ class Engine:
 
     async def call(self, job: Callable[[Backend], Awaitable[T]]) -> T:
         return await result_of(self.submit(job))
+
+    async def call_cancellable(self, job: Callable[[Backend], Awaitable[T]]) -> T:
+        """Like `call`, but cancelling the caller cancels the job, and waits for it to end."""
+        stop = asyncio.Event()
+
+        async def until_stopped(backend: Backend) -> T | None:
+            with anyio.CancelScope() as scope:
+                waiting = asyncio.create_task(stop.wait())
+                waiting.add_done_callback(lambda _: scope.cancel())
+                return await job(backend)
+            return None
+
+        future = self.submit(until_stopped)
+        try:
+            return cast("T", await result_of(future))
+        finally:
+            self.soon(stop.set)
+            with contextlib.suppress(Exception):
+                await wait_shielded(future)
 
     def soon(self, callback: Callable[[], object]) -> None:
         with contextlib.suppress(RuntimeError):  # The loop has closed.

@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Callable, Mapping
 
-from cowo._backend import Backend, Observer, Profile, Streams, ThreadSpec, TurnRequest
+from cowo._backend import Observer, Profile, Streams, ThreadSpec, TurnBackend, TurnRequest
 from cowo._backend.address import Address
 from cowo._codex.backend import CodexBackend
 
@@ -11,7 +11,7 @@ from cowo._codex.backend import CodexBackend
 class RoutingBackend(CodexBackend):
     def __init__(self, env: Mapping[str, str], streams: Callable[[], Streams]) -> None:
         super().__init__(env, streams)
-        self._fleets: dict[str, Backend] = {}
+        self._fleets: dict[str, TurnBackend] = {}
 
     async def profile(self, spec: ThreadSpec) -> Profile:
         if spec.fleet:
@@ -40,7 +40,7 @@ class RoutingBackend(CodexBackend):
         for fleet in list(self._fleets.values()):
             await fleet.aclose()
 
-    def _fleet(self, name: str) -> Backend:
+    def _fleet(self, name: str) -> TurnBackend:
         if name not in self._fleets:
             # By name, since the fleet is an extra that is built on this layer.
             fleets = importlib.import_module("cowo.temporal._fleets")

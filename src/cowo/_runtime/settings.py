@@ -2,21 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from pathlib import Path
 
 from cowo._checks import require_concurrency
 from cowo._errors import InvalidArgument
 
 DEFAULT_CONCURRENCY = 16
 _SWITCH = {"on": True, "1": True, "true": True, "off": False, "0": False, "false": False}
-
-
-def home(env: Mapping[str, str]) -> Path:
-    if folder := env.get("COWO_HOME"):
-        return Path(folder).expanduser().absolute()
-    import platformdirs
-
-    return platformdirs.user_state_path("cowo")
 
 
 def switch(env: Mapping[str, str], name: str) -> bool:

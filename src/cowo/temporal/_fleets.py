@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from cowo._backend import Backend
+from cowo._backend import TurnBackend
 from cowo._backend.address import Address
 from cowo.temporal._errors import require_extra
 
 
-def backend_for(address: Address, env: Mapping[str, str]) -> Backend:
+def backend_for(address: Address, env: Mapping[str, str]) -> TurnBackend:
     require_extra()
     from cowo.temporal._fleet import FleetBackend
 

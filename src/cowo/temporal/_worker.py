@@ -139,7 +139,7 @@ class FleetWorker:
         """A worker that cannot sign in would halt every run that gave it a turn."""
         server, root = await self._backend.server(), str(self.policy.root)
         if not self.policy.providers:
-            provider = providers.choose(ThreadSpec(root), await server.config(root), server.env)
+            provider = await server.provider(ThreadSpec(root))
             providers.require_credential(provider, server.credential, server.env)
 
     async def _poll(self, on_ready: Callable[[], None]) -> None:
