@@ -20,9 +20,9 @@ VARIABLES = {
     "LOG_FORMAT": "json",  # One line for each entry, whatever text it quotes.
 }
 _EVENT_PREFIXES = "SSE event: ", "Received message "
-# Nearly all entries are deltas, and are passed over without being parsed.
 _TRACE = re.compile(rb'\{"timestamp":"[^"]*","level":"(TRACE|DEBUG|INFO)"')
 _WANTED = re.compile(rb'\\"(response\.(completed|failed|output_item\.done)|error)\\"[,} ]')
+_EVENT_TYPE_ENDS_BY = 180
 _READ_BYTES = 1 << 16
 _PAUSE_SECONDS = 0.005
 _TAIL_CHARS = 2000
@@ -77,6 +77,8 @@ class ServerLog:
         return total
 
     def _take(self, line: bytearray) -> None:
+        if line.find(b'.delta\\"', 0, _EVENT_TYPE_ENDS_BY) > 0:
+            return  # Nearly every line, so it is the first test, and the cheapest.
         if not _TRACE.match(line):
             said = _message(line) or line.decode(errors="replace")
             self._tail = f"{self._tail}{said}\n"[-_TAIL_CHARS:]
