@@ -128,6 +128,7 @@ async def test_a_lean_request_is_small(name, most):
     assert model.requests[0].size <= most
 
 
+@pytest.mark.only_on(model="scripted")  # The other has an effort of its own.
 async def test_defaults_nest_and_yield_to_arguments(model):
     with cowo.defaults(model="outer", effort="low"), cowo.defaults(model="inner"):
         await agent("a")

@@ -24,11 +24,25 @@ from tests.support import (
 )
 
 
+def tries_by_cowo(model):
+    """After most faults on a WebSocket, codex itself tries once more, over HTTP."""
+    latest, tries = {}, []
+    for request in model.requests:
+        if (
+            latest.get(thread := request.headers["thread-id"], request.transport)
+            == request.transport
+        ):
+            tries.append(request)
+        latest[thread] = request.transport
+    return tries
+
+
 def kill_server(model):
     [server] = servers(model)
     server.kill()
 
 
+@pytest.mark.every_path
 async def test_transient_faults_are_retried_on_the_same_thread(model):
     overloaded = Fault(503, error={"code": "server_is_overloaded"})
     faults = [Fault(429), Fault(500), Fault(502), overloaded, Reply("half", deltas=2, cut=True)]
@@ -38,6 +52,7 @@ async def test_transient_faults_are_retried_on_the_same_thread(model):
     assert [request.prompts for request in model.requests] == [["q"]] * 6
 
 
+@pytest.mark.every_path
 async def test_each_fault_has_its_type_and_only_transient_ones_are_retried(model):
     for fault, kind, tries in [
         (Fault(429), cowo.RateLimited, 3),
@@ -53,7 +68,7 @@ async def test_each_fault_has_its_type_and_only_transient_ones_are_retried(model
         model.requests.clear()
         with pytest.raises(kind, match="'mine'") as raised:
             await agent("q", label="mine", retries=2)
-        assert (type(raised.value), len(model.requests)) == (kind, tries)
+        assert (type(raised.value), len(tries_by_cowo(model))) == (kind, tries)
         assert raised.value.run_id
 
 
@@ -103,7 +118,8 @@ def test_a_fatal_fault_spares_the_queue_and_the_run_resumes(model, fault, kind):
     model.reply = in_turn("a", "b", "c", fault)
     with pytest.raises(kind) as raised:
         graph.run(concurrency=2)
-    assert sorted(raised.value.results.values()) == ["a", "b", "c"] and len(model.requests) <= 5
+    assert sorted(raised.value.results.values()) == ["a", "b", "c"]
+    assert len(tries_by_cowo(model)) <= 5
 
     model.reply = in_turn("later")
     assert graph.run(run_id=raised.value.run_id).count("later") == 9
@@ -265,12 +281,12 @@ async def test_a_frozen_server_is_replaced(model, monkeypatch):
 
 
 async def test_a_rebuilt_thread_has_the_compacted_history(model):
-    model.reply = in_turn(Reply("a long answer", usage=cowo.Usage(input=9_000)), "SUMMARY", "fine")
-    async with session(config={"model_auto_compact_token_limit": 8_000}) as chat:
+    model.reply = in_turn(Reply("VERBOSE", usage=cowo.Usage(input=9_000)), "SUMMARY", "fine")
+    async with session(lean=True, config={"model_auto_compact_token_limit": 8_000}) as chat:
         await chat.send("a")
         assert await chat.send("b") == "fine"
         assert cowo.spent.usage == model.billed and len(model.requests) == 3
         kill_server(model)
         await chat.send("c")
     history = str(model.requests[-1].body)
-    assert "SUMMARY" in history and "a long answer" not in history
+    assert "SUMMARY" in history and "VERBOSE" not in history

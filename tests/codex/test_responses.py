@@ -119,6 +119,7 @@ async def test_only_a_real_memory_citation_is_left_out(model):
     assert await agent("q") == "answer"
 
 
+@pytest.mark.only_on(model="scripted", transport="http")  # The warning comes once a process.
 def test_a_cap_holds_where_no_usage_is_reported(model, caplog):
     model.reply = in_turn(Reply("word " * 300, ending=NO_USAGE), Reply("a", usage=Usage()))
     spent.total = 10_000
@@ -153,16 +154,18 @@ def incomplete(reason):
     return {"type": "response.incomplete", "response": response}
 
 
-async def test_a_spoilt_response_is_counted_and_never_retried(model):
+async def test_an_unusable_response_is_counted_and_never_retried(model):
     config = model.codex_home / "config.toml"
     config.write_text(config.read_text().replace("stream_max_retries = 0", ""))
+    is_socket = model.transport == "websocket"
     unreadable = {"type": "response.completed", "response": {"id": "r", "usage": {}}}
     for ending, complaint in [
         (incomplete("content_filter"), "content_filter"),
         (incomplete("max_output_tokens"), "max_output_tokens"),
         (unreadable, "failed to parse"),
     ]:
-        model.reply = in_turn(Reply("half", ending=ending), NEVER)
+        # On a WebSocket, codex makes its first retry unannounced.
+        model.reply = in_turn(*[Reply("half", ending=ending)] * (1 + is_socket), NEVER)
         with pytest.raises(cowo.RequestRejected, match=complaint):
             await agent("q", label=complaint)
         assert spent.by_label[complaint].total > model.requests[0].size / 4
