@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 
 import cowo
-from cowo._codex import rpc
+from cowo._codex import faults, rpc
 from cowo._codex.binary import find_binary
 from cowo._codex.server import REFUSALS
 from cowo.testing import Call, scripted_model
@@ -87,6 +87,19 @@ async def test_all_that_we_send_is_in_the_schema(model, schema, monkeypatch):
     [reply] = [message["result"] for message in sent if "result" in message]
     jsonschema.validate(reply, schema("DynamicToolCallResponse"))
     assert len({message.get("method") for message in sent}) == 13
+
+
+@pytest.mark.codex
+def test_every_error_code_has_been_decided(schema):
+    codes = set()
+    for shape in schema("ServerNotification")["definitions"]["CodexErrorInfo"]["anyOf"]:
+        codes.update(shape.get("enum", ()), shape.get("properties", ()))
+    final = {
+        *("activeTurnNotSteerable", "badRequest", "bioPolicy", "cyberPolicy", "other"),
+        *("inferenceHookDenied", "misalignmentPolicyViolation", "sandboxError"),
+        *("sessionBudgetExceeded", "threadRollbackFailed", "tooManyDenials"),
+    }
+    assert codes == faults._BY_CODE.keys() | final
 
 
 def test_every_request_for_approval_has_a_valid_refusal(schema):

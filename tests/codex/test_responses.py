@@ -6,7 +6,7 @@ import cowo
 from cowo import Usage, agent, dag, events, spent, task
 from cowo.testing import Call, Fault, Reply, scripted_model, shell
 from tests.codex.wire import message
-from tests.support import NEVER, in_turn
+from tests.support import NEVER, in_turn, using_tool
 
 NO_USAGE = {"type": "response.completed", "response": {"id": "r", "usage": None}}
 
@@ -181,3 +181,9 @@ def test_a_403_about_one_request_fails_that_agent_alone(model):
     graph = dag([task(prompt) for prompt in (*refusals, "q")])
     *refused, answer = graph.run(concurrency=1, return_exceptions=True)
     assert [type(error) for error in refused] == [cowo.RequestRejected] * 3 and answer == "fine"
+
+
+def test_commands_do_not_inherit_the_servers_log_settings(model, monkeypatch):
+    monkeypatch.setenv("RUST_LOG", "mine")
+    model.reply = using_tool(shell('echo "$RUST_LOG,$LOG_FORMAT"'))
+    assert cowo.run(agent("q")) == "got: mine,\n"
