@@ -13,6 +13,8 @@ from blockbuster import blockbuster_ctx
 import cowo
 from cowo._runtime.runtime import Runtime, using
 
+pytest_plugins = ["tests.paths"]
+
 ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 LIBRARIES = (*cowo.__path__, sys.prefix, sys.base_prefix, "<frozen", "<string>")
 
