@@ -10,10 +10,12 @@ from benchmarks.harness import SETUP, Bench, Samples, megabytes, table
 from benchmarks.trials import Figures, require
 
 COWO, RAW, SDK = "cowo", "Raw JSON-RPC client", "`AsyncCodex`, cowo's settings"
+RAW_OPEN = "Raw client, whose sandbox hides no file"
 SDK_DEFAULTS, EXEC = "`AsyncCodex`, its defaults", "`codex exec` for each"
 CLIENTS = {
     COWO: "cowo_agents.connect",
     RAW: "raw_client.connect",
+    RAW_OPEN: "raw_client.connect",
     SDK: "sdk_client.connect",
     SDK_DEFAULTS: "sdk_client.connect_with_defaults",
     EXEC: "exec_client.connect",
@@ -24,7 +26,7 @@ CA_BUNDLE = ssl.get_default_verify_paths().cafile
 def throughput(bench: Bench) -> None:
     """128 agents, 64 at once, on a model that takes 2 s."""
     trials = _batches(bench, bench.scaled(128), 64, {"delay": 0 if bench.quick else 2})
-    samples = bench.interleave({name: trials[name] for name in (COWO, RAW, SDK)}, 5)
+    samples = bench.interleave({name: trials[name] for name in (COWO, RAW, RAW_OPEN, SDK)}, 5)
     samples |= bench.interleave({name: trials[name] for name in (EXEC, SDK_DEFAULTS)}, 1)
     _compare(samples, bench.scaled(128))
 
@@ -166,6 +168,7 @@ def _batches(
         name: partial(trial, "agents.batch", client=client, setup=SETUP)
         for name, client in CLIENTS.items()
     }
+    trials[RAW] = partial(trials[RAW], setup={**SETUP, "profile": bench.permission_profile()})
     return {**trials, COWO: partial(trial, "cowo_agents.batch")}  # As a graph.
 
 

@@ -17,8 +17,8 @@ import psutil
 
 from benchmarks.model import obey
 from benchmarks.trials import Figures, Setup
-from cowo._backend import Streams
-from cowo._codex import server
+from cowo._backend import Streams, ThreadSpec
+from cowo._codex import permissions, server
 from cowo._codex.binary import find_binary
 from cowo._codex.settings import UNATTENDED, as_arguments
 from cowo.testing import ScriptedModel, scripted_model
@@ -42,6 +42,10 @@ class Bench:
         inherited = {name: value for name, value in os.environ.items() if name not in _UNSET}
         self.env = {**inherited, **model.env, "PYTHONPATH": str(ROOT), "LANGSMITH_TRACING": "false"}
         self.env["SHLVL"] = "1"  # As cowo sets it, or a peer's commands might each run ~/.bashrc.
+
+    def permission_profile(self) -> Figures:
+        """That of cowo's read-only agents, which hides credentials and journals."""
+        return permissions.profile(ThreadSpec(str(self.folder)), {}, self.env, SETUP["binary"])
 
     def scaled(self, count: int) -> int:
         return max(2, count // 100) if self.quick else count

@@ -15,7 +15,10 @@ THREAD = {"ephemeral": True, "approvalPolicy": "never", "sandbox": "read-only"}
 
 
 class Client:
-    def __init__(self, server: asyncio.subprocess.Process) -> None:
+    def __init__(self, server: asyncio.subprocess.Process, profile: Any) -> None:
+        config = {"permissions.p": profile, "default_permissions": ":read-only"}
+        self._thread = {**THREAD, "config": config} if profile else THREAD
+        self._turn = {"permissions": "p"} if profile else {}
         self._server = server
         self._ids = itertools.count()
         self._pace = asyncio.Semaphore(OUTSTANDING)
@@ -23,10 +26,10 @@ class Client:
         self._answers: dict[str, str] = {}
 
     async def ask(self, prompt: str) -> str:
-        thread = (await self.request("thread/start", THREAD))["thread"]["id"]
+        thread = (await self.request("thread/start", self._thread))["thread"]["id"]
         completed = self._waiting[thread] = asyncio.Future()
         text = [{"type": "text", "text": prompt}]
-        await self.request("turn/start", {"threadId": thread, "input": text})
+        await self.request("turn/start", {"threadId": thread, "input": text, **self._turn})
         await completed
         await self.request("thread/unsubscribe", {"threadId": thread})
         return self._answers.pop(thread)
@@ -61,10 +64,11 @@ async def connect(setup: Setup) -> AsyncIterator[Ask]:
         stderr=asyncio.subprocess.DEVNULL,
         limit=2**24,
     )
-    client = Client(server)
+    client = Client(server, setup.get("profile"))
     async with asyncio.TaskGroup() as group:
         group.create_task(client.read())
         capabilities = {"optOutNotificationMethods": setup["unwanted_notifications"]}
+        capabilities["experimentalApi"] = True
         hello = {"clientInfo": {"name": "raw", "version": "1"}, "capabilities": capabilities}
         await client.request("initialize", hello)
         client.send({"method": "initialized"})
