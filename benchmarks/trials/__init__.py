@@ -8,7 +8,7 @@ import json
 import resource
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 Figures = dict[str, Any]
 Ask = Callable[[str], Awaitable[str]]
@@ -21,6 +21,8 @@ class Setup(TypedDict):
     binary: str
     settings: list[str]
     unwanted_notifications: list[str]
+    profile: NotRequired[dict[str, Any]]
+    """The permission profile of each turn."""
 
 
 def script(number: int, **orders: float) -> str:
