@@ -1,36 +1,38 @@
-"""Find the modules that need a change, make it in each, test it, ask, and merge what passed.
+"""Find the modules that need a change, make it in each, test it, and land what passes together.
 
-cowo run examples/migrate.py "Use pathlib instead of os.path" "pytest -q"
+cowo run examples/migrate.py "Use pathlib instead of os.path" "pytest -q" -- --setup "uv sync"
 
 The result is the branch `migrated`. Your checkout is not touched.
 """
 
-import subprocess
+import argparse
 import sys
 
-from cowo import dag, each, gate, merge_branches, step, task
+import cowo
+from cowo import dag, each, task
 
-change, test_command = sys.argv[1:]
+parser = argparse.ArgumentParser()
+parser.add_argument("change")
+parser.add_argument("tests", help="the command that runs the tests")
+parser.add_argument("--setup", help="the command that prepares a worktree")
+parser.add_argument("--network", action="store_true", help="for tests that use it, or loopback")
+args = parser.parse_args()
 
-
-def tests_pass(answer, worktree):
-    tests = subprocess.run(test_command, shell=True, cwd=worktree, capture_output=True, text=True)
-    return tests.returncode == 0 or f"The tests fail:\n{tests.stdout}{tests.stderr}"
+tests = cowo.command(args.tests, network=args.network)
+tree = cowo.Worktree(setup=args.setup)
 
 
 def migrate(module):
-    return task(f"In {module}: {change}", label=module, worktree=True, check=tests_pass)
+    return task(f"In {module}: {args.change}", label=module, worktree=tree, check=tests)
 
 
-def question(ups):
-    return "".join(changes.diff for changes in ups[0]) + f"Merge these {len(ups[0])} changes?"
+# No agent is paid unless the tests pass to begin with.
+sound = cowo.command(args.tests, network=args.network, worktree=tree)
+find = task(
+    f"List the modules that need this: {args.change}", schema=list[str], sandbox="read-only"
+)
+fixes = find.after(sound) >> each(migrate)
 
-
-find = task(f"List the modules that need this: {change}", schema=list[str], sandbox="read-only")
-approve = gate(question, label="approve", join="succeeded")
-merge = step(lambda ups: merge_branches(ups[0], into="migrated"), label="merge")
-
-find >> each(migrate) >> approve >> merge
-
-if merged := dag(merge).run():
-    print(f"Merged {len(merged.merged)} into {merged.branch}. Conflicts: {merged.conflicts}")
+landing = dag(fixes >> cowo.land(into="migrated", check=tests)).run()
+print(landing)
+sys.exit(1 if landing.rejected else 0)

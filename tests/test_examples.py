@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from cowo.testing import shell
-from tests.support import ROOT, cowo_command, python
+from tests.support import ROOT, cowo_command
 
 
 def test_review(model, tmp_path, monkeypatch, capsys):
@@ -31,27 +31,16 @@ def migrator(request):
     if request.tool_outputs:
         return "Done."
     module = request.prompts[0].split()[1].rstrip(":")
-    right = module == "easy.py" or (module == "tricky.py" and "tests fail" in request.prompt)
+    right = module == "easy.py" or (module == "tricky.py" and "exited with" in request.prompt)
     return shell(f"echo '{'new_api()' if right else 'broken('}' > {module}")
 
 
-def test_migrate_through_a_crash(model, modules, checkout):
-    script = f"""
-        import runpy, sys
-        sys.argv[1:] = "Use new_api.", "! grep broken *.py"
-        runpy.run_path({str(ROOT / "examples/migrate.py")!r})
-    """
+def test_migrate(model, modules, checkout):
     model.reply = migrator
-    with python(script, model, COWO_RUN_ID="m") as process:
-        asked = "".join(iter(process.stderr.readline, "Merge these 2 changes?\n"))
-    assert asked.count("+new_api()") == 2 and "broken" not in asked
-
-    assert cowo_command("approve", "m", model=model).stdout == "Approved: approve\n"
-    model.requests.clear()
-    with python(script, model, COWO_RUN_ID="m") as process:
-        output, errors = process.communicate()
-    assert output == "Merged 2 into migrated. Conflicts: {}\n" and "'hopeless.py'" in errors
-    assert {request.prompts[0] for request in model.requests} == {"In hopeless.py: Use new_api."}
+    arguments = ROOT / "examples/migrate.py", "Use new_api.", "! grep broken *.py"
+    ran = cowo_command("run", *arguments, model=model)
+    assert ran.stdout.startswith("Landed 2 on migrated, rejected 1.\n\nhopeless.py: It failed")
+    assert ran.returncode == 1
     assert checkout("diff", "--name-only", "main", "migrated") == "easy.py\ntricky.py"
     assert checkout("status", "--short", "--branch") == "## main"
     assert len(checkout("worktree", "list").splitlines()) == 1

@@ -1,5 +1,6 @@
 """What the worktrees of one run share, and borrowing one for a command or a check."""
 
+import asyncio
 import contextlib
 import dataclasses
 import threading
@@ -12,6 +13,7 @@ import anyio
 
 from cowo import _git as git
 from cowo._agents.context import Snapshot
+from cowo._agents.options import Options
 from cowo._backend import ThreadSpec
 from cowo._concurrency.bridges import start_thread, wait_shielded
 from cowo._journal.journal import Journal
@@ -52,11 +54,12 @@ class RunWorktrees:
         rehearsing = self._run.runtime.rehearsal
         return git.Worktree(copy=recipe.copy, link=recipe.link) if rehearsing else recipe
 
-    def folder_for(self, changes: git.Changes[Any], cwd: Path) -> Path:
-        """Where in the checkout its author worked, or else `cwd` if that is in the checkout."""
-        author = self.authors.get(changes.commit)
-        cwd = author.options.get("cwd", cwd) if author else cwd
-        return cwd if cwd.is_relative_to(changes.repo) else changes.repo
+    def options_for(self, changes: git.Changes[Any], fallback: Options) -> Options:
+        """Those of its author, so that a command sees the folder and variables that it saw."""
+        if author := self.authors.get(changes.commit):
+            return Options.resolve(author.options, self._run.runtime.env)
+        is_inside = fallback.cwd.is_relative_to(changes.repo)
+        return fallback if is_inside else dataclasses.replace(fallback, cwd=changes.repo)
 
     @contextlib.asynccontextmanager
     async def borrowed(
@@ -73,6 +76,10 @@ class RunWorktrees:
         try:
             await stoppable(take)
             yield taken[0]
+        except asyncio.CancelledError:
+            for prepared in taken:
+                prepared.reusable = False  # A check on a thread may go on writing.
+            raise
         finally:
             with anyio.CancelScope(shield=True), git.file_errors("remove a worktree"):
                 for prepared in taken:
@@ -96,7 +103,9 @@ def spec_in(prepared: git.PreparedFolder, spec: ThreadSpec) -> ThreadSpec:
     env = prepared.environment | spec.env
     if "PYTHONPATH" in spec.env:
         env["PYTHONPATH"] = f"{git.STARTUP}:{spec.env['PYTHONPATH']}"
-    return dataclasses.replace(spec, cwd=str(prepared.cwd), env=env)
+    around = [str(prepared.path)] if prepared.cwd != prepared.path else []
+    readable = (*spec.readable, *around)
+    return dataclasses.replace(spec, cwd=str(prepared.cwd), env=env, readable=readable)
 
 
 async def off_loop(function: Callable[..., T], *args: Any) -> T:

@@ -128,7 +128,7 @@ class Workspace:
     def note_author(self, run: Run, conversation: Snapshot) -> None:
         """So that `land` can send the change back. One that added nothing is not its author."""
         assert self.latest
-        options = {"cwd": self._cwd, **conversation.options}
+        options = {**conversation.options, "cwd": self._cwd}
         author = dataclasses.replace(conversation, options=options)
         worktrees_of(run).authors.setdefault(self.latest.commit, author)
 

@@ -37,10 +37,7 @@ class Work(Protocol[Change]):
         """A commit with both, which is `tip` if that has the change already."""
 
     async def check(self, commit: str, entries: Sequence[Entry[Change]]) -> str | None:
-        """The check's complaint, if any. `entries` are those being tested."""
-
-    async def require_sound_base(self, base: str) -> None:
-        """Raise if the check fails without any of the changes."""
+        """The check's complaint, if any. Raises if the check fails without `entries` too."""
 
     async def advance(self, commit: str) -> None:
         """Move the branch."""
@@ -53,7 +50,6 @@ class MergeQueue(Generic[Change]):
     def __init__(self, work: Work[Change], base: str) -> None:
         self.tip = base
         self._work = work
-        self._tip_passes = False
 
     async def run(self, entries: list[Entry[Change]]) -> None:
         """Land as many as possible. The others are left with their `problem`."""
@@ -72,7 +68,7 @@ class MergeQueue(Generic[Change]):
             batch, commits = await self._merged(pending[:size])
             good = await self._longest_passing(batch, commits)
             if commits[good] != self.tip:
-                self.tip, self._tip_passes = commits[good], True
+                self.tip = commits[good]
                 await self._work.advance(self.tip)
             for entry in batch[:good]:
                 entry.landed, entry.problem = True, None
@@ -106,9 +102,6 @@ class MergeQueue(Generic[Change]):
         good, bad = 0, len(batch)
         if (complaint := await complaint_at(bad)) is None:
             return bad
-        if not self._tip_passes:
-            await self._work.require_sound_base(self.tip)
-            self._tip_passes = True
         while bad - good > 1:
             if (found := await complaint_at(middle := (good + bad) // 2)) is None:
                 good = middle

@@ -1,0 +1,154 @@
+"""`cowo.land`: the node, and its result."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cowo import _git as git
+from cowo._agents.defaults import current_defaults
+from cowo._agents.options import Options, validated
+from cowo._agents.run_worktrees import off_loop, worktrees_of
+from cowo._errors import GitError, InvalidArgument
+from cowo._flows.agent_nodes import options_of
+from cowo._flows.landing_work import LandingWork, Settings, reason_for
+from cowo._flows.node import Input, Node
+from cowo._flows.operations import Operation
+from cowo._flows.tasks import SKIPPED, AgentTask, Gate, Join, Task, Ups
+from cowo._public import public
+from cowo._runtime.scope import Scope
+from cowo._text import require_text
+
+
+@public
+@dataclass(frozen=True)
+class Landing:
+    """The outcome of `land`."""
+
+    branch: str
+    commit: str | None
+    """The last that passed. None if there was nothing to land, and the branch does not exist."""
+    landed: list[git.Changes[Any]]
+    """The changes that the branch has, each as it was after any repairs."""
+    rejected: dict[str, str]
+    """Why the others are left out, by their branch. A task that failed is here by its name."""
+
+    def __str__(self) -> str:
+        summary = f"Landed {len(self.landed)} on {self.branch}, rejected {len(self.rejected)}."
+        return "\n\n".join([summary, *(f"{name}: {why}" for name, why in self.rejected.items())])
+
+
+class Land(Operation[Landing]):
+    kind = "land"
+    __slots__ = ("defaults", "settings")
+
+    def __init__(
+        self,
+        label: str,
+        when: Callable[[Ups], Any] | None,
+        join: Join,
+        settings: Settings,
+        defaults: dict[str, Any],
+    ) -> None:
+        super().__init__(label, when, join)
+        self.settings = settings
+        self.defaults = defaults
+
+    async def refuse_early(self, scope: Scope) -> None:
+        sources = [task for task, passes in self.upstream.items() if passes]
+        if not sources:
+            raise InvalidArgument("land needs changes: put worktree tasks before it, with >>")
+        agents = {task.label: options_of(task) for task in sources if isinstance(task, AgentTask)}
+        for label, options in agents.items():
+            if not options.get("worktree"):
+                raise InvalidArgument(f"land takes changes, and {label!r} has no worktree=")
+        cwd = next((it["cwd"] for it in agents.values() if "cwd" in it), self._options(scope).cwd)
+        await off_loop(self._require_movable, cwd)
+
+    async def perform(self, node: Node, inputs: list[Input], scope: Scope) -> Landing:
+        changes = _changes_in(inputs)
+        options = self._options(scope)
+        if changes:
+            options = worktrees_of(scope.run).options_for(changes[0], options)
+        work = await off_loop(LandingWork, self.settings, changes, options, scope)
+        commit, entries = await work.run()
+        landed = [entry.change.latest for entry in entries if entry.landed]
+        rejected = {
+            str(entry.change.first.branch): reason_for(entry)
+            for entry in entries
+            if not entry.landed
+        }
+        return Landing(self.settings.into, commit, landed, rejected | dict(_failures_before(node)))
+
+    def _options(self, scope: Scope) -> Options:
+        return Options.resolve({**current_defaults(), **self.defaults}, scope.run.runtime.env)
+
+    def _require_movable(self, cwd: Path) -> None:
+        try:
+            repo = git.Repository.containing(cwd)
+        except GitError:
+            return  # The changes may be to another folder's repository.
+        git.Target(repo, self.settings.into, None).require_movable()
+
+
+def land(
+    *,
+    into: str,
+    check: Callable[..., Any] | None = None,
+    repairs: int = 2,
+    cwd: str | os.PathLike[str] | None = None,
+    label: str = "land",
+    when: Callable[[Ups], Any] | None = None,
+    join: Join = "succeeded",
+) -> Task[Landing]:
+    """A merge queue for the upstream changes, or lists of them. Your checkout is not touched.
+
+    Args:
+        into: A branch that is not checked out. It is made from HEAD if missing, and moves only to
+            commits that have passed the check.
+        check: A `cowo.command`, or a function of the folder, or of the changes and the folder.
+        repairs: How often a change that conflicts or fails may go back to its author.
+        cwd: The repository, if it is not the current folder's, for refusing a bad `into` early.
+    """
+    validated({"check": check})
+    validated({"repairs": repairs})
+    defaults = {**current_defaults(), **validated({"cwd": cwd})}
+    return Land(label, when, join, Settings(require_text("into", into), check, repairs), defaults)
+
+
+def flattened(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from flattened(item)
+    elif value is not None and value is not SKIPPED:
+        yield value
+
+
+def _changes_in(inputs: list[Input]) -> list[git.Changes[Any]]:
+    changes: list[git.Changes[Any]] = []
+    for label, value in inputs:
+        for item in flattened(value):
+            if not isinstance(item, git.Changes):
+                raise InvalidArgument(
+                    f"land takes the results of worktree tasks, and {label!r} gave {item!r:.60}"
+                )
+            changes.append(item)
+    if len(repos := {str(item.repo) for item in changes}) > 1:
+        raise InvalidArgument(f"land takes changes to one repository, not {sorted(repos)}")
+    return changes
+
+
+def _failures_before(node: Node) -> Iterator[tuple[str, str]]:
+    """The tasks that would have given it a change."""
+    pending = [source for source, passes in node.upstream.items() if passes]
+    for source in pending:
+        if source.parts is not None:
+            pending += filter(None, source.parts)
+        elif error := source.run.error:
+            text = "\n".join(
+                [getattr(error, "message", str(error)), *getattr(error, "__notes__", ())]
+            )
+            yield source.run.name, f"It failed before it could land. {type(error).__name__}: {text}"
+        elif isinstance(source.task, Gate):
+            pending += (earlier for earlier, passes in source.upstream.items() if passes)

@@ -1,0 +1,94 @@
+import os
+import sys
+
+import pytest
+
+import cowo
+from cowo import agent, command, dag, step, task
+from cowo._agents.excerpts import as_plain_text, excerpt
+from cowo.testing import shell
+from tests.support import eventually, processes, unique_sleep
+
+pytestmark = pytest.mark.codex
+
+
+def failure_of(node):
+    with pytest.raises(cowo.WorkFailed) as raised:
+        dag(node).run()
+    return raised.value.__cause__
+
+
+def test_a_failure_goes_back_to_the_agent(model, checkout):
+    model.reply = lambda r: "Done" if r.tool_outputs or len(r.prompts) == 1 else shell("touch a")
+    tests = command('touch report; echo "$OWN" >&2; test -e a')
+    changes = cowo.run(agent("Go", worktree=True, check=tests, env={"OWN": "why"}))
+    assert changes.files == ["a"] and "exited with 1.\nwhy\n" in model.requests[1].prompt
+
+
+def test_a_step_runs_on_the_upstream_changes_once(model, checkout, tmp_path):
+    model.reply = lambda r: "Done" if r.tool_outputs else shell("echo new > shared.txt")
+
+    def graph():
+        fix = task("Go", worktree=cowo.Worktree(setup="echo ready > made"))
+        return dag(fix >> command("cat made shared.txt; touch left; echo $RANDOM$RANDOM"))
+
+    output = graph().run(run_id="r")
+    assert output.startswith("ready\nnew\n") and graph().run(run_id="r") == output
+    assert dag(command("cat shared.txt; touch left", worktree=True)).run() == "original\n"
+    assert not (tmp_path / "left").exists()
+    assert dag(step(command("touch left; echo here"))).run() == "here\n"
+    assert (tmp_path / "left").exists()
+
+
+def test_it_is_sandboxed_by_default(model, tmp_path, monkeypatch):
+    monkeypatch.setenv("MADE_UP_TOKEN", "hunter2hunter2")
+    assert dag(command('echo "[$MADE_UP_TOKEN]"')).run() == "[]\n"
+    assert failure_of(command("touch a", sandbox="read-only")).exit_code == 1
+    guarded = f"touch {model.codex_home}/a"
+    assert failure_of(command(guarded)).exit_code == 1
+    assert dag(command(guarded, sandbox="full-access")).run() == ""
+    listen = f"{sys.executable} -c 'import socket; socket.create_server((\"127.0.0.1\", 0))'"
+    assert "network=True" in str(failure_of(command(listen)))
+    assert dag(command(listen, network=True)).run() == ""
+
+
+@pytest.mark.parametrize("sandbox", ["workspace-write", "full-access"])
+def test_its_children_end_with_it(model, sandbox):
+    sleep = unique_sleep()
+    assert dag(command(f"setsid {sleep} & echo done", sandbox=sandbox)).run() == "done\n"
+    error = failure_of(command(f"echo so far; {sleep} & {sleep}", timeout=1.5, sandbox=sandbox))
+    assert (error.exit_code, error.output) == (None, "so far\n") and "after 1.5 s" in str(error)
+    eventually(lambda: not processes(sleep), timeout=10)
+
+
+def test_no_more_run_at_once_than_there_are_cores(model, tmp_path):
+    line = "mkdir running-{0}; sleep 0.3; ls -d running-* | wc -l; rmdir running-{0}"
+    counts = dag([command(line.format(n)) for n in range(os.cpu_count() + 2)] >> step(list)).run()
+    assert max(map(int, counts)) <= os.cpu_count()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"line": " "},
+        {"line": ["ls"]},
+        {"sandbox": "none"},
+        {"network": 1},
+        {"timeout": 0},
+        {"worktree": "main"},
+    ],
+)
+def test_bad_arguments(arguments):
+    with pytest.raises(cowo.InvalidArgument, match=next(iter(arguments))):
+        command(**{"line": "ls", **arguments})
+
+
+def test_a_long_failure_keeps_its_start_its_cause_and_its_summary():
+    passed = "".join(f"test_{n} ok\n" for n in range(50_000))
+    cause = "\x1b[31mE   assert 1 == 2\x1b[0m\n"
+    output = f"1%\r100%\r\n{passed}{cause}{passed}{'x' * 10**6}\n1 failed\n"
+    text = excerpt(as_plain_text(output))
+    assert (
+        text.startswith("100%\ntest_0 ok") and text.endswith("x\n1 failed") and len(text) < 13_000
+    )
+    assert "\nE   assert 1 == 2\ntest_0 ok" in text and text.count("lines left out]") == 2
