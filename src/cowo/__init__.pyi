@@ -19,9 +19,11 @@ from ._errors import (
     AgentError as AgentError,
     AgentTimeout as AgentTimeout,
     AuthError as AuthError,
+    BrokenBase as BrokenBase,
     BudgetExceeded as BudgetExceeded,
     CheckFailed as CheckFailed,
     CodexUnavailable as CodexUnavailable,
+    CommandFailed as CommandFailed,
     ContextTooLong as ContextTooLong,
     CowoError as CowoError,
     FatalError as FatalError,
@@ -53,7 +55,9 @@ from ._flows.builders import (
     step as step,
     task as task,
 )
+from ._flows.command_nodes import Command as Command, command as command
 from ._flows.gates import approve as approve, reject as reject
+from ._flows.landing import Landing as Landing, land as land
 from ._flows.mapping import Map as Map, map as map
 from ._flows.parallel import parallel as parallel, pipeline as pipeline
 from ._flows.tasks import SKIPPED as SKIPPED, Task as Task

@@ -12,7 +12,7 @@ CowoError
 │   └── BudgetExceeded, UsageLimitReached, AuthError, CodexUnavailable, JournalError,
 │       RunCancelled, ProviderUnreachable (a TransientError too)
 ├── WorkFailed               some of a graph, `parallel` or `pipeline` failed
-└── GitError, GateTimeout, RunInUse, TaskCancelled
+└── GitError, BrokenBase, CommandFailed, GateTimeout, RunInUse, TaskCancelled
 """
 
 from collections.abc import Mapping
@@ -168,6 +168,18 @@ class RunInUse(CowoError):
 
 class GitError(CowoError):
     """A worktree or a merge could not be made."""
+
+
+class BrokenBase(CowoError):
+    """The check of a `land` fails even without the changes."""
+
+
+class CommandFailed(CowoError):
+    """A `command` that was a step exited with an error, or ran out of time."""
+
+    exit_code: int | None = None
+    """None if it ran out of time."""
+    output: str = ""
 
 
 class GateTimeout(CowoError, TimeoutError):

@@ -4,6 +4,7 @@ import sys
 import textwrap
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -86,24 +87,34 @@ def prune(
     *run: str,
     days: float = 30,
     unfinished: Flag = False,
+    branches: Flag = False,
     dry_run: Annotated[Flag, Parameter(alias="-n")] = False,
     json: Flag = False,
 ) -> None:
-    """Delete the runs that succeeded long ago. Live runs and git branches are never touched.
+    """Delete the runs that succeeded long ago. Live runs are never touched.
 
     Args:
         run: Delete these runs instead, whatever their age and status.
         days: How long ago a run must have ended.
         unfinished: Also delete runs that did not succeed, with the paid work a resume would use.
+        branches: Also delete the agents' git branches that have landed on another branch.
         dry_run: Only say what would be deleted.
         json: Print the runs' ids as JSON.
     """
+    from cowo._git import landed_branches
+
     pruned = records.prune(run, days=days, unfinished=unfinished, dry_run=dry_run)
+    landed = landed_branches(Path.cwd(), delete=branches and not dry_run)
     if json:
-        print_json({"runs": pruned, "deleted": not dry_run})
+        listed = {"branches": landed} if branches else {}
+        print_json({"runs": pruned, **listed, "deleted": not dry_run})
     else:
         count = f"{'Would delete' if dry_run else 'Deleted'} {words.counted(len(pruned), 'run')}."
         print(*map(words.line, pruned), count, sep="\n")
+        if landed:
+            fate = "Would delete" if dry_run else "Deleted"
+            fate = fate if branches else "`cowo prune --branches` deletes"
+            print(f"{fate} the branches that have landed:", *landed, sep="\n  ")
 
 
 def _run_row(run: RunSummary) -> list[Text | str]:
