@@ -8,7 +8,7 @@ import pytest
 from cowo._cli.new import new
 from tests.support import ask_server, cowo_command
 
-JOBS = "review", "map", "blank"
+JOBS = "review", "migrate", "map", "blank"
 
 
 @pytest.mark.codex

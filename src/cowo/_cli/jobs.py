@@ -45,4 +45,4 @@ def _as_arguments(options: dict[str, Any]) -> Iterator[str]:
                 yield f"--{name.replace('_', '-')}={each}"
 
 
-review, map_rows = _command("review"), _command("map")
+review, migrate, map_rows = _command("review"), _command("migrate"), _command("map")

@@ -10,7 +10,7 @@ from cowo._errors import InvalidArgument
 from cowo._text import printable
 
 
-def new(job: Literal["review", "map", "blank"], folder: Path = Path(), /) -> None:
+def new(job: Literal["review", "migrate", "map", "blank"], folder: Path = Path(), /) -> None:
     """Write a job's script into the project, with a test that runs it on the scripted model.
 
     Args:
