@@ -11,6 +11,7 @@ _COMMANDS = {
     "doctor": ("doctor:doctor", "Check that agents can run here."),
     "login": ("login:login", "Sign in with the bundled codex."),
     "review": ("jobs:review", "Review files, and print the findings that a second agent upholds."),
+    "migrate": ("jobs:migrate", "Make a change in many places, and land what passes on a branch."),
     "map": ("jobs:map_rows", "Add a model's answers to a CSV or JSON Lines file, as columns."),
     "new": ("new:new", "Write a job's script and its test, for you to change."),
     "skill": ("skill:app", "Teach codex to write and run cowo workflows."),
