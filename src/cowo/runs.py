@@ -3,11 +3,14 @@
 from cowo._events.encoding import RecordedError
 from cowo._public import publish
 from cowo._runs.board import TaskRecord, TurnRecord
-from cowo._runs.records import RunRecord, RunSummary, load, prune, recent
+from cowo._runs.records import ModelSpend, RunRecord, RunSummary, WaitingGate, load, prune, recent
 from cowo._runs.steering import RunLimits, RunNotLive, cancel, pause, set_limits, steer, unpause
+from cowo._runs.transcripts import Entry, transcript
 from cowo._views.report import report
 
 __all__ = [
+    "Entry",
+    "ModelSpend",
     "RecordedError",
     "RunLimits",
     "RunNotLive",
@@ -15,6 +18,7 @@ __all__ = [
     "RunSummary",
     "TaskRecord",
     "TurnRecord",
+    "WaitingGate",
     "cancel",
     "load",
     "pause",
@@ -23,6 +27,7 @@ __all__ = [
     "report",
     "set_limits",
     "steer",
+    "transcript",
     "unpause",
 ]
 publish(__name__)

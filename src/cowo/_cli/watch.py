@@ -11,7 +11,8 @@ from cowo._events import RunStarted
 from cowo._runs import journals, records
 from cowo._runs.board import Board
 from cowo._runs.data import as_data
-from cowo._views import displays
+from cowo._views import displays, pages
+from cowo._views.tables import print_lines
 from cowo._views.words import Spend, line
 
 _POLL_SECONDS = 0.125
@@ -26,7 +27,7 @@ def watch(run: str, /, *, json: Flag = False) -> int:
     """
     path = journals.find(run)
     with journals.opened(path) as journal, contextlib.ExitStack() as stack:
-        follower, board = journals.Follower(journal, path.stem), Board(path.stem)
+        follower, board = journals.Follower(journal, path.stem), Board(path.stem, lean=True)
 
         def spend() -> Spend:
             ledger = follower.ledger()
@@ -37,6 +38,7 @@ def watch(run: str, /, *, json: Flag = False) -> int:
             display = displays.Redrawn(sys.stdout, records.program_of(journal), spend)
         stack.callback(display.clear)
 
+        shown: list[records.WaitingGate] = []
         while True:
             status = records.status_of(path, journal)  # First, so that no last event is missed.
             news = list(follower.news())
@@ -47,6 +49,12 @@ def watch(run: str, /, *, json: Flag = False) -> int:
                     print_json(as_data(event), indent=None)
                 else:
                     display.notice(board, event)
+            if not json and (news or board.counts["waiting"]):
+                waiting = records.waiting_gates(journal, path.stem)
+                for gate in (gate for gate in waiting if gate not in shown):
+                    print_lines([*pages.gate_page(gate), []])
+                    sys.stdout.flush()
+                shown = waiting
             if status not in records.LIVE:
                 break
             if not json:

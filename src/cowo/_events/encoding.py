@@ -10,7 +10,7 @@ from typing import Any
 from cowo import _events as events
 from cowo._backend import Action
 from cowo._errors import CowoError
-from cowo._text import headline
+from cowo._text import headline, shortened
 from cowo._usage import Usage
 
 _ERROR_KEPT = 20_000
@@ -61,10 +61,12 @@ class RecordedError(CowoError):
         except Exception:
             message = "(its text cannot be shown)"
         if brief:
-            return cls(type(error).__name__, headline(message, 200))
+            return cls(type(error).__name__, headline(" ".join(message[:800].split()), 200))
         trace = "" if isinstance(error, CowoError) else "".join(traceback.format_exception(error))
         message = "\n".join([message, *map(str, getattr(error, "__notes__", ()))])
-        return cls(type(error).__name__, message[:_ERROR_KEPT], trace[-_ERROR_KEPT:])
+        return cls(
+            type(error).__name__, shortened(message, _ERROR_KEPT), shortened(trace, _ERROR_KEPT)
+        )
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.message}" if self.message else self.kind

@@ -1,14 +1,15 @@
 """The functions that make a graph's nodes."""
 
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, Unpack, overload
 
 from cowo import _checks as checks
-from cowo._agents.calls import checked_name
 from cowo._agents.defaults import current_defaults
-from cowo._agents.options import AgentOptions, WorktreeFrom, validated
+from cowo._agents.options import WorktreeFrom, validated
 from cowo._flows.tasks import (
     AgentTask,
+    Approval,
+    Conditions,
     Each,
     Gate,
     Join,
@@ -16,7 +17,10 @@ from cowo._flows.tasks import (
     Prompt,
     Step,
     Task,
+    TaskOptions,
     Ups,
+    label_for,
+    name_of,
     takes_ups,
 )
 from cowo._text import require_text
@@ -25,17 +29,8 @@ if TYPE_CHECKING:
     from cowo._git import Changes
 
 T = TypeVar("T")
-
-
-class Conditions(TypedDict, total=False):
-    when: Callable[[Ups], Any] | None
-    """Skip the task unless this, given `ups`, is true."""
-    join: Join
-    """With "succeeded", run on the upstream results that there are."""
-
-
-class TaskOptions(AgentOptions, Conditions, total=False):
-    pass
+# Recursive, because mypy infers no T from a plain union, and only Any from overloads.
+Eventually: TypeAlias = T | Awaitable["Eventually[T]"]
 
 
 @overload
@@ -80,42 +75,24 @@ def task(prompt: Prompt, **options: Any) -> Task[Any]:
     `prompt` is text, to which upstream results are appended, or a function that makes it from
     `ups`: the upstream results, in the order their edges were declared.
     """
-    return _agent_task(prompt, "task", **options)
+    return AgentTask.of(prompt, "task", **options)
 
 
-@overload
 def step(
-    function: Callable[[Ups], Awaitable[T]],
-    *,
-    once: str | None = None,
-    label: str | None = None,
-    priority: float = 0,
-    **conditions: Unpack[Conditions],
-) -> Task[T]: ...
-@overload
-def step(
-    function: Callable[[Ups], T],
-    *,
-    once: str | None = None,
-    label: str | None = None,
-    priority: float = 0,
-    **conditions: Unpack[Conditions],
-) -> Task[T]: ...
-def step(
-    function: Callable[[Ups], Any],
+    function: Callable[[Ups], Eventually[T]],
     *,
     once: str | None = None,
     label: str | None = None,
     priority: float = 0,
     when: Callable[[Ups], Any] | None = None,
     join: Join = "all",
-) -> Task[Any]:
+) -> Task[T]:
     """Plain Python in a graph. It runs again on resume, unless `once` gives it a key."""
     takes_ups("a step", function)
     if once is not None:
         require_text("once", once)
     validated({"priority": priority})
-    return Step(label or _name(function, once or "step"), when, join, function, once, priority)
+    return Step(label or name_of(function, once or "step"), when, join, function, once, priority)
 
 
 def each(
@@ -127,7 +104,7 @@ def each(
 ) -> Task[list[T]]:
     """One task, or chain of tasks, for each item of the upstream list. Yields their results."""
     takes_ups("make_task", make_task, "item")
-    return Each(label or _name(make_task, "each"), when, join, make_task, current_defaults())
+    return Each(label or name_of(make_task, "each"), when, join, make_task, current_defaults())
 
 
 @overload
@@ -147,43 +124,53 @@ def merge_tree(prompt: Prompt, *, width: int = 8, **options: Any) -> Task[Any]:
     checks.number("a whole number, 2 or more", lambda n: isinstance(n, int) and n > 1)(
         "width", width
     )
-    return MergeTree(_agent_task(prompt, "merge", **options), width)
+    return MergeTree(AgentTask.of(prompt, "merge", **options), width)
 
 
+@overload
 def gate(
     question: Prompt,
     *,
+    schema: None = None,
+    label: str | None = None,
+    timeout: float | None = None,
+    **conditions: Unpack[Conditions],
+) -> Approval: ...
+@overload
+def gate(
+    question: Prompt,
+    *,
+    schema: type[T],
+    label: str | None = None,
+    timeout: float | None = None,
+    **conditions: Unpack[Conditions],
+) -> Task[T]: ...
+@overload
+def gate(
+    question: Prompt,
+    *,
+    schema: object,
+    label: str | None = None,
+    timeout: float | None = None,
+    **conditions: Unpack[Conditions],
+) -> Task[Any]: ...
+def gate(
+    question: Prompt,
+    *,
+    schema: object = None,
     label: str | None = None,
     timeout: float | None = None,
     when: Callable[[Ups], Any] | None = None,
     join: Join = "all",
 ) -> Task[Any]:
-    """Wait for a person. Approval passes the upstream result on; rejection skips what follows."""
+    """Wait for a person. Approval passes the upstream result on; rejection skips what follows.
+
+    With a `schema`, the person gives a value, and the gate yields that.
+    """
     validated({"timeout": timeout})
-    return Gate(_label(question, label, "gate"), when, join, question, timeout)
+    label = label_for(question, label, "gate")
+    if schema is None:
+        return Approval(label, when, join, question, None, timeout)
+    from cowo._schemas import output_schema
 
-
-def _agent_task(
-    prompt: Prompt,
-    fallback: str,
-    /,
-    *,
-    when: Callable[[Ups], Any] | None = None,
-    join: Join = "all",
-    **options: Any,
-) -> AgentTask[Any]:
-    given = validated(options)
-    label = _label(prompt, given.get("label"), fallback)
-    return AgentTask(label, when, join, prompt, given, current_defaults())
-
-
-def _label(prompt: Prompt, label: str | None, fallback: str) -> str:
-    if not callable(prompt):
-        return checked_name(prompt, label)
-    takes_ups("a prompt function", prompt)
-    return label or _name(prompt, fallback)
-
-
-def _name(function: object, fallback: str) -> str:
-    name = getattr(function, "__name__", "")
-    return name if name.isidentifier() else fallback
+    return Gate(label, when, join, question, output_schema(schema), timeout)

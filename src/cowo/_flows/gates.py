@@ -1,107 +1,179 @@
 """Waiting for a person. Every answer goes through the journal, whoever gives it."""
 
 import asyncio
+import functools
+import json
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any
 
 import anyio
 
-from cowo._errors import GateTimeout, InvalidArgument
+from cowo import _events as events
+from cowo._concurrency.bridges import settled
+from cowo._concurrency.sync_calls import in_thread
+from cowo._errors import GateTimeout, InvalidArgument, fatal_part
+from cowo._flows.node import Input, Node, Skip, inputs_for
+from cowo._flows.revisions import Revisions
 from cowo._flows.tasks import Gate, Ups
-from cowo._journal.database import Database, journal_path
-from cowo._journal.journal import GateRecord, Journal
-from cowo._runtime.runtime import current_runtime
+from cowo._journal import gate_records
+from cowo._journal.gate_records import Answer, GateRecord
 from cowo._runtime.scope import Scope
-from cowo._runtime.task_run import TaskRun
-from cowo._text import digest, printable
+from cowo._text import digest, exact_digest, printable, require_text
 
 log = logging.getLogger("cowo")
 
 _POLL_SECONDS = 0.1
 
-Ask = Callable[[str], Coroutine[Any, Any, bool | None] | None]
-"""Puts a question to the person at the terminal. Gives None if nobody is there."""
+Ask = Callable[[GateRecord, Callable[[str], Any]], Coroutine[Any, Any, Answer | None] | None]
+"""Asks the person at the terminal, given what reads a value. Gives None if nobody is there."""
 
 
-async def approved(
-    gate: Gate[Any], question: str, upstream: str, task: TaskRun, scope: Scope, ask: Ask
-) -> bool:
-    run, journal = scope.run, scope.run.journal
-    # An approval holds for what was approved: changed work upstream is asked about again.
-    content = digest("gate", gate.label, question, upstream)
-    key = digest(content, run.occurrences.claim(content)[0])
-    if (verdict := await journal.call(Journal.open_gate, key, task.name, question)) is not None:
-        task.reused = verdict
-        return verdict
+class GateRun:
+    """Asks until the work is approved or rejected. Feedback has it revised, and asks again."""
 
-    def record(typed: "asyncio.Task[bool | None]") -> None:
-        if not typed.cancelled() and (answer := typed.result()) is not None:
-            journal.queue(Journal.answer_gate, key, answer)
+    def __init__(self, node: Node, scope: Scope, ask: Ask, revisions: Revisions) -> None:
+        assert isinstance(node.task, Gate)
+        self._gate: Gate[Any] = node.task
+        self._node = node
+        self._scope = scope
+        self._journal = scope.run.journal
+        self._about = scope.run.id, node.run.id, node.run.name
+        self._ask = ask
+        self._revisions = revisions
+        self._read_value = functools.partial(read_value, self._gate.schema)
+        self._asked: GateRecord | None = None
+        self._has_waited = False
 
-    task.move_to("waiting")
-    # A rehearsal answers as soon as it hears of the gate.
-    if (verdict := await journal.call(Journal.verdict, key)) is not None:
-        return verdict
-    if asking := (typing := ask(question)) and asyncio.create_task(typing):
-        asking.add_done_callback(record)
-    else:
-        how = f"`cowo approve {run.id}` or `cowo reject {run.id}`"
-        how = how if run.is_on_disk else "cowo.approve(), as the journal is off"
-        log.warning("%s\nWaiting for an answer: use %s", printable(question), how)
+    async def run(self, inputs: list[Input] | Skip) -> None:
+        task = self._node.run
+        while not isinstance(inputs, Skip):
+            ups = [value for _, value in inputs]
+            answer = await self._answer_about(ups)
+            if answer.approved:
+                task.reused = not self._has_waited
+                self._revisions.approve(self._node)
+                task.succeed(self._read_value(answer.text) if answer.text else _passed_on(ups))
+                return
+            if not answer.text:
+                break
+            inputs = inputs_for(self._node)
+        task.move_to("skipped")
+
+    def withdraw(self) -> None:
+        """Nothing needs its answer any more."""
+        if self._asked:
+            self._journal.queue(gate_records.close_gate, self._asked.key)
+
+    async def _answer_about(self, ups: Ups) -> Answer:
+        """An answer that could be acted on. For feedback, the work has been revised."""
+        self._asked = asked = await self._journal.call(gate_records.open_gate, await self._new(ups))
+        self._scope.run.emit(events.GateAsked(*self._about, asked.question))
+        trouble = ""
+        while True:
+            answer = await self._take_answer(asked) or await self._wait(asked, trouble)
+            self._scope.run.emit(events.GateAnswered(*self._about, answer.approved, answer.text))
+            try:
+                if answer.text and answer.approved:
+                    self._read_value(answer.text)
+                elif answer.text:
+                    await self._revisions.revise(self._node, answer.text, answer.to, self._scope)
+                return answer
+            except Exception as error:
+                if fatal_part(error):  # A resume acts on the same answer.
+                    raise
+                trouble = f"That answer could not be acted on, so the question stands: {error}"
+            self._scope.run.emit(events.Noted(*self._about, trouble))
+            self._asked = asked = await self._journal.call(gate_records.reopen_gate, asked)
+
+    async def _new(self, ups: Ups) -> GateRecord:
+        gate, node = self._gate, self._node
+        if callable(gate.question):
+            shown = question = require_text("question", await settled(gate.question(list(ups))))
+        else:
+            question = gate.question
+            shown = await in_thread(lambda: "\n".join([*_diffs(ups), question]))
+        schema = gate.schema.original if gate.schema else None
+        # An answer holds for what was asked about: changed work upstream is asked about again.
+        at_stake = exact_digest([ups, node.effects])
+        content = digest("gate", gate.label, question, at_stake, *([schema] if gate.schema else ()))
+        key = digest(content, self._scope.run.occurrences.claim(content)[0])
+        authors = [author.run.name for author in self._revisions.authors_of(node)]
+        name = printable(" ".join(node.run.name.split()))  # It is typed in a command.
+        return GateRecord(key, name, shown, node.run.id, schema, authors)
+
+    async def _wait(self, asked: GateRecord, trouble: str) -> Answer:
+        run, task, timeout = self._scope.run, self._node.run, self._gate.timeout
+        asking, self._has_waited = None, True
+        try:
+            run.value_readers[asked.key] = self._read_value
+            task.move_to("waiting")
+            # A rehearsal answers as soon as it hears of the gate.
+            if (answer := await self._take_answer(asked)) is None:
+                asking = self._put_to_person(asked, trouble)
+            with anyio.move_on_after(timeout):
+                while answer is None:
+                    run.raise_if_halted(self._scope.since)
+                    await anyio.sleep(_POLL_SECONDS)
+                    answer = await self._take_answer(asked)
+        finally:
+            del run.value_readers[asked.key]
+            if asking:
+                asking.cancel()
+        if answer is None:
+            raise GateTimeout(f"nobody answered within {timeout:g} s")
+        return answer
+
+    async def _take_answer(self, asked: GateRecord) -> Answer | None:
+        return await self._journal.call(gate_records.take_answer, asked.key)
+
+    def _put_to_person(self, asked: GateRecord, trouble: str) -> "asyncio.Task[None] | None":
+        async def record(typing: Coroutine[Any, Any, Answer | None]) -> None:
+            if answer := await typing:
+                await self._journal.call(gate_records.answer_gate, asked, answer)
+
+        if trouble:
+            log.warning("%s", printable(trouble))
+        if typing := self._ask(asked, self._read_value):
+            asking = asyncio.create_task(record(typing))
+            asking.add_done_callback(lambda _: typing.close())
+            return asking
+        run = self._scope.run
+        how = asked.how_to_answer(run.id) if run.is_on_disk else "cowo.approve() or cowo.reject()"
+        log.warning("%s\nWaiting for an answer: %s", printable(asked.question), _indented(how))
+        return None
+
+
+def read_value(schema: Any, text: str) -> Any:
+    """The value that JSON text stands for, if it fits a gate's compiled schema."""
+    from cowo._schemas import Mismatch
+
+    def refuse(constant: str) -> None:
+        raise ValueError(f"{constant} is no JSON number")
+
     try:
-        with anyio.move_on_after(gate.timeout):
-            while (verdict := await journal.call(Journal.verdict, key)) is None:
-                run.raise_if_halted(scope.since)
-                await anyio.sleep(_POLL_SECONDS)
-            return verdict
-        raise GateTimeout(f"nobody answered within {gate.timeout:g} s")
-    finally:
-        if asking:
-            asking.cancel()
+        data = json.loads(text, parse_constant=refuse)
+    except (ValueError, RecursionError) as error:
+        raise InvalidArgument(f'the value is not JSON ({error}); text needs "quotes"') from None
+    try:
+        return schema.validate(data)
+    except Mismatch as mismatch:
+        raise InvalidArgument(f"the value does not fit the gate's schema:\n{mismatch}") from None
 
 
-def passed_on(ups: Ups) -> Any:
+def _indented(how: str) -> str:
+    return printable(how).replace("\n", "\n" + " " * len("Waiting for an answer: "))
+
+
+def _diffs(value: Any) -> Iterator[str]:
+    from cowo._git import Changes
+
+    if isinstance(value, Changes) and value.changed:
+        yield f"On the branch {value.branch}:\n{value.diff}"
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _diffs(item)
+
+
+def _passed_on(ups: Ups) -> Any:
     return True if not ups else ups[0] if len(ups) == 1 else ups
-
-
-def approve(run_id: str, gate: str | None = None) -> str:
-    """Approve a run's gate, in this process or another, live or not. Returns the gate's name."""
-    return _answer(run_id, gate, True)
-
-
-def reject(run_id: str, gate: str | None = None) -> str:
-    """Reject a run's gate, so that what follows it is skipped. Returns the gate's name."""
-    return _answer(run_id, gate, False)
-
-
-def _answer(run_id: str, name: str | None, approval: bool) -> str:
-    runtime = current_runtime()
-    if run := runtime.live_run(run_id):
-        return run.journal.wait_for(_record, run_id, name, approval)
-    if not (path := journal_path(runtime.home, run_id)).exists():
-        raise InvalidArgument(f"this project has no run {run_id!r}")
-    database = Database(path, owner=False)
-    try:
-        return _record(Journal(database), run_id, name, approval)
-    finally:
-        database.close()
-
-
-def _record(journal: Journal, run_id: str, name: str | None, approval: bool) -> str:
-    gates = [gate for gate in journal.gates() if gate.open]
-    waiting = [gate for gate in gates if gate.approved is None]
-    # Named, a rejection can be taken back for the next resume. An approval has been acted on.
-    named = [gate for gate in gates if gate.name == name and not gate.approved]
-    chosen = waiting if name is None else [gate for gate in named if gate in waiting] or named
-    if len(chosen) != 1:
-        raise InvalidArgument(_why_not(run_id, name, waiting))
-    journal.answer_gate(chosen[0].key, approval)
-    return chosen[0].name
-
-
-def _why_not(run_id: str, name: str | None, waiting: list[GateRecord]) -> str:
-    if not waiting:
-        return f"the run {run_id!r} has no gate waiting"
-    problem = "name one" if name is None else f"{name!r} does not pick out one"
-    return f"{problem} of the waiting gates: {', '.join(repr(gate.name) for gate in waiting)}"

@@ -79,10 +79,13 @@ def require_sound(tasks: list[Task[Any]], size: int, once_keys: set[str]) -> Non
     require_room(size + len(tasks))
     keys: set[str] = set()
     for task in tasks:
-        if isinstance(task, Each) and sum(task.upstream.values()) != 1:
+        inputs = sum(task.upstream.values()) if task.takes_one_input else 1
+        if inputs != 1 and not (inputs and task.join == "first"):
+            needs = "then() needs exactly one upstream task"
+            if isinstance(task, Each):
+                needs = "each() needs exactly one upstream task, which yields its list"
             raise InvalidArgument(
-                "each() needs exactly one upstream task, which yields its list; "
-                "wait for others with .after()",
+                f"{needs}; wait for others with .after()",
                 agent=task.label,
             )
         if isinstance(task, Step) and task.once is not None:

@@ -6,22 +6,25 @@ import math
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from cowo._admission.limiter import Limiter, Slot
 from cowo._agents.effects import tracking
 from cowo._concurrency.task_group import TaskGroup
 from cowo._errors import InvalidArgument, combined
+from cowo._events import Noted
 from cowo._flows import expansions, gates
 from cowo._flows.agent_nodes import options_of, refuse_early, run_agent, text_for
 from cowo._flows.graph import Names, Wiring, require_sound
 from cowo._flows.node import Input, Node, Skip, inputs_for
 from cowo._flows.operations import Operation
+from cowo._flows.races import Races
+from cowo._flows.revisions import Revisions
 from cowo._flows.step_nodes import run_step
 from cowo._flows.tasks import AgentTask, Each, Gate, MergeTree, Step, Task
 from cowo._runtime.base import THREADS
 from cowo._runtime.scope import Scope, entered
-from cowo._text import digest, exact_digest, require_text
+from cowo._text import digest
 
 
 @dataclass(slots=True)
@@ -48,13 +51,20 @@ class Scheduler:
         self._threads = _Lane(Limiter(THREADS))
         self._others = _Lane(Limiter(math.inf))
         self._forkable: list[str] = []
+        self._known: set[Task[Any]] = set()
+        """Those that have a node. One that lost a race gets a new one, if it is needed again."""
+        self._parents: dict[Node, Node] = {}
+        self._executing: dict[Node, asyncio.Task[None]] = {}
+        self._races = Races(wiring, scope.run, self._drop)
+        self._revisions = Revisions(self._perform_again)
 
-    async def run(self, terminals: Iterable[Task[Any]]) -> None:
+    async def run(self, terminals: list[Task[Any]]) -> None:
         tasks = self._wiring.ancestry(terminals)
-        await self._refuse_early(tasks)
+        self._races.terminals.update(terminals)
+        await self._prepare(tasks)
         try:
             async with self._group:
-                self._advance(self._add(tasks))
+                self._advance(self._start(self._add(tasks)))
         finally:
             for node in self.nodes.values():
                 if not node.ended:
@@ -62,19 +72,26 @@ class Scheduler:
             for conversation in self._forkable:
                 self._scope.run.runtime.release_soon(conversation)
 
-    async def _refuse_early(self, tasks: list[Task[Any]]) -> None:
+    async def _prepare(self, tasks: list[Task[Any]]) -> None:
         await refuse_early(tasks, self._scope)
         for task in tasks:
             if isinstance(task, Operation):
                 await task.refuse_early(self._scope)
+        await self._races.prepare(tasks)
 
     def _add(self, tasks: list[Task[Any]], parent: Node | None = None) -> list[Node]:
-        """Make nodes of tasks given in dependency order, and return those that need no other."""
+        """Make nodes of tasks given in dependency order."""
         require_sound(tasks, len(self.nodes), self._once_keys)
         added = [self._node(task, parent) for task in tasks]
         for node in reversed(added):
             below = max((d.depth for d in node.dependants), default=parent.depth if parent else 0)
             node.depth = below + (not isinstance(node.task, Gate))
+        return added
+
+    def _start(self, added: list[Node]) -> list[Node]:
+        """Once it is known what needs the new nodes: those of them that wait for no other."""
+        for node in reversed(added):
+            self._races.begin(node)
         return [node for node in added if not node.waiting_for]
 
     def _node(self, task: Task[Any], parent: Node | None) -> Node:
@@ -89,6 +106,9 @@ class Scheduler:
         )
         node = nodes[task] = self.by_name[name] = Node(task, run, upstream, option_dependencies)
         node.effects = parent.effects if parent else ""
+        self._known.add(task)
+        if parent:
+            self._parents[node] = parent
         self._wait_for(upstream, node)
         # What an each() will build on is not known yet, but it is mostly what feeds it.
         for source in upstream if _keeps_conversations(task) or isinstance(task, Each) else ():
@@ -107,20 +127,43 @@ class Scheduler:
         """Queue or settle nodes that wait for nothing, and those that settling them frees."""
         queue = deque(unblocked)
         while queue and not self._group.cancelled:
-            node = queue.popleft()
-            if node.parts is not None:
-                self._collect(node)
-            elif isinstance(inputs := inputs_for(node), Skip):
-                node.run.error = inputs.cause
-                node.run.move_to("skipped")
-            else:
-                self._enqueue(node, inputs)
+            if (node := queue.popleft()).ended:  # It has lost a race.
                 continue
-            queue += self._freed_by(node)
+            if (losers := self._races.losers(node)) and (rivals := self._races.reopen(node)):
+                queue += self._race_again(node, rivals)
+            elif self._settles(node, losers):
+                queue += self._freed_by(node)
+
+    def _settles(self, node: Node, losers: list[Node]) -> bool:
+        """End the node if it has nothing to run, and queue it otherwise."""
+        try:
+            self._revisions.apply(node, self._parents.get(node))
+        except InvalidArgument as error:
+            node.run.fail(error)
+            return True
+        if node.parts is not None:
+            self._collect(node)
+            return True
+        causes = (loser.run.error for loser in losers if loser.run.error)
+        if isinstance(inputs := Skip(next(causes, None)) if losers else inputs_for(node), Skip):
+            node.run.error = inputs.cause
+            node.run.move_to("skipped")
+            return True
+        self._enqueue(node, inputs)
+        return False
+
+    def _race_again(self, node: Node, rivals: dict[Task[Any], bool]) -> list[Node]:
+        added = self._add(self._wiring.ancestry(rivals, known=self._known), self._parents.get(node))
+        edges = {self.nodes[task]: passes for task, passes in rivals.items()}
+        node.upstream |= edges
+        self._wait_for(edges, node)
+        return self._start([*added, node])
 
     def _freed_by(self, node: Node) -> list[Node]:
         for dependant in node.dependants:
             dependant.waiting_for -= 1
+            if dependant.task.join == "first" and node.done:
+                self._races.notice_success(node, dependant)
         return [dependant for dependant in node.dependants if not dependant.waiting_for]
 
     def _enqueue(self, node: Node, inputs: list[Input]) -> None:
@@ -145,7 +188,10 @@ class Scheduler:
         lane.draining = False
 
     async def _execute(self, node: Node, inputs: list[Input], slot: Slot) -> None:
+        if node.ended:  # It lost a race while it was queued.
+            return
         unblocked: list[Node] = []
+        self._executing[node] = cast("asyncio.Task[None]", asyncio.current_task())
         try:
             with entered(self._scope.inside(node.run)) as scope:
                 async with node.run.attempting():
@@ -156,7 +202,25 @@ class Scheduler:
         except Exception:
             if self._fail_fast:
                 self._group.cancel()
+        finally:
+            del self._executing[node]
         self._advance(self._freed_by(node) if node.ended else unblocked)
+
+    def _drop(self, node: Node, reason: str) -> None:
+        """Cancel a node that nothing needs. That is no failure."""
+        self._scope.run.emit(Noted(self._scope.run.id, node.run.id, node.run.name, reason))
+        self._known.discard(node.task)
+        if isinstance(node.task, Step) and node.task.once:
+            self._once_keys.discard(node.task.once)
+        if executing := self._executing.get(node):
+            executing.cancel()
+        else:
+            node.run.move_to("cancelled")
+
+    async def _perform_again(self, node: Node, inputs: list[Input]) -> None:
+        with entered(self._scope.inside(node.run)) as scope:
+            async with node.run.attempting():
+                await self._perform(node, inputs, scope, Slot(self._others.limiter))
 
     async def _perform(
         self, node: Node, inputs: list[Input], scope: Scope, slot: Slot
@@ -164,6 +228,8 @@ class Scheduler:
         """End the node or, if it expands, return the nodes that can start."""
         task, ups = node.task, [value for _, value in inputs]
         node.inherit_effects(list(node.upstream))
+        if task.join == "first":
+            await self._races.record_winner(node)
         if task.when and not await slot.release_and_await(task.when(list(ups))):
             node.run.move_to("skipped")
             return []
@@ -178,13 +244,12 @@ class Scheduler:
                 node.inherit_effects([], own=digest(effects.made) if effects.made else "")
                 node.run.succeed(result)
             case Gate():
-                asked = task.question(list(ups)) if callable(task.question) else task.question
-                question = require_text("question", await slot.release_and_await(asked))
-                at_stake = exact_digest([ups, node.effects])
-                if await gates.approved(task, question, at_stake, node.run, scope, self._ask):
-                    node.run.succeed(gates.passed_on(ups))
-                else:
-                    node.run.move_to("skipped")
+                gate = gates.GateRun(node, scope, self._ask, self._revisions)
+                try:
+                    await gate.run(inputs)
+                finally:
+                    if node in self._races.dropped:
+                        gate.withdraw()
             case Operation():
                 node.run.move_to("running")
                 node.run.succeed(await task.perform(node, inputs, scope))
@@ -197,24 +262,25 @@ class Scheduler:
 
     async def _expand(self, node: Node, ends: list[Task[Any] | None]) -> list[Node]:
         terminals = [task for task in ends if task]
-        await self._refuse_early(self._wiring.ancestry(terminals, known=self.nodes))
+        await self._prepare(self._wiring.ancestry(terminals, known=self._known))
         # Again, since another expansion may have added some of them meanwhile.
-        tasks = self._wiring.ancestry(terminals, known=self.nodes)
+        tasks = self._wiring.ancestry(terminals, known=self._known)
         self._refuse_deadlock(
             node, [*terminals, *(up for t in tasks for up in self._wiring.upstream(t))]
         )
-        unblocked = self._add(tasks, node)
+        added = self._add(tasks, node)
         node.parts = [self.nodes[task] if task else None for task in ends]
         if any(_keeps_conversations(dependant.task) for dependant in node.dependants):
             for part in filter(None, node.parts):
                 part.forkable = True
         node.run.move_to("running")
         self._wait_for({part: None for part in node.parts if part}, node)
+        unblocked = self._start(added)
         return unblocked if node.waiting_for else [*unblocked, node]
 
     def _refuse_deadlock(self, node: Node, needed: list[Task[Any]]) -> None:
         """An expansion cannot wait for a task that waits for the expansion."""
-        pending = {self.nodes[t] for t in needed if t in self.nodes and not self.nodes[t].ended}
+        pending = {self.nodes[t] for t in needed if t in self._known and not self.nodes[t].ended}
         seen, stack = {node}, [node]
         while stack and pending:
             if (current := stack.pop()) in pending:

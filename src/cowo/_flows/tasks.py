@@ -2,22 +2,55 @@
 
 import enum
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Final, Generic, Literal, Self, TypeVar
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Final,
+    Generic,
+    Literal,
+    Self,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    get_args,
+    overload,
+)
 
 from cowo import _checks as checks
+from cowo._agents.calls import checked_name
 from cowo._agents.context import TaskBase
+from cowo._agents.defaults import current_defaults
+from cowo._agents.options import AgentOptions, WorktreeFrom, validated
 from cowo._concurrency.bridges import can_take
 from cowo._errors import InvalidArgument
 from cowo._public import public
 from cowo._text import require_text
 
+if TYPE_CHECKING:
+    from cowo._git import Changes
+    from cowo._schemas import OutputSchema
+
 T = TypeVar("T", covariant=True)
+U = TypeVar("U")
 Other = TypeVar("Other", bound="Task[Any] | Sequence[Task[Any]]")
 
 Ups = list[Any]
 Prompt = str | Callable[[Ups], Any]
-Join = Literal["all", "succeeded"]
+PromptFrom = str | Callable[[U], str | Awaitable[str]]
+Join = Literal["all", "succeeded", "first"]
+
+
+class Conditions(TypedDict, total=False):
+    when: Callable[[Ups], Any] | None
+    """Skip the task unless this, given `ups`, is true."""
+    join: Join
+    """Run on all upstream results, on those that "succeeded", or on the "first" to succeed."""
+
+
+class TaskOptions(AgentOptions, Conditions, total=False):
+    pass
 
 
 class Skipped(enum.Enum):
@@ -38,12 +71,13 @@ SKIPPED: Final = Skipped.SKIPPED
 class Task(TaskBase, Generic[T]):
     """A node that yields a `T`. An edge is stored on its downstream end only."""
 
+    takes_one_input: ClassVar[bool] = False
     __slots__ = ("join", "label", "upstream", "when")
 
     def __init__(self, label: str, when: Callable[[Ups], Any] | None, join: Join) -> None:
         self.label = require_text("label", label)
         self.when = None if when is None else takes_ups("when", when)
-        self.join: Join = checks.one_of("all", "succeeded")("join", join)
+        self.join: Join = checks.one_of(*get_args(Join))("join", join)
         self.upstream: dict[Task[Any], bool] = {}
         """In the order declared, each with whether it passes its result."""
 
@@ -54,7 +88,69 @@ class Task(TaskBase, Generic[T]):
                 self.upstream.setdefault(task, False)
         return self
 
-    def __rshift__(self, downstream: Other) -> Other:
+    @overload
+    def then(
+        self,
+        prompt: PromptFrom[T],
+        *,
+        schema: None = None,
+        worktree: Literal[False] | None = None,
+        **options: Unpack[TaskOptions],
+    ) -> "Task[str]": ...
+    @overload
+    def then(
+        self,
+        prompt: PromptFrom[T],
+        *,
+        schema: type[U],
+        worktree: Literal[False] | None = None,
+        **options: Unpack[TaskOptions],
+    ) -> "Task[U]": ...
+    @overload
+    def then(
+        self,
+        prompt: PromptFrom[T],
+        *,
+        schema: object,
+        worktree: Literal[False] | None = None,
+        **options: Unpack[TaskOptions],
+    ) -> "Task[Any]": ...
+    @overload
+    def then(
+        self,
+        prompt: PromptFrom[T],
+        *,
+        schema: None = None,
+        worktree: WorktreeFrom,
+        **options: Unpack[TaskOptions],
+    ) -> "Task[Changes[str]]": ...
+    @overload
+    def then(
+        self,
+        prompt: PromptFrom[T],
+        *,
+        schema: type[U],
+        worktree: WorktreeFrom,
+        **options: Unpack[TaskOptions],
+    ) -> "Task[Changes[U]]": ...
+    @overload
+    def then(
+        self,
+        prompt: PromptFrom[T],
+        *,
+        schema: object,
+        worktree: WorktreeFrom,
+        **options: Unpack[TaskOptions],
+    ) -> "Task[Changes[Any]]": ...
+    def then(self, prompt: PromptFrom[T], **options: Any) -> "Task[Any]":
+        """An agent that comes after this task. A function gets this task's typed result."""
+        return self >> Continuation.of(prompt, "task", **options)
+
+    @overload
+    def __rshift__(self, downstream: "Approval") -> "Task[T]": ...
+    @overload
+    def __rshift__(self, downstream: Other) -> Other: ...
+    def __rshift__(self, downstream: Any) -> Any:
         for task in as_tasks(downstream):
             task._take(self)
         return downstream
@@ -100,6 +196,33 @@ class AgentTask(Task[T]):
         self.defaults = defaults
         """Those of the `defaults` block that it was made in."""
 
+    @classmethod
+    def of(
+        cls,
+        prompt: str | Callable[[Any], Any],
+        fallback: str,
+        /,
+        *,
+        when: Callable[[Ups], Any] | None = None,
+        join: Join = "all",
+        **options: Any,
+    ) -> Self:
+        given = validated(options)
+        label = label_for(prompt, given.get("label"), fallback)
+        return cls(label, when, join, prompt, given, current_defaults())
+
+
+class Continuation(AgentTask[T]):
+    """Made by `then`. Its prompt function takes the one upstream result, and not a list."""
+
+    takes_one_input = True
+    __slots__ = ()
+
+    def __init__(self, *fields: Any) -> None:
+        super().__init__(*fields)
+        if callable(function := self.prompt):
+            self.prompt = lambda ups: function(ups[0])
+
 
 class Step(Task[T]):
     kind = "step"
@@ -123,6 +246,7 @@ class Step(Task[T]):
 
 class Each(Task[T]):
     kind = "each"
+    takes_one_input = True
     __slots__ = ("defaults", "make_task")
 
     def __init__(
@@ -151,7 +275,7 @@ class MergeTree(Task[T]):
 
 class Gate(Task[T]):
     kind = "gate"
-    __slots__ = ("question", "timeout")
+    __slots__ = ("question", "schema", "timeout")
 
     def __init__(
         self,
@@ -159,11 +283,19 @@ class Gate(Task[T]):
         when: Callable[[Ups], Any] | None,
         join: Join,
         question: Prompt,
+        schema: "OutputSchema[Any] | None",
         timeout: float | None,
     ) -> None:
         super().__init__(label, when, join)
         self.question = question
+        self.schema = schema
         self.timeout = timeout
+
+
+class Approval(Gate[Any]):
+    """A gate with no schema. Type checkers know from this class that it passes its input on."""
+
+    __slots__ = ()
 
 
 def as_tasks(value: Any) -> list[Task[Any]]:
@@ -173,6 +305,18 @@ def as_tasks(value: Any) -> list[Task[Any]]:
             hint = "step(function)" if callable(task) else "task(prompt)"
             raise InvalidArgument(f"{task!r:.60} is not a task; make one with {hint}")
     return tasks
+
+
+def label_for(prompt: Prompt, label: str | None, fallback: str) -> str:
+    if not callable(prompt):
+        return checked_name(prompt, label)
+    takes_ups("a prompt function", prompt)
+    return label or name_of(prompt, fallback)
+
+
+def name_of(function: object, fallback: str) -> str:
+    name = getattr(function, "__name__", "")
+    return name if name.isidentifier() else fallback
 
 
 def takes_ups(name: str, function: Any, argument: str = "ups") -> Any:

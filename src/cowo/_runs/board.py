@@ -1,5 +1,6 @@
 """What a run's events add up to. Every view is drawn from this."""
 
+import math
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 
@@ -44,10 +45,32 @@ class TaskRecord:
     error: RecordedError | None = None
     usage: Usage = _NOTHING
     requests: tuple[tuple[str, Usage], ...] = field(default=(), repr=False)
-    turns: tuple[TurnRecord, ...] = field(default=(), repr=False)
-    """Those of earlier starts too, if its answer was reused or carried on."""
+    has_children: bool = field(default=False, repr=False)
+    waited: float = 0
+    """Seconds from when it was ready until the last slot came free before its start."""
+    history: list[events.TaskEvent] = field(default_factory=list, repr=False)
+    """Its turns, checks and bills. Those of earlier starts too, if it went on from them."""
     activity: Action | str | None = None
     """While it runs: the action under way, or why it is trying again."""
+
+    @property
+    def turns(self) -> tuple[TurnRecord, ...]:
+        turns: list[TurnRecord] = []
+        for event in self.history:
+            match event:
+                case events.TurnStarted(model=model, prompt=prompt):
+                    turns.append(TurnRecord(model, prompt))
+                case events.Recalled(prompt=prompt, answer=answer):
+                    turns.append(TurnRecord("", prompt, answer))
+                case events.TurnEnded(answer=answer, error=error) if turns:
+                    turns[-1].answer = answer
+                    turns[-1].error = RecordedError.of(error) if error else None
+                case events.Steered(message=message) if turns:
+                    turns[-1].messages.append(message)
+                case events.ToolCalled(action=action) if turns:
+                    by_id = {each.id: each for each in turns[-1].actions} | {action.id: action}
+                    turns[-1].actions = list(by_id.values())
+        return tuple(turns)
 
     @property
     def prompt(self) -> str | None:
@@ -56,7 +79,24 @@ class TaskRecord:
     @property
     def answer(self) -> str | None:
         """None unless it is done: an answer that was rejected is only in `turns`."""
-        return self.turns[-1].answer if self.turns and self.state == "done" else None
+        return turns[-1].answer if self.state == "done" and (turns := self.turns) else None
+
+    @property
+    def is_failure(self) -> bool:
+        """Whether it failed by itself. A fan-out only repeats the failures of its tasks."""
+        return self.state == "failed" and not (self.kind in ("each", "merge") and self.has_children)
+
+    @property
+    def changes(self) -> events.WorkSaved | None:
+        """Where its work is in git, if it changed anything."""
+        saved = [event for event in self.history if isinstance(event, events.WorkSaved)]
+        return saved[-1] if saved and saved[-1].branch else None
+
+    @property
+    def outdated(self) -> str | None:
+        """Why it ran again, if its recorded result no longer held."""
+        reasons = [event for event in self.history if isinstance(event, events.Outdated)]
+        return reasons[-1].reason if reasons and reasons[-1].at >= self.added_at else None
 
     @property
     def seconds(self) -> float | None:
@@ -64,24 +104,49 @@ class TaskRecord:
 
 
 class Board:
-    def __init__(self, run_id: str, *, detailed: bool = False) -> None:
+    def __init__(self, run_id: str, *, detailed: bool = False, lean: bool = False) -> None:
         self.run_id = run_id
         self._detailed = detailed
         """Whether to keep prompts, answers and output."""
-        self._turns_by_key: dict[str, tuple[TurnRecord, ...]] = {}
+        self._lean = lean
+        """Whether to forget a map's requests once they end. There can be millions."""
+        self._latest_with_key: dict[str, TaskRecord] = {}
         self._start(0.0)
+
+    def _start(self, at: float) -> None:
+        self.started_at = self.latest_at = at
+        self.tasks: dict[int, TaskRecord] = {}
+        self.active: dict[int, TaskRecord] = {}
+        self.counts: Counter[State] = Counter()
+        self.result: str | None = None
+        self.total = self.reused = 0
+        self._to_forget: int | None = None
+        self.turns_running = 0
+        self.limits: dict[Limit, float | None] = {}
+        self.failures: deque[TaskRecord] = deque(maxlen=_FAILURES_REMEMBERED)
+        self._slot_freed_at = at
+        self._unfinished: Counter[Kind] = Counter()
+        self._times: dict[Kind, deque[float]] = defaultdict(lambda: deque(maxlen=_TIMES_REMEMBERED))
 
     def apply(self, event: events.Event) -> None:
         self.latest_at = event.at
+        if self._to_forget:  # One event late, so that a display can still report its end.
+            del self.tasks[self._to_forget]
+            self._to_forget = None
         match event:
             case events.TaskAdded(_, number, name, kind, upstream, parent):
                 self.tasks[number] = TaskRecord(number, name, kind, (*upstream,), parent, event.at)
+                if parent in self.tasks:
+                    self.tasks[parent].has_children = True
+                self.total += 1
                 self.counts["pending"] += 1
                 self._unfinished[kind] += 1
             case events.TaskEvent(_, number) if task := self.tasks.get(number):
                 self._apply_to(task, event)
             case events.LimitChanged(_, limit, value):
-                self.limits[limit] = value
+                self.limits[limit], self._slot_freed_at = value, event.at
+            case events.Returned(text=text):
+                self.result = text
             case events.RunStarted():
                 self._start(event.at)
 
@@ -101,7 +166,10 @@ class Board:
 
     @property
     def finished(self) -> int:
-        return len(self.tasks) - self._unfinished.total()
+        return self.total - self._unfinished.total()
+
+    def is_part_of_map(self, task: TaskRecord) -> bool:
+        return task.parent in self.tasks and self.tasks[task.parent].kind == "map"
 
     def seconds_left(self, now: float) -> float | None:
         """If the tasks known so far take as long as recent ones did, as many at once as now."""
@@ -113,27 +181,17 @@ class Board:
         behind = sum(min(usual, now - (task.started_at or now)) for task in running)
         return (usual * self._unfinished[kind] - behind) / len(running)
 
-    def _start(self, at: float) -> None:
-        self.started_at = self.latest_at = at
-        self.tasks: dict[int, TaskRecord] = {}
-        self.active: dict[int, TaskRecord] = {}
-        self.counts: Counter[State] = Counter()
-        self.reused = 0
-        self.turns_running = 0
-        self.limits: dict[Limit, float | None] = {}
-        self.failures: deque[TaskRecord] = deque(maxlen=_FAILURES_REMEMBERED)
-        self._unfinished: Counter[Kind] = Counter()
-        self._times: dict[Kind, deque[float]] = defaultdict(lambda: deque(maxlen=_TIMES_REMEMBERED))
-
     def _apply_to(self, task: TaskRecord, event: events.TaskEvent) -> None:
         match event:
             case events.TaskChanged():
                 self._move(task, event)
+                return
             case events.TurnStarted():
                 self.turns_running += 1
                 task.activity = None
             case events.TurnEnded():
                 self.turns_running = max(0, self.turns_running - 1)
+                self._slot_freed_at = event.at
                 task.activity = "checking the answer" if event.answer else None
             case events.ToolCalled(action=action):
                 task.activity = action if action.status == "started" else None
@@ -143,7 +201,7 @@ class Board:
                 task.usage += usage
                 task.requests += ((model, usage),)
         if self._detailed:
-            _transcribe(task, event)
+            task.history.append(event)
 
     def _move(self, task: TaskRecord, event: events.TaskChanged) -> None:
         if task.ended_at is not None:  # Events of a turn can arrive after its task was cancelled.
@@ -151,10 +209,14 @@ class Board:
         self.counts[task.state] -= 1
         self.counts[event.state] += 1
         if event.key and self._detailed:
-            task.turns = task.turns or self._turns_by_key.get(event.key, ())
+            if (earlier := self._latest_with_key.get(event.key, task)) is not task:
+                task.history[:0] = earlier.history
+            self._latest_with_key[event.key] = task
         task.state = event.state
         if event.state in ("running", "waiting"):
-            task.started_at = task.started_at or event.at
+            if task.started_at is None:
+                task.started_at = event.at
+                task.waited = max(0, self._slot_freed_at - self._ready_at(task))
             self.active[task.id] = task
             return
 
@@ -162,8 +224,10 @@ class Board:
         self.active.pop(task.id, None)
         self._unfinished[task.kind] -= 1
         self.reused += event.reused
-        if event.key and task.turns:
-            self._turns_by_key[event.key] = task.turns
+        if self._lean and self.is_part_of_map(task):
+            self._to_forget = task.id
+        if task.started_at and task.kind in ("agent", "step"):
+            self._slot_freed_at = event.at
         if event.error:
             task.error = RecordedError.of(event.error, brief=not self._detailed)
         if event.state == "failed":
@@ -171,19 +235,8 @@ class Board:
         elif event.state == "done" and task.seconds is not None:
             self._times[task.kind].append(task.seconds)
 
-
-def _transcribe(task: TaskRecord, event: events.TaskEvent) -> None:
-    if isinstance(event, events.TurnStarted):
-        task.turns += (TurnRecord(event.model, event.prompt),)
-    if not task.turns:
-        return
-    turn = task.turns[-1]
-    match event:
-        case events.TurnEnded(answer=answer, error=error):
-            turn.answer, turn.error = answer, RecordedError.of(error) if error else None
-        case events.Steered(message=message):
-            turn.messages.append(message)
-        case events.ToolCalled(action=action):
-            turn.actions = list(
-                ({each.id: each for each in turn.actions} | {action.id: action}).values()
-            )
+    def _ready_at(self, task: TaskRecord) -> float:
+        if task.kind not in ("agent", "step"):  # The other kinds take no slot.
+            return math.inf
+        inputs = (self.tasks[id].ended_at or 0 for id in task.upstream if id in self.tasks)
+        return max([task.added_at, *inputs])

@@ -9,9 +9,11 @@ from typing import Literal
 
 from cowo import _checks as checks
 from cowo._admission.ledger import Ledger
+from cowo._backend import Json
 from cowo._errors import InvalidArgument, JournalError, RunInUse
-from cowo._events import RunStatus, State
+from cowo._events import GateAsked, RunStatus, State, UsageReported
 from cowo._events.encoding import RecordedError
+from cowo._journal import gate_records
 from cowo._journal.database import Database, claimed, is_claimed
 from cowo._journal.journal import Journal
 from cowo._runs import journals
@@ -53,12 +55,40 @@ class RunSummary:
         return self.status in LIVE
 
 
+@dataclass(frozen=True, slots=True)
+class ModelSpend:
+    model: str
+    usage: Usage
+    usd: float | None
+    """None if the model has no known price."""
+
+
+@dataclass(frozen=True, slots=True)
+class WaitingGate:
+    name: str
+    task_id: int | None
+    question: str
+    schema: Json | None
+    """The JSON Schema of the value that it asks for."""
+    how_to_answer: str
+
+    @classmethod
+    def of(cls, gate: gate_records.GateRecord, run_id: str) -> "WaitingGate":
+        return cls(gate.name, gate.task_id, gate.question, gate.schema, gate.how_to_answer(run_id))
+
+
 class RunRecord:
     """A run's summary, and the tasks of its latest start."""
 
-    def __init__(self, summary: RunSummary, board: Board, ledger: Ledger) -> None:
+    def __init__(
+        self, summary: RunSummary, board: Board, ledger: Ledger, gates: list[WaitingGate]
+    ) -> None:
         self.summary = summary
         self.tasks = list(board.tasks.values())
+        self.result = board.result
+        """As text. None if it has given none."""
+        self.gates = gates
+        """Those that wait for an answer, which can be given even if the run is down."""
         self._board = board
         self._ledger = ledger
 
@@ -68,12 +98,44 @@ class RunRecord:
             raise InvalidArgument(f"the run {self.summary.id!r} has no task {task!r}")
         return self._board.tasks[number]
 
+    def gate_of(self, task: TaskRecord) -> WaitingGate | None:
+        """Format 1 has only a gate's name."""
+        names = (task.id, task.name) if task.kind == "gate" else ()
+        return next((gate for gate in self.gates if (gate.task_id or gate.name) in names), None)
+
     def usd(self, task: TaskRecord) -> float | None:
-        prices = [self._ledger.price(*request) for request in task.requests]
-        return None if None in prices else sum(price or 0.0 for price in prices)
+        return total_usd(self._ledger.price(*request) for request in task.requests)
+
+    def spend(self, task: TaskRecord) -> list[ModelSpend]:
+        """What each model was paid for a task, over all the starts that worked on it."""
+        bills: dict[str, list[Usage]] = {}
+        for event in task.history:
+            if isinstance(event, UsageReported):
+                bills.setdefault(event.model, []).append(event.usage)
+        return [
+            ModelSpend(
+                model, sum(used, Usage()), total_usd(self._ledger.price(model, u) for u in used)
+            )
+            for model, used in bills.items()
+        ]
+
+    def cost(self, task: TaskRecord) -> tuple[float | None, int]:
+        """The dollars and tokens of `spend`, in all."""
+        spend = self.spend(task)
+        return total_usd(each.usd for each in spend), sum(each.usage.total for each in spend)
 
     def __repr__(self) -> str:
         return f"<run {self.summary.id}: {self.summary.status}, {len(self.tasks)} tasks>"
+
+
+def waiting_gates(journal: Journal, run_id: str) -> list[WaitingGate]:
+    gates = gate_records.reached(journal)
+    return [WaitingGate.of(gate, run_id) for gate in gates if not gate.answer]
+
+
+def total_usd(prices: Iterable[float | None]) -> float | None:
+    listed = list(prices)
+    return None if None in listed else sum(price or 0.0 for price in listed)
 
 
 def recent(limit: int | None = 20) -> list[RunSummary]:
@@ -91,9 +153,15 @@ def load(run_id: str) -> RunRecord:
         summary = summary_of(path, journal, ledger := follower.ledger())
         for event in follower.news():
             board.apply(event)
+        gates = waiting_gates(journal, path.stem)
     if summary.status == "died":
         board.abandon()
-    return RunRecord(summary, board, ledger)
+    run = RunRecord(summary, board, ledger, gates)
+    for task in run.tasks if gates else ():
+        # The event may not be written yet, or was lost with the process.
+        if not task.history and (gate := run.gate_of(task)):
+            task.history.append(GateAsked(summary.id, task.id, task.name, gate.question))
+    return run
 
 
 def status_of(path: Path, journal: Journal) -> Status:

@@ -45,27 +45,27 @@ def set_limits(
         require_concurrency(concurrency)
     if budget is not None:
         commands.parse_budget(budget := str(budget))
-    return RunLimits(**_tell(run_id, "set", concurrency=concurrency, budget=budget))
+    return RunLimits(**tell(run_id, "set", concurrency=concurrency, budget=budget))
 
 
 def pause(run_id: str) -> RunLimits:
     """Start no more turns. Those under way go on."""
-    return RunLimits(**_tell(run_id, "pause", paused=True))
+    return RunLimits(**tell(run_id, "pause", paused=True))
 
 
 def unpause(run_id: str) -> RunLimits:
-    return RunLimits(**_tell(run_id, "pause", paused=False))
+    return RunLimits(**tell(run_id, "pause", paused=False))
 
 
 def cancel(run_id: str, task: int | str | None = None) -> str | None:
     """Stop a run, which can be resumed; or one task and all it started, and return its name."""
-    name: str | None = _tell(run_id, "cancel", task=None if task is None else _task(task))
+    name: str | None = tell(run_id, "cancel", task=None if task is None else _task(task))
     return name
 
 
 def steer(run_id: str, task: int | str, message: str) -> str:
     """Add a message to an agent's turn, and return its name. It reads it at its next request."""
-    return str(_tell(run_id, "steer", task=_task(task), message=str(message)))
+    return str(tell(run_id, "steer", task=_task(task), message=str(message)))
 
 
 def _task(task: object) -> int | str:
@@ -74,7 +74,7 @@ def _task(task: object) -> int | str:
     return task
 
 
-def _tell(run_id: str, verb: str, **arguments: Any) -> Any:
+def tell(run_id: str, verb: str, **arguments: Any) -> Any:
     if run := current_runtime().live_run(run_id):
         return commands.obey(run, verb, arguments)
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import IO, Protocol
 
-from rich.console import Console, Group
+from rich.console import Group
 
 from cowo import _errors, _events as events
 from cowo._events.encoding import RecordedError
@@ -13,6 +13,7 @@ from cowo._runs.board import Board, TaskRecord
 from cowo._views import words
 from cowo._views.footer import ROWS_LEFT, Footer
 from cowo._views.frames import frame
+from cowo._views.tables import console
 
 _HEARTBEAT_SECONDS = 30
 _SLOW_STEP_SECONDS = 1
@@ -26,13 +27,6 @@ class Display(Protocol):
 
     def clear(self) -> None:
         """Leave the terminal to others, until the next refresh."""
-
-
-def console(stream: IO[str] | None = None) -> Console:
-    """A console that reads no markup in strings, which often come from a model."""
-    return Console(
-        file=stream, markup=False, emoji=False, highlight=False, soft_wrap=True, force_jupyter=False
-    )
 
 
 def can_redraw(stream: IO[str] | None) -> bool:
@@ -54,7 +48,7 @@ class Redrawn:
 
     def refresh(self, boards: Sequence[Board]) -> None:
         # Nothing is drawn between graphs, when the script may be prompting the user.
-        busy = [board for board in boards if board.finished < len(board.tasks)]
+        busy = [board for board in boards if board.finished < board.total]
         if not busy or _in_background(self._console.file):
             self.clear()
             return
@@ -86,14 +80,14 @@ class Lines:
                 self._print(event.at, f"run {board.run_id} {'resumed' if resumed else 'started'}")
             case events.TaskChanged() if (
                 task := board.tasks.get(event.task_id)
-            ) and _deserves_a_line(task):
-                progress = f"[{board.finished:,}/{len(board.tasks):,}]"
+            ) and _deserves_a_line(task, board):
+                progress = f"[{board.finished:,}/{board.total:,}]"
                 self._print(event.at, f"{progress} {_outcome(task)}")
             case events.Retrying(name=name, reason=reason):
                 self._print(event.at, f"retrying {words.line(name, 60)}: {words.line(reason)}")
             case events.LimitChanged(_, "pause", value):
                 self._print(event.at, "unpaused" if value is None else "paused")
-            case events.LimitChanged(_, limit, value) if board.finished < len(board.tasks):
+            case events.LimitChanged(_, limit, value) if board.finished < board.total:
                 shown = "lifted" if value is None else f"now {value:,.10g}"
                 self._print(event.at, f"limit on {limit} {shown}")
 
@@ -132,10 +126,10 @@ def _in_background(terminal: IO[str]) -> bool:
         return False
 
 
-def _deserves_a_line(task: TaskRecord) -> bool:
+def _deserves_a_line(task: TaskRecord, board: Board) -> bool:
     if task.state in ("failed", "cancelled"):
         return task.started_at is not None or not _ends_the_whole_run(task.error)
-    if task.state == "done" and not task.reused:
+    if task.state == "done" and not task.reused and not board.is_part_of_map(task):
         return task.kind == "agent" or (task.seconds or 0) >= _SLOW_STEP_SECONDS
     return task.state == "waiting"
 

@@ -1,5 +1,6 @@
 """A graph as SVG, for a notebook and for the report."""
 
+import heapq
 import html
 import itertools
 from collections.abc import Container, Iterator
@@ -9,7 +10,7 @@ from rich.text import Text
 from cowo._events import Kind, State
 from cowo._runs.board import TaskRecord
 from cowo._views import words
-from cowo._views.layout import BLOCK_HEADING, MARGIN, TILE, Box, lay_out, tiles_across
+from cowo._views.layout import BLOCK_HEADING, MARGIN, MOST_TILES, TILE, Box, lay_out, tiles_across
 from cowo._views.shape import Group, Tasks, grouped
 
 COLOURS: dict[State, tuple[str, str]] = {
@@ -25,10 +26,16 @@ COLOURS: dict[State, tuple[str, str]] = {
 _CORNERS: dict[Kind, int] = {"agent": 9, "gate": 17}
 _INK, _EDGE = "#1b2230", "#aab2bf"
 _LABEL_CELLS = 20
+_MOST_GROUPS = 2000
 
 
 def svg(tasks: Tasks, critical: Container[int] = ()) -> str:
-    layout = lay_out(grouped(tasks))
+    if len(groups := grouped(tasks)) > _MOST_GROUPS:
+        return (
+            '<svg xmlns="http://www.w3.org/2000/svg" width="420" height="24" viewBox="0 0 420 24">'
+            f'<text y="16">With {len(groups):,} boxes, the graph is too large to draw.</text></svg>'
+        )
+    layout = lay_out(groups)
     size = f'width="{layout.width:.0f}" height="{layout.height:.0f}"'
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} role="group" aria-label="The graph" '
@@ -71,14 +78,18 @@ def _node(task: TaskRecord, box: Box, critical: Container[int]) -> str:
 
 
 def _block(group: Group, box: Box, critical: Container[int]) -> Iterator[str]:
-    across = tiles_across(len(group.tasks))
+    tiles, heading = group.tasks, words.counted(len(group.tasks), group.tasks[0].kind)
+    if len(tiles) > MOST_TILES:
+        tiles = heapq.nsmallest(MOST_TILES, tiles, key=words.urgency)
+        heading += f", of which {MOST_TILES:,} are drawn, failures first"
+    across = tiles_across(len(tiles))
     left = box.x + (box.width - across * TILE) / 2 + 1
     yield f'<rect {_frame(box)} rx="9" fill="#ffffff" stroke="{_EDGE}"/>'
     yield (
         f'<text x="{box.x + MARGIN + 2:.0f}" y="{box.y + 20:.0f}" font-weight="600">'
-        f"{words.counted(len(group.tasks), group.tasks[0].kind)}</text>"
+        f"{heading}</text>"
     )
-    for position, task in enumerate(group.tasks):
+    for position, task in enumerate(tiles):
         row, column = divmod(position, across)
         tile = Box(TILE - 2, TILE - 2, left + column * TILE, box.y + BLOCK_HEADING + row * TILE)
         yield (

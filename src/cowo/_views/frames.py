@@ -8,6 +8,7 @@ from rich.text import Text
 
 from cowo._backend import Action
 from cowo._runs.board import Board, TaskRecord
+from cowo._runs.transcripts import described
 from cowo._views import words
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -47,7 +48,7 @@ def _heading(board: Board, title: str, now: float, width: int) -> Table:
 
 
 def _bar(board: Board, width: int) -> Text:
-    total = len(board.tasks)
+    total = board.total
     fraction = f" {board.finished:,}/{total:,}"
     cells, bar, so_far = max(len(words.MARKS), width - len(fraction)), Text(no_wrap=True), 0
     present = [state for state in words.MARKS if board.counts[state]]
@@ -92,7 +93,7 @@ def _rows(board: Board, now: float, width: int, room: int) -> list[Text]:
         name.truncate(column, overflow="ellipsis", pad=True)
         elapsed = words.duration((task.ended_at or now) - (task.started_at or task.ended_at or now))
         tokens = words.amount(task.usage.total) if task.usage.total else ""
-        number = f"#{task.id}".rjust(len(str(len(board.tasks))) + 1)
+        number = f"#{task.id}".rjust(len(str(board.total)) + 1)
         row = Text.assemble(
             *((mark, colour), (f" {number} ", "dim"), name),
             *((f" {elapsed:>6} {tokens:>5}  ", "dim"), _activity(task)),
@@ -110,7 +111,7 @@ def _activity(task: TaskRecord) -> Text:
     if task.state == "waiting":
         return Text("waiting for approval", "yellow")
     if isinstance(task.activity, Action):
-        return Text(words.line(words.described(task.activity)), "cyan")
+        return Text(words.line(described(task.activity)), "cyan")
     if task.activity:
         return Text(words.line(task.activity), "yellow")
     return Text("thinking" if task.kind == "agent" else "", "dim")

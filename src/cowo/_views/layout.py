@@ -9,6 +9,7 @@ from statistics import fmean
 from cowo._views.shape import Group
 
 TILE = 14
+MOST_TILES = 1000
 MARGIN = 10
 BLOCK_HEADING = 30
 NODE_WIDTH, NODE_HEIGHT = 168, 34
@@ -83,7 +84,7 @@ def lay_out(groups: list[Group]) -> Layout:
 
 
 def _box(group: Group) -> Box:
-    if (count := len(group.tasks)) <= 1:
+    if (count := min(len(group.tasks), MOST_TILES)) <= 1:
         return Box(NODE_WIDTH, NODE_HEIGHT) if count else Box(_JUNCTION, _JUNCTION)
     across = tiles_across(count)
     height = BLOCK_HEADING + math.ceil(count / across) * TILE + MARGIN

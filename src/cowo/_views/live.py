@@ -131,7 +131,7 @@ class _View:
             for _ in range(len(self._events)):
                 event = self._events.popleft()
                 if (board := self._boards.get(event.run_id)) is None:
-                    board = self._boards[event.run_id] = Board(event.run_id)
+                    board = self._boards[event.run_id] = Board(event.run_id, lean=True)
                     board.started_at = event.at
                 board.apply(event)
                 self._display.notice(board, event)

@@ -1,19 +1,24 @@
 """A gate's question at the terminal."""
 
 import contextlib
+import json
 import os
 import sys
 import termios
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 import anyio
 
 from cowo._admission.limiter import Limiter
+from cowo._errors import InvalidArgument
+from cowo._journal.gate_records import Answer, GateRecord
 from cowo._text import printable
 from cowo._views.live import views_hidden
 
 _ANSWERS = {"y": True, "yes": True, "n": False, "no": False}
+_REJECT = "/reject"
+_LONGEST_LINE = 65_536
 _one_at_a_time = Limiter(1)
 
 
@@ -25,22 +30,54 @@ def terminal_is_attended() -> bool:
         return False
 
 
-def ask_if_attended(question: str) -> Coroutine[Any, Any, bool | None] | None:
-    return _ask(question) if terminal_is_attended() else None
+def ask_if_attended(
+    gate: GateRecord, read_value: Callable[[str], object]
+) -> Coroutine[Any, Any, Answer | None] | None:
+    return _ask(gate, read_value) if terminal_is_attended() else None
 
 
-async def _ask(question: str) -> bool | None:
+async def _ask(gate: GateRecord, read_value: Callable[[str], object]) -> Answer | None:
     """None if the input has ended."""
     stdin = sys.stdin.fileno()
     async with contextlib.AsyncExitStack() as stack:
         await stack.enter_async_context(_one_at_a_time)
         stack.enter_context(views_hidden())
         termios.tcflush(stdin, termios.TCIFLUSH)  # What was typed earlier is no answer.
-        print(f"\n{printable(question)}", file=sys.stderr)
+        print(f"\n{printable(_introduction(gate))}", file=sys.stderr)
         while True:
-            print("Approve? [y/n] ", end="", file=sys.stderr, flush=True)
+            prompt = "Approve? [y/n] " if gate.schema is None else "Value: "
+            print(prompt, end="", file=sys.stderr, flush=True)
             await anyio.wait_readable(stdin)
-            if not (line := os.read(stdin, 1024)):
+            if not (line := os.read(stdin, _LONGEST_LINE)):
                 return None
-            if (word := line.decode(errors="replace").strip().lower()) in _ANSWERS:
-                return _ANSWERS[word]
+            try:
+                if answer := _answer(line.decode(errors="replace").strip(), gate, read_value):
+                    return answer
+            except Exception as refusal:  # A schema's validator may raise anything.
+                print(printable(str(refusal)), file=sys.stderr)
+
+
+def _introduction(gate: GateRecord) -> str:
+    lines = [gate.question]
+    if gate.schema is not None:
+        lines += [f"Type JSON that fits {json.dumps(gate.schema)}, or {_REJECT}."]
+    if gate.authors:
+        lines += [f"To send the work back, type {_REJECT} and your feedback."]
+    return "\n".join(lines)
+
+
+def _answer(typed: str, gate: GateRecord, read_value: Callable[[str], object]) -> Answer | None:
+    command, _, feedback = typed.partition(" ")
+    if command == _REJECT:
+        if feedback and not gate.authors:
+            raise InvalidArgument("No agent can take feedback here.")
+        return Answer(False, feedback.strip() or None)
+    if gate.schema is None or not typed:
+        return Answer(_ANSWERS[typed.lower()]) if typed.lower() in _ANSWERS else None
+    try:
+        read_value(typed)
+    except InvalidArgument:
+        if typed[0] in '{["':
+            raise
+        read_value(typed := json.dumps(typed))  # Here, text needs no quotes.
+    return Answer(True, typed)

@@ -1,12 +1,11 @@
 """Numbers and states, as every view writes them."""
 
-import contextlib
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from cowo._backend import Action
 from cowo._events import State
+from cowo._runs.board import TaskRecord
+from cowo._runs.records import RunSummary
 from cowo._text import headline, printable
 
 MARKS: dict[State, tuple[str, str]] = {
@@ -19,7 +18,14 @@ MARKS: dict[State, tuple[str, str]] = {
     "pending": ("○", "bright_black"),
 }
 """Each state's sign and colour, in the order that they are listed."""
+URGENCY: list[State] = ["failed", "waiting", "running", "cancelled", "done", "skipped", "pending"]
+"""The states, from the one that most needs a look."""
 STATUS_COLOURS = {"running": "cyan", "succeeded": "green", "failed": "red", "died": "red"}
+_ENDINGS = {
+    "died": "Its process was killed, or the machine stopped. It can be resumed.",
+    "interrupted": "It was cancelled or interrupted. It can be resumed.",
+    "out of budget": "The budget refused some agents. It can be resumed with a larger one.",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +46,9 @@ class Spend:
 
 def line(text: object, width: int = 200) -> str:
     """Untrusted text as one line, with control characters spelt out."""
-    return printable(headline(" ".join(str(text)[: width * 4].split()), width))
+    whole = str(text)
+    start = " ".join(whole[: width * 4].split()) + "…" * (len(whole) > width * 4)
+    return printable(headline(start, width))
 
 
 def block(text: str) -> str:
@@ -70,19 +78,20 @@ def duration(seconds: float) -> str:
     return f"{minutes // 60}h{minutes % 60:02}m"
 
 
+def urgency(task: TaskRecord) -> int:
+    return URGENCY.index(task.state)
+
+
+def ending(run: RunSummary) -> str | None:
+    """What ended a run early."""
+    if run.error:
+        return run.error.trace or str(run.error)
+    return _ENDINGS.get(run.status)
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def tally(counts: Mapping[State, int]) -> str:
     return ", ".join(f"{counts[state]:,} {state}" for state in MARKS if counts.get(state))
-
-
-def described(action: Action) -> str:
-    if action.kind != "command":
-        return f"{action.kind} {action.summary}"
-    with contextlib.suppress(ValueError):
-        match shlex.split(action.summary):
-            case [shell, "-c" | "-lc", script] if shell.endswith("sh"):
-                return f"$ {script}"
-    return f"$ {action.summary}"

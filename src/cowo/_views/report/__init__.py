@@ -14,12 +14,19 @@ from typing import Any
 from cowo._backend import Json
 from cowo._errors import InvalidArgument
 from cowo._runs.board import TaskRecord
-from cowo._runs.data import as_data, task_data
+from cowo._runs.data import as_data
 from cowo._runs.records import RunRecord, load
+from cowo._runs.transcripts import transcript
+from cowo._text import shortened
 from cowo._views import words
 from cowo._views.shape import critical_path
 
 _TEXT_KEPT = 20_000
+_SCRIPTS = "elements", "overview", "timeline", "details"
+_COLUMNS = (
+    *("id", "name", "kind", "state", "reused", "upstream"),
+    *("parent", "started", "seconds", "waited", "usd", "tokens", "failure", "branch"),
+)
 
 
 def report(run_id: str, output: str | os.PathLike[str] | None = None) -> Path:
@@ -44,44 +51,76 @@ def page(run: RunRecord) -> str:
     tasks = {task.id: task for task in run.tasks}
     critical = critical_path(tasks)
     data = {
-        "run": _shown(as_data(run.summary)) | {"written_at": time.time()},
-        "tasks": [_shown(_task(run, task)) for task in run.tasks],
+        "run": _overview(run),
+        "columns": _COLUMNS,
+        "rows": [_row(run, task) for task in run.tasks],
         "critical": critical,
         "colours": {state: strong for state, (strong, _) in COLOURS.items()},
     }
-    template, style, script = (
-        files(__name__).joinpath(f"page.{kind}").read_text("utf-8")
-        for kind in ("html", "css", "js")
-    )
-    return Template(template).substitute(
+    script = "".join(_source(f"{name}.js") for name in _SCRIPTS)
+    return Template(_source("page.html")).substitute(
         title=html.escape(words.line(f"{run.summary.program} {run.summary.id}")),
-        style=style,
+        style=_source("page.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         graph=svg(tasks, set(critical)),
-        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+        data=_embedded(data),
+        transcripts=_embedded(_transcripts(run)),
     )
 
 
-def _task(run: RunRecord, task: TaskRecord) -> Json:
-    turns = [
-        as_data(turn)
-        | {"actions": [as_data(one) | {"summary": words.described(one)} for one in turn.actions]}
-        for turn in task.turns
+def _overview(run: RunRecord) -> Json:
+    summary = run.summary
+    overview: Json = {
+        "result": run.result,
+        "ending": words.ending(summary),
+        "urgency": words.URGENCY,
+    }
+    overview["seconds"] = max(0.001, _end_of(run) - (summary.started_at or 0))
+    # Nobody should approve a question of which they saw only a part.
+    return {**_shown(as_data(summary) | overview), "gates": _shown(as_data(run.gates), whole=True)}
+
+
+def _end_of(run: RunRecord) -> float:
+    return run.summary.ended_at or time.time()
+
+
+def _row(run: RunRecord, task: TaskRecord) -> list[Any]:
+    """In the order of `_COLUMNS`. Times count from the run's start."""
+    started = seconds = None
+    if task.started_at:
+        started = round(task.started_at - (run.summary.started_at or 0), 4)
+        seconds = round((task.ended_at or _end_of(run)) - task.started_at, 4)
+    failure = words.line(task.error, 300) if task.is_failure else None
+    branch = (saved := task.changes) and words.line(saved.branch)
+    return [
+        *(task.id, _shown(task.name), task.kind, task.state, task.reused, task.upstream),
+        *(task.parent, started, seconds, round(task.waited, 2), *run.cost(task), failure, branch),
     ]
-    return task_data(run, task, in_full=False) | {"turns": turns}
 
 
-def _shown(data: Any) -> Any:
+def _transcripts(run: RunRecord) -> dict[int, Json]:
+    def about(task: TaskRecord) -> Any:
+        return _shown(as_data({"models": run.spend(task), "entries": transcript(task)}))
+
+    return {task.id: about(task) for task in run.tasks if task.history or task.error}
+
+
+def _source(name: str) -> str:
+    return files(__name__).joinpath(name).read_text("utf-8")
+
+
+def _embedded(data: Any) -> str:
+    return json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+
+
+def _shown(data: Any, *, whole: bool = False) -> Any:
     """With control characters spelt out, and very long texts cut in the middle."""
     match data:
-        case dict():
-            return {name: _shown(value) for name, value in data.items()}
-        case list():
-            return [_shown(item) for item in data]
-        case str() if len(data) > _TEXT_KEPT:
-            gap = f"\n[{len(data) - _TEXT_KEPT:,} characters left out; `cowo show` has them]\n"
-            return words.block(data[: _TEXT_KEPT // 2] + gap + data[-_TEXT_KEPT // 2 :])
         case str():
-            return words.block(data)
+            return words.block(data if whole else shortened(data, _TEXT_KEPT))
+        case dict():
+            return {name: _shown(value, whole=whole) for name, value in data.items()}
+        case list():
+            return [_shown(item, whole=whole) for item in data]
     return data

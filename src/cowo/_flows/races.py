@@ -1,0 +1,125 @@
+"""`join="first"`: which upstream task wins, and which tasks nothing needs after that."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from cowo._errors import fatal_part
+from cowo._flows.graph import Wiring
+from cowo._flows.node import Node
+from cowo._flows.tasks import AgentTask, Task
+from cowo._journal.journal import Journal, Record
+from cowo._runtime.run import Run
+from cowo._text import digest
+
+
+@dataclass(slots=True)
+class _Race:
+    key: str
+    rivals: list[Task[Any]]
+    recorded: Task[Any] | None = None
+    """The winner of an earlier start. It runs alone, unless it fails this time."""
+    running: dict[Node, None] = field(default_factory=dict)
+    """The rivals that have entered and not lost. Once one has won, only that one."""
+    put_off: dict[Task[Any], bool] = field(default_factory=dict)
+    """The edges from the rivals that the recorded winner has displaced."""
+
+
+class Races:
+    """A race ends by removing the losers' edges, so that the task is then like any other."""
+
+    def __init__(self, wiring: Wiring, run: Run, cancel: Callable[[Node, str], None]) -> None:
+        self.terminals: set[Task[Any]] = set()
+        self.dropped: set[Node] = set()
+        """Those that were cancelled because nothing needs them."""
+        self._wiring = wiring
+        self._run = run
+        self._cancel = cancel
+        self._races: dict[Task[Any], _Race] = {}
+        self._identities: dict[Task[Any], str] = {}
+
+    async def prepare(self, tasks: Sequence[Task[Any]]) -> None:
+        """Look up earlier winners, before any of the tasks can start."""
+        new = []
+        for task in tasks:
+            if task.join == "first" and task not in self._races and (rivals := self._rivals(task)):
+                content = digest("first", self._identity(task))
+                key = digest(content, self._run.occurrences.claim(content)[0])
+                new.append(self._races.setdefault(task, _Race(key, rivals)))
+        if new:
+            records = await self._run.journal.call(lambda it: [it.record(r.key) for r in new])
+            for race, record in zip(new, records, strict=True):
+                race.recorded = race.rivals[record.answer] if record else None
+
+    def begin(self, node: Node) -> None:
+        """For a node that has just been given its edges."""
+        if (race := self._races.get(node.task)) is None or node.ended:
+            return
+        rivals = set(race.rivals)
+        race.running = {source: None for source in node.upstream if source.task in rivals}
+        if recorded := next((one for one in race.running if one.task is race.recorded), None):
+            race.put_off = {
+                source.task: node.upstream[source] for source in race.running if source != recorded
+            }
+            self._keep_only(recorded, node, race)
+        elif done := [source for source in race.running if source.done]:
+            self._keep_only(min(done, key=lambda source: source.run.ended_at or 0), node, race)
+
+    def notice_success(self, source: Node, dependant: Node) -> None:
+        if (race := self._races.get(dependant.task)) and source in race.running:
+            self._keep_only(source, dependant, race)
+
+    def losers(self, node: Node) -> list[Node]:
+        """For a node whose upstream tasks have all ended: its rivals, if none of them won."""
+        race = self._races.get(node.task)
+        return [] if not race or any(one.done for one in race.running) else list(race.running)
+
+    def reopen(self, node: Node) -> dict[Task[Any], bool]:
+        """After the recorded winner has lost: the edges from the rivals that may now try."""
+        race = self._races[node.task]
+        if any(fatal_part(one.run.error) for one in race.running if one.run.error):
+            return {}
+        edges, race.put_off, race.recorded = race.put_off, {}, None
+        return edges
+
+    async def record_winner(self, node: Node) -> None:
+        if race := self._races.get(node.task):
+            [winner] = race.running
+            record = Record("accepted", race.rivals.index(winner.task))
+            await self._run.journal.call(Journal.save, race.key, record)
+
+    def _rivals(self, task: Task[Any]) -> list[Task[Any]]:
+        """Those that pass it a result or, if none does, all. What it builds on is always needed."""
+        needed = self._wiring.option_dependencies(task).values()
+        edges = {up: passes for up, passes in task.upstream.items() if up not in needed}
+        return [up for up, passes in edges.items() if passes] or list(edges)
+
+    def _identity(self, task: Task[Any]) -> str:
+        """The same in every start, whatever order the fan-outs expand in."""
+        known = self._identities
+        for each in self._wiring.ancestry([task], known=known):
+            prompt = each.prompt if isinstance(each, AgentTask) else None
+            before = [known[up] for up in self._wiring.upstream(each)]
+            known[each] = digest(each.label, prompt if isinstance(prompt, str) else None, before)
+        return known[task]
+
+    def _keep_only(self, winner: Node, node: Node, race: _Race) -> None:
+        losers = [source for source in race.running if source is not winner]
+        race.running = {winner: None}
+        for loser in losers:
+            del node.upstream[loser]
+            if not loser.ended:
+                loser.dependants.remove(node)
+                node.waiting_for -= 1
+        self._drop(losers, f"Cancelled: {winner.run.name!r} came first for {node.run.name!r}.")
+
+    def _drop(self, nodes: Iterable[Node], reason: str) -> None:
+        stack = list(nodes)
+        while stack:
+            node = stack.pop()
+            if node.ended or node in self.dropped or node.task in self.terminals:
+                continue
+            if all(other.ended or other in self.dropped for other in node.dependants):
+                self.dropped.add(node)
+                self._cancel(node, reason)
+                stack += [*node.upstream, *filter(None, node.parts or ())]

@@ -1,0 +1,62 @@
+// The page's data, and the small elements that every part is made of.
+// Recorded text only ever enters the page as a text node.
+"use strict";
+const byId = (id) => document.getElementById(id);
+const { run, columns, rows, critical, colours } = JSON.parse(byId("data").textContent);
+const tasks = rows.map((row) => {
+  const task = {};
+  columns.forEach((name, at) => (task[name] = row[at]));
+  return task;
+});
+const taskNumbered = new Map(tasks.map((task) => [task.id, task]));
+const onCriticalPath = new Set(critical);
+
+function make(tag, { style, task, ...properties }, ...children) {
+  const element = Object.assign(document.createElement(tag), properties);
+  Object.assign(element.style, style);
+  if (task) element.dataset.task = task.id;
+  element.append(...children.flat(Infinity).filter(Boolean));
+  return element;
+}
+
+const { format: count } = new Intl.NumberFormat("en-US");
+const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+const dollars = (usd) => (usd === null ? "no price" : `$${usd.toFixed(usd > 0 && usd < 1 ? 4 : 2)}`);
+const dot = (state) => make("span", { className: "dot", style: { background: colours[state] } });
+const quiet = (text) => make("span", { className: "quiet" }, text);
+const link = (task) => make("a", { task, href: `#task-${task.id}` }, quiet(`#${task.id} `), task.name);
+const text = (content, failed) => make("pre", { className: failed ? "failed" : "" }, content);
+
+function duration(time) {
+  if (time === null) return "–";
+  if (time < 59.5) return `${Number(time.toPrecision(time < 1 ? 2 : 3))}s`;
+  const minutes = Math.floor(Math.round(time) / 60);
+  if (minutes < 60) return `${minutes}m ${Math.round(time) % 60}s`;
+  return `${Math.floor(minutes / 60)}h ${minutes % 60}m`;
+}
+
+// The first `most` items as elements, and a count of the rest.
+function firstOf(items, most, toElement) {
+  const rest = items.length > most && quiet(`and ${count(items.length - most)} more`);
+  return [items.slice(0, most).map(toElement), rest];
+}
+
+function diff(content) {
+  const classOf = (line) =>
+    /^(diff |\+\+\+ |--- |@@)/.test(line) ? "hunk" : ({ "+": "added", "-": "removed" }[line[0]] ?? "");
+  const block = make("pre", {});
+  for (const line of content.split(/^/m)) block.append(make("span", { className: classOf(line) }, line));
+  return block;
+}
+
+// A gate's question may end in diffs, or have them anywhere.
+const question = (content) => (/^diff --git /m.test(content) ? diff(content) : text(content));
+
+function grouped(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    if (!groups.has(keyOf(item))) groups.set(keyOf(item), []);
+    groups.get(keyOf(item)).push(item);
+  }
+  return groups;
+}

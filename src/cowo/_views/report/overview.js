@@ -1,0 +1,136 @@
+// What the page opens on: how the run ended, what it gave, what failed and what it cost.
+const [FIRST_ROWS, MORE_ROWS, MOST_LISTED] = [12, 200, 6];
+const inState = grouped(tasks, (task) => task.state);
+
+function showFigures() {
+  const like = { succeeded: "done", failed: "failed", died: "failed", running: "running" };
+  byId("program").append(run.program || "Run");
+  byId("status").append(run.status);
+  byId("status").style.background = colours[like[run.status] ?? "waiting"];
+  byId("identity").append(`${run.id} · ${new Date(run.started_at * 1000).toLocaleString()}`);
+
+  const many = (wanted) => count(tasks.filter(wanted).length);
+  const failed = tasks.filter((task) => task.failure).length;
+  const { input, cached, output } = run.usage;
+  const figures = [
+    ["Cost", dollars(run.usd), run.estimate_note || "at list prices"],
+    ["Tokens", count(input + output), `${count(cached)} cached`],
+    ["Time", duration(run.seconds), run.ended_at ? "since it last started" : "so far"],
+    [
+      "Tasks",
+      [count(tasks.length), failed && make("span", { className: "failed" }, ` ${count(failed)} failed`)],
+      `${many((task) => task.kind === "agent")} agents, ${many((task) => task.reused)} reused`,
+    ],
+  ];
+  for (const [name, value, note] of figures) {
+    byId("figures").append(make("div", {}, quiet(name), make("b", {}, value), quiet(note)));
+  }
+  for (const state of Object.keys(colours).filter((one) => inState.has(one))) {
+    const label = `${count(inState.get(state).length)} ${state}`;
+    byId("legend").append(make("span", {}, dot(state), label));
+    byId("state").append(make("option", { value: state }, label));
+  }
+}
+
+function showOutcome() {
+  const add = (id, title, ...content) =>
+    byId("outcome").append(make("section", { id }, make("h2", {}, title), content));
+  const filterButton = (label, state, search) => {
+    const onclick = () => {
+      [byId("state").value, byId("search").value] = [state, search];
+      showTasks(FIRST_ROWS);
+      byId("state").focus();
+    };
+    return make("button", { onclick }, label);
+  };
+
+  if (run.ending) add("error", "What ended the run", text(run.ending, true));
+  for (const gate of run.gates) {
+    add("", `Waiting for an answer: ${gate.name}`, question(gate.question), text(gate.how_to_answer));
+  }
+  if (run.result !== null) add("result", run.ending ? "Latest result" : "Result", text(run.result));
+
+  const failures = tasks.filter((task) => task.failure);
+  if (failures.length) {
+    const causes = [...grouped(failures, (task) => task.failure)];
+    const cause = ([failure, alike]) =>
+      make("div", { className: "item" }, firstOf(alike, MOST_LISTED, link), make("code", {}, failure));
+    const all = inState.has("failed") && filterButton("List the failed tasks", "failed", "");
+    add("failures", counted(failures.length, "failure"), firstOf(causes, MOST_LISTED, cause), all);
+  }
+  const changed = tasks.filter((task) => task.branch).reverse();
+  if (changed.length) {
+    const change = (task) =>
+      make("div", { className: "item" }, [dot(task.state), link(task)], make("code", {}, task.branch));
+    add("changes", `Changes by ${counted(changed.length, "task")}`, firstOf(changed, MOST_LISTED, change));
+  }
+}
+
+// The largest comes first. A model with no price is not taken for free.
+const SORT_KEYS = {
+  id: (task) => -task.id,
+  state: (task) => -run.urgency.indexOf(task.state),
+  waited: (task) => task.waited,
+  time: (task) => task.seconds ?? -1,
+  tokens: (task) => task.tokens,
+  cost: (task) => task.usd ?? Number.MAX_VALUE,
+};
+let sorted;
+
+function sortTasks(column) {
+  const key = SORT_KEYS[column];
+  sorted = [...tasks].sort((a, b) => key(b) - key(a) || b.tokens - a.tokens || a.id - b.id);
+  for (const button of document.querySelectorAll("[data-sort]")) {
+    const order = column === "id" ? "ascending" : "descending";
+    button.parentElement.ariaSort = button.dataset.sort === column ? order : null;
+  }
+  showTasks(FIRST_ROWS);
+}
+
+function showTasks(limit) {
+  const [wanted, state] = [byId("search").value.toLowerCase(), byId("state").value];
+  const matches = (task) => `#${task.id} ${task.name} ${task.branch ?? ""}`.toLowerCase().includes(wanted);
+  const found = sorted.filter((task) => (!state || task.state === state) && (!wanted || matches(task)));
+  const row = (task) =>
+    make(
+      "tr",
+      { task },
+      make("td", {}, link(task)),
+      make("td", {}, dot(task.state), make("span", { className: "state" }, task.reused ? "reused" : task.state)),
+      make("td", { className: "wide-only" }, duration(task.waited || null)),
+      make("td", {}, duration(task.seconds)),
+      make("td", { className: "wide-only" }, task.tokens ? count(task.tokens) : "–"),
+      make("td", {}, task.tokens ? dollars(task.usd) : "–"),
+    );
+  byId("tasks").replaceChildren(...found.slice(0, limit).map(row));
+  Object.assign(byId("more"), {
+    hidden: found.length <= limit,
+    textContent: `Show more (${count(found.length - limit)} left)`,
+    onclick: () => {
+      showTasks(limit + MORE_ROWS);
+      byId("tasks").children[limit].querySelector("a").focus();
+    },
+  });
+}
+
+function enableZoom() {
+  const drawing = byId("graph").firstElementChild;
+  const natural = drawing.viewBox.baseVal.width;
+  // It fits the page for as long as its labels stay legible.
+  Object.assign(drawing.style, { maxWidth: "100%", minWidth: `${natural * 0.6}px` });
+  const zoom = (factor) => () => {
+    const width = `${drawing.getBoundingClientRect().width * factor}px`;
+    Object.assign(drawing.style, { width, maxWidth: "none", minWidth: "0" });
+  };
+  byId("zoom-in").onclick = zoom(1.4);
+  byId("zoom-out").onclick = zoom(1 / 1.4);
+}
+
+byId("search").oninput = byId("state").onchange = () => showTasks(FIRST_ROWS);
+for (const button of document.querySelectorAll("[data-sort]")) {
+  button.onclick = () => sortTasks(button.dataset.sort);
+}
+showFigures();
+showOutcome();
+sortTasks("cost");
+enableZoom();
