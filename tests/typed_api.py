@@ -97,3 +97,12 @@ def types_follow_the_edges() -> None:
     assert_type(dag(review >> gate("Which?", schema={"type": "integer"})).run(), Any)
     assert_type(dag([review, patch] >> gate("Go on?")).run(), Any)
     (review >> gate("Go on?")).then(lambda found: found.wurst)  # type: ignore[attr-defined]
+
+
+def landing() -> None:
+    tests = cowo.command("pytest -q")
+    fix = task("a", schema=Review).then(fix_later, worktree=cowo.Worktree(), check=tests)
+    assert_type(fix, Task[Changes[str]])
+    landed = dag(fix >> gate("Land?") >> cowo.land(into="main", check=tests)).run()
+    assert_type(landed, cowo.Landing)
+    assert_type(landed.branch, str)

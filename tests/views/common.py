@@ -59,7 +59,7 @@ def record_fixes(model):
 
     def fix(name):
         options = {"label": f"fix {name}", "worktree": True, "check": tests_pass, "repairs": 1}
-        return cowo.task(f"Fix {name}", **options)
+        return cowo.task(f"Fix {name}", model="scripted", **options)
 
     model.reply = reply
     cowo.spent.set_price("scripted", input=1, output=1)
