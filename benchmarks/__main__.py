@@ -6,7 +6,7 @@ import platform
 import time
 from importlib.metadata import version
 
-from benchmarks import agents, graphs, layers, startup, worktrees
+from benchmarks import agents, graphs, layers, startup, views, worktrees
 from benchmarks.harness import bench
 
 ROWS = {
@@ -14,6 +14,7 @@ ROWS = {
     for row in (
         *(agents.throughput, agents.memory, agents.shell, agents.latency, agents.crowd),
         *(agents.endurance, agents.deltas, agents.settings, agents.scheduling),
+        *(views.listing, views.reading),
         *(graphs.chains, graphs.steps, graphs.growth, startup.startup, layers.actors, layers.fleet),
         worktrees.worktrees,
     )

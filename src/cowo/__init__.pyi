@@ -56,7 +56,6 @@ from ._flows.builders import (
     task as task,
 )
 from ._flows.command_nodes import Command as Command, command as command
-from ._flows.gates import approve as approve, reject as reject
 from ._flows.landing import Landing as Landing, land as land
 from ._flows.mapping import Map as Map, map as map
 from ._flows.parallel import parallel as parallel, pipeline as pipeline
@@ -81,5 +80,6 @@ from ._procedures import (
     ToolResult as ToolResult,
     procedure as procedure,
 )
+from ._runs.answers import approve as approve, reject as reject
 from ._runtime.task_run import TaskRun as TaskRun
 from ._usage import Usage as Usage

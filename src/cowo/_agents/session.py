@@ -58,16 +58,14 @@ class Session(SessionBase, Generic[Text]):
     ) -> Text: ...
     @overload
     async def send(
-        self: "Session[str]", prompt: str, *, schema: type[T], **options: Unpack[TurnOptions]
-    ) -> T: ...
-    @overload
-    async def send(
-        self: "Session[Changes[str]]",
+        self: "Session[Changes[Any]]",
         prompt: str,
         *,
         schema: type[T],
         **options: Unpack[TurnOptions],
     ) -> "Changes[T]": ...
+    @overload
+    async def send(self, prompt: str, *, schema: type[T], **options: Unpack[TurnOptions]) -> T: ...
     @overload
     async def send(self, prompt: str, *, schema: object, **options: Unpack[TurnOptions]) -> Any: ...
     async def send(self, prompt: str, **options: Any) -> Any:
@@ -150,12 +148,28 @@ class Session(SessionBase, Generic[Text]):
 
 @overload
 def session(
-    *, worktree: Literal[False] | None = None, **options: Unpack[AgentOptions]
+    *, schema: None = None, worktree: Literal[False] | None = None, **options: Unpack[AgentOptions]
 ) -> Session[str]: ...
 @overload
 def session(
-    *, worktree: WorktreeFrom, **options: Unpack[AgentOptions]
+    *, schema: type[T], worktree: Literal[False] | None = None, **options: Unpack[AgentOptions]
+) -> Session[T]: ...
+@overload
+def session(
+    *, schema: object, worktree: Literal[False] | None = None, **options: Unpack[AgentOptions]
+) -> Session[Any]: ...
+@overload
+def session(
+    *, schema: None = None, worktree: WorktreeFrom, **options: Unpack[AgentOptions]
 ) -> "Session[Changes[str]]": ...
+@overload
+def session(
+    *, schema: type[T], worktree: WorktreeFrom, **options: Unpack[AgentOptions]
+) -> "Session[Changes[T]]": ...
+@overload
+def session(
+    *, schema: object, worktree: WorktreeFrom, **options: Unpack[AgentOptions]
+) -> "Session[Changes[Any]]": ...
 def session(**options: Any) -> Session[Any]:
     """A conversation of many turns. Close it, or use `async with`, to release its thread."""
     return Session(validated(options), current_defaults())

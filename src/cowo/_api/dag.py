@@ -4,23 +4,24 @@ import contextlib
 import logging
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Generic, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Generic, TypedDict, TypeVar, Unpack, cast, overload
 
 from cowo._admission.limiter import Limiter
 from cowo._agents.defaults import applying, current_defaults, validated_defaults
 from cowo._agents.options import AgentOptions
 from cowo._api.controls import within_ceiling
+from cowo._api.results import announce_result
 from cowo._api.running import limit_for_blocking_call
 from cowo._checks import require_concurrency
 from cowo._concurrency.bridges import run_blocking
 from cowo._errors import InvalidArgument, combined, fatal_part
 from cowo._events import Kind
-from cowo._flows import gates
 from cowo._flows.graph import Names, Wiring, require_sound
 from cowo._flows.parallel import require_one_policy
 from cowo._flows.scheduler import Scheduler
 from cowo._flows.tasks import Task, as_tasks
 from cowo._public import public
+from cowo._runs import answers
 from cowo._runtime.runtime import current_runtime
 from cowo._runtime.scope import enclosing_scope, run_scope
 from cowo._runtime.task_run import TaskRun
@@ -140,6 +141,10 @@ class Dag(Generic[T]):
                 self._concurrency = standing
             self._running.release()
 
+    @overload
+    def __getitem__(self, task: Task[U]) -> TaskRun[U]: ...
+    @overload
+    def __getitem__(self, task: str) -> TaskRun: ...
     def __getitem__(self, task: Task[Any] | str) -> TaskRun:
         """The state, result and usage of a task, by itself or by name."""
         if self._scheduler is None:
@@ -174,12 +179,21 @@ class Dag(Generic[T]):
         """How many results came from the journal."""
         return sum(task.reused for task in self._task_runs())
 
-    def approve(self, gate: Task[Any] | str | None = None) -> None:
+    def approve(
+        self, gate: Task[Any] | str | None = None, *, value: object = answers.NO_VALUE
+    ) -> None:
         """Approve a waiting gate, from any thread. With only one, it need not be named."""
-        gates.approve(*self._address(gate))
+        answers.approve(*self._address(gate), value=value)
 
-    def reject(self, gate: Task[Any] | str | None = None) -> None:
-        gates.reject(*self._address(gate))
+    def reject(
+        self,
+        gate: Task[Any] | str | None = None,
+        *,
+        feedback: str | None = None,
+        to: str | None = None,
+    ) -> None:
+        """Skip what follows a gate or, with `feedback`, send the work back to its agents."""
+        answers.reject(*self._address(gate), feedback=feedback, to=to)
 
     def __repr__(self) -> str:
         return f"<dag of {len(self.tasks)} tasks>"
@@ -222,7 +236,8 @@ class Dag(Generic[T]):
                     raise error
                 log.warning("The graph went on with what succeeded: %s", printable(str(error)))
             outcomes = [end.outcome() for end in ends]
-            return outcomes if self._several else outcomes[0]
+            announce_result(scope, result := outcomes if self._several else outcomes[0])
+            return result
 
     def _task_runs(self) -> list[TaskRun]:
         return (
@@ -243,10 +258,12 @@ class Dag(Generic[T]):
             parts = nodes[task].parts if task in nodes else None
             yield from ((part.task, task, True) for part in parts or () if part)
 
-    def _address(self, gate: Task[Any] | str | None) -> tuple[str, str | None]:
+    def _address(self, gate: Task[Any] | str | None) -> tuple[str, str | int | None]:
         if self.run_id is None:
             raise InvalidArgument("this graph has not run yet")
-        return self.run_id, self[gate].name if isinstance(gate, Task) else gate
+        # By number, since another graph of the run may have a gate of the same name.
+        is_own = isinstance(gate, Task) or gate in self.states
+        return self.run_id, self[gate].id if gate and is_own else cast("str | None", gate)
 
 
 @overload

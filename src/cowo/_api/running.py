@@ -5,6 +5,7 @@ from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from cowo._admission.limiter import Limiter
+from cowo._api.results import announce_result
 from cowo._checks import require_concurrency
 from cowo._concurrency.bridges import close_if_unstarted, loop_is_running, run_blocking
 from cowo._errors import InvalidArgument
@@ -32,8 +33,9 @@ def run(
 
     async def in_run(limit: int | None) -> T:
         limiter = None if limit is None else Limiter(require_concurrency(limit))
-        async with run_scope(run_id, limiter):
+        async with run_scope(run_id, limiter) as scope:
             result: T = await main
+            announce_result(scope, result)
             return result
 
     try:

@@ -9,7 +9,8 @@ from cowo import _events as events
 from cowo._api.controls import spent
 from cowo._cli.output import print_json, stdout_to_stderr
 from cowo._cli.runtimes import CommandRuntime, OfflineRuntime, export
-from cowo._flows import gates
+from cowo._errors import InvalidArgument
+from cowo._runs import answers
 from cowo._runs.board import Board
 from cowo._runs.data import as_data
 from cowo._runtime import children
@@ -18,7 +19,7 @@ from cowo._runtime.runtime import install, using
 from cowo._views import words
 from cowo._views.questions import terminal_is_attended
 from cowo._views.shape import Group, grouped
-from cowo.testing import scripted_model
+from cowo.testing import invent, scripted_model
 
 _NOTICE = (
     "Rehearsal: a scripted model answers every agent, and nothing is spent or kept.\n"
@@ -61,9 +62,16 @@ def rehearsing(title: str, *, approve_gates: bool, json: bool) -> Iterator[None]
 def _answer_gate(gate: events.TaskChanged, approve: bool) -> None:
     """What a gate guards is the script's own Python, so it is never approved unasked."""
     if approve:
-        gates.approve(gate.run_id, gate.name)
+        schema = answers.pick(gate.run_id, gate.task_id).schema
+        value = answers.NO_VALUE if schema is None else invent(schema)
+        try:
+            answers.approve(gate.run_id, gate.task_id, value=value)
+        except InvalidArgument as refusal:  # A Python validator can ask for more than the schema.
+            answers.reject(gate.run_id, gate.task_id)
+            reason = words.line(refusal)
+            print(f"No value was found for {words.line(gate.name)!r}: {reason}", file=sys.stderr)
     elif not terminal_is_attended():
-        gates.reject(gate.run_id, gate.name)
+        answers.reject(gate.run_id, gate.task_id)
         print(
             f"Nobody is here to answer the gate {words.line(gate.name)!r}, so what follows it is "
             "skipped. --approve-gates rehearses that too.",

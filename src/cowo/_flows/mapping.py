@@ -20,12 +20,11 @@ from cowo._agents.defaults import current_defaults
 from cowo._agents.items import Answer, Question
 from cowo._agents.options import AgentOptions, WorktreeFrom, validated
 from cowo._errors import InvalidArgument, fatal_part
-from cowo._flows.builders import TaskOptions
 from cowo._flows.mapper import Entry, Items, Mapper
 from cowo._flows.node import Input, Node
 from cowo._flows.operations import Operation
 from cowo._flows.parallel import one_error, require_one_policy
-from cowo._flows.tasks import SKIPPED, Join, Task, Ups
+from cowo._flows.tasks import SKIPPED, Join, Task, TaskOptions, Ups
 from cowo._public import public
 from cowo._runtime.scope import Scope
 from cowo._text import as_text

@@ -102,5 +102,5 @@ def _is_essential(source: Node, node: Node, passes: bool) -> bool:
     return (
         isinstance(source.task, Gate)
         or source in node.option_dependencies.values()
-        or (passes and isinstance(node.task, Each))
+        or (passes and node.task.takes_one_input)
     )

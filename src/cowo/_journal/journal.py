@@ -23,16 +23,6 @@ class Record:
     details: Json = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
-class GateRecord:
-    key: str
-    name: str
-    question: str
-    approved: bool | None
-    open: bool
-    """Whether it was reached since the run last started."""
-
-
 class Journal:
     def __init__(self, database: Database) -> None:
         self.database = database
@@ -108,32 +98,8 @@ class Journal:
         rows = self.database.read("SELECT * FROM spend ORDER BY id LIMIT -1 OFFSET ?", skip)
         return [(model, label, Usage(*tokens)) for _, model, label, *tokens in rows]
 
-    def open_gate(self, key: str, name: str, question: str) -> bool | None:
-        """Returns the answer that it was given in an earlier start, if any."""
-        self.database.write(
-            "INSERT INTO gates VALUES (?, ?, ?, NULL, 1) "
-            "ON CONFLICT (key) DO UPDATE SET open = 1, name = excluded.name",
-            *(key, name, json.dumps(question)),
-        )
-        return self.verdict(key)
-
     def close_gates(self) -> None:
         self.database.write("UPDATE gates SET open = 0 WHERE open")
-
-    def answer_gate(self, key: str, approved: bool) -> None:
-        self.database.write("UPDATE gates SET approved = ? WHERE key = ?", approved, key)
-
-    def verdict(self, key: str) -> bool | None:
-        [(approved,)] = self.database.read("SELECT approved FROM gates WHERE key = ?", key)
-        return None if approved is None else bool(approved)
-
-    def gates(self) -> list[GateRecord]:
-        return [
-            GateRecord(
-                key, name, self._load(question), None if yes is None else bool(yes), bool(on)
-            )
-            for key, name, question, yes, on in self.database.read("SELECT * FROM gates")
-        ]
 
     def add_events(self, batch: str) -> None:
         self.database.write("INSERT INTO events VALUES (NULL, ?)", batch)

@@ -14,8 +14,8 @@ from cowo._api import running
 from cowo._backend import Json, ToolSpec
 from cowo._concurrency.bridges import settled
 from cowo._errors import InvalidArgument
-from cowo._flows.builders import Conditions, step
-from cowo._flows.tasks import Task, Ups, takes_ups
+from cowo._flows.builders import step
+from cowo._flows.tasks import Conditions, Task, Ups, takes_ups
 from cowo._procedures import prompts
 from cowo._procedures.answers import last_schema
 from cowo._procedures.definition import Definition

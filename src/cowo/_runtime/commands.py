@@ -96,6 +96,13 @@ def _cancel(run: Run, task: int | str | None = None) -> str | None:
     return found.name
 
 
+def _check_value(run: Run, key: str, text: str) -> bool:
+    """Raises if the value does not fit the gate. False if no such gate is waiting now."""
+    if read := run.value_readers.get(key):
+        read(text)
+    return read is not None
+
+
 def _steer(run: Run, task: int | str, message: str) -> str:
     require_text("the message", message)
     owner, found = _live_task(run, task)
@@ -158,4 +165,5 @@ _VERBS: dict[str, Callable[..., Any]] = {
     "pause": _pause,
     "cancel": _cancel,
     "steer": _steer,
+    "check_value": _check_value,
 }

@@ -61,6 +61,8 @@ class Run:
         self.tasks = TaskList(run_id, self.emit)
         self.once_steps: dict[str, TaskRun | None] = {}
         """By key, those that have been started: the task that is running each, or None."""
+        self.value_readers: dict[str, Callable[[str], object]] = {}
+        """By key, for the gates that are waiting: what turns JSON into a valid value, or raises."""
         self.is_implicit = False
         self.ended = False
         self.cancelled: RunCancelled | None = None

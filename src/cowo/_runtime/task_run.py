@@ -8,19 +8,22 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, cast
+
+from typing_extensions import TypeVar
 
 from cowo._errors import CowoError, TaskCancelled
 from cowo._events import Event, Kind, State, TaskAdded, TaskChanged
 from cowo._public import public
 from cowo._usage import Usage
 
+T = TypeVar("T", default=Any)
 _NOTHING = Usage()
 
 
 @public
 @dataclass(eq=False, slots=True)
-class TaskRun:
+class TaskRun(Generic[T]):
     """A task's state, result and usage."""
 
     _list: "TaskList"
@@ -30,7 +33,7 @@ class TaskRun:
     parent_id: int | None
     key: str | None = None
     state: State = "pending"
-    result: Any = None
+    result: T = cast(Any, None)  # noqa: RUF009
     """Meaningful only when `state` is "done"."""
     error: Exception | None = None
     """Why it failed or, if it was skipped for a failure upstream, that failure."""
@@ -64,7 +67,7 @@ class TaskRun:
             self.ended_at = time.time()
         self._list.report(self)
 
-    def succeed(self, result: Any) -> None:
+    def succeed(self, result: T) -> None:
         self.result = result
         self.move_to("done")
 

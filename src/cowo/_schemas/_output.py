@@ -45,6 +45,10 @@ class OutputSchema(Generic[T]):
         except RecursionError:
             raise mismatch([Problem((), "nested too deeply")]) from None
 
+    def validate(self, data: Any) -> T:
+        """For JSON data in the original schema's shape, as a person writes it."""
+        return cast(T, self._source.validate(data))
+
     def _value(self, answer: Any, reader: Reader) -> T:
         reading = self._root.read(answer, reader)
         if reading.problems:
