@@ -41,6 +41,7 @@ class Says:
     """A tool's name and arguments."""
     ending: str = "done"
     """Or "length", "refusal", "cut", or "error", which comes inside the stream."""
+    pieces: int = 2
 
 
 @dataclass
@@ -49,8 +50,8 @@ class Fails:
     headers: dict = field(default_factory=dict)
 
 
-def halves(text):
-    return text[: len(text) // 2], text[len(text) // 2 :]
+def split(text, count=2):
+    return [text[len(text) * n // count : len(text) * (n + 1) // count] for n in range(count)]
 
 
 class Anthropic:
@@ -112,7 +113,7 @@ class Anthropic:
             "message": {**message, "model": heard.body["model"], "usage": usage},
         }
         block = {"type": "text", "text": ""}
-        deltas = [{"type": "text_delta", "text": half} for half in halves(says.text)]
+        deltas = [{"type": "text_delta", "text": piece} for piece in split(says.text, says.pieces)]
         if says.call:
             block = {
                 "type": "tool_use",
@@ -120,8 +121,8 @@ class Anthropic:
                 "name": says.call[0],
                 "input": {},
             }
-            pieces = halves(json.dumps(says.call[1]))
-            deltas = [{"type": "input_json_delta", "partial_json": half} for half in pieces]
+            pieces = split(json.dumps(says.call[1]))
+            deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
         yield {"type": "content_block_start", "index": 0, "content_block": block}
         yield {"type": "ping"}
         for delta in deltas:
@@ -181,7 +182,7 @@ class Gemini:
         )
 
     def events(self, says, heard):
-        parts = [{"text": half} for half in halves(says.text)]
+        parts = [{"text": piece} for piece in split(says.text, says.pieces)]
         if says.call:
             call = {"name": says.call[0], "args": says.call[1]}
             parts = [{"functionCall": call, "thoughtSignature": "c2lnbmVk"}]
@@ -238,12 +239,15 @@ class Chat:
 
     def events(self, says, heard):
         chunk = {"id": "c1", "object": "chat.completion.chunk", "created": 1, "model": "m"}
-        deltas = [{"role": "assistant"}, *({"content": half} for half in halves(says.text))]
+        deltas = [
+            {"role": "assistant"},
+            *({"content": piece} for piece in split(says.text, says.pieces)),
+        ]
         if says.call:
             named = {"id": f"call_{len(heard.parts)}", "type": "function"}
             named["function"] = {"name": says.call[0], "arguments": ""}
             pieces = (
-                {"function": {"arguments": half}} for half in halves(json.dumps(says.call[1]))
+                {"function": {"arguments": piece}} for piece in split(json.dumps(says.call[1]))
             )
             deltas[1:] = ({"tool_calls": [{"index": 0, **piece}]} for piece in (named, *pieces))
         for delta in deltas:

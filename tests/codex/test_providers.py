@@ -1,5 +1,6 @@
 import base64
 import json
+import sys
 import time
 
 import pytest
@@ -227,7 +228,6 @@ async def test_what_is_missing_is_named_before_any_request():
         name_provider(model, "keyless", model.url, 'env_key = "UNSET_TOO"')
         for provider, kind, complaint in [
             ("openai", cowo.InvalidArgument, "OPENAI_BASE_URL: .* is not an http"),
-            ("typo", cowo.RequestRejected, "`typo` not found.*model_providers"),
             (f"{model.url}#UNSET", cowo.AuthError, "UNSET, the key for .* is not set"),
             (f"{model.url}#PASTED", cowo.AuthError, "PASTED, the key for .* line break"),
             ("keyless", cowo.AuthError, "UNSET_TOO"),
@@ -250,3 +250,15 @@ async def test_a_chatgpt_login_that_cannot_be_confirmed_stops_no_other_provider(
     sign_in_with_chatgpt(model, chatgpt.url)
     assert await agent("q", provider=model.url) == "re: q"
     assert keys_sent(model) == [None]
+
+
+async def test_without_the_extra_the_error_names_it(model, monkeypatch, dead_url):
+    monkeypatch.setitem(sys.modules, "litellm", None)
+    for provider in ("anthropic", cowo.Provider(dead_url, api="chat")):
+        with pytest.raises(cowo.InvalidArgument, match=r"cowo\[providers\]"):
+            await agent("q", provider=provider, model="m")
+
+
+async def test_a_name_in_codexs_config_wins_over_litellms(model):
+    name_provider(model, "anthropic", model.url)
+    assert await agent("q", provider="anthropic") == "re: q"

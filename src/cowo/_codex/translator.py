@@ -18,7 +18,7 @@ from cowo._concurrency.descriptors import kept_from_forks
 from cowo._errors import CodexUnavailable, InvalidArgument
 from cowo._text import digest
 
-_BUILT_INTO_CODEX = ("openai", "amazon-bedrock", "lmstudio", "ollama")
+_BUILT_INTO_CODEX = ("openai", "amazon-bedrock", "amazon-bedrock-runtime", "lmstudio", "ollama")
 _INSTALL = "install the extra, with `pip install 'cowo[providers]'`"
 # Without these LiteLLM downloads its tables, and loads any `.env` that it finds.
 _OFFLINE = {
@@ -34,15 +34,10 @@ _OFFLINE = {
 _WITHHELD = ("OPENAI_", "CODEX_", "LITELLM_")
 
 
-def is_translated(provider: str | Provider, *configs: Json) -> bool:
+def is_translated(provider: str | Provider, config: Json) -> bool:
     if isinstance(provider, Provider):
         return provider.api == "chat"
-    entry = f"model_providers.{provider}."
-    return provider not in _BUILT_INTO_CODEX and not any(
-        provider in (config.get("model_providers") or ())
-        or any(f"{key}.".startswith(entry) for key in config)
-        for config in configs
-    )
+    return provider not in (*_BUILT_INTO_CODEX, *config.get("model_providers", ()))
 
 
 class Translator:
@@ -62,7 +57,9 @@ class Translator:
     async def settings(self, provider: str | Provider, model: str | None) -> Json:
         """The config that sends a thread's requests to `provider`."""
         name = provider if isinstance(provider, str) else "openai"
-        facts = await self._describe(provider, name, model or "")
+        if not self._listener:
+            await _require_extra(provider)
+        facts = await self._describe(name, model or "")
         if facts.get("unknown"):
             hint = "".join(f"; did you mean {similar!r}?" for similar in facts["similar"])
             raise InvalidArgument(
@@ -86,12 +83,18 @@ class Translator:
             entry |= {"env_key": provider.key_env} if provider.key_env else {}
         config = {
             "model_provider": entry["name"],
-            f"model_providers.{entry['name']}": entry,
+            "model_providers": {entry["name"]: entry},
             "web_search": "disabled",  # Services bill for theirs apart from the tokens.
         }
         if window := facts["context_window"]:
             config["model_context_window"] = window
         return config
+
+    async def revive(self) -> None:
+        """For a thread that was pointed at it earlier."""
+        if self._listener:
+            async with self._lock:
+                await self._start_unless_running()
 
     async def aclose(self) -> None:
         with anyio.CancelScope(shield=True):
@@ -99,11 +102,10 @@ class Translator:
         if self._listener:
             self._listener.close()
 
-    async def _describe(self, provider: str | Provider, name: str, model: str) -> Json:
+    async def _describe(self, name: str, model: str) -> Json:
         async with self._lock:
             try:
-                if self._process is None or self._process.returncode is not None:
-                    await self._start(provider)
+                await self._start_unless_running()
                 if (name, model) not in self._answers:
                     question = json.dumps({"provider": name, "model": model})
                     await self._channel.send(f"{question}\n".encode())
@@ -121,14 +123,12 @@ class Translator:
                 raise
         return self._answers[name, model]
 
-    async def _start(self, provider: str | Provider) -> None:
-        if not await anyio.to_thread.run_sync(importlib.util.find_spec, "litellm"):
-            if isinstance(provider, Provider):
-                raise InvalidArgument(f"provider: for api='chat', {_INSTALL}")
-            raise InvalidArgument(
-                f"provider: [model_providers] in codex's config.toml has no {provider!r}, and it "
-                f"is not an http(s) URL. For Anthropic, Gemini and other services, {_INSTALL}"
-            )
+    async def _start_unless_running(self) -> None:
+        if self._process is None or self._process.returncode is not None:
+            with anyio.CancelScope(shield=True):
+                await self._start()
+
+    async def _start(self) -> None:
         await self._stop()
         self._listener = self._listener or socket.create_server(("127.0.0.1", 0), backlog=4096)
         descriptor = self._listener.fileno()
@@ -156,3 +156,13 @@ class Translator:
             with contextlib.suppress(ProcessLookupError):
                 process.kill()
             await process.aclose()
+
+
+async def _require_extra(provider: str | Provider) -> None:
+    if not await anyio.to_thread.run_sync(importlib.util.find_spec, "litellm"):
+        if isinstance(provider, Provider):
+            raise InvalidArgument(f"provider: for api='chat', {_INSTALL}")
+        raise InvalidArgument(
+            f"provider: [model_providers] in codex's config.toml has no {provider!r}, and it "
+            f"is not an http(s) URL. For Anthropic, Gemini and other services, {_INSTALL}"
+        )

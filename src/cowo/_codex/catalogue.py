@@ -1,0 +1,64 @@
+"""A copy of codex's catalogue of models, for lean threads.
+
+A model's entry there adds 10 kB of tools to every request, and no setting removes them.
+"""
+
+import json
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import anyio
+
+from cowo._backend import Json
+from cowo._errors import CodexUnavailable
+from cowo._folders import cowo_home
+from cowo._text import digest
+
+_WITHOUT_TOOLS: Json = {
+    "tool_mode": "direct",
+    "apply_patch_tool_type": None,
+    "experimental_supported_tools": [],
+    "supports_search_tool": False,
+    # Lean threads use none of these, and codex reads the whole file for each thread.
+    "base_instructions": "",
+    "model_messages": None,
+}
+
+
+class LeanCatalogue:
+    def __init__(self, binary: str, env: Mapping[str, str]) -> None:
+        self._binary = binary
+        self._env = env
+        self._copies: dict[str | None, tuple[Path, tuple[str, ...]]] = {}
+        self._lock = anyio.Lock(fast_acquire=True)
+
+    async def path_for(self, model: str, users_own: str | None) -> str | None:
+        """None if it lacks the model, which codex may know from a newer catalogue."""
+        async with self._lock:
+            if users_own not in self._copies:
+                self._copies[users_own] = await anyio.to_thread.run_sync(self._copy, users_own)
+        path, names = self._copies[users_own]
+        # As codex matches them: "openai/gpt-6-sol-2026-01-01" is "gpt-6-sol".
+        return str(path) if model.rpartition("/")[2].startswith(names) or model in names else None
+
+    def _copy(self, users_own: str | None) -> tuple[Path, tuple[str, ...]]:
+        try:
+            command = [self._binary, "debug", "models", "--bundled"]
+            original = (
+                Path(users_own).read_bytes()
+                if users_own
+                else subprocess.check_output(command, env=self._env, stderr=subprocess.DEVNULL)
+            )
+            models = [entry | _WITHOUT_TOOLS for entry in json.loads(original)["models"]]
+            # Not in the temporary folder, where agents could change it.
+            path = cowo_home(self._env) / "catalogues" / f"{digest(models)}.json"
+            path.parent.parent.mkdir(0o700, parents=True, exist_ok=True)
+            path.parent.mkdir(exist_ok=True)
+            with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
+                json.dump({"models": models}, draft)
+            Path(draft.name).replace(path)
+        except (OSError, ValueError, KeyError, subprocess.CalledProcessError) as error:
+            raise CodexUnavailable(f"cannot copy codex's catalogue of models: {error}") from None
+        return path, tuple(entry["slug"] for entry in models)

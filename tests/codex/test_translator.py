@@ -1,0 +1,200 @@
+"""Services that do not speak the Responses API, through the real codex and the real LiteLLM."""
+
+import asyncio
+import base64
+import json
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import psutil
+import pytest
+from anyio.from_thread import start_blocking_portal
+from pydantic import BaseModel
+
+import cowo
+from cowo._runtime.runtime import current_runtime
+from cowo.testing import scripted_model
+from tests.codex import services as wire
+from tests.codex.services import KEYS, Fails, Says
+from tests.support import eventually
+
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAA"
+PIXEL += "DUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+OPENAI_KEY = "made-up-openai-key-0123456789"
+
+pytestmark = pytest.mark.codex
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    """LiteLLM takes seconds to start, so one loop keeps one runtime up for all these tests."""
+    home = str(tmp_path_factory.mktemp("home"))
+    with wire.services() as services, start_blocking_portal() as portal:
+        env = {"HOME": home, "OPENAI_API_KEY": OPENAI_KEY, "GROQ_API_BASE": services.url}
+        with scripted_model(env=services.env | env):
+            portal.call(current_runtime().engine)
+            yield services
+
+
+@pytest.fixture(autouse=True)
+def isolated(shared, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shared.reply = lambda heard: Says("ok")
+    shared.heard.clear()
+    shared.malformed.clear()
+    yield
+    assert not shared.malformed and not shared.strays
+    assert OPENAI_KEY not in str(shared.heard)
+
+
+@pytest.fixture(params=["anthropic", "gemini", "chat"])
+def route(request, shared):
+    return routes(shared)[request.param]
+
+
+def routes(services):
+    chat = cowo.Provider(f"{services.url}/v1", "CHAT_API_KEY", api="chat")
+    return {
+        "anthropic": {"provider": "anthropic", "model": "claude-haiku-4-5"},
+        "gemini": {"provider": "gemini", "model": "gemini-2.5-flash"},
+        "chat": {"provider": chat, "model": "vendor/some-model"},
+    }
+
+
+def ask(prompt="Go.", **options):
+    return cowo.run(cowo.agent(prompt, **{"lean": True, "retries": 0, **options}))
+
+
+def translators():
+    children = psutil.Process().children()
+    return [child for child in children if "cowo._codex.translator_process" in child.cmdline()]
+
+
+class Sum(BaseModel):
+    total: int
+
+
+def double(n: int) -> int:
+    return n * 2
+
+
+def test_a_full_agent_uses_the_shell_and_a_python_tool_under_a_schema(shared, route):
+    steps = [
+        Says(call=("exec_command", {"cmd": "echo $((7 * 303)); env"})),
+        Says(call=("double", {"n": 2121})),
+        Says('{"total": 4242}'),
+    ]
+    shared.reply = lambda heard: steps[len(heard.all("result"))]
+    assert (
+        ask(**route, lean=False, tools=[double], schema=Sum, instructions="Be exact.").total == 4242
+    )
+
+    last = shared.heard[-1]
+    output, doubled = last.all("result")
+    assert "2121" in output and "4242" in doubled and "made-up" not in output
+    assert {"exec_command", "double"} <= set(last.tools) and "Be exact." in last.system
+    assert last.schema or '"total"' in last.system
+    assert last.key in KEYS.values() and "x-cowo-secret" not in last.headers
+
+
+def test_a_schema_an_image_and_the_usage_come_through(shared, route):
+    Path("dot.png").write_bytes(base64.b64decode(PIXEL))
+    shared.reply = lambda heard: Says('{"total": 1}')
+    graph = cowo.dag(cowo.task("Count.", schema=Sum, images=["dot.png"], lean=True, **route))
+    assert graph.run() == Sum(total=1)
+
+    (heard,) = shared.heard
+    assert heard.all("image") == [PIXEL] and list(heard.schema["properties"]) == ["total"]
+    assert route["model"] in (heard.body.get("model") or heard.path)
+    usage = graph.usage
+    assert (usage.input, usage.cached, usage.output) == (2400, 2000, 50)
+
+
+def test_claude_is_asked_to_cache_only_what_will_be_read_again(shared):
+    route = routes(shared)["anthropic"]
+    ask(**route, instructions="Rules.")
+    ask(**route, instructions="Rules.", tools=[double])
+    once, going_on = (heard.body for heard in shared.heard)
+    assert "cache_control" in once["system"][-1] and "cache_control" in going_on["system"][-1]
+    assert "cache_control" not in json.dumps(once["messages"])
+    assert "cache_control" in going_on["messages"][-1]["content"][-1]
+
+
+def test_a_conversation_goes_on_and_forks(shared, route):
+    shared.reply = lambda heard: Says(" ".join(heard.all("text")))
+    first = cowo.task("a", lean=True, **route)
+    graph = cowo.dag(first >> [cowo.task(each, context=first) for each in "bc"])
+    assert [answer.split()[:3] for answer in graph.run()] == [
+        ["a", "a", "b"],
+        ["a", "a", "c"],
+    ]
+
+
+def test_errors_keep_their_kind(shared, route):
+    cases = [
+        (Fails("invalid"), cowo.RequestRejected, "the request is invalid"),
+        (Fails("model"), cowo.UnknownModel, "model"),
+        (Fails("context"), cowo.ContextTooLong, ""),
+        (Fails("credit"), cowo.UsageLimitReached, "credit|quota"),
+        (Fails("down"), cowo.ProviderError, "(?i)overloaded"),
+        (Says("half an answer", ending="cut"), cowo.ProviderError, "ended before"),
+        (Says("half an answer", ending="error"), cowo.ProviderError, "(?i)overloaded"),
+        (Says("half an answer", ending="length"), cowo.RequestRejected, "max_output_tokens"),
+        (Says("half an answer", ending="refusal"), cowo.RequestRejected, "content_filter"),
+        (Fails("rate"), cowo.RateLimited, ""),
+    ]
+    for reply, kind, words in cases:
+        shared.heard.clear()
+        shared.reply = lambda heard, reply=reply: reply
+        with pytest.raises(kind, match=words or None) as caught:
+            ask(**route)
+        assert type(caught.value) is kind and len(shared.heard) == 1, reply
+
+
+def test_a_service_that_cannot_be_reached_is_named(dead_url):
+    with pytest.raises(cowo.ProviderUnreachable):
+        ask(provider=cowo.Provider(dead_url, api="chat"), model="m")
+
+
+def test_a_chat_url_gets_its_query_and_no_key_unasked(shared):
+    assert ask(provider=f"chat+{shared.url}/v1?api-version=1", model="m") == "ok"
+    assert shared.heard[0].path == "/v1/chat/completions?api-version=1"
+    assert shared.heard[0].key == "none"
+
+
+def test_slips_are_refused_before_any_request(shared):
+    with pytest.raises(cowo.InvalidArgument, match="did you mean 'anthropic'"):
+        ask(provider="antropic", model="claude-haiku-4-5")
+    with pytest.raises(cowo.InvalidArgument, match="needs a model="):
+        ask(provider="anthropic")
+    assert not shared.heard
+
+
+def test_it_listens_on_loopback_for_those_with_its_secret_and_is_replaced_if_it_dies(shared):
+    route = routes(shared)["anthropic"]
+    ask(**route)
+    (process,) = translators()
+    (address,) = {each.laddr for each in process.net_connections() if each.status == "LISTEN"}
+    assert address.ip == "127.0.0.1"
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with pytest.raises(urllib.error.HTTPError, match="401") as refusal:
+        opener.open(f"http://127.0.0.1:{address.port}/v1/responses", b"{}")
+    refusal.value.close()
+
+    async def converse():
+        async with cowo.session(lean=True, **route) as chat:
+            await chat.send("Before.")
+            process.kill()
+            await asyncio.to_thread(eventually, lambda: not process.is_running())
+            return await chat.send("After.")
+
+    assert cowo.run(converse()) == "ok"
+
+
+def test_an_unset_key_is_named_and_no_other_is_sent_in_its_place(shared):
+    """Last, since a refused key has the server and its translator replaced."""
+    shared.reply = lambda heard: Fails("key")
+    with pytest.raises(cowo.AuthError, match="GROQ_API_KEY is not set"):
+        ask(provider="groq", model="llama-3.3-70b-versatile")
+    assert "made-up" not in str(shared.heard)
