@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, get_args
 
 from cowo._agents import rules
 from cowo._agents.context import SessionBase, TaskBase
-from cowo._backend import IDLE_TIMEOUT, SANDBOXES, Json, Provider, Sandbox, ThreadSpec
+from cowo._backend import IDLE_TIMEOUT, SANDBOXES, Json, Provider, Sandbox, ThreadSpec, Tier
 from cowo._checks import Rule, count, flag, function, number, one_of, positive, seconds
 from cowo._codex import providers
 from cowo._errors import InvalidArgument
@@ -60,6 +60,7 @@ class AgentOptions(TurnOptions, total=False):
 
     model: str | None
     provider: str | Provider | None
+    tier: Tier | None
     sandbox: Sandbox | None
     cwd: StrPath | None
     instructions: str | None
@@ -112,6 +113,7 @@ class Options:
         None, providers.declare, INHERITED, KEYED, FOR_TOOL_AGENTS
     )
     effort: Effort | None = _row(None, one_of(*get_args(Effort)), INHERITED, KEYED, PER_SEND)
+    tier: Tier | None = _row(None, one_of(*get_args(Tier)), INHERITED, FOR_TOOL_AGENTS)
     instructions: str | None = _row(None, require_text, INHERITED, KEYED, OWN_JOB)
     lean: bool = _row(False, flag, INHERITED, KEYED)
     subagents: bool = _row(False, flag, INHERITED, KEYED)

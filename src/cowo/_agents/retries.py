@@ -18,7 +18,7 @@ log = logging.getLogger("cowo")
 
 async def take_turn(job: Job, spec: ThreadSpec, prompt: str | None) -> str:
     run, options = job.scope.run, job.options
-    failures = 0
+    failures = waits = 0
     while True:
         is_new = job.remote_handle is None
         if options.max_tokens and job.task.own_tokens >= options.max_tokens:
@@ -34,9 +34,14 @@ async def take_turn(job: Job, spec: ThreadSpec, prompt: str | None) -> str:
             reason, delay = error.message, 0.0  # The throttle does the waiting, for everyone.
             log.warning("%r waits for the usage limit to reset at %s", job.task.name, _when(error))
         except errors.TransientError as error:
-            failures += is_new  # A turn that was picked up is not a try of ours.
-            _raise_unless_retryable(error, failures, job, attempt.acted and spec.can_write)
-            reason, delay = error.message, run.runtime.throttle.backoff(failures)
+            is_full = spec.tier == "flex" and isinstance(error, errors.RateLimited)
+            if is_full:  # That is the price of the tier, and no fault.
+                waits += 1
+            else:
+                failures += is_new  # A turn that was picked up is not a try of ours.
+                _raise_unless_retryable(error, failures, job, attempt.acted and spec.can_write)
+            reason, delay = error.message, run.runtime.throttle.backoff(failures + waits)
+            job.time_left -= delay * is_full
         else:
             assert attempt.answer is not None
             return attempt.answer

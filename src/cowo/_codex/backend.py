@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 import anyio
 
 from cowo._backend import CommandResult, Observer, Profile, Streams, ThreadSpec, TurnRequest
-from cowo._codex import advice, commands, obstacles, params, permissions, settings
+from cowo._codex import advice, commands, obstacles, params, permissions, services, settings
 from cowo._codex.pool import Pool
 from cowo._codex.server import Server
 from cowo._codex.threads import Threads
@@ -88,6 +88,7 @@ class CodexBackend:
     async def _run_turn(self, threads: Threads, request: TurnRequest, observer: Observer) -> None:
         settings.check_effort(request)
         server, watch = threads.server, obstacles.CommandWatch(observer)
+        await server.translator.revive()
         thread = await threads.for_turn(request)
         try:
             await Turn(threads, thread, request, watch).run()
@@ -115,4 +116,6 @@ class CodexBackend:
             identity = {"model": model, "provider": provider}
             if await permissions.is_read_only_by_config(spec, config, server.env):
                 identity["sandbox"] = "read-only"
-            return Profile(model or await server.default_model(), identity, name)
+            model = model or await server.default_model()
+            await services.require_tier(server, spec, model)
+            return Profile(model, identity, name)

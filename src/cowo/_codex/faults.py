@@ -24,7 +24,7 @@ _BY_CODE: dict[str, type[errors.CowoError]] = {
     "organizationSpendLimitExceeded": errors.UsageLimitReached,
     "serverOverloaded": errors.ProviderError,
     "internalServerError": errors.ProviderError,
-    "flexUnavailable": errors.ProviderError,
+    "flexUnavailable": errors.RateLimited,
     "policyCapacityUnavailable": errors.ProviderError,
     "responseStreamDisconnected": errors.ProviderError,
     "responseTooManyFailedAttempts": errors.ProviderError,
@@ -120,10 +120,7 @@ def status_of(error: Json) -> int | None:
 
 def from_rpc(method: str, error: Json) -> errors.CowoError:
     kind = errors.ProviderError if is_overload(error) else errors.RequestRejected
-    message = f"codex refused {method}: {error.get('message')}"
-    if re.search("Model provider `.*` not found", message):
-        message += "; give a name from [model_providers] in codex's config.toml, or an http(s) URL"
-    return kind(message)
+    return kind(f"codex refused {method}: {error.get('message')}")
 
 
 def is_overload(error: Json) -> bool:
@@ -141,6 +138,7 @@ def _kind(error: Json, message: str) -> type[errors.CowoError]:
     if status := status_of(error):
         passes = status >= 500 or status in _PASSING_STATUSES
         known = {401: errors.AuthError, 402: errors.UsageLimitReached, 429: errors.RateLimited}
+        known[523] = errors.ProviderUnreachable  # What a gateway, or the translator, says for it.
         return known.get(status, errors.ProviderError if passes else errors.RequestRejected)
     info = error.get("codexErrorInfo")
     if (code := next(iter(info)) if isinstance(info, dict) else info) in _BY_CODE:

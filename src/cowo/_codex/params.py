@@ -7,7 +7,7 @@ from pathlib import Path
 import anyio
 
 from cowo._backend import Json, ThreadSpec, TurnRequest
-from cowo._codex import environment, orphans, permissions, providers
+from cowo._codex import environment, orphans, permissions, providers, services
 from cowo._codex.server import Server
 from cowo._codex.settings import dotted, nested, overlay
 from cowo._errors import InvalidArgument
@@ -44,7 +44,7 @@ async def thread_params(server: Server, spec: ThreadSpec) -> Json:
     config = overlay(
         nested(ours),
         {name: value for name, value in given.items() if name not in _APPLIED_BY_COWO},
-        nested(providers.settings(await server.provider(spec))),
+        await services.settings(server, spec),
         sandbox,
     )
     house_rules = given.get("developer_instructions", users.get("developer_instructions"))

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from cowo._backend import Json, Provider, ThreadSpec
+from cowo._checks import one_of
 from cowo._codex.faults import HOW_TO_SIGN_IN
 from cowo._errors import AuthError, InvalidArgument
 from cowo._text import digest, looks_secret, require_text
@@ -28,7 +29,9 @@ def declare(name: str, value: object) -> str | Provider:
         text = require_text(name, value).strip()
         if "://" not in text and "#" not in text:
             return text
-        value = Provider(text)
+        url = text.removeprefix("chat+")
+        value = Provider(url, api="responses" if url == text else "chat")
+    one_of("responses", "chat")(f"{name}: api", value.api)
     url, _, after_url = require_text(name, value.base_url).partition("#")
     _require_url(name, url)
     if key_env := value.key_env or after_url:
@@ -39,7 +42,7 @@ def declare(name: str, value: object) -> str | Provider:
                 "a variable that is set, or a name like MY_KEY, with no $"
             )
         _declared_keys.add(key_env)
-    return Provider(url, key_env or None)
+    return Provider(url, key_env or None, value.api)
 
 
 def choose(

@@ -10,8 +10,10 @@ import anyio
 from cowo._backend import Json, Provider, Streams, ThreadSpec
 from cowo._codex import advice, environment, faults, providers, settings
 from cowo._codex.binary import find_binary
+from cowo._codex.catalogue import LeanCatalogue
 from cowo._codex.process import ServerProcess
 from cowo._codex.rpc import Connection
+from cowo._codex.translator import Translator
 from cowo._errors import AgentError, CodexUnavailable, RequestRejected
 from cowo._folders import codex_home
 
@@ -71,6 +73,8 @@ class Server:
         """The caller's, as it was when the server started."""
         self.streams = streams
         self.binary = binary
+        self.catalogue = LeanCatalogue(binary, env)
+        self.translator = Translator(env)
         self.secrets = environment.find_secrets(env)
         self.own_variables: list[str] = []
         """Those that were changed for the server alone."""
@@ -89,7 +93,7 @@ class Server:
         self.resets_at: float | None = None
         self._configs: dict[str, Json] = {}
         self._configs_expire = 0.0
-        self._default_model: str | None = None
+        self._models: list[Json] | None = None
         self._looking_up = anyio.Lock(fast_acquire=True)
 
     @classmethod
@@ -153,13 +157,14 @@ class Server:
         config = await self.config(spec.cwd)
         return providers.choose(spec, config, self.env, has_login_file=self._has_login_file)
 
-    async def default_model(self) -> str:
+    async def models(self) -> list[Json]:
         async with self._looking_up:
-            if self._default_model is None:
-                models = (await self.request("model/list", {}))["data"]
-                defaults = (model["model"] for model in models if model["isDefault"])
-                self._default_model = next(defaults, "unknown")
-        return self._default_model
+            if self._models is None:
+                self._models = (await self.request("model/list", {"includeHidden": True}))["data"]
+        return self._models
+
+    async def default_model(self) -> str:
+        return next((each["model"] for each in await self.models() if each["isDefault"]), "unknown")
 
     async def _initialize(self) -> None:
         unwanted = unwanted_notifications(self.streams)

@@ -106,6 +106,7 @@ class Threads:
     async def aclose(self) -> None:
         await self.delete_leftovers(self)
         await self.server.connection.aclose()
+        await self.server.translator.aclose()
 
     async def _start(self, request: TurnRequest, shared: Json, *, stored: bool) -> Thread:
         started = await self.server.request(
