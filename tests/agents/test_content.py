@@ -65,6 +65,8 @@ async def test_an_image_that_would_not_arrive_is_refused(model, tmp_path):
         (tmp_path / "shot.png").write_bytes(data)
         with pytest.raises(cowo.InvalidArgument, match=f"shot.png.*{complaint}"):
             await agent("q", images=["shot.png"])
+    with pytest.raises(cowo.InvalidArgument, match="pixels"):
+        await dag(task("first"), task("q", images=["shot.png"])).arun()
     assert not model.requests
 
 
@@ -81,8 +83,8 @@ async def test_what_a_tool_returns():
             ("naïve".encode(), "got: naïve"),
             (picture("PNG")[:99], "cut short"),
             ({"file": b"\xff\xfe"}, "not UTF-8"),
-            ((n for n in range(3)), "holds a generator"),
-            ([object()], "holds a object"),
+            ((n for n in range(3)), "of type generator"),
+            ([Image.new("L", (1, 1))], "of type Image"),
             ("x" * 100_000, "tokens truncated"),
         ]:
             assert expected in await agent("q", tools=[fetch])
@@ -94,10 +96,16 @@ def test_a_step_cannot_hand_an_agent_what_has_no_text(model):
     assert not model.requests
 
 
+async def test_an_actor_cannot_be_sent_what_has_no_text(model):
+    async with cowo.actors() as system:
+        with pytest.raises(cowo.InvalidArgument, match="not UTF-8"):
+            await system.spawn("reader", instructions="Read.").ask(picture("PNG"))
+
+
 def test_a_table_is_not_cut_to_its_ends():
     class Array:
         def __str__(self):
-            return "[0 ... 3]"
+            return "[0 .. 3]"
 
         def tolist(self):
             return [0, 1, 2, 3]

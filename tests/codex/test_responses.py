@@ -86,12 +86,12 @@ def completed(**response):
 async def test_half_an_answer_or_a_refusal_is_no_answer(login, transport):
     cut = completed(status="incomplete", incomplete_details={"reason": "max_output_tokens"})
     failed = completed(status="failed", error={"code": "server_error", "message": "it broke"})
-    refusal = message("", id="msg_1", content=[{"type": "refusal", "refusal": "Not that, sorry."}])
+    refusal = message("", id="msg_1", content=[{"type": "refusal", "refusal": "Not that, désolé."}])
     with scripted_model(login=login, transport=transport) as model:
         async with cowo.session(lean=True) as source:
             await source.send("read")
             for reply, kind, words in [
-                (Reply(items=[refusal]), cowo.NoAnswer, "refused: Not that, sorry."),
+                (Reply(items=[refusal]), cowo.NoAnswer, "refused: Not that, désolé."),
                 (Reply(items=[message("half", id="msg_2", status="incomplete")]), None, "incompl"),
                 (Reply("half", **cut), None, "incomplete: max_output_tokens"),
                 (Reply("half", **failed), cowo.ProviderError, "failed: it broke"),

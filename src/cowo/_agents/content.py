@@ -1,12 +1,15 @@
 """What is handed to a model arrives as what it is, or is refused with the reason."""
 
 import base64
+import functools
 import io
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument
 from cowo._text import plain
 
@@ -14,26 +17,24 @@ _FORMATS = "PNG", "JPEG", "GIF", "WEBP"
 _IMAGE_START = re.compile(rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.DOTALL)
 _MAX_PIXELS = 64_000_000  # Codex drops an image that needs over 512 MiB, at up to 8 bytes a pixel.
 _MAX_IMAGE_BYTES = 200_000_000
-_ONLY_AN_ADDRESS = re.compile(r"<.* at 0x[0-9a-f]+>")
+_ONLY_AN_ADDRESS = re.compile(r"<.* at 0x[0-9a-fA-F]+>")
 
 
 def require_image(path: Path) -> None:
     """Codex replaces an image that it cannot read with a note, and the model answers anyway."""
-    subject = f"images: {str(path)!r}"
     try:
-        if path.stat().st_size > _MAX_IMAGE_BYTES:
-            raise InvalidArgument(f"{subject} has over {_MAX_IMAGE_BYTES:,} bytes")
-        _image_type(path.read_bytes(), subject)
+        status = path.stat()
+        _check_file(path, status.st_size, status.st_ctime_ns)
     except OSError as error:
-        raise InvalidArgument(f"{subject} cannot be read: {error.strerror}") from None
+        raise InvalidArgument(f"images: {str(path)!r} cannot be read: {error.strerror}") from None
 
 
-def tool_result(value: object) -> str:
-    """As text, or for an image as a data URL. This may decode an image, so it may block."""
-    if hasattr(value, "_repr_png_") and type(value).__module__.startswith("PIL."):
-        value = value._repr_png_()
+async def tool_result(value: Any) -> str:
+    """As text, or for an image as a data URL."""
+    if type(value).__module__.startswith("PIL.") and hasattr(value, "_repr_png_"):
+        value = await in_thread(value._repr_png_) or value
     if isinstance(value, bytes | bytearray) and _IMAGE_START.match(value):
-        kind = _image_type(bytes(value), "the result")
+        kind = await in_thread(_image_type, bytes(value), "the result")
         return f"data:{kind};base64,{base64.b64encode(value).decode()}"
     return for_model(value, "the result")
 
@@ -43,12 +44,12 @@ def for_model(value: object, subject: str) -> str:
 
     def whole_text(opaque: Any) -> str:
         text = str(opaque)
-        if _ONLY_AN_ADDRESS.fullmatch(text):
+        if isinstance(opaque, Iterator) or _ONLY_AN_ADDRESS.fullmatch(text):
             raise InvalidArgument(
-                f"{subject} holds a {type(opaque).__name__}, which has no text for a model to "
-                "read; give text, or data that JSON can hold"
+                f"{subject} holds an object of type {type(opaque).__name__}, which has no text for "
+                "a model to read; give text, or data that JSON can hold"
             )
-        if "..." in text:  # Tables and arrays print only their ends.
+        if ".." in text:  # Tables and arrays print only their ends.
             if hasattr(opaque, "to_csv"):
                 return str(opaque.to_csv())
             if hasattr(opaque, "tolist"):
@@ -62,6 +63,15 @@ def for_model(value: object, subject: str) -> str:
             f"{subject} holds bytes that are not UTF-8 text; decode them, or write them to a file"
         ) from None
     return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+
+
+@functools.lru_cache(maxsize=4096)
+def _check_file(path: Path, size: int, changed_at: int) -> None:
+    """Many agents may share an image, which is decoded again only once it has changed."""
+    subject = f"images: {str(path)!r}"
+    if size > _MAX_IMAGE_BYTES:
+        raise InvalidArgument(f"{subject} has over {_MAX_IMAGE_BYTES:,} bytes")
+    _image_type(path.read_bytes(), subject)
 
 
 def _image_type(data: bytes, subject: str) -> str:

@@ -35,8 +35,7 @@ class Tool:
     async def call(self, arguments: Any) -> tuple[str, bool]:
         """The text for the model, and whether the call succeeded."""
         try:
-            result = await self.run(arguments)
-            return await call_off_loop(functools.partial(tool_result, result)), True
+            return await tool_result(await self.run(arguments)), True
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if isinstance(error, asyncio.CancelledError) and is_being_cancelled():
                 raise

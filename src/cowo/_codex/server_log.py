@@ -21,7 +21,7 @@ VARIABLES = {
 }
 _EVENT_PREFIXES = "SSE event: ", "Received message "
 _TRACE = re.compile(rb'\{"timestamp":"[^"]*","level":"(TRACE|DEBUG|INFO)"')
-_WANTED = re.compile(rb'\\"(response\.(completed|failed|output_item\.done)|error)\\"[,} ]')
+_WANTED = re.compile(rb'\\"(response\.(completed|failed|output_item\.done)|error)\\"[,} \\]')
 _EVENT_TYPE_ENDS_BY = 180
 _READ_BYTES = 1 << 16
 _PAUSE_SECONDS = 0.005
@@ -46,7 +46,8 @@ class ServerLog:
     def tail(self) -> str:
         """The last that the server has written for people to read."""
         self._read()
-        return (self._tail + self._unfinished.decode(errors="replace"))[-_TAIL_CHARS:].strip()
+        rest = b"" if _TRACE.match(self._unfinished) else self._unfinished
+        return (self._tail + rest.decode(errors="replace"))[-_TAIL_CHARS:].strip()
 
     async def follow(self) -> None:
         """Keep the pipe from filling, which would block the server."""

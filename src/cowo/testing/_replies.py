@@ -67,6 +67,8 @@ class Fault:
     @classmethod
     def usage_limit(cls, resets_at: float | None = None) -> Self:
         headers = {"x-codex-primary-used-percent": "100", "x-codex-primary-window-minutes": "300"}
+        error: Json = {"type": "usage_limit_reached"}
         if resets_at is not None:
+            error["resets_at"] = int(resets_at)
             headers["x-codex-primary-reset-at"] = str(int(resets_at))
-        return cls(429, "the usage limit is reached", {"type": "usage_limit_reached"}, headers)
+        return cls(429, "the usage limit is reached", error, headers)
