@@ -11,9 +11,12 @@ from tests.support import MODELS, ROOT
 
 PATHS = [{"model": name, "transport": way} for name in MODELS for way in ("http", "websocket")]
 SPREAD = [
-    *("agents/test_agent.py", "agents/test_content.py", "agents/test_faults.py"),
-    *("agents/test_tools.py"),
-    *("codex/test_histories.py", "codex/test_responses.py"),
+    "agents/test_agent.py",
+    "agents/test_content.py",
+    "agents/test_faults.py",
+    "agents/test_tools.py",
+    "codex/test_histories.py",
+    "codex/test_responses.py",
 ]
 
 
