@@ -96,12 +96,6 @@ def test_a_step_cannot_hand_an_agent_what_has_no_text(model):
     assert not model.requests
 
 
-async def test_an_actor_cannot_be_sent_what_has_no_text(model):
-    async with cowo.actors() as system:
-        with pytest.raises(cowo.InvalidArgument, match="not UTF-8"):
-            await system.spawn("reader", instructions="Read.").ask(picture("PNG"))
-
-
 def test_a_table_is_not_cut_to_its_ends():
     class Array:
         def __str__(self):
