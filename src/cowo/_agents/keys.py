@@ -58,6 +58,7 @@ def require_files(options: Options) -> None:
     for image in options.images:
         if image.suffix.lower() not in _IMAGE_TYPES or not (options.cwd / image).is_file():
             raise InvalidArgument(f"images: {str(image)!r} is not a PNG, JPEG, GIF or WebP file")
+        require_image(options.cwd / image)
 
 
 async def with_files(call: str, options: Options) -> str:
@@ -68,8 +69,6 @@ async def with_files(call: str, options: Options) -> str:
 
 def _files_digest(options: Options) -> str:
     require_files(options)
-    for image in options.images:
-        require_image(options.cwd / image)
     # The order of inputs means nothing, and a glob's varies. That of images does.
     roots = [options.cwd / path for path in (*sorted(options.inputs), *options.images)]
     try:
