@@ -36,3 +36,9 @@ def test_a_missing_base_url_is_refused(dead_url):
     with pytest.raises(InvalidArgument, match="started with OPENAI_BASE_URL"):
         choices({})
     assert choices({"OPENAI_BASE_URL": ""}) == choices({})
+
+
+def test_the_tier_is_kept():
+    for flags in (RunFlags(run_id="r", tier="flex"), RunFlags(run_id="r")):
+        with supervised(flags, "test"):
+            assert current_defaults()["tier"] == "flex"

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from cowo._backend import Sandbox
+from cowo._backend import Sandbox, Tier
 from cowo._errors import InvalidArgument
 
 Flag = Annotated[bool, Parameter(negative=(), show_default=False)]
@@ -46,9 +46,11 @@ class ModelFlags(EnvFlags):
     """The model for agents that name none."""
     provider: str | None = None
     """The provider for agents that name none: one in codex's config, a URL, or URL#KEY_VARIABLE."""
+    tier: Tier | None = None
+    """OpenAI's service tier: flex is slower and cheaper, and fast the opposite."""
 
     def agent_options(self) -> dict[str, Any]:
-        return {"model": self.model, "provider": self.provider}
+        return {"model": self.model, "provider": self.provider, "tier": self.tier}
 
 
 @dataclass(frozen=True, kw_only=True)
