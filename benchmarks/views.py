@@ -13,22 +13,27 @@ from benchmarks.trials import Figures, timed
 COWO = str(Path(sys.executable).with_name("cowo"))
 # One real agent's events stand for all of them, since 100,000 turns would take an hour.
 RECORD = """
-import dataclasses, sys
+import dataclasses, json, sys
 import cowo
 from cowo import events
+from cowo._journal.journal import Journal
 from cowo._runtime.scope import current_scope
 
 async def main(size):
     heard = []
     with events.listen(heard.append):
-        await cowo.agent("Review this file. " * 10, label="first")
-    run = current_scope().run
+        await cowo.agent(json.dumps({"asks": "Review this file. " * 10}), label="first")
+    run = (await current_scope()).run
     for number in range(size - 1):
         task = run.add_task(f"review {number}", "agent", (1,))
         task.move_to("running")
         for event in heard:
             if isinstance(event, events.TurnStarted | events.UsageReported | events.TurnEnded):
-                run.emit(dataclasses.replace(event, task_id=task.id, name=task.name))
+                changes = {"task_id": task.id, "name": task.name}
+                if isinstance(event, events.UsageReported):  # No two are priced alike.
+                    changes |= {"model": "gpt-5", "usage": cowo.Usage(9000 + number, 0, 300)}
+                    run.journal.queue(Journal.add_spend, "gpt-5", task.name, changes["usage"])
+                run.emit(dataclasses.replace(event, **changes))
         task.succeed(None) if number % 100 else task.fail(cowo.CheckFailed("the tests fail"))
 
 cowo.run(main(int(sys.argv[2])), run_id=sys.argv[1])

@@ -124,7 +124,7 @@ def test_a_failed_run_of_thousands_with_hostile_text(model):
 
         page.locator("#more").press("Enter")
         assert page.locator("#tasks tr").count() == 212 and focused(page).startswith("#13 ")
-        page.get_by_role("button", name="List the failed tasks").click()
+        page.select_option("#state", "failed")
         page.fill("#search", "check")
         page.click("#tasks tr")
         expect(page.locator("#details h2")).to_have_text("check 2700")

@@ -65,7 +65,7 @@ def watch(run: str, /, *, json: Flag = False) -> int:
         if status == "died":
             board.abandon()
         print(displays.closing_lines(board, spend(), status), file=sys.stderr if json else None)
-        summary = records.summary_of(path, journal, follower.ledger())
+        summary = records.summary_of(path, journal, records.totals_of(follower.ledger()))
         if summary.error:
             print(f"  {line(summary.error)}", file=sys.stderr if json else None)
     return summary.exit_code or EXIT_CODES.get(status, 1)

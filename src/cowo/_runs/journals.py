@@ -10,6 +10,7 @@ from cowo._errors import InvalidArgument, JournalError
 from cowo._events import Event, encoding
 from cowo._journal.database import Database, is_claimed, journal_path, project_folder, project_root
 from cowo._journal.journal import Journal
+from cowo._runs.index import Index
 from cowo._runtime.runtime import current_runtime
 from cowo._usage import Price
 
@@ -17,26 +18,29 @@ LAST = "last"
 _OPEN_TRIES, _OPEN_PAUSE_SECONDS = 40, 0.05
 
 
+def folder() -> Path:
+    return project_folder(current_runtime().home)
+
+
 def all_paths() -> list[Path]:
-    return list(project_folder(current_runtime().home).glob("*.sqlite"))
+    return list(folder().glob("*.sqlite"))
 
 
-def newest_first() -> list[Path]:
-    def started(path: Path) -> float:
-        with contextlib.suppress(JournalError), opened(path) as journal:
-            return float(journal.notes().get("started_at", 0))
-        with contextlib.suppress(OSError):
-            return path.stat().st_mtime
-        return 0
-
-    return sorted(all_paths(), key=started, reverse=True)
+def started_at(path: Path) -> float:
+    with contextlib.suppress(JournalError), opened(path) as journal:
+        return float(journal.notes().get("started_at", 0))
+    with contextlib.suppress(OSError):
+        return path.stat().st_mtime
+    return 0
 
 
 def find(run_id: str) -> Path:
     if (path := journal_path(current_runtime().home, run_id)).exists():
         return path
-    if run_id == LAST and (paths := newest_first()):
-        return paths[0]
+    if run_id == LAST:
+        with Index(folder()) as index:
+            for path in index.newest_first(started_at):
+                return path
     raise InvalidArgument(
         f"the project in {project_root()} has no run {run_id!r}; `cowo runs` lists those it has"
     )

@@ -1,9 +1,10 @@
 """Reading what runs did, and deleting it."""
 
 import contextlib
+import itertools
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -18,6 +19,7 @@ from cowo._journal.database import Database, claimed, is_claimed
 from cowo._journal.journal import Journal
 from cowo._runs import journals
 from cowo._runs.board import Board, TaskRecord
+from cowo._runs.index import Index, forget
 from cowo._runtime.commands import pick_task
 from cowo._usage import Usage
 
@@ -142,7 +144,9 @@ def recent(limit: int | None = 20) -> list[RunSummary]:
     """This project's runs, the latest first."""
     if limit is not None:
         checks.count("limit", limit)
-    return [_summary_at(path) for path in journals.newest_first()[:limit]]
+    with Index(journals.folder()) as index:
+        paths = itertools.islice(index.newest_first(journals.started_at), limit)
+        return [_summary_at(path, index) for path in paths]
 
 
 def load(run_id: str) -> RunRecord:
@@ -150,7 +154,7 @@ def load(run_id: str) -> RunRecord:
     path = journals.find(run_id)
     with journals.opened(path) as journal:
         follower, board = journals.Follower(journal, path.stem), Board(path.stem, detailed=True)
-        summary = summary_of(path, journal, ledger := follower.ledger())
+        summary = summary_of(path, journal, totals_of(ledger := follower.ledger()))
         for event in follower.news():
             board.apply(event)
         gates = waiting_gates(journal, path.stem)
@@ -221,19 +225,27 @@ def _delete(path: Path) -> None:
     try:
         for suffix in (".sqlite", ".sqlite-wal", ".sqlite-shm", ".log", ".lock"):
             path.with_suffix(suffix).unlink(missing_ok=True)
+        forget(path.parent)
     except OSError as error:
         raise JournalError(f"cannot delete the journal {path}: {error}") from error
 
 
-def _summary_at(path: Path) -> RunSummary:
+def _summary_at(path: Path, index: Index) -> RunSummary:
     try:
         with journals.opened(path) as journal:
-            return summary_of(path, journal, journals.Follower(journal, path.stem).ledger())
+            follower = journals.Follower(journal, path.stem)
+            totals = index.fact(path.stem, "totals", lambda: totals_of(follower.ledger()))
+            return summary_of(path, journal, totals)
     except JournalError:
         return RunSummary(path.stem, "running" if is_claimed(path) else "unreadable")
 
 
-def summary_of(path: Path, journal: Journal, ledger: Ledger) -> RunSummary:
+def totals_of(ledger: Ledger) -> Json:
+    """As data for the index, since pricing loads the price list and reads every request."""
+    return {"usage": asdict(ledger.usage), "usd": ledger.usd()}
+
+
+def summary_of(path: Path, journal: Journal, totals: Json) -> RunSummary:
     status, notes = status_of(path, journal), journal.notes()
     counts = notes.get("counts", {})
     # While it runs again, the note is still that of its last start.
@@ -246,8 +258,8 @@ def summary_of(path: Path, journal: Journal, ledger: Ledger) -> RunSummary:
         ended_at=notes.get("seen_at") if status == "died" else notes.get("ended_at"),
         tasks=counts.pop("all", 0),
         counts=counts,
-        usage=ledger.usage,
-        usd=ledger.usd(),
+        usage=Usage(**totals["usage"]),
+        usd=totals["usd"],
         inner_runs=tuple(notes.get("inner_runs", ())),
         error=RecordedError(*failure["error"]) if failure else None,
         exit_code=failure["exit_code"] if failure else None,

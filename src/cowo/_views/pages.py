@@ -53,7 +53,7 @@ def task_row(run: RunRecord, task: TaskRecord) -> Line:
     row += [words.amount(tokens), words.dollars(usd)] if tokens else ["", ""]
     row.append(words.line(task.name, 60))
     if task.error and task.state != "skipped":
-        row.append((f"  {words.line(task.error)}", "red"))
+        row.append((f"  {words.first_line(task.error)}", "red"))
     if saved := task.changes:
         row.append((f"  on {words.line(saved.branch)}", "dim"))
     if reason := task.outdated:

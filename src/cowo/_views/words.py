@@ -51,6 +51,11 @@ def line(text: object, width: int = 200) -> str:
     return printable(headline(start, width))
 
 
+def first_line(text: object) -> str:
+    first, _, rest = str(text).strip().partition("\n")
+    return line(first + " …" * bool(rest))
+
+
 def block(text: str) -> str:
     """Untrusted text with its line breaks kept, and other control characters spelt out."""
     return printable(text.replace("\r\n", "\n"))

@@ -91,7 +91,7 @@ def _row(run: RunRecord, task: TaskRecord) -> list[Any]:
     if task.started_at:
         started = round(task.started_at - (run.summary.started_at or 0), 4)
         seconds = round((task.ended_at or _end_of(run)) - task.started_at, 4)
-    failure = words.line(task.error, 300) if task.is_failure else None
+    failure = words.first_line(task.error) if task.is_failure else None
     branch = (saved := task.changes) and words.line(saved.branch)
     return [
         *(task.id, _shown(task.name), task.kind, task.state, task.reused, task.upstream),

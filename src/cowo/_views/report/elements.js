@@ -35,10 +35,15 @@ function duration(time) {
   return `${Math.floor(minutes / 60)}h ${minutes % 60}m`;
 }
 
-// The first `most` items as elements, and a count of the rest.
+// The first `most` items as elements, and a button that adds more.
 function firstOf(items, most, toElement) {
-  const rest = items.length > most && quiet(`and ${count(items.length - most)} more`);
-  return [items.slice(0, most).map(toElement), rest];
+  const onclick = ({ target }) => {
+    const added = firstOf(items.slice(most), 200, toElement);
+    target.replaceWith(...added);
+    (added[0].querySelector("a") ?? added[0]).focus();
+  };
+  const more = make("button", { className: "quiet", onclick }, `and ${count(items.length - most)} more`);
+  return [...items.slice(0, most).map(toElement), ...(items.length > most ? [more] : [])];
 }
 
 function diff(content) {

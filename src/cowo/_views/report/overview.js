@@ -35,14 +35,6 @@ function showFigures() {
 function showOutcome() {
   const add = (id, title, ...content) =>
     byId("outcome").append(make("section", { id }, make("h2", {}, title), content));
-  const filterButton = (label, state, search) => {
-    const onclick = () => {
-      [byId("state").value, byId("search").value] = [state, search];
-      showTasks(FIRST_ROWS);
-      byId("state").focus();
-    };
-    return make("button", { onclick }, label);
-  };
 
   if (run.ending) add("error", "What ended the run", text(run.ending, true));
   for (const gate of run.gates) {
@@ -55,8 +47,7 @@ function showOutcome() {
     const causes = [...grouped(failures, (task) => task.failure)];
     const cause = ([failure, alike]) =>
       make("div", { className: "item" }, firstOf(alike, MOST_LISTED, link), make("code", {}, failure));
-    const all = inState.has("failed") && filterButton("List the failed tasks", "failed", "");
-    add("failures", counted(failures.length, "failure"), firstOf(causes, MOST_LISTED, cause), all);
+    add("failures", counted(failures.length, "failure"), firstOf(causes, MOST_LISTED, cause));
   }
   const changed = tasks.filter((task) => task.branch).reverse();
   if (changed.length) {
