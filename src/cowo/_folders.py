@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import stat
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -35,6 +36,16 @@ def working_folder() -> Path:
         return Path.cwd()
     except FileNotFoundError:
         raise InvalidArgument("the working folder no longer exists") from None
+
+
+def write_private(path: Path, text: str) -> None:
+    """For its owner's eyes only, even where it replaces a file that others could read."""
+    with open(
+        path, "w", encoding="utf-8", opener=lambda p, flags: os.open(p, flags, 0o600)
+    ) as file:
+        if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            os.fchmod(file.fileno(), 0o600)
+        file.write(text)
 
 
 def _named_by(variable: str, env: Mapping[str, str]) -> Path | None:

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import cowo_command, python
+from cowo._cli import doctor
+from cowo._codex import process as codex_process
+from tests.support import add_config, cowo_command, python
 
 
 def checks(result):
@@ -16,7 +18,10 @@ def test_doctor_passes_and_pings_only_when_asked(model):
     result = cowo_command("doctor", "--json", "--ping", model=model)
     found = checks(result)
     assert result.returncode == 0 and len(found) == 13 and len(model.requests) == 1
-    assert found["model"]["detail"] == "scripted" and "codex-cli 0." in found["binary"]["detail"]
+    assert (
+        found["model"]["detail"] == model.requests[0].model
+        and "codex-cli 0." in found["binary"]["detail"]
+    )
 
 
 @pytest.mark.codex
@@ -70,3 +75,31 @@ def test_the_demo_with_credentials_uses_that_model(scripted_model):
 def test_the_demo_needs_source_files(tmp_path):
     result = cowo_command("demo", tmp_path)
     assert result.returncode == 1 and result.stderr.startswith("cowo: there are no source files")
+
+
+def test_doctor_tries_what_an_agent_can_do(model):
+    (Path.home() / ".ssh").mkdir()
+    found = checks(cowo_command("doctor", "--json", model=model, DB_PW="made-up"))
+    can, cannot = found["reads"]["detail"].split("; ")
+    assert can.startswith("can read ., ~") and "~/.ssh" in cannot and "config.toml" in cannot
+    assert found["writes"]["detail"].startswith("can write to ., /tmp")
+    assert found["network"]["detail"].startswith("cannot") and "DB_PW" in str(found["variables"])
+    assert not list(Path().iterdir())
+
+    add_config(model, 'sandbox_mod = "read-only"')
+    found = checks(cowo_command("doctor", "--json", model=model, COWO_SANDBOX="full-access"))
+    assert "cannot" not in found["reads"]["detail"] and found["network"]["detail"] == "can connect"
+    assert not found["config"]["ok"] and "sandbox_mod" in found["config"]["detail"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("stuck", "answers"), [("binary", "none"), ("handshake", "--version")])
+def test_doctor_gives_up_on_a_check_that_hangs(tmp_path, monkeypatch, capsys, stuck, answers):
+    codex = tmp_path / "codex"
+    codex.write_text(f'#!/bin/sh\n[ "$1" = {answers} ] || exec sleep 3600\n')
+    codex.chmod(0o700)
+    monkeypatch.setenv("COWO_CODEX_BIN", str(codex))
+    monkeypatch.setattr(doctor, "TIME_LIMIT", 0.5)
+    monkeypatch.setattr(codex_process, "_GRACE_SECONDS", 0.1)
+    assert doctor.doctor() == 1
+    assert f"FAIL {stuck:<13}no answer in 0.5 s" in capsys.readouterr().out

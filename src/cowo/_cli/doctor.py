@@ -125,7 +125,7 @@ async def _settings() -> str:
 
 
 async def _binary() -> str:
-    binary = find_binary(os.environ)
+    binary = await anyio.to_thread.run_sync(find_binary, os.environ, abandon_on_cancel=True)
     said = await anyio.run_process([binary, "--version"], stdin=subprocess.DEVNULL)
     return f"{said.stdout.decode(errors='replace').strip()} at {binary}"
 

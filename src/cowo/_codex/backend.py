@@ -9,7 +9,16 @@ from weakref import WeakValueDictionary
 import anyio
 
 from cowo._backend import CommandResult, Observer, Profile, Streams, ThreadSpec, TurnRequest
-from cowo._codex import advice, commands, obstacles, params, permissions, services, settings
+from cowo._codex import (
+    advice,
+    commands,
+    known_secrets,
+    obstacles,
+    params,
+    permissions,
+    services,
+    settings,
+)
 from cowo._codex.pool import Pool
 from cowo._codex.server import Server
 from cowo._codex.threads import Threads
@@ -107,7 +116,10 @@ class CodexBackend:
         async with self.pool.using(spec) as threads:
             server = threads.server
             config = await server.config(spec.cwd)
-            settings.check(spec, server.setting_names)
+            for given in (settings.nested(spec.config), {"mcp_servers": spec.mcp}):
+                known_secrets.learn_config(given, server.env)
+            if spec.config:
+                settings.check(spec, await server.setting_names(spec.cwd))
             params.mcp_servers(spec, config)
             model = spec.model or spec.config.get("model") or config.get("model")
             provider = await server.provider(spec)

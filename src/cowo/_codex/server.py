@@ -8,7 +8,7 @@ from typing import Any, Protocol, Self
 import anyio
 
 from cowo._backend import Json, Provider, Streams, ThreadSpec
-from cowo._codex import advice, environment, faults, providers, settings
+from cowo._codex import advice, environment, faults, known_secrets, providers, settings
 from cowo._codex.binary import find_binary
 from cowo._codex.catalogue import LeanCatalogue
 from cowo._codex.process import ServerProcess
@@ -80,7 +80,8 @@ class Server:
         """Those that were changed for the server alone."""
         self.real_home = self.stand_in_home = ""
         self._has_login_file = False
-        self.setting_names: list[str] = []
+        self._setting_names: list[str] = []
+        self._feature_names: list[str] = []
         self.key_variables: set[str] = set()
         """Those that the user's config names."""
         self.config_warnings: set[str] = set()
@@ -125,6 +126,7 @@ class Server:
         server.real_home, server.stand_in_home = real_home, str(home or "")
         try:
             server._has_login_file = await anyio.Path(real_home, "auth.json").exists()
+            await anyio.to_thread.run_sync(known_secrets.learn_logins, env)
             await server._initialize()
             await server._sign_in(key_variable)
             for warning in server.config_warnings:
@@ -148,10 +150,19 @@ class Server:
                     config = (await self.request("config/read", {"cwd": cwd}))["config"]
                 except RequestRejected as error:
                     raise advice.config_failure(error.message) from None
-                self.setting_names = list(config)
+                self._setting_names = list(config)
                 self.key_variables.update(providers.key_variables(config))
                 self._configs[cwd] = settings.overlay(config)
+                known_secrets.learn_config(self._configs[cwd], self.env)
             return self._configs[cwd]
+
+    async def setting_names(self, cwd: str) -> list[str]:
+        await self.config(cwd)
+        async with self._looking_up:
+            if not self._feature_names:
+                flags = (await self.request("experimentalFeature/list", {"limit": 1000}))["data"]
+                self._feature_names = [f"features.{flag['name']}" for flag in flags]
+        return self._setting_names + self._feature_names
 
     async def provider(self, spec: ThreadSpec) -> str | Provider:
         config = await self.config(spec.cwd)

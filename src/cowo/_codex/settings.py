@@ -29,6 +29,13 @@ UNATTENDED: Json = {
     "thread_unload_delay_secs": 0,
     "tools.experimental_request_user_input.enabled": False,  # Nobody is there to reply.
 }
+_TABLES = (
+    "features",
+    "hooks",
+    "permissions",
+    "sandbox_workspace_write",
+    "shell_environment_policy",
+)
 _SHARED = "all agents share one codex server, so set it in codex's config.toml"
 _NOBODY_TO_ASK = "nobody is there to approve anything; give the agent its rights with sandbox="
 REFUSED = {
@@ -52,12 +59,18 @@ def check(spec: ThreadSpec, known: Collection[str]) -> None:
     given = nested(spec.config)
     in_force = {"approval_policy": "never", "sandbox_mode": spec.sandbox}
     for name, value in given.items():
+        if name in _TABLES and not isinstance(value, dict):
+            raise InvalidArgument(f"config: {name} must be a table, not {value!r}")
+        if name in REFUSED and value != in_force.get(name):
+            raise InvalidArgument(f"config: {name} cannot be set here: {REFUSED[name]}")
+    for name in [*given, *(f"features.{flag}" for flag in given.get("features", ()))]:
         if name not in known:
             guess = difflib.get_close_matches(name, known, n=1)
             hint = f"; did you mean {guess[0]!r}?" if guess else ""
             raise InvalidArgument(f"config: codex has no setting {name!r}{hint}")
-        if name in REFUSED and value != in_force.get(name):
-            raise InvalidArgument(f"config: {name} cannot be set here: {REFUSED[name]}")
+    if given.get("hooks", {}).keys() - {"state"}:
+        raise InvalidArgument("config: codex runs only hooks that you trust; add them in codex")
+    _refuse_if_overridden(spec, "service_tier", spec.tier)
     _refuse_if_overridden(spec, "model", spec.model)
     _refuse_if_overridden(spec, "model_provider", spec.provider)
     if spec.sandbox == "full-access" and "default_permissions" in given:

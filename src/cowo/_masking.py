@@ -1,0 +1,162 @@
+"""Replacing the values of known secrets in what cowo stores, shows or exports.
+
+What is shown gets `[secret NAME]`. What a resume reads back is sealed: its mark also has a
+checksum, and turns back into the value if this process knows that same value.
+"""
+
+import functools
+import hashlib
+import json
+import logging
+import os
+import re
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from cowo._secrets import is_secret, secret_parts
+
+log = logging.getLogger("cowo")
+
+_SHORTEST = 6
+# Masking a word like "postgres", or a path, would garble much and hide nothing.
+_COMMONPLACE = re.compile(r"[a-z_-]{,12}|\d{,9}|/[a-zU][a-z]+/[\w./-]+")
+_LINE_OF_A_KEY = re.compile(r"^[\w+/=]{32,}$", re.MULTILINE)
+_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+_SEAL = re.compile(r"\[secret ([\w.-]+) #([0-9a-f]{12})\]")
+
+
+class _Secret(NamedTuple):
+    name: str
+    in_json: tuple[str, str]
+    """As it reads inside a JSON string, with and without ASCII escapes."""
+    in_environment: bool
+
+
+class _Known:
+    def __init__(self) -> None:
+        self.by_value: dict[str, _Secret] = {}
+        """Replaced and never changed, so that any thread can read it. The longest come first."""
+        self._seen: set[tuple[str, str, bool]] = set()
+        self._environ: dict[Any, Any] = {}
+        self._lock = threading.RLock()
+
+    def current(self) -> dict[str, _Secret]:
+        # The dict behind os.environ, which compares a hundred times faster.
+        if (environ := getattr(os.environ, "_data", os.environ)) != self._environ:
+            with self._lock:
+                snapshot = dict(environ)
+                for name, value in snapshot.items():
+                    self.add(os.fsdecode(name), os.fsdecode(value), certain=False)
+                self._environ = snapshot
+        return self.by_value
+
+    def add(self, name: str, value: str, *, certain: bool) -> None:
+        whole = [value.strip()] if certain or is_secret(name, value) else []
+        in_environment = os.environ.get(name) == value and not certain
+        for secret in (*whole, *secret_parts(value)):
+            if (name, secret, in_environment) in self._seen or _is_commonplace(secret):
+                continue
+            label = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII) or "_"
+            new = {form: _Secret(label, _escaped(form), in_environment) for form in _forms(secret)}
+            with self._lock:
+                self._seen.add((name, secret, in_environment))
+                known = self.by_value | new if in_environment else new | self.by_value
+                self.by_value = dict(sorted(known.items(), key=lambda item: -len(item[0])))
+
+
+_known = _Known()
+os.register_at_fork(after_in_child=lambda: setattr(_known, "_lock", threading.RLock()))
+
+
+def learn(name: str, value: str) -> None:
+    """Note a value that is secret whatever its name."""
+    _known.add(name, value, certain=True)
+
+
+def learn_from(table: Mapping[str, Any]) -> None:
+    """Note what looks secret among variables or settings, however deeply they are nested."""
+    for name, value in table.items():
+        for each in value if isinstance(value, list) else [value]:
+            if isinstance(each, Mapping):
+                learn_from(each)
+            elif isinstance(each, str):
+                _known.add(name.rpartition(".")[2], each, certain=False)
+
+
+def masked(text: str) -> str:
+    for value, secret in _known.current().items() if len(text) >= _SHORTEST else ():
+        if value in text:
+            text = text.replace(value, f"[secret {secret.name}]")
+    return text
+
+
+def masked_json(text: str) -> str:
+    return _in_strings(text, masked) if _found_in_json(text) else text
+
+
+def sealed_json(text: str, *, environment_only: bool) -> str:
+    """`environment_only` is for what is read back before a resume has met any other secret."""
+    found = _found_in_json(text)
+    if not (found := {v: s for v, s in found.items() if s.in_environment or not environment_only}):
+        return text
+    pattern = re.compile("|".join(map(re.escape, found)))
+
+    def seal(match: re.Match[str]) -> str:
+        return f"[secret {found[match[0]].name} #{_checksum(match[0])}]"
+
+    return _in_strings(text, functools.partial(pattern.sub, seal))
+
+
+def unsealed_json(text: str) -> str:
+    if "[secret " not in text:
+        return text
+    return _SEAL.sub(lambda mark: _escaped(_value_for(mark[1], mark[2]))[0], text)
+
+
+def _value_for(name: str, checksum: str) -> str:
+    # The variable may have been renamed, so the others are tried after those of that name.
+    for value, _ in sorted(_known.current().items(), key=lambda item: item[1].name != name):
+        if _checksum(value) == checksum:
+            return value
+    _warn_of_change(name)
+    return f"[secret {name}]"
+
+
+@functools.cache
+def _warn_of_change(name: str) -> None:
+    log.warning("%s has changed or is unset, so records that held it have a mark instead", name)
+
+
+@functools.cache
+def _checksum(value: str) -> str:
+    """Slow, so that a journal is of little help in guessing a password."""
+    data = value.encode(errors="surrogatepass")
+    return hashlib.pbkdf2_hmac("sha256", data, b"cowo", 50_000, 6).hex()
+
+
+def _found_in_json(text: str) -> dict[str, _Secret]:
+    return {
+        value: secret
+        for value, secret in _known.current().items()
+        if secret.in_json[0] in text or (not value.isascii() and secret.in_json[1] in text)
+    }
+
+
+def _in_strings(text: str, change: Callable[[str], str]) -> str:
+    """Only there, since a secret may also match a number, or half of an escape."""
+    return _JSON_STRING.sub(lambda found: json.dumps(change(json.loads(found[0]))), text)
+
+
+def _forms(secret: str) -> Iterator[str]:
+    yield from (secret, *_escaped(secret), quote(secret, safe="", errors="surrogatepass"))
+    yield from _LINE_OF_A_KEY.findall(secret)
+
+
+def _escaped(text: str) -> tuple[str, str]:
+    return json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]
+
+
+def _is_commonplace(value: str) -> bool:
+    return len(value) < _SHORTEST or bool(_COMMONPLACE.fullmatch(value))

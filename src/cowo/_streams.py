@@ -1,0 +1,43 @@
+"""A standard stream that is closed, or has lost its reader, must not cost a run its outcome."""
+
+import contextlib
+import io
+import os
+import sys
+from typing import Any
+
+
+class _ForgivingFile(io.FileIO):
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError:
+            return len(data)
+
+
+def make_dependable() -> None:
+    """For the `cowo` command, whose process is its own."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:  # It was closed when Python started.
+            _point_at_nothing(number)
+            setattr(sys, name, open(number, "w" if number else "r", closefd=False))  # noqa: SIM115
+    if (original := sys.__stderr__) and sys.stderr is original:
+        file = io.BufferedWriter(_ForgivingFile(2, "w", closefd=False))
+        encoding = original.encoding
+        sys.stderr = io.TextIOWrapper(file, encoding, "backslashreplace", line_buffering=True)
+
+
+def drop_unwritable_stderr() -> None:
+    """At exit, Python turns progress lines that it cannot flush into the exit code 120."""
+    with contextlib.suppress(AttributeError, ValueError):  # There is none, or it is no file.
+        try:
+            sys.stderr.flush()
+        except OSError:
+            _point_at_nothing(sys.stderr.fileno())
+
+
+def _point_at_nothing(descriptor: int) -> None:
+    if (nothing := os.open(os.devnull, os.O_RDWR)) != descriptor:
+        os.dup2(nothing, descriptor)
+        os.close(nothing)
+    os.set_inheritable(descriptor, True)
