@@ -18,6 +18,7 @@ CowoError
 from collections.abc import Mapping
 from typing import Any, Self
 
+from cowo._masking import masked
 from cowo._public import public
 
 _FAILURES_SHOWN = 5
@@ -27,8 +28,8 @@ class CowoError(Exception):
     """The base of all cowo's errors."""
 
     def __init__(self, message: str, *, agent: str | None = None) -> None:
-        super().__init__(message)
-        self.message = message
+        self.message = masked(message)
+        super().__init__(self.message)
         self.agent = agent
         """The label of the agent or task that failed, if it was one."""
         self.run_id: str | None = None

@@ -14,6 +14,7 @@ from pathlib import PurePath
 from typing import Any
 
 from cowo._errors import InvalidArgument
+from cowo._masking import masked
 
 MAX_PROMPT_CHARS = 1_048_576
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -55,18 +56,19 @@ def encodable(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Spell out what a terminal would obey. Newlines and tabs stay."""
-    return _CONTROL.sub(lambda found: ascii(found.group())[1:-1], text)
+    """Mask secrets, and spell out what a terminal would obey. Newlines and tabs stay."""
+    return _CONTROL.sub(lambda found: ascii(found.group())[1:-1], masked(text))
 
 
 def headline(text: str, width: int = 48) -> str:
-    line = " ".join(text.lstrip()[: width * 4].split("\n", 1)[0].split())
+    line = " ".join(masked(text).lstrip()[: width * 4].split("\n", 1)[0].split())
     return line if len(line) <= width else line[: width - 1].rstrip() + "…"
 
 
 def shortened(text: str, kept: int) -> str:
     """A long text keeps `kept` characters from its two ends, and says how many it lost."""
-    if len(text) <= kept:
+    # Masked before the cut, since half of a secret could no longer be found.
+    if len(text) <= kept or len(text := masked(text)) <= kept:
         return text
     head, lost = kept // 2, len(text) - kept
     return f"{text[:head]}\n[{lost:,} characters left out]\n{text[head + lost :]}"

@@ -10,6 +10,7 @@ from typing import Any
 from cowo._agents.context import SessionBase, TaskBase
 from cowo._backend import Json
 from cowo._errors import InvalidArgument
+from cowo._masking import learn_from
 from cowo._text import require_text
 
 
@@ -54,6 +55,7 @@ def variables(name: str, value: Any) -> dict[str, str]:
     given = table(name, value)
     if wrong := [variable for variable, text in given.items() if not isinstance(text, str)]:
         raise InvalidArgument(f"{name}: the value of {', '.join(wrong)} must be text")
+    learn_from(given)
     return given
 
 

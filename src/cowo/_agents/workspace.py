@@ -18,6 +18,7 @@ from cowo._errors import InvalidArgument
 from cowo._events import WorkSaved
 from cowo._journal.database import make_private
 from cowo._journal.journal import Journal
+from cowo._masking import masked
 from cowo._runtime.run import Run
 from cowo._runtime.scope import Scope
 from cowo._text import digest, headline, printable, shortened
@@ -88,7 +89,7 @@ class Workspace:
         """Commit the work, and describe it for the journal. `answer` is None if there is none."""
         run, task = scope.run, scope.task
         assert self._worktree and task
-        message = _commit_message(run, prompt, answer)
+        message = masked(_commit_message(run, prompt, answer))
         changes = await off_loop(self._worktree.commit, message, self._parents)
         self.latest = dataclasses.replace(changes, worktree=self._recipe)
         saved = {

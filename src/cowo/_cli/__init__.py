@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 import cyclopts
 
+from cowo import _streams
+
 _COMMANDS = {
     "demo": ("demo:demo", "Review some source files with a small graph of agents."),
     "doctor": ("doctor:doctor", "Check that agents can run here."),
@@ -48,6 +50,7 @@ for _position, (_name, (_target, _summary)) in enumerate(_COMMANDS.items()):
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    _streams.make_dependable()
     if isinstance(sys.stdout, io.TextIOWrapper):  # As on stderr, no locale may cost the output.
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = sys.argv[1:] if arguments is None else arguments

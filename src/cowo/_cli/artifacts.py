@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from cowo._errors import InvalidArgument
+from cowo._masking import masked
 from cowo._planner.solution import Artifact
 from cowo._text import encodable
 
@@ -26,7 +27,7 @@ def write_artifacts(artifacts: Mapping[str, Artifact], folder: Path) -> list[Pat
         body, suffix = artifact.body, ".md"
         if not isinstance(body, str):
             body, suffix = json.dumps(body, indent=2, ensure_ascii=False), ".json"
-        content = encodable(body.removesuffix("\n") + "\n").encode()
+        content = encodable(masked(body).removesuffix("\n") + "\n").encode()
         stem = re.sub(r"[^\w-]+", "_", name.removesuffix(suffix)).strip("_-")[:60] or "artifact"
         written.append(_free_path(folder, stem, suffix, content, written))
         written[-1].write_bytes(content)

@@ -7,10 +7,12 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from cowo._masking import masked_json
+
 
 def print_json(data: Any, *, indent: int | None = 2) -> None:
     """In ASCII, so that nothing in it can reach a terminal as an escape sequence."""
-    print(json.dumps(data, indent=indent), flush=True)
+    print(masked_json(json.dumps(data, indent=indent)), flush=True)
 
 
 @contextlib.contextmanager

@@ -17,6 +17,7 @@ from cowo._cli.flags import NO_FLAGS, Flag, OutputFile, RunFlags, SandboxFlag
 from cowo._cli.output import stdout_to_stderr
 from cowo._cli.running import supervised
 from cowo._cli.user_code import import_file, tools_in
+from cowo._masking import masked
 from cowo._planner.entry import DEFAULT_MAX_NODES, checked_goal
 from cowo._runtime.runtime import current_runtime
 from cowo._text import headline
@@ -92,7 +93,7 @@ class Reporting:
         implied = _FORMATS.get(self.output.suffix.lower()) if self.output else None
         form = "json" if self.json else self.format or implied or "text"
         forms = {"text": solution.to_text, "markdown": solution.to_markdown}
-        text = forms.get(form, solution.to_json)()
+        text = masked(forms.get(form, solution.to_json)())
         if self.output and not current_runtime().rehearsal:  # The file may hold a real report.
             self.output.write_text(text + "\n", encoding="utf-8")
         else:

@@ -10,6 +10,7 @@ from typing import Any
 from cowo import _events as events
 from cowo._backend import Action
 from cowo._errors import CowoError
+from cowo._masking import masked, masked_json
 from cowo._text import headline, shortened
 from cowo._usage import Usage
 
@@ -49,7 +50,7 @@ class RecordedError(CowoError):
     def __init__(self, kind: str, message: str, trace: str = "") -> None:
         super().__init__(message)
         self.kind = kind
-        self.trace = trace
+        self.trace = masked(trace)
         """The traceback, for an error that the user's own code raised."""
 
     @classmethod
@@ -85,7 +86,7 @@ def encode(batch: Iterable[events.Event]) -> str:
 
 def decode(run_id: str, text: str) -> Iterator[events.Event]:
     """Kinds and trailing fields that a later cowo added are left out."""
-    for name, at, *values in json.loads(text, object_hook=_restored):
+    for name, at, *values in json.loads(masked_json(text), object_hook=_restored):
         if kind := _KINDS.get(name):
             yield kind(run_id, *values[: len(_FIELDS[kind])], at=at)
 

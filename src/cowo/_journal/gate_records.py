@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 
 from cowo._backend import Json
 from cowo._journal.journal import Journal, Record
+from cowo._masking import masked
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +57,7 @@ def reached(journal: Journal, key: str | None = None) -> list[GateRecord]:
 def open_gate(journal: Journal, gate: GateRecord) -> GateRecord:
     """Returns it with any earlier answer, and with a name that no other waiting gate has."""
     query = "SELECT name FROM gates WHERE open AND approved IS NULL AND key != ?"
+    gate = replace(gate, name=masked(gate.name), question=masked(gate.question))
     with journal.database.transaction():
         taken = {name for (name,) in journal.database.read(query, gate.key)}
         names = itertools.chain([gate.name], (f"{gate.name} #{n}" for n in itertools.count(2)))

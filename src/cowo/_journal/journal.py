@@ -1,4 +1,4 @@
-"""What a run records, so that it can be resumed. Every value is JSON."""
+"""What a run records, so that it can be resumed. Every value is JSON, with known secrets sealed."""
 
 import itertools
 import json
@@ -9,6 +9,7 @@ from typing import Any, Literal
 from cowo._backend import Json
 from cowo._errors import JournalError
 from cowo._journal.database import Database
+from cowo._masking import masked, sealed_json, unsealed_json
 from cowo._usage import Usage
 
 Stage = Literal["working", "answered", "accepted"]
@@ -23,12 +24,16 @@ class Record:
     details: Json = field(default_factory=dict)
 
 
+def _dump(value: Any, *, of_agent: bool = False) -> str:
+    return sealed_json(json.dumps(value), environment_only=not of_agent)
+
+
 class Journal:
     def __init__(self, database: Database) -> None:
         self.database = database
 
     def note(self, /, **values: Any) -> None:
-        rows = [(name, json.dumps(value)) for name, value in values.items()]
+        rows = [(name, _dump(value)) for name, value in values.items()]
         self.database.write_many("REPLACE INTO meta VALUES (?, ?)", rows)
 
     def notes(self) -> Json:
@@ -45,7 +50,12 @@ class Journal:
 
     def save_all(self, records: Mapping[str, Record]) -> None:
         rows = [
-            (key, it.stage, json.dumps(it.answer), json.dumps(it.details))
+            (
+                key,
+                it.stage,
+                _dump(it.answer, of_agent=bool(it.details)),
+                _dump(it.details, of_agent=True),
+            )
             for key, it in records.items()
         ]
         for start in range(0, len(rows), _ROWS_AT_ONCE):
@@ -57,7 +67,7 @@ class Journal:
         self, key: str, record: Record, items: Sequence[Json], start: int, *, afresh: bool
     ) -> None:
         """Put `items` in the history from `start` on. `afresh` first drops all that `key` had."""
-        rows = [(key, at, json.dumps(item)) for at, item in enumerate(items, start)]
+        rows = [(key, at, _dump(item, of_agent=True)) for at, item in enumerate(items, start)]
         with self.database.transaction():
             stale = 0 if afresh else start
             self.database.write("DELETE FROM history WHERE key = ? AND position >= ?", key, stale)
@@ -91,7 +101,7 @@ class Journal:
         return str(self.database.read("SELECT name FROM branches WHERE key = ?", key)[0][0])
 
     def add_spend(self, model: str, label: str, usage: Usage) -> None:
-        row = model, label, usage.input, usage.cached, usage.output, usage.reasoning
+        row = model, masked(label), usage.input, usage.cached, usage.output, usage.reasoning
         self.database.write("INSERT INTO spend VALUES (NULL, ?, ?, ?, ?, ?, ?)", *row)
 
     def spend(self, skip: int = 0) -> list[tuple[str, str, Usage]]:
@@ -110,7 +120,7 @@ class Journal:
     def send_command(self, verb: str, arguments: Json) -> int:
         with self.database.transaction():
             insert = "INSERT INTO commands (verb, arguments) VALUES (?, ?)"
-            self.database.write(insert, verb, json.dumps(arguments))
+            self.database.write(insert, verb, _dump(arguments))
             return int(self.database.read("SELECT last_insert_rowid()")[0][0])
 
     def take_commands(self) -> list[tuple[int, str, Json]]:
@@ -123,7 +133,7 @@ class Journal:
         return [(number, verb, self._load(arguments)) for number, verb, arguments in rows]
 
     def reply_to_command(self, number: int, reply: Json) -> None:
-        self.database.write("UPDATE commands SET reply = ? WHERE id = ?", json.dumps(reply), number)
+        self.database.write("UPDATE commands SET reply = ? WHERE id = ?", _dump(reply), number)
 
     def command_reply(self, number: int) -> Json | None:
         rows = self.database.read("SELECT reply FROM commands WHERE id = ?", number)
@@ -137,6 +147,6 @@ class Journal:
 
     def _load(self, text: str) -> Any:
         try:
-            return json.loads(text)
+            return json.loads(unsealed_json(text))
         except ValueError as error:
             raise JournalError(f"the journal {self.database.path} is damaged: {error}") from error

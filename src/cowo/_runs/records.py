@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import time
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
@@ -11,6 +12,7 @@ from typing import Literal
 from cowo import _checks as checks
 from cowo._admission.ledger import Ledger
 from cowo._backend import Json
+from cowo._codex.known_secrets import learn_logins
 from cowo._errors import InvalidArgument, JournalError, RunInUse
 from cowo._events import GateAsked, RunStatus, State, UsageReported
 from cowo._events.encoding import RecordedError
@@ -152,6 +154,7 @@ def recent(limit: int | None = 20) -> list[RunSummary]:
 def load(run_id: str) -> RunRecord:
     """All that is recorded of a run, live or not. "last" names the latest."""
     path = journals.find(run_id)
+    learn_logins(os.environ)  # Journals of the first release hold secrets unmasked.
     with journals.opened(path) as journal:
         follower, board = journals.Follower(journal, path.stem), Board(path.stem, detailed=True)
         summary = summary_of(path, journal, totals_of(ledger := follower.ledger()))

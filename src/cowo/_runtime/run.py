@@ -19,6 +19,7 @@ from cowo._admission.run_controls import RunControls
 from cowo._backend import Json
 from cowo._errors import BudgetExceeded, CowoError, FatalError, JournalError, RunCancelled, name_run
 from cowo._events.encoding import RecordedError
+from cowo._events.masking import masked_event
 from cowo._journal.database import Database, journal_path, project_folder, project_root
 from cowo._journal.journal import Journal
 from cowo._journal.occurrences import Occurrences
@@ -97,6 +98,7 @@ class Run:
             self._monitor.start()
 
     def emit(self, event: events.Event) -> None:
+        event = masked_event(event)
         if self.is_on_disk:
             self._monitor.record(event)
         self.runtime.events.emit(event)

@@ -19,6 +19,7 @@ from cowo._runtime import commands
 from cowo._runtime.base import BaseRuntime
 from cowo._runtime.children import Parent
 from cowo._runtime.run import Run, new_run_id, status_of
+from cowo._streams import drop_unwritable_stderr
 from cowo._usage import Limit
 
 
@@ -156,6 +157,7 @@ class _Default:
 
 
 _default = _Default()
+atexit.register(drop_unwritable_stderr)
 atexit.register(_default.close)
 os.register_at_fork(after_in_child=_default.forget)
 

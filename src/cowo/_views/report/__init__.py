@@ -13,6 +13,8 @@ from typing import Any
 
 from cowo._backend import Json
 from cowo._errors import InvalidArgument
+from cowo._folders import write_private
+from cowo._masking import masked
 from cowo._runs.board import TaskRecord
 from cowo._runs.data import as_data
 from cowo._runs.records import RunRecord, load
@@ -37,7 +39,7 @@ def report(run_id: str, output: str | os.PathLike[str] | None = None) -> Path:
         raise InvalidArgument(f"{str(path)!r} exists and is not an .html file; it was left alone")
     text = page(run)
     try:
-        path.write_text(text, encoding="utf-8")
+        write_private(path, masked(text))
     except OSError as error:
         raise InvalidArgument(
             f"cannot write the report to {str(path)!r}: {error.strerror}"
