@@ -144,10 +144,10 @@ def test_run_ids_belong_to_a_project(tmp_path, monkeypatch):
 
 @pytest.mark.codex
 def test_the_journal_can_be_off(tmp_path):
-    with scripted_model(env={"COWO_JOURNAL": "off", "COWO_HOME": str(tmp_path)}) as model:
+    with scripted_model(env={"COWO_JOURNAL": "off", "COWO_HOME": str(tmp_path / "h")}) as model:
         for _ in range(2):
             cowo.run(agent("q"), run_id="r")
-    assert len(model.requests) == 2 and not list(tmp_path.iterdir())
+    assert len(model.requests) == 2 and not list(tmp_path.rglob("*.*"))
 
 
 def test_calls_that_differ_only_in_inputs_or_model_resume_in_any_order(model, tmp_path):

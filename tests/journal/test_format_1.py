@@ -11,6 +11,7 @@ import shutil
 import sqlite3
 from pathlib import Path
 
+import pytest
 from pydantic import BaseModel
 
 import cowo
@@ -18,6 +19,8 @@ from cowo import dag, gate, session, step, task
 from cowo._journal.database import journal_path
 from cowo._runtime.runtime import current_runtime
 from tests.journal import every_feature
+
+pytestmark = pytest.mark.only_on(model="scripted", transport="http")
 
 FIXTURE = Path(__file__).parent / "fixtures/format-1.sqlite"
 

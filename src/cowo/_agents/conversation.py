@@ -8,6 +8,7 @@ from cowo._agents.context import SessionBase, Snapshot
 from cowo._agents.options import Options, merged
 from cowo._backend import Json, Remembered
 from cowo._errors import InvalidArgument
+from cowo._text import digest
 
 if TYPE_CHECKING:
     from cowo._agents.workspace import Workspace
@@ -31,15 +32,17 @@ class Conversation:
         """Whether it goes on after an answer, as a session's does."""
         self.forkable = forkable
         self.begun = False
-        self.may_have_written = False
-        """Whether its latest answer came from an agent that acted, and could change things."""
+        self.effects = ""
+        """Stands for what the turns of its latest answer may have changed. Empty if nothing."""
         self.history: list[Json] = []
         self.settled_history: Sequence[Json] = ()
-        """The history as of the last accepted answer."""
+        """The history as of the end of its last call."""
         self.journalled = 0
         """How much of the history is recorded under accepted answers."""
         self.history_hash = ""
         """A digest of the prompts and answers so far."""
+        self.shared: str | None = ""
+        """The same for the cache, in any run. None after a turn that cannot be cached."""
         self.bookmark: Json | None = None
         """The thread and turn that held `settled_history`, for forking them."""
         self.origin: Json | None = None
@@ -47,6 +50,7 @@ class Conversation:
         self.host: str | None = None
         """The fleet's worker that has its thread and its files."""
         self.workspace: Workspace | None = None
+        self._failed_key = ""
 
     async def begin(self, env: Mapping[str, str]) -> None:
         """Settle its options, and take over the history of its context. Done only once."""
@@ -56,6 +60,7 @@ class Conversation:
             self.start, self.settled_history = start, await start.load_history()
             self.history = list(self.settled_history)
             self.journalled, self.history_hash = len(self.history), start.history_hash
+            self.shared = start.shared
             self.bookmark, self.host = start.bookmark, (start.bookmark or {}).get("host")
             self.origin = (start.bookmark or {}) if self.history else None
         options = merged(self.defaults, self.given, start.options if start else {})
@@ -69,7 +74,10 @@ class Conversation:
         self.options, self.begun = options, True
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self.options, self.history_hash, self.bookmark, self.settled_history)
+        history, history_hash = self.settled_history, self.history_hash
+        if self._failed_key:
+            history_hash = digest(history_hash, self._failed_key, len(history))
+        return Snapshot(self.options, history_hash, self.bookmark, history, self.shared)
 
     def remember(self, signal: Remembered) -> None:
         if signal.replace:
@@ -85,7 +93,13 @@ class Conversation:
     def settle(self, history_hash: str, length: int, bookmark: Json | None) -> None:
         self.history_hash, self.journalled = history_hash, length
         self.bookmark = {**(bookmark or {}), "host": self.host} if self.host else bookmark
-        self.settled_history = tuple(self.history)
+        self.settled_history, self._failed_key = tuple(self.history), ""
+
+    def keep_failed_turn(self, key: str) -> None:
+        """The conversation remembers such a turn, so its forks must too."""
+        if tuple(self.history) != tuple(self.settled_history):
+            self.settled_history, self._failed_key = tuple(self.history), key
+            self.bookmark, self.shared = {"host": self.host} if self.host else None, None
 
 
 async def _snapshot_of(context: object) -> Snapshot | None:

@@ -1,7 +1,8 @@
 """One call to the leaf: what was asked, and the state that its turns share."""
 
 import math
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -9,8 +10,10 @@ from typing import Any, Protocol
 from cowo._admission.limiter import Slot
 from cowo._agents.conversation import Conversation
 from cowo._agents.options import Options
-from cowo._backend import Json, Remembered
+from cowo._backend import Json, Remembered, Requesting, Signal
 from cowo._journal.journal import Journal, Record, Stage
+from cowo._reuse.basis import Basis, Recorder
+from cowo._reuse.watcher import Place
 from cowo._runtime.scope import Scope
 from cowo._runtime.task_run import TaskRun
 from cowo._usage import Usage
@@ -37,6 +40,8 @@ class Call:
     replay_only: bool = False
     """Raise `NotRecorded` where an answer would have to be paid for."""
     attachment: Attachment | None = None
+    anonymous: bool = False
+    """Its caller records and caches the answer. The run keeps nothing of it in memory."""
 
 
 class NotRecorded(Exception):
@@ -64,6 +69,13 @@ class Job:
     """The serial number of the last bill of that turn that the journal has."""
     pending_prompt: str | None = None
     """That turn's prompt, until it is in the history."""
+    began: float = field(default_factory=time.time)
+    place: Place | None = None
+    """Where its files are watched. None if it sees none, or those of a worktree or a fleet."""
+    recorder: Recorder | None = None
+    on_tools_ended: Callable[[], None] | None = None
+    effects: str | None = None
+    """If it runs again and changes nothing: what later keys are to hold in place of its own."""
     time_left: float = field(init=False)
     _saved: int = field(init=False)
     _afresh: bool = field(init=False, default=True)
@@ -72,18 +84,69 @@ class Job:
         self.time_left = self.options.timeout or math.inf
         self._saved = self.conversation.journalled
 
+    def start_recording(self, earlier: Record | None, began: float) -> Recorder | None:
+        """Gather what its answer will rest on, on top of what `earlier` work did."""
+        if not self.place or (earlier and "basis" not in earlier.details):
+            return None
+        watcher = self.scope.run.reuse.watcher
+        basis = earlier and self.basis_in(earlier)
+        basis = basis or Basis(self.task.name, self.place.root, began, began)
+        watcher.use(self.key)
+        self.recorder = Recorder(basis, self.key, self.options.thread_spec(), watcher)
+        return self.recorder
+
+    def notice(self, signal: Signal) -> None:
+        if self.recorder:
+            self.recorder.notice(signal)
+        if self.on_tools_ended and isinstance(signal, Requesting):
+            self.on_tools_ended()
+
+    async def finish_recording(self, inputs: list[str]) -> None:
+        if self.on_tools_ended:
+            self.on_tools_ended()
+        if self.recorder:
+            await self.recorder.finish(inputs)
+
+    def history_hash(self, record: Record) -> str:
+        return self.scope.run.reuse.facts.digest(self.key, record.answer, record.details["length"])
+
+    def effects_of(self, record: Record) -> str:
+        """Stands for what the recorded work may have changed. Empty if nothing."""
+        if self.has_acted(record):
+            return self.history_hash(record)
+        if self.effects is not None:
+            return self.effects
+        may_have_written = record.details.get("basis", {}).get("may_have_written")
+        return self.history_hash(record) if may_have_written else ""
+
+    def basis_in(self, record: Record) -> Basis | None:
+        return Basis.load(record.details["basis"]) if "basis" in record.details else None
+
+    def has_acted(self, record: Record) -> bool:
+        """Whether the recorded work changed a file, or may have changed anything else."""
+        if "basis" not in record.details:
+            return bool(record.details["acted"] and self.options.thread_spec().can_write)
+        return (
+            record.details["basis"]["acted"] or self.key in self.scope.run.reuse.watcher.log.edits
+        )
+
     def remember(self, signal: Remembered) -> None:
         self.conversation.remember(signal)
         if signal.replace:
             self._saved = 0
 
+    def details(self) -> Json:
+        details: Json = {"acted": self.acted, "length": len(self.conversation.history)}
+        return details | {"basis": self.recorder.basis.dump()} if self.recorder else details
+
     def save(
         self, stage: Stage, answer: str | None = None, extra: Json | None = None
     ) -> Future[None]:
         """Queue its state for the journal. An answer may be used only once the future is done."""
-        history, journal = self.conversation.history, self.scope.run.journal
+        history, run = self.conversation.history, self.scope.run
+        journal, stored = run.journal, run.reuse.facts.stored
         start, new = self._saved, history[self._saved :]
-        details = {"acted": self.acted, "length": len(history), **(extra or {})}
+        details = self.details() | (extra or {})
         if self.options.fleet:
             details |= {"host": self.conversation.host, "paid": self.paid}
             details |= {"ticket": self.remote_handle, "unheard": self.pending_prompt}
@@ -91,7 +154,7 @@ class Job:
             if (attached := attachment.details(stage, history, start)) is None:
                 return journal.queue(lambda _: None)
             details |= attached
-        record, afresh = Record(stage, answer, details), self._afresh
+        record, afresh = Record(stage, stored(answer), stored(details)), self._afresh
         self.mark_saved()
         return journal.queue(Journal.save_with_history, self.key, record, new, start, afresh=afresh)
 
@@ -111,6 +174,15 @@ class Job:
         self.paid = details.get("paid", -1)
         if self.call.attachment:
             self.call.attachment.restore(details)
+
+    async def restore_history(self) -> None:
+        conversation, run = self.conversation, self.scope.run
+        if conversation.lasting:
+            run.runtime.release_soon(conversation.id)
+        conversation.restore(
+            await run.journal.call(Journal.history, self.key, conversation.history)
+        )
+        self.mark_saved()
 
     def set_remote_handle(self, handle: Json | None) -> None:
         self.remote_handle = handle

@@ -1,8 +1,8 @@
-"""What makes two calls the same call, for the journal."""
+"""What makes two calls the same call, for the journal and for the cache."""
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,16 @@ from cowo._agents.content import require_image
 from cowo._agents.effects import current_effects
 from cowo._agents.job import Job
 from cowo._agents.options import KEYED, Options, names_in
+from cowo._backend import Json
 from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument
-from cowo._text import digest, looks_secret
+from cowo._journal.projects import relocated
+from cowo._reuse import captured
+from cowo._reuse.claims import Claim
+from cowo._reuse.commands import ROOT
+from cowo._reuse.credentials import is_credential
+from cowo._runtime.run import Run
+from cowo._text import digest, looks_secret, plain
 
 _IMAGE_TYPES = {".gif", ".jpeg", ".jpg", ".png", ".webp"}
 _NOT_INPUT = {".git", "__pycache__"}
@@ -35,19 +42,106 @@ _AS_KEYED: dict[str, Callable[[Any], object]] = {
 """The part of an option that counts, where that is not its value as it stands."""
 
 
-def content_of(job: Job) -> str:
-    """All that shapes the answer and is known at once. Limits and labels do not."""
-    options, workspace = job.options, job.conversation.workspace
+WHY_CHANGED = {
+    "upstream": "what it depends on changed",
+    "after": "what it depends on changed",
+    "history": "an earlier turn of its conversation changed",
+    "prompt": "its prompt changed",
+    "model": "its model or provider changed",
+    "files": "its inputs or images changed",
+    "values": "a value that its tools or its env carry changed",
+}
+"""For the names in `parts_of` that are not those of options."""
+
+
+def claim(job: Job) -> tuple[Claim, bool]:
+    """By all that shapes the answer and is known at once. Limits and labels do not."""
+    reuse, shaping = job.scope.run.reuse, _shaping(job)
+    prompt, rest = job.call.prompt, (job.call.upstream, job.conversation.history_hash)
+    question = content = reuse.facts.digest(prompt, shaping, *rest)
+    if job.call.anonymous:
+        return Claim(question, {}, "", "", content, number=1), False
+    if shaping.pop("check", None):
+        question = reuse.facts.digest(prompt, shaping, *rest)
+    return reuse.claims.claim(question, content, values_of(job))
+
+
+def key_of(claim: Claim, number: int, identity: Json, files: str) -> str:
+    call = digest(claim.content, number, identity)
+    return digest(call, files) if files else call
+
+
+def parts_of(job: Job, claim: Claim, identity: Json, files: str) -> dict[str, str]:
+    shaping, call = _shaping(job), job.call
+    shaping.pop("check", None)
+    parts: Json = {"upstream": call.upstream, "history": job.conversation.history_hash}
+    parts |= {"prompt": call.prompt, **shaping, "model": identity}
+    parts |= {"files": files, "values": claim.values}
+    return {name: job.scope.run.reuse.facts.digest(it)[:8] for name, it in parts.items() if it}
+
+
+def values_of(job: Job) -> dict[str, str]:
+    """What sets calls apart although their options read the same."""
+    hashed = job.scope.run.reuse.facts.digest
+    values = {f"env.{name}": hashed(it)[:16] for name, it in _settings(job.options).items()}
+    for tool in job.options.tools:
+        carried = captured.values_of(tool, hashed)
+        values |= {f"{tool.spec.name}.{name}": value for name, value in carried.items()}
+    return values
+
+
+def check_of(job: Job) -> dict[str, str]:
+    return captured.fingerprint_of(job.options.check, job.scope.run.reuse.facts.digest)
+
+
+def is_check_of(job: Job, details: Json) -> bool:
+    """Whether the job's check is the one that accepted the recorded answer."""
+    recorded = details["check"]
+    return recorded is not None and recorded.items() <= check_of(job).items()
+
+
+async def portable(run: Run, options: Options, text: str) -> str:
+    """All that shapes the answer to `text`, as a digest that is the same in any run and clone."""
+    spec, root = options.thread_spec(), run.reuse.facts.root
+    profile = await run.runtime.engine().call(lambda backend: backend.profile(spec))
+    paths: tuple[str, ...] = ()
+    if not options.lean:
+        place = await run.reuse.watcher.place(options.cwd)
+        root, paths = place.root, place.instructions
+
+    def files() -> object:
+        instructions = dict.fromkeys(filter(None, versions_of(paths)))
+        return list(instructions), _file_hashes(options)
+
+    found = await in_thread(files) if paths or options.inputs or options.images else None
+    shape = portable_shape(run, options, text, root)
+    return digest(shape, profile.model, profile.identity, relocated(found, root, ROOT))
+
+
+def portable_shape(run: Run, options: Options, text: str, root: str | None = None) -> str:
+    shaping = {**_keyed(options), "check": None, "worktree": None, "settings": _settings(options)}
+    used = plain({name: value for name, value in shaping.items() if value}, str)
+    return digest(relocated([text, used], root or run.reuse.facts.root, ROOT))
+
+
+def _keyed(options: Options) -> dict[str, Any]:
     shaping = {name: getattr(options, name) for name in names_in(KEYED)}
     shaping |= {name: part_of(shaping[name]) for name, part_of in _AS_KEYED.items()}
-    shaping |= {
-        "sandbox": options.thread_spec().sandbox,
-        "worktree": workspace and workspace.identity,
-        "after": current_effects().before,
-    }
+    return shaping | {"sandbox": options.thread_spec().sandbox}
+
+
+def _shaping(job: Job) -> dict[str, Any]:
+    workspace = job.conversation.workspace
+    shaping = _keyed(job.options)
+    shaping |= {"worktree": workspace and workspace.identity, "after": current_effects().before}
     # Unset options are left out, so that a release which adds one keeps the old keys.
-    used = {name: value for name, value in shaping.items() if value}
-    return digest(job.call.prompt, used, job.call.upstream, job.conversation.history_hash)
+    return {name: value for name, value in shaping.items() if value}
+
+
+def _settings(options: Options) -> dict[str, str]:
+    """The variables that keys leave out for their names, although they hold no credential."""
+    blanked = {name: it for name, it in options.env.items() if looks_secret(name, it)}
+    return {name: value for name, value in blanked.items() if not is_credential(name, value)}
 
 
 def require_files(options: Options) -> None:
@@ -61,18 +155,29 @@ def require_files(options: Options) -> None:
         require_image(options.cwd / image)
 
 
-async def with_files(call: str, options: Options) -> str:
-    """The call's key, as its files are now."""
-    has_files = options.inputs or options.images
-    return digest(call, await in_thread(_files_digest, options)) if has_files else call
+async def files_digest(job: Job) -> str:
+    """Of its inputs and images as they are now. Empty if it has none."""
+    if not (job.options.inputs or job.options.images):
+        return ""
+    return job.scope.run.reuse.facts.digest(await in_thread(_file_hashes, job.options))
 
 
-def _files_digest(options: Options) -> str:
+def input_paths(options: Options) -> list[str]:
+    return [os.path.normpath(options.cwd / path) for path in (*options.inputs, *options.images)]
+
+
+def versions_of(paths: Iterable[str]) -> list[str]:
+    """Empty for a file that cannot be read."""
+    files = map(Path, paths)
+    return [_hash(file) if os.access(file, os.R_OK) and file.is_file() else "" for file in files]
+
+
+def _file_hashes(options: Options) -> list[tuple[str, str]]:
     require_files(options)
     # The order of inputs means nothing, and a glob's varies. That of images does.
     roots = [options.cwd / path for path in (*sorted(options.inputs), *options.images)]
     try:
-        return digest([(str(file), _hash(file)) for root in roots for file in _files(root)])
+        return [(str(file), _hash(file)) for root in roots for file in _files(root)]
     except OSError as error:
         raise InvalidArgument(f"cannot read an input or image: {error}") from None
 

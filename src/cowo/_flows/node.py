@@ -1,5 +1,6 @@
 """A task while its graph runs, and what its upstream lets it do."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,19 +48,19 @@ class Node:
             return [part.outcome() if part else SKIPPED for part in self.parts]
         return self.run.error or SKIPPED
 
-    def result_digest(self) -> str:
+    def result_digest(self, hashed: Callable[..., str]) -> str:
         if self._digest is None and self.parts is not None:
             # From its parts, since a join may take some of them although the whole has failed.
-            self._digest = digest([part and part.result_digest() for part in self.parts])
+            self._digest = digest([part and part.result_digest(hashed) for part in self.parts])
         elif self._digest is None:
             try:
-                self._digest = digest(self.run.state, self.run.result)
+                self._digest = hashed(self.run.state, self.run.result)
             except (RecursionError, TypeError, ValueError):  # A step may return anything.
                 self._digest = type(self.run.result).__name__
         return self._digest
 
-    def upstream_digest(self) -> str:
-        data = [node.result_digest() for node, passes in self.upstream.items() if passes]
+    def upstream_digest(self, hashed: Callable[..., str]) -> str:
+        data = [node.result_digest(hashed) for node, passes in self.upstream.items() if passes]
         return digest(data, self.effects) if data or self.effects else ""
 
     def inherit_effects(self, sources: "list[Node]", own: str = "") -> None:

@@ -2,23 +2,29 @@
 
 import asyncio
 import inspect
+import resource
+import signal
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from subprocess import CompletedProcess
 from typing import Any, NamedTuple
 
 from cowo._admission.limiter import Slot
+from cowo._agents import validity
 from cowo._concurrency.bridges import result_of
 from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument, JournalError
+from cowo._events import Outdated
 from cowo._flows.tasks import Step, Ups
 from cowo._journal import stored_values
 from cowo._journal.journal import Journal, Record
-from cowo._journal.writer import Writer
+from cowo._runtime.run import Run
 from cowo._runtime.scope import Scope
 from cowo._runtime.task_run import TaskRun
 from cowo._text import digest
 
 _POLL_SECONDS = 0.02
+_ENDED_BY_CTRL_C = (-signal.SIGINT, 128 + signal.SIGINT)
 
 
 class _Recording(NamedTuple):
@@ -28,11 +34,22 @@ class _Recording(NamedTuple):
 
 
 async def run_step(step: Step[Any], ups: Ups, task: TaskRun, scope: Scope, slot: Slot) -> Any:
-    if step.once is None:
-        task.move_to("running")
+    try:
+        if step.once is not None:
+            return await _run_once(step, ups, task, scope, slot)
+        _start(task, scope.run)
         called = step.function(ups) if step.is_async else await in_thread(step.function, ups)
         return await slot.release_and_await(called)
+    finally:
+        scope.run.reuse.end_code(task)
 
+
+def _start(task: TaskRun, run: Run) -> None:
+    task.move_to("running")
+    run.reuse.begin_code(task)
+
+
+async def _run_once(step: Step[Any], ups: Ups, task: TaskRun, scope: Scope, slot: Slot) -> Any:
     run, key = scope.run, digest("once", step.once)
     may_be_recorded = run.resumed or key in run.once_steps
     while (other := run.claim_once(key, task)) is not task:  # It is in another graph of the run.
@@ -41,51 +58,88 @@ async def run_step(step: Step[Any], ups: Ups, task: TaskRun, scope: Scope, slot:
         may_be_recorded = True
         await asyncio.sleep(_POLL_SECONDS)
     try:
-        if may_be_recorded and (record := await run.journal.call(Journal.record, key)):
-            value = _restored(step, record)
+        record = await run.journal.call(Journal.record, key) if may_be_recorded else None
+        if record and not (reason := _why_again(key, task, run)):
+            value = _restored(step, record, run)
             task.reused = True
             return value
-        task.move_to("running")
-        return await _run_and_record(step, key, ups, run.journal, slot)
+        if record:
+            run.emit(Outdated(run.id, task.id, task.name, reason))
+            await run.journal.call(Journal.forget, key)
+        run.reuse.trust_step(key)
+        _start(task, run)
+        return await _run_and_record(step, key, ups, run, slot)
     finally:
         run.once_steps[key] = None
 
 
-async def _run_and_record(step: Step[Any], key: str, ups: Ups, journal: Writer, slot: Slot) -> Any:
+def _why_again(key: str, task: TaskRun, run: Run) -> str:
+    choices = run.reuse.choices
+    if task.name in choices.redo:  # Not if it merely follows: once is once.
+        return "redo was asked for"
+    if key not in run.reuse.interrupted_steps:
+        return ""
+    reason = "Ctrl-C came while it ran a command, which may not have finished"
+    if choices.outdated == "stop":
+        run.halt(error := validity.outdated_run({task.name: validity.Outdated(reason)}))
+        raise error.for_agent(None)
+    if choices.outdated == "keep":
+        run.reuse.trust_step(key)
+    return reason if choices.outdated == "redo" else ""
+
+
+async def _run_and_record(step: Step[Any], key: str, ups: Ups, run: Run, slot: Slot) -> Any:
+    journal, children, results = run.journal, _children_ended(), []
+
     def record(value: Any, queue: Callable[..., Future[None]]) -> _Recording | Awaitable[Any]:
         if inspect.isawaitable(value):
             return value
-        stored = _record_of(value)
+        results.append(value)
+        if isinstance(value, CompletedProcess) and value.returncode in _ENDED_BY_CTRL_C:
+            run.reuse.doubt_step(key, if_interrupted=False)
+        stored = _record_of(value, run)
         return _Recording(value, stored, queue(Journal.save, key, stored))
 
-    if step.is_async:
-        outcome = step.function(ups)
-    else:
-        # Recorded on its own thread, and waited for, so that Ctrl-C cannot come in between.
-        outcome = await in_thread(
-            lambda: record(step.function(ups), journal.queue_from_thread), join=True
-        )
-    while not isinstance(outcome, _Recording):
-        outcome = record(await slot.release_and_await(outcome), journal.queue)
-    await result_of(outcome.committed)
+    try:
+        if step.is_async:
+            outcome = step.function(ups)
+        else:
+            # Recorded on its own thread, and waited for, so that Ctrl-C cannot come in between.
+            outcome = await in_thread(
+                lambda: record(step.function(ups), journal.queue_from_thread), join=True
+            )
+        while not isinstance(outcome, _Recording):
+            outcome = record(await slot.release_and_await(outcome), journal.queue)
+        await result_of(outcome.committed)
+    except asyncio.CancelledError:
+        # A terminal sends Ctrl-C to the step's commands too, and the step may return all the same.
+        may_be_cut_short = results and getattr(results[0], "returncode", None) != 0
+        if may_be_cut_short and _children_ended() != children:
+            run.reuse.doubt_step(key, if_interrupted=key not in run.reuse.interrupted_steps)
+        raise
     if outcome.record.details:
         raise _unstorable(step, outcome.record)
     return outcome.value
 
 
-def _record_of(value: Any) -> Record:
+def _children_ended() -> int:
+    """A number that rises whenever a child process has ended."""
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
+
+
+def _record_of(value: Any, run: Run) -> Record:
     try:
-        return Record("accepted", stored_values.store(value))
+        return Record("accepted", run.reuse.facts.stored(stored_values.store(value)))
     except Exception as error:
         # It has had its effect, so it must not run again even so.
         return Record("accepted", details={"lost": f"{type(value).__name__}: {error}"})
 
 
-def _restored(step: Step[Any], record: Record) -> Any:
+def _restored(step: Step[Any], record: Record, run: Run) -> Any:
     if record.details:
         raise _unstorable(step, record)
     try:
-        return stored_values.restore(record.answer)
+        return stored_values.restore(run.reuse.facts.restored(record.answer))
     except stored_values.NotImported as error:
         raise JournalError(
             f"the recorded result of once={step.once!r} is of a class from the module "

@@ -1,0 +1,166 @@
+"""Whether what a recorded answer rested on still holds."""
+
+import dataclasses
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cowo._agents.job import Job
+from cowo._backend import CommandResult
+from cowo._concurrency.bridges import result_of, start_thread
+from cowo._concurrency.sync_calls import in_thread
+from cowo._errors import OutdatedRun
+from cowo._journal.journal import Journal, Record
+from cowo._reuse import commands
+from cowo._reuse.basis import Basis
+from cowo._reuse.change_log import ChangeLog
+from cowo._reuse.commands import Command
+from cowo._runtime.run import Run
+from cowo._text import headline
+
+_NAMES_SHOWN = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Outdated:
+    reason: str
+    files: Sequence[str] = ()
+    acted: bool = False
+    """Whether doing it again could do harm, and so needs the user's word."""
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    outdated: Outdated | None = None
+    disturbed: bool = False
+    """Whether anything had changed at all."""
+
+
+async def verify(job: Job, record: Record) -> Verdict:
+    watcher, basis = job.scope.run.reuse.watcher, Basis.load(record.details["basis"])
+    await watcher.catch_up(basis.root, job.began)
+    if record.stage != "accepted":  # Its process may have died before it saw to this.
+        await in_thread(watcher.watch, basis.root, basis.paths(), basis.began)
+    checked_at = time.time()
+    with watcher.lock:
+        log = watcher.log
+        changed = log.disturbed(job.key, basis.root, (basis.began, basis.until), job.task.added_at)
+        if not changed:
+            return Verdict()
+        acted = basis.acted or job.key in log.edits
+        own = basis.absolute(log.changed_by_run(basis.root, basis.began))
+        outdated = _against_actor(log, job.key, basis, changed) if acted else None
+
+    outside = basis.absolute(changed)
+    if acted:
+        # Its other commands may have effects, and any that sees the run's edits is bound to differ.
+        repeatable = [it for it in basis.commands if _is_blind_to(it, basis, own)]
+        repeatable = [it for it in repeatable if not _is_blind_to(it, basis, outside)]
+        if not outdated and (differing := await differing_commands(job, repeatable, basis.root)):
+            outdated = Outdated(says_otherwise(differing[0]), sorted(changed), acted=True)
+    elif not (outdated := _against_reader(job, basis, outside)):
+        for command in await differing_commands(job, basis.commands, basis.root):
+            if _is_blind_to(command, basis, own) or not _is_blind_to(command, basis, outside):
+                outdated = outdated or Outdated(says_otherwise(command))
+    if not outdated:
+        watcher.use(job.key, confirmed=checked_at)
+    return Verdict(outdated, disturbed=True)
+
+
+async def differing_commands(job: Job, recorded: Sequence[Command], root: str) -> list[Command]:
+    results = await repeat(job, recorded, root)
+    return [it for it, result in zip(recorded, results, strict=True) if not it.gave(result, root)]
+
+
+async def repeat(job: Job, recorded: Sequence[Command], root: str) -> list[CommandResult]:
+    """Read-only and with no network, whatever the agent itself was allowed."""
+    spec = dataclasses.replace(job.options.thread_spec(), sandbox="read-only", network=False)
+
+    async def run(script: str, timeout: float) -> CommandResult:
+        await job.slot.take()
+        engine = job.scope.run.runtime.engine()
+        return await engine.call_cancellable(
+            lambda backend: backend.run_command(spec, script, timeout=timeout)
+        )
+
+    return await commands.repeat(recorded, root, run)
+
+
+def says_otherwise(command: Command) -> str:
+    return f"`{headline(command.script.replace(commands.ROOT, '.'), 80)}` gives another result now"
+
+
+async def refuse_undone_work(run: Run) -> None:
+    """Raise `OutdatedRun` if agents' edits are gone. Only the first call of a run looks."""
+    reuse = run.reuse
+    if not reuse.watcher.log.edits or reuse.choices.outdated != "stop":
+        return
+    with reuse.watcher.lock:
+        reuse.preflight = reuse.preflight or start_thread(_refuse_undone_work, run)
+    try:
+        await result_of(reuse.preflight)
+    except OutdatedRun as error:
+        raise error.for_agent(None) from None
+
+
+def outdated_run(tasks: dict[str, Outdated]) -> OutdatedRun:
+    lines = [f"  {name!r}: {it.reason}" for name, it in list(tasks.items())[: 4 * _NAMES_SHOWN]]
+    if more := len(tasks) - len(lines):
+        lines.append(f"  and {more} more, in .tasks")
+    error = OutdatedRun(
+        "\n".join(
+            ["work that has had effects is out of date, and is not repeated unasked:", *lines]
+        )
+        + "\nPass outdated='redo' (--outdated redo) to do it again, or 'keep' to go on as it is"
+    )
+    error.tasks = {name: list(it.files) for name, it in tasks.items()}
+    return error
+
+
+def _refuse_undone_work(run: Run) -> None:
+    watcher, redone, found = run.reuse.watcher, run.reuse.redone_names(), {}
+    keys = watcher.earlier_authors()
+    records = [run.journal.queue(Journal.record, key) for key in keys]
+    bases = {
+        key: Basis.load(run.reuse.facts.restored(record.details["basis"]))
+        for key, read in zip(keys, records, strict=True)
+        if (record := read.result()) and "basis" in record.details
+    }
+    for root in {basis.root for basis in bases.values()}:
+        watcher.scan_once(root)
+    with watcher.lock:
+        for key, basis in bases.items():
+            changed = watcher.log.disturbed(key, basis.root, (basis.began, basis.until))
+            outdated = changed and _against_actor(watcher.log, key, basis, changed)
+            if outdated and basis.task not in redone:
+                found[basis.task] = outdated
+    if found:
+        raise outdated_run(found)
+
+
+def _against_actor(log: ChangeLog, key: str, basis: Basis, changed: set[str]) -> Outdated | None:
+    if edited := sorted(path for _, path in log.edits.get(key, ()) if path in changed):
+        return Outdated(f"its edits to {_listed(edited)} were undone or overwritten", edited, True)
+    named = basis.paths()  # Those outside the project are mostly its own scratch files.
+    if read := sorted(path for path in changed if f"{basis.root}/{path}" in named):
+        return Outdated(f"it read {_listed(read)}, which changed", read, True)
+    return None
+
+
+def _against_reader(job: Job, basis: Basis, changed: set[str]) -> Outdated | None:
+    instructions = job.place.instructions if job.place and not job.options.lean else ()
+    if files := sorted(changed.intersection([*instructions, *basis.images])):
+        return Outdated(f"{_listed([it.removeprefix(f'{basis.root}/') for it in files])} changed")
+    if not basis.complete:
+        return Outdated("files have changed, and not all that it ran can be repeated")
+    return None
+
+
+def _is_blind_to(command: Command, basis: Basis, paths: set[str]) -> bool:
+    reach = command.reach(basis.root)
+    return reach.only_reads and not any(map(reach.sees, paths))
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

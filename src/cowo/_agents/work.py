@@ -1,0 +1,110 @@
+"""The paid part of a call: turns and repairs, until an answer is accepted and recorded."""
+
+import contextlib
+import time
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from cowo._agents import keys
+from cowo._agents.job import Job
+from cowo._agents.judging import Rejection, judge
+from cowo._agents.retries import take_turn
+from cowo._backend import ThreadSpec
+from cowo._concurrency.bridges import result_of, wait_shielded
+from cowo._errors import CheckFailed, ContextTooLong, CowoError, NoAnswer, RequestRejected
+from cowo._journal.journal import Journal, Record
+
+
+async def work(job: Job, unfinished: Record | None) -> tuple[Any, Record]:
+    """The value and its record. It goes on from where `unfinished` left off."""
+    conversation, options, run = job.conversation, job.options, job.scope.run
+    workspace, cwd = conversation.workspace, options.cwd
+    await job.slot.take()
+    try:
+        if workspace:
+            run.raise_if_halted(job.scope.since)
+            cwd, has_earlier_work = await workspace.open(run, job.task.name, job.key)
+            wrote = unfinished and unfinished.details["acted"] and "clean" not in unfinished.details
+            if wrote and not has_earlier_work:
+                unfinished = None  # Its history would speak of changes that are gone.
+        if unfinished:
+            await job.restore_history()
+            job.take_over(unfinished)
+        job.task.conversation = conversation.id
+        job.start_recording(unfinished, time.time())
+
+        spec = workspace.thread_spec(options) if workspace else options.thread_spec()
+        is_answered = unfinished is not None and unfinished.stage == "answered"
+        if unfinished and is_answered:
+            text = unfinished.answer
+        else:
+            text = await _turn(job, spec, job.pending_prompt if unfinished else job.call.prompt)
+        repairs, check = 0, keys.check_of(job)
+        while isinstance(value := await _judge(job, text, cwd), Rejection):
+            if repairs == options.repairs:
+                raise value.error
+            repairs += 1
+            text = await _turn(job, spec, value.repair)
+    except BaseException as error:
+        with anyio.CancelScope(shield=True):
+            await _clean_up_failed(job, error, resumed=unfinished is not None)
+        raise
+
+    # What changed while the check ran is its own state, such as a count of its calls.
+    steady = dict(check.items() & keys.check_of(job).items()) if options.check else None
+    extra = {"check": steady, **await _release_and_commit(job, text)}
+    await result_of(job.save("accepted", text, extra))
+    job.task.reused = is_answered and not repairs
+    return value, Record("accepted", text, job.details() | extra)
+
+
+async def _turn(job: Job, spec: ThreadSpec, prompt: str | None) -> str:
+    try:
+        return await take_turn(job, spec, prompt)
+    finally:
+        with anyio.CancelScope(shield=True):
+            await job.finish_recording(keys.input_paths(job.options))
+
+
+async def _judge(job: Job, text: str, cwd: Path) -> Any:
+    may_write = job.options.check and not job.conversation.workspace
+    with job.scope.run.reuse.watcher.running_code() if may_write else contextlib.nullcontext():
+        return await judge(job, text, cwd)
+
+
+async def _release_and_commit(job: Job, text: str | None = None) -> dict[str, Any]:
+    """Release a finished thread, commit its worktree, and return what the journal needs."""
+    conversation, workspace = job.conversation, job.conversation.workspace
+    if not conversation.lasting:
+        released = job.scope.run.runtime.engine().submit(
+            lambda backend: backend.release(conversation.id, keep_bookmarks=conversation.forkable)
+        )
+        if workspace:  # Its background commands could still be writing.
+            await wait_shielded(released)
+    if not workspace or not workspace.is_open:
+        return {}
+    saved = await workspace.save(job.scope, job.call.prompt, text, close=not conversation.lasting)
+    return {"git": saved}
+
+
+async def _clean_up_failed(job: Job, error: BaseException, *, resumed: bool) -> None:
+    journal = job.scope.run.journal
+    # Keep the history after a first rejection, which may be temporary. If the first request of a
+    # resume is rejected too, drop it, and start afresh next time.
+    refused_again = resumed and type(error) is RequestRejected and not job.task.own_tokens
+    if refused_again or isinstance(error, ContextTooLong | NoAnswer):
+        with contextlib.suppress(CowoError):
+            await journal.call(Journal.forget, job.key)
+    try:
+        saved = await _release_and_commit(job)
+        if saved and not saved["git"]["branch"]:
+            await journal.call(Journal.amend, job.key, clean=True)
+    except CowoError as trouble:
+        error.add_note(f"Its worktree was left as it is: {trouble}")
+    else:
+        if branch := saved.get("git", {}).get("branch"):
+            error.add_note(f"Its unfinished changes are on the git branch {branch}")
+        if saved and job.conversation.workspace and isinstance(error, CheckFailed):
+            error.changes = job.conversation.workspace.result(error.answer)

@@ -1,0 +1,97 @@
+"""What a turn looked at and did, in full, so that a resume can tell whether its answer holds."""
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from cowo._backend import Json, Observed
+
+_RESULT = re.compile(r"Process exited with code (-?\d+)\n(?:.*\n)*?Output:\n")
+
+
+class Observations:
+    """Codex reports no item for a command that failed as if the sandbox had stopped it.
+
+    Such a command is recovered from the model's call, or else reported as unknown.
+    """
+
+    def __init__(self, cwd: str, *, forked: bool, notice: Callable[[Observed], None]) -> None:
+        self._cwd, self._forked, self._notice = cwd, forked, notice
+        self._calls: dict[str, Json] = {}
+        """The model's calls that have had neither an item nor a result."""
+        self._commands = 0
+        self._has_items = False
+        self._totals: Json | None = None
+
+    def read(self, method: str, params: Json) -> None:
+        match method:
+            case "item/started" | "item/completed":
+                self._item(params["item"], finished=method == "item/completed")
+            case "rawResponseItem/completed":
+                self._raw_item(params["item"])
+            case "thread/tokenUsage/updated" if self._forked:  # A fork sends no raw items.
+                totals = params["tokenUsage"]["total"]
+                if totals != self._totals and not self._has_items:
+                    self._notice(Observed("unknown"))
+                self._totals, self._has_items = totals, False
+
+    def _item(self, item: Json, *, finished: bool) -> None:
+        self._calls.pop(item["id"], None)
+        self._has_items |= item["type"] not in ("userMessage", "reasoning")
+        match item["type"]:
+            case "commandExecution":
+                self._commands += not finished
+                result = item.get("exitCode") if finished else None
+                output, seconds = item.get("aggregatedOutput"), (item.get("durationMs") or 0) / 1000
+                about = item["command"], item["cwd"], result, output or "", seconds
+                self._notice(Observed("command", *about))
+            case "fileChange" if not finished:
+                for change in item["changes"]:
+                    for path in filter(None, [change["path"], change["kind"].get("move_path")]):
+                        self._notice(Observed("edit", path))
+            case "imageView" if finished:
+                self._notice(Observed("image", item["path"]))
+            case "dynamicToolCall" | "mcpToolCall":
+                self._notice(Observed("tool"))
+            case "webSearch":
+                self._notice(Observed("search"))
+            case "collabAgentToolCall" | "subAgentActivity":
+                self._notice(Observed("subagent"))
+
+    def _raw_item(self, raw: Json) -> None:
+        if raw["type"] in ("function_call", "custom_tool_call"):
+            self._calls[raw["call_id"]] = {**raw, "commands_before": self._commands}
+        elif (call := self._calls.pop(raw.get("call_id", ""), None)) is None:
+            return
+        elif call["name"] == "exec":  # JavaScript, which calls the tools.
+            if call["input"].count("exec_command(") > self._commands - call["commands_before"]:
+                self._notice(Observed("unknown"))
+        elif call["name"] == "exec_command" and (result := _RESULT.search(str(raw["output"]))):
+            arguments, output = json.loads(call["arguments"]), raw["output"][result.end() :]
+            cwd = Path(self._cwd, arguments.get("workdir") or "")
+            command = shlex.join(["sh", "-c", arguments["cmd"]])
+            self._notice(
+                Observed("command", command, os.path.normpath(cwd), int(result[1]), output)
+            )
+
+
+def outlined(
+    call_id: str, prompt: str, commands: Sequence[tuple[str, str]], answer: str
+) -> list[Json]:
+    """A history for a turn that ran elsewhere, from its commands with their outputs."""
+
+    def message(role: str, kind: str, text: str) -> Json:
+        return {"type": "message", "role": role, "content": [{"type": kind, "text": text}]}
+
+    history = [message("user", "input_text", prompt)]
+    for number, (script, output) in enumerate(commands):
+        call = {"call_id": f"call_{call_id}_{number}"}
+        arguments = json.dumps({"cmd": script})
+        history.append(
+            {"type": "function_call", "name": "exec_command", "arguments": arguments, **call}
+        )
+        history.append({"type": "function_call_output", "output": output, **call})
+    return [*history, message("assistant", "output_text", answer)]

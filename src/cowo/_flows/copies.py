@@ -1,0 +1,50 @@
+"""A task's own copy of its inputs, so that what it does to them reaches no other task."""
+
+import collections
+import copy
+import dataclasses
+from typing import Any
+
+_SCALARS = {type(None), bool, int, float, str, bytes}
+_SEQUENCES = (list, collections.deque)
+
+
+def own_copy(value: Any, copies: dict[int, Any] | None = None) -> Any:
+    """Data is copied. Any other object, such as a connection or a lock, is shared."""
+    if type(value) in _SCALARS:
+        return value
+    copies = {} if copies is None else copies
+    if id(value) in copies:
+        return copies[id(value)]
+
+    if isinstance(value, tuple):
+        items = [own_copy(item, copies) for item in value]
+        if all(item is original for item, original in zip(items, value, strict=True)):
+            return value
+        return tuple.__new__(type(value), items)
+    if not isinstance(value, (*_SEQUENCES, dict, set, bytearray)) and not _is_record(value):
+        return value
+
+    twin = copies[id(value)] = copy.copy(value)
+    if isinstance(value, _SEQUENCES):
+        twin.clear()
+        twin.extend(own_copy(item, copies) for item in value)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            twin[key] = own_copy(item, copies)
+    elif dataclasses.is_dataclass(value):
+        for field in dataclasses.fields(value):
+            if hasattr(value, field.name):
+                object.__setattr__(twin, field.name, own_copy(getattr(value, field.name), copies))
+    elif _is_record(value):
+        for fields in (vars(twin), twin.__pydantic_extra__ or {}):
+            fields.update({name: own_copy(item, copies) for name, item in fields.items()})
+    return twin
+
+
+def _is_record(value: Any) -> bool:
+    """A dataclass with `eq=False` is known by its identity."""
+    kind = type(value)
+    if dataclasses.is_dataclass(kind):
+        return kind.__eq__ is not object.__eq__
+    return hasattr(kind, "model_fields") and hasattr(value, "__pydantic_extra__")

@@ -1,0 +1,79 @@
+"""What a run knows about its calls and files, by kind and name. It is read whole on a resume.
+
+Paths are stored as they were where the run first started, so that the project can move.
+"""
+
+import contextlib
+import json
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+from cowo._journal.journal import Journal
+from cowo._journal.projects import project_root, relocated
+from cowo._journal.writer import Writer
+from cowo._text import digest, plain
+
+T = TypeVar("T")
+_Batch = dict[tuple[str, str], Any]
+
+
+class Facts:
+    """Safe on any thread. Only making one waits for the disk."""
+
+    def __init__(self, journal: Journal, writer: Writer) -> None:
+        self._writer = writer
+        self.root = str(project_root())
+        self._first_root: str = journal.notes()["project"]
+        self._loaded: dict[str, dict[str, Any]] = defaultdict(dict)
+        for kind, name, value in journal.facts():
+            self._loaded[kind][name] = value
+        self._batch: _Batch = {}
+        self._is_queued = False
+        self._lock = threading.RLock()
+
+    def of(self, kind: str) -> dict[str, Any]:
+        """Hand over those that earlier starts of the run recorded, the oldest first."""
+        return self.restored(self._loaded.pop(kind, {}))
+
+    def put(self, kind: str, values: Mapping[str, Any], *, urgent: bool = True) -> None:
+        """Queue them ahead of any later write or, if not `urgent`, of any later fact.
+
+        None removes one.
+        """
+        with self._lock:
+            self._batch |= {(kind, name): value for name, value in self.stored(values).items()}
+            if urgent:
+                self.flush()
+
+    def flush(self) -> None:
+        with self._lock:
+            if self._batch and not self._is_queued:
+                self._is_queued = True
+                self._writer.queue(self._write, self._batch)
+
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        """No crash parts the facts that are put in the block."""
+        with self._lock:
+            yield
+
+    def stored(self, data: T) -> T:
+        return relocated(data, self.root, self._first_root)
+
+    def restored(self, data: T) -> T:
+        return relocated(data, self._first_root, self.root)
+
+    def digest(self, *parts: object) -> str:
+        """The same wherever the project has been moved."""
+        if self.root == self._first_root:
+            return digest(*parts)
+        return digest(*self.stored(plain(parts, lambda opaque: type(opaque).__qualname__)))
+
+    def _write(self, journal: Journal, batch: _Batch) -> None:
+        with self._lock:
+            if batch is self._batch:
+                self._batch, self._is_queued = {}, False
+        rows = [(*names, json.dumps(value)) for names, value in batch.items() if value is not None]
+        journal.save_facts(rows, [names for names, value in batch.items() if value is None])

@@ -1,0 +1,90 @@
+"""Which folder of COWO_HOME holds a project's runs. They follow a project that is moved."""
+
+import contextlib
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any, TypeVar
+
+from cowo._folders import working_folder
+from cowo._text import digest
+
+T = TypeVar("T")
+
+_DESCRIPTION = "project.json"
+_MOST_MARKS = 64
+_MARKS_TO_MATCH = 2
+
+
+def project_root(start: Path | None = None) -> Path:
+    """The git repository, or else the folder itself."""
+    here = start or working_folder()
+    return next((folder for folder in (here, *here.parents) if is_checkout(folder)), here)
+
+
+def is_checkout(folder: Path) -> bool:
+    # While a command runs, codex's sandbox leaves an empty .git in each folder it may write to.
+    return (folder / ".git").is_file() or (folder / ".git" / "HEAD").exists()
+
+
+def project_folder(home: Path) -> Path:
+    """Where the current project's journals and worktrees are."""
+    root = project_root()
+    folder = home / "projects" / f"{root.name[:40]}-{digest(str(root))[:12]}"
+    if not os.path.lexists(folder) and (former := _folder_before_a_move(folder.parent, root)):
+        with contextlib.suppress(OSError):  # Another process has been quicker.
+            former.rename(folder)
+            describe_project(folder)
+    return folder
+
+
+def describe_project(folder: Path) -> None:
+    """Note what the current project can be known by after a move."""
+    root, draft = project_root(), folder / f"{_DESCRIPTION}.{os.urandom(8).hex()}"
+    draft.touch(0o600)
+    draft.write_text(json.dumps({"root": str(root), "marks": sorted(_marks(root))}))
+    draft.replace(folder / _DESCRIPTION)
+
+
+def relocated(data: T, old: str, new: str) -> T:
+    """Text or JSON data, with the paths in the folder `old` moved to `new`."""
+    if old == new or old == "/":
+        return data
+
+    def move(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {move(name): move(value) for name, value in part.items()}
+        if isinstance(part, list | tuple):
+            return [move(item) for item in part]
+        if isinstance(part, str) and old in part:
+            return re.sub(rf"(?<![\w.-]){re.escape(old)}(?![\w-]|\.\w)", lambda _: new, part)
+        return part
+
+    moved: T = move(data)
+    return moved
+
+
+def _folder_before_a_move(projects: Path, root: Path) -> Path | None:
+    """A copy is another project, so only one that is gone from its place can be this one."""
+    shared, marks = {}, _marks(root)
+    for path in projects.glob(f"*/{_DESCRIPTION}"):
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            described = json.loads(path.read_text())
+            if not os.path.lexists(described["root"]):
+                shared[path.parent] = len(marks.intersection(described["marks"]))
+    best = max(shared, key=shared.__getitem__, default=None)
+    return best if best and shared[best] >= _MARKS_TO_MATCH else None
+
+
+def _marks(root: Path) -> set[str]:
+    """What a move keeps, and a new checkout does not. An inode alone is soon used again."""
+    marks = set()
+    with contextlib.suppress(OSError):
+        marks.add(f"inode {root.stat().st_ino}")
+        files = [root / ".git/description", root / ".git/info/exclude", *sorted(root.iterdir())]
+        for path in filter(os.path.isfile, files[:_MOST_MARKS]):
+            # Archives and images give whole seconds to every copy of a file.
+            if (modified := path.stat().st_mtime_ns) % 10**9:
+                marks.add(f"{path.name} {modified}")
+    return marks

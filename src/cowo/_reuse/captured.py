@@ -1,0 +1,165 @@
+"""The values that a function carries with it, which its name and signature do not show."""
+
+import dataclasses
+import datetime
+import decimal
+import enum
+import functools
+import inspect
+import itertools
+import sys
+import sysconfig
+import types
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Set
+from pathlib import PurePath
+from typing import Any
+
+from cowo._reuse.credentials import is_credential
+from cowo._text import digest
+
+_DEEPEST = 6
+_MOST_ITEMS = 1000
+_LIBRARIES = tuple({sysconfig.get_path(part) for part in ("stdlib", "purelib", "platlib")})
+_SPELLED_OUT = (
+    *(int, float, complex, bytes, range, enum.Enum, PurePath, uuid.UUID, decimal.Decimal),
+    *(datetime.date, datetime.time, datetime.timedelta),
+)
+Digest = Callable[..., str]
+
+
+def values_of(function: object, hashed: Digest = digest) -> dict[str, str]:
+    """A digest for each bound argument and captured variable. Credentials are left out."""
+    return _digests(_variables(function, _DEEPEST, with_code=False), hashed)
+
+
+def fingerprint_of(check: object, hashed: Digest = digest) -> dict[str, str]:
+    """The same, with its code and the globals that this names. Empty for cowo's own checks."""
+    return _digests(_variables(check, _DEEPEST, with_code=True), hashed)
+
+
+def _digests(variables: Iterator[tuple[str, Any]], hashed: Digest) -> dict[str, str]:
+    found: dict[str, list[Any]] = {}
+    for name, value in variables:
+        try:
+            outline = _outline(name.rpartition(".")[2], value, _DEEPEST)
+        except RuntimeError:  # Another thread is changing it.
+            outline = uuid.uuid4().hex
+        found.setdefault(name, []).append(outline)
+    return {name: hashed(outlines)[:16] for name, outlines in found.items()}
+
+
+def _variables(target: Any, depth: int, *, with_code: bool) -> Iterator[tuple[str, Any]]:
+    def spread(owner: str, values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+        for name, value in values.items():
+            if _is_function(value):
+                yield from _variables(value, depth - 1, with_code=with_code)
+            elif depth and (attributes := _attributes(value)):
+                # One by one, so that a counter among them does not hide the others.
+                yield from ((f"{owner}.{name}.{part}", it) for part, it in attributes.items())
+            else:
+                yield f"{owner}.{name}", value
+
+    if depth <= 0 or isinstance(target, type):
+        return
+    if isinstance(target, functools.partial):
+        bound = {**{str(at): it for at, it in enumerate(target.args)}, **target.keywords}
+        yield from spread(getattr(target.func, "__name__", ""), bound)
+        yield from _variables(target.func, depth - 1, with_code=with_code)
+    elif inspect.ismethod(target):
+        yield from spread(target.__name__, {"self": target.__self__})
+        yield from _variables(target.__func__, depth - 1, with_code=with_code)
+    elif isinstance(identity := getattr(target, "identity", None), str):
+        yield "identity", identity
+    elif _is_ours(target):
+        # Only the user's functions in it count, so that a new release keeps the old digests.
+        held = _cells(target).values() if inspect.isfunction(target) else [_run_of(target)]
+        for value in held:
+            if callable(value) or _run_of(value):
+                yield from _variables(value, depth - 1, with_code=with_code)
+    elif inspect.isfunction(target):
+        yield from spread(target.__name__, _cells(target))
+        if with_code:
+            yield "code", (target.__code__, target.__defaults__)
+            if _is_users(target):
+                yield from spread("", _globals(target))
+    elif hasattr(target, "__wrapped__"):
+        yield from _variables(target.__wrapped__, depth - 1, with_code=with_code)
+    elif callable(target) and inspect.ismethod(target.__call__):
+        yield from _variables(target.__call__, depth - 1, with_code=with_code)
+
+
+def _outline(name: str, value: Any, depth: int) -> Any:
+    def inner(item: Any, label: str = name) -> Any:
+        return _outline(label, item, depth - 1)
+
+    if isinstance(value, str):
+        return "" if is_credential(name, value) else value
+    if value is None or isinstance(value, _SPELLED_OUT):
+        return str(value)
+    if depth:
+        if isinstance(value, types.CodeType):
+            return [value.co_code.hex(), value.co_names, inner(value.co_consts)]
+        if isinstance(value, list | tuple | Set):
+            items = [inner(item) for item in itertools.islice(value, _MOST_ITEMS)]
+            return [len(value), sorted(items, key=repr) if isinstance(value, Set) else items]
+        if fields := value if isinstance(value, dict) else _attributes(value):
+            pairs = itertools.islice(fields.items(), _MOST_ITEMS)
+            return sorted(([inner(key, ""), inner(it, str(key))] for key, it in pairs), key=repr)
+    return getattr(value if isinstance(value, type) else type(value), "__name__", "")
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    """None of a library's object, such as a connection: its insides differ in every process."""
+    kind = type(value)
+    if isinstance(value, (type, *_SPELLED_OUT)):
+        return {}
+    if kind is not types.SimpleNamespace and not _is_users(kind):
+        return {}
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    slots = {name: getattr(value, name, None) for name in getattr(kind, "__slots__", ())}
+    return {**slots, **getattr(value, "__dict__", {})}
+
+
+def _cells(function: types.FunctionType) -> dict[str, Any]:
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            found[name] = cell.cell_contents
+        except ValueError:  # Not assigned yet.
+            found[name] = None
+    return found
+
+
+def _globals(function: types.FunctionType) -> dict[str, Any]:
+    codes, names = [function.__code__], list[str]()
+    for code in codes:
+        names += code.co_names
+        codes += [const for const in code.co_consts if isinstance(const, types.CodeType)]
+    return {name: function.__globals__[name] for name in names if name in function.__globals__}
+
+
+def _run_of(tool: Any) -> Any:
+    return getattr(tool, "run", None) if _is_ours(tool) and hasattr(tool, "spec") else None
+
+
+def _is_function(value: Any) -> bool:
+    return inspect.isroutine(value) or isinstance(value, functools.partial)
+
+
+def _is_ours(value: Any) -> bool:
+    return _module_of(value).partition(".")[0] == "cowo"
+
+
+def _is_users(value: Any) -> bool:
+    module = _module_of(value)
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    is_standard = module.partition(".")[0] in sys.stdlib_module_names
+    return not (is_standard or _is_ours(value) or file.startswith(_LIBRARIES))
+
+
+def _module_of(value: Any) -> str:
+    if inspect.isfunction(value):  # `functools.wraps` changes its `__module__`.
+        return str(value.__globals__.get("__name__"))
+    return (value if isinstance(value, type) else type(value)).__module__

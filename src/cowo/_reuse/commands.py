@@ -1,0 +1,112 @@
+"""A command that an agent ran, and running it again to see whether it still says the same."""
+
+import hashlib
+import re
+import secrets
+import shlex
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from cowo._backend import CommandResult
+from cowo._journal.projects import relocated
+from cowo._reuse.shell import Reach, reach_of
+from cowo._text import encodable
+
+ROOT = "/{project}"
+"""Stands for the project's folder in all that is stored, so that it holds in any clone."""
+
+_BATCH_OUTPUT = 500_000
+_BATCH_SCRIPT = 25_000
+_LEAST_SECONDS, _MOST_SECONDS = 20, 1800
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    script: str
+    cwd: str
+    exit_code: int
+    output: str
+    """A digest of it."""
+    lines: str
+    """A digest of its lines, whatever their order."""
+    size: int
+    seconds: float
+
+    @classmethod
+    def of(
+        cls, script: str, cwd: str, exit_code: int, output: str, seconds: float, root: str
+    ) -> "Command":
+        script, cwd, output = (relocated(text, root, ROOT) for text in (script, cwd, output))
+        return cls(script, cwd, exit_code, _hash(output), _hash_lines(output), len(output), seconds)
+
+    def is_sound(self) -> bool:
+        """Whether what was read from a file is fit to run."""
+        fields = [(getattr(self, name), kind) for name, kind in self.__annotations__.items()]
+        if not all(
+            isinstance(value, int | float if kind is float else kind) for value, kind in fields
+        ):
+            return False
+        text = self.script + self.cwd
+        is_sendable = "\0" not in text and text == encodable(text) and len(text) < _BATCH_SCRIPT
+        return is_sendable and 0 <= self.seconds <= _MOST_SECONDS
+
+    def script_in(self, root: str) -> str:
+        return relocated(self.script, ROOT, root)
+
+    def reach(self, root: str) -> Reach:
+        return reach_of(self.script_in(root), relocated(self.cwd, ROOT, root))
+
+    def gave(self, result: CommandResult, root: str) -> bool:
+        out, errors = (relocated(text, root, ROOT) for text in (result.stdout, result.stderr))
+        if result.exit_code != self.exit_code:
+            return False
+        if _hash(out + errors) == self.output:
+            return True
+        # The two streams interleave by chance, and a search lists files as it comes upon them.
+        any_order = (out and errors) or self.reach(root).unordered
+        return bool(any_order) and self.lines in map(_hash_lines, (out + errors, errors + out))
+
+
+Runner = Callable[[str, float], Awaitable[CommandResult]]
+
+
+async def repeat(commands: Sequence[Command], root: str, run: Runner) -> list[CommandResult]:
+    """Starting a sandbox costs more than most commands do, so one script runs many of them."""
+    results: list[CommandResult] = []
+    for batch in _batches(commands):
+        mark = secrets.token_hex(12)
+        lines = ['shell="${BASH:-$0}"']
+        for command in batch:
+            cwd, script = relocated(command.cwd, ROOT, root), command.script_in(root)
+            lines.append(f'(cd {shlex.quote(cwd)} && exec "$shell" -c {shlex.quote(script)})')
+            lines.append(f"printf '{mark}%d;' $?; printf {mark} >&2")
+        seconds = _LEAST_SECONDS + 3 * sum(command.seconds for command in batch)
+        whole = await run("\n".join(lines), min(seconds, _MOST_SECONDS))
+
+        outs, errors = re.split(rf"{mark}(\d+);", whole.stdout), whole.stderr.split(mark)
+        if len(outs) // 2 == len(errors) - 1 == len(batch):
+            results += map(CommandResult, map(int, outs[1::2]), outs[::2], errors)
+        else:  # It timed out, or its output was cut.
+            results += [CommandResult(None, "", "")] * len(batch)
+    return results
+
+
+def _batches(commands: Sequence[Command]) -> Iterator[list[Command]]:
+    batch: list[Command] = []
+    output = script = 0
+    for command in commands:
+        output, script = output + command.size, script + len(command.script) + 200
+        if batch and (output > _BATCH_OUTPUT or script > _BATCH_SCRIPT):
+            yield batch
+            batch, output, script = [], command.size, len(command.script)
+        batch.append(command)
+    if batch:
+        yield batch
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]
+
+
+def _hash_lines(text: str) -> str:
+    return _hash("\n".join(sorted(text.splitlines())))

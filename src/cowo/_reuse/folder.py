@@ -1,0 +1,242 @@
+"""Finding which files of a folder have changed since the last look. All of it blocks.
+
+In a repository git says where to look, so the cost follows the changes and not the project's size.
+"""
+
+import hashlib
+import itertools
+import os
+import re
+import stat
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cowo._errors import GitError
+from cowo._git._command import Git
+from cowo._journal.projects import is_checkout
+from cowo._text import digest
+
+ABSENT = ""
+GIT_STATE = ".git"
+"""Stands for the commit, the branches and what is staged."""
+UNWATCHED = "(more files than cowo watches)"
+CLOCK_SLACK = 0.02
+"""How far a file's time may lag behind the clock."""
+
+_MOST_WALKED = 5000
+_MOST_IN_NAMED_FOLDER = 1000
+_MOST_HASHED_AT_FIRST = 300
+_LARGEST_HASHED = 16 << 20
+_NOT_WALKED = {"__pycache__", "node_modules", "venv"}
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    path: str
+    """From the folder's root, or absolute if it lies outside."""
+    before: str
+    after: str
+    at: float | None
+    """When it changed, if its file says."""
+    ignored: bool
+    """Whether it is of the kind that tools leave behind."""
+
+
+@dataclass(slots=True)
+class _Listing:
+    paths: dict[str, str] = field(default_factory=dict)
+    """Where to look, with the version to assume for a path that has never been looked at."""
+    ignored: set[str] = field(default_factory=set)
+    states: dict[str, str] = field(default_factory=dict)
+    """The versions of what is no file."""
+
+
+class Folder:
+    """A file's version is its id as a git blob, or a digest of its size and times."""
+
+    def __init__(self, root: Path, skipped: list[Path]) -> None:
+        self.root = root
+        self.known: dict[str, tuple[str | None, str]] = {}
+        """For each path, a digest of its size and times when it was last read, and its version."""
+        self.named: set[str] = set()
+        """Paths that a scan would pass over, had no agent named them."""
+        self.scanned_at: float | None = None
+        self._ignored: set[str] = set()
+        self._anything = os.urandom(8).hex()
+        """The version of what cannot be watched: every start of the run finds it changed."""
+        self._cowos_folders = skipped
+
+    def scan(self) -> list[Found]:
+        """What has changed since the last scan, even one by another process."""
+        since, now = self.scanned_at, time.time()
+        listing = self._list()
+        self._ignored, found = listing.ignored, []
+        for count, path in enumerate(sorted({*listing.paths, *self.known, *listing.states})):
+            if path in (GIT_STATE, UNWATCHED):
+                signature, version = None, listing.states.get(path, ABSENT)
+                at = self._git_moved_at() if path == GIT_STATE else None
+            else:
+                by_content = since is not None or count < _MOST_HASHED_AT_FIRST
+                signature, version, at = self._look(path, by_content)
+            before = self.known[path][1] if path in self.known else listing.paths.get(path, ABSENT)
+            self.known[path] = signature, version
+            if since is not None and version != before:
+                at = at if at and since - CLOCK_SLACK <= at <= time.time() else None
+                found.append(Found(path, before, version, at, self._is_ignored(path)))
+        self.scanned_at = now
+        return found
+
+    def watch(self, paths: Iterable[str], since: float) -> list[Found]:
+        """Have scans cover these absolute paths. Returns those that changed after `since`."""
+        found = []
+        for path in {self.relative(os.path.realpath(path)) for path in paths} - self.named:
+            if not self._is_ignored(path) or f"{self.root / path}/".startswith(
+                ("/dev/", "/proc/", *self._skipped)
+            ):
+                continue
+            if self.root.is_relative_to(self.root / path):  # As in `ls ..`: it holds everything.
+                continue
+            self.named.add(path)
+            if path not in self.known or self.known[path][1] == "folder":
+                signature, version, at = self._look(path, True)
+                self.known[path] = signature, version
+                if version != ABSENT and at and at >= since:
+                    found.append(Found(path, "unknown", version, at, ignored=True))
+        return found
+
+    def relative(self, path: str) -> str:
+        return (
+            "." if path == str(self.root) else path.removeprefix(str(self.root).rstrip("/") + "/")
+        )
+
+    @property
+    def _skipped(self) -> tuple[str, ...]:
+        return tuple(f"{it}/" for it in self._cowos_folders if not self.root.is_relative_to(it))
+
+    def _is_ignored(self, path: str) -> bool:
+        above = itertools.accumulate(path.split("/"), "{}/{}".format)
+        return path[0] == "/" or not self._ignored.isdisjoint(above)
+
+    def _list(self) -> _Listing:
+        listing = _Listing()
+        try:
+            unlisted = self._ask_git(listing) if is_checkout(self.root) else ["."]
+        except GitError:
+            listing.states[UNWATCHED], unlisted = self._anything, []
+        walked = (path for folder in unlisted for path in self._walk(folder, listing.ignored))
+        listing.paths |= dict.fromkeys(itertools.islice(walked, _MOST_WALKED), ABSENT)
+        if next(walked, None):
+            listing.states[UNWATCHED] = self._anything
+        listing.paths |= dict.fromkeys(listing.ignored, ABSENT)
+        skipped = self._skipped
+        for path in list(listing.paths):
+            if f"{self.root}/{path}/".startswith(skipped):
+                del listing.paths[path]
+        return listing
+
+    def _ask_git(self, listing: _Listing) -> list[str]:
+        """Returns the repositories inside this one, in which an agent may have set git up."""
+        git = _git_without_filters(self.root)
+        head, staged, inner = "", [], _submodules(self.root)
+        options = (
+            "--branch --no-ahead-behind --no-renames --ignore-submodules=all --ignored=matching"
+        )
+        for entry in git.entries("status", "--porcelain=v2", "-z", "-uall", *options.split()):
+            if entry.startswith("# branch.oid "):
+                head = entry.split()[2]
+            elif entry[0] == "!":
+                listing.ignored.add(entry[2:].rstrip("/"))
+            elif entry[0] == "?" and entry.endswith("/"):
+                inner.append(entry[2:-1])
+            elif entry[0] == "?":
+                listing.paths[entry[2:]] = ABSENT
+            elif entry[0] in "1u":
+                *fields, path = entry.split(" ", 8 if entry[0] == "1" else 10)
+                listing.paths[path] = _blob(fields[6])
+                staged += [path, fields[7]] if fields[1][0] != "." else []
+
+        branches = git("for-each-ref", "--format=%(HEAD)%(refname) %(objectname)").splitlines()
+        branches = [line for line in branches if not line.startswith(" refs/heads/cowo")]
+        listing.states[GIT_STATE] = f"{head} {digest(staged, branches)}"
+        earlier = self.known.get(GIT_STATE, (None, head))[1].partition(" ")[0]
+        if earlier != head and earlier.isalnum() and head.isalnum():
+            moved = git.entries("diff-tree", "-r", "-z", "--ignore-submodules", earlier, head, "--")
+            for about, path in zip(moved[::2], moved[1::2], strict=True):
+                listing.paths[path] = _blob(about.split()[2])
+        return inner
+
+    def _git_moved_at(self) -> float | None:
+        git_dir = self.root / ".git"
+        parts = [git_dir / part for part in ("HEAD", "index", "refs/heads", "refs/tags")]
+        return max((part.stat().st_mtime for part in parts if os.path.lexists(part)), default=None)
+
+    def _walk(self, top: str, ignored: set[str]) -> Iterator[str]:
+        for folder, subfolders, names in os.walk(self.root / top):
+            here = self.relative(folder)
+            paths = {name: os.path.normpath(f"{here}/{name}") for name in (*subfolders, *names)}
+            passed_over = {name for name in paths if name[0] == "." or name in _NOT_WALKED}
+            # Codex's sandbox leaves empty folders with these names while a command runs.
+            ignored.update(paths[name] for name in passed_over - {".git", ".codex", ".agents"})
+            subfolders[:] = [
+                name
+                for name in subfolders
+                if name not in passed_over and f"{folder}/{name}/" not in self._skipped
+            ]
+            yield from (paths[name] for name in names if name not in passed_over)
+
+    def _look(self, path: str, by_content: bool) -> tuple[str | None, str, float | None]:
+        """The path's signature and version, and when it last changed."""
+        full = self.root / path
+        try:
+            info = full.lstat()
+            if stat.S_ISDIR(info.st_mode):
+                return None, *(_survey(full) if path in self.named else ("folder", info.st_ctime))
+            signature = digest(info.st_size, info.st_mtime_ns, info.st_ctime_ns)[:12]
+            if path in self.known and self.known[path][0] == signature:
+                return signature, self.known[path][1], info.st_ctime
+            if not (by_content and info.st_size <= _LARGEST_HASHED):
+                return signature, signature, info.st_ctime
+            content = full.read_bytes() if stat.S_ISREG(info.st_mode) else bytes(full.readlink())
+        except OSError:
+            parent = next(filter(os.path.exists, full.parents), full)
+            return None, ABSENT, parent.stat().st_mtime
+        version = hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False)
+        # A second write in the same tick of the clock would leave the signature as it is.
+        settled = info.st_ctime < time.time() - CLOCK_SLACK
+        return signature if settled else None, version.hexdigest(), info.st_ctime
+
+
+def _git_without_filters(root: Path) -> Git:
+    """A filter may be a script that an agent has edited, and this git is outside the sandbox."""
+    names = Git(root).run("config", "-z", "--name-only", "--get-regexp", r"^filter\.", ok=(0, 1))
+    filters = dict.fromkeys(os.fsdecode(names.stdout).split("\0")[:-1], "")
+    return Git(root, config={**filters, "protocol.allow": "never"})
+
+
+def _submodules(root: Path) -> list[str]:
+    listed = root / ".gitmodules"
+    text = listed.read_text(errors="replace") if listed.is_file() else ""
+    return re.findall(r"(?m)^\s*path\s*=\s*(.*\S)", text)
+
+
+def _blob(object_id: str) -> str:
+    return object_id if object_id.strip("0") else ABSENT
+
+
+def _survey(top: Path) -> tuple[str, float]:
+    """A version for a whole folder, from the entries nearest its top, and its latest change."""
+    pending, latest = deque([str(top)]), top.stat().st_mtime
+    seen: dict[str, tuple[int, int]] = {}
+    while pending and len(seen) < _MOST_IN_NAMED_FOLDER:
+        for entry in sorted(os.scandir(pending.popleft()), key=lambda entry: entry.name):
+            if entry.name == "__pycache__":
+                continue
+            if entry.is_dir(follow_symlinks=False):
+                pending.append(entry.path)
+            info = entry.stat(follow_symlinks=False)
+            seen[entry.path.removeprefix(str(top))] = info.st_size, info.st_mtime_ns
+            latest = max(latest, info.st_ctime)
+    return digest(seen), latest

@@ -1,0 +1,263 @@
+"""Keeping a run's change log up to date, and in its journal. Safe on any thread."""
+
+import concurrent.futures
+import contextlib
+import dataclasses
+import itertools
+import math
+import os
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cowo._concurrency.bridges import result_of, start_thread
+from cowo._folders import codex_home
+from cowo._journal.facts import Facts
+from cowo._journal.projects import project_root
+from cowo._reuse.change_log import Activity, Change, ChangeLog, attributed
+from cowo._reuse.folder import CLOCK_SLACK, Folder, Found
+
+LEASE = 0.3
+"""After a crash, what was under way counts as having gone on this long past the last `renew`."""
+_FRESH_SECONDS = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where an agent works."""
+
+    root: str
+    instructions: tuple[str, ...]
+    """Every file in which codex would look for an AGENTS.md."""
+
+
+@dataclass(slots=True)
+class _Watched:
+    folder: Folder
+    scanned_at: float = -math.inf
+    """When this sitting's last scan began."""
+    in_use: threading.Lock = field(default_factory=threading.Lock)
+    queued: "concurrent.futures.Future[None] | None" = None
+    saved: dict[str, tuple[str | None, str]] = field(default_factory=dict)
+
+
+class Watcher:
+    def __init__(self, facts: Facts, unwatched: list[Path], env: Mapping[str, str]) -> None:
+        self.log = ChangeLog()
+        self.lock = threading.RLock()
+        """To be held while reading `log`."""
+        self.unwatched = unwatched
+        """cowo's own folders."""
+        self._facts, self._env = facts, env
+        self._watched: dict[str, _Watched] = {}
+        self._places: dict[Path, concurrent.futures.Future[Place]] = {}
+        self._activities: dict[str, Activity] = {}
+        """Those that some folder's next scan has yet to take into account."""
+        self._numbers = itertools.count()
+        self._code = Activity("", -math.inf, -math.inf)
+        self._code_users = 0
+        self._active_at = -math.inf
+        self._load()
+
+    async def place(self, cwd: Path) -> Place:
+        """Begin to watch the project that `cwd` lies in."""
+        with self.lock:
+            if cwd not in self._places:
+                self._places[cwd] = start_thread(self._enter, cwd)
+            entered = self._places[cwd]
+        return entered.result() if entered.done() else await result_of(entered)
+
+    async def catch_up(self, root: str, moment: float) -> None:
+        """Have the log hold what changed before `moment`."""
+        if (
+            self._is_behind(root, moment)
+            or self._watched[root].scanned_at < moment - _FRESH_SECONDS
+        ):
+            await result_of(self.scan(root))
+
+    def catch_up_soon(self, root: str) -> None:
+        if self._is_behind(root, time.time()):
+            self.scan(root)
+
+    def scan(self, root: str) -> "concurrent.futures.Future[None]":
+        """A scan that has not begun yet. All who ask before it does share it."""
+        with self.lock:
+            watched = self._watched_at(root)
+            watched.queued = watched.queued or start_thread(self._scan, watched)
+            return watched.queued
+
+    def scan_once(self, root: str) -> None:
+        """Unless this sitting already has. It blocks."""
+        with self.lock:
+            watched = self._watched_at(root)
+        if watched.scanned_at == -math.inf:
+            self.scan(root).result()
+
+    def watch(self, root: str, paths: Iterable[str], since: float) -> None:
+        """Cover paths that git ignores, or that lie elsewhere. It blocks."""
+        watched = self._watched[root]
+        with watched.in_use:
+            count = len(watched.folder.named)
+            found = watched.folder.watch(paths, since)
+            if len(watched.folder.named) > count:
+                self._take_in(watched, found, time.time())
+
+    def use(self, key: str, confirmed: float | None = None) -> None:
+        with self.lock:
+            self.log.used[key].add(self.sitting)
+            if confirmed:
+                self.log.confirmed[key] = confirmed
+            use = [sorted(self.log.used[key]), self.log.confirmed.get(key)]
+            self._facts.put("use", {key: use}, urgent=False)
+
+    def retire(self, key: str) -> None:
+        """Note that another answer takes this one's place."""
+        with self.lock:
+            self.log.used.pop(key, None)
+            self._facts.put("use", {key: None})
+
+    def earlier_authors(self) -> list[str]:
+        """The agents that edited files, and that the program still had when it last finished."""
+        with self.lock:
+            latest = {key: max(self.log.used[key], default=-1) for key in self.log.edits}
+        return [key for key, used in latest.items() if self._finished <= used < self.sitting]
+
+    def begin(self, agent: str | None, ago: float = 0, lease: float = LEASE) -> Activity:
+        with self.lock:
+            activity = Activity(
+                f"{self.sitting}.{next(self._numbers)}", time.time() - ago, agent=agent
+            )
+            self._activities[activity.id] = activity
+            self.save(activity, lease)
+            return activity
+
+    def save(self, activity: Activity, lease: float = LEASE) -> None:
+        if self._watched:
+            ended = min(activity.end, time.time() + lease)
+            self._facts.put(
+                "activity", {activity.id: {**dataclasses.asdict(activity), "end": ended}}
+            )
+
+    def end(self, activity: Activity, *, only_read: bool = False) -> None:
+        with self.lock:
+            if only_read or not self._watched:
+                self._forget([activity.id])
+            else:
+                activity.end = self._active_at = time.time()
+                self.save(activity)
+
+    @contextlib.contextmanager
+    def running_code(self, lease: float = LEASE) -> Iterator[None]:
+        """Around the program's own code. However much of it runs at once is one activity."""
+        with self.lock:
+            self._code_users += 1
+            if self._code_users == 1:
+                if self._code.id in self._activities and self._code.end > time.time() - CLOCK_SLACK:
+                    self._code.end = math.inf
+                    self.save(self._code, lease)
+                else:
+                    self._code = self.begin(None, lease=lease)
+        try:
+            yield
+        finally:
+            with self.lock:
+                self._code_users -= 1
+                if not self._code_users:
+                    self.end(self._code)
+
+    def renew(self) -> None:
+        """To be called more often than `LEASE`."""
+        with self.lock:
+            for activity in self._activities.values():
+                if activity.end == math.inf:
+                    self.save(activity)
+        self._facts.flush()
+
+    def close(self, *, finished: bool) -> None:
+        """Take in the run's last changes. It blocks."""
+        with self.lock:
+            for activity in list(self._activities.values()):
+                if activity.end == math.inf:
+                    self.end(activity)
+            self._code_users = -(10**9)  # Code that outlives the run is no part of it.
+        for watched in list(self._watched.values()):
+            if -math.inf < watched.scanned_at < self._active_at:
+                self._scan(watched)
+            with watched.in_use:  # A scan may be under way.
+                pass
+        if finished and self._watched:
+            self._facts.put("sitting", {"finished": self.sitting})
+        self._facts.flush()
+
+    def _is_behind(self, root: str, moment: float) -> bool:
+        active_at = math.inf if self._code_users > 0 else self._active_at
+        return self._watched[root].scanned_at < min(moment, active_at)
+
+    def _enter(self, cwd: Path) -> Place:
+        root = project_root(cwd)
+        self.scan_once(str(root))
+        folders = [folder for folder in (cwd, *cwd.parents) if folder.is_relative_to(root)]
+        names = "AGENTS.md", "AGENTS.override.md"
+        files = [
+            str(folder / name) for folder in (*folders, codex_home(self._env)) for name in names
+        ]
+        instructions = tuple(dict.fromkeys([*files, *map(os.path.realpath, files)]))
+        self.watch(str(root), instructions, time.time())
+        return Place(str(root), instructions)
+
+    def _watched_at(self, root: str) -> _Watched:
+        if root not in self._watched:
+            self._watched[root] = _Watched(Folder(Path(root), self.unwatched))
+        return self._watched[root]
+
+    def _scan(self, watched: _Watched) -> None:
+        with watched.in_use:
+            with self.lock:
+                watched.queued = None
+            began = time.time()
+            self._take_in(watched, watched.folder.scan(), began)
+            watched.scanned_at = began
+        with self.lock:
+            oldest = min(it.folder.scanned_at or math.inf for it in self._watched.values())
+            self._forget([id for id, it in self._activities.items() if it.end < oldest])
+
+    def _take_in(self, watched: _Watched, found: list[Found], now: float) -> None:
+        folder, root = watched.folder, str(watched.folder.root)
+        news = {path: it for path, it in folder.known.items() if watched.saved.get(path) != it}
+        watched.saved |= news
+        with self.lock, self._facts.together():
+            for one in found:
+                change = attributed(root, one, self._activities.values(), now)
+                self._facts.put("change", {f"{self.log.count:09}": dataclasses.asdict(change)})
+                self.log.add(change)
+            files = {f"{root}\n{path}": [*it, path in folder.named] for path, it in news.items()}
+            self._facts.put("file", files)
+            self._facts.put("folder", {root: folder.scanned_at})
+
+    def _forget(self, ids: list[str]) -> None:
+        gone = {id: None for id in ids if self._activities.pop(id, None)}
+        if gone and self._watched:
+            self._facts.put("activity", gone)
+
+    def _load(self) -> None:
+        sittings = self._facts.of("sitting")
+        self.sitting: int = sittings.get("latest", 0) + 1
+        self._finished: int = sittings.get("finished", 0)
+        self._facts.put("sitting", {"latest": self.sitting}, urgent=False)
+        for root, scanned_at in self._facts.of("folder").items():
+            self._watched_at(root).folder.scanned_at = scanned_at
+        for name, (signature, version, is_named) in self._facts.of("file").items():
+            root, _, path = name.partition("\n")
+            watched = self._watched_at(root)
+            watched.folder.known[path] = watched.saved[path] = signature, version
+            if is_named:
+                watched.folder.named.add(path)
+        for _, change in sorted(self._facts.of("change").items()):
+            self.log.add(Change(**change))
+        for key, (used, confirmed) in self._facts.of("use").items():
+            self.log.used[key] = set(used)
+            if confirmed:
+                self.log.confirmed[key] = confirmed
+        self._activities = {id: Activity(**it) for id, it in self._facts.of("activity").items()}

@@ -1,0 +1,142 @@
+"""What a run reuses: the user's choices, and the run's means to act on them."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+from cowo._errors import InvalidArgument
+from cowo._journal.facts import Facts
+from cowo._journal.occurrences import Occurrences
+from cowo._reuse.cache import DEFAULT_MEGABYTES, Cache
+from cowo._reuse.claims import Claims
+from cowo._reuse.watcher import Watcher
+from cowo._runtime.task_run import TaskRun
+
+OnOutdated = Literal["stop", "redo", "keep"]
+
+_AFTER_ANSWER_SECONDS = 0.01
+
+
+@dataclass(frozen=True, slots=True)
+class Reuse:
+    cache: Path | None = None
+    outdated: OnOutdated = "stop"
+    """What becomes of an agent that acted, once what it did or read has changed."""
+    redo: tuple[str, ...] = ()
+    """The names of tasks to repeat."""
+
+    @classmethod
+    def from_env(cls, env: Mapping[str, str]) -> Self:
+        folder = env.get("COWO_CACHE")
+        return cls(Path(folder).expanduser().absolute() if folder else None)
+
+
+_chosen: ContextVar[tuple[object, Reuse] | None] = ContextVar("cowo_reuse", default=None)
+
+
+class RunReuse:
+    """Making and closing one wait for the disk."""
+
+    def __init__(
+        self,
+        facts: Facts,
+        occurrences: Occurrences,
+        default: Reuse,
+        env: Mapping[str, str],
+        home: Path,
+        *,
+        rehearsal: bool,
+    ) -> None:
+        self.facts = facts
+        self.claims = Claims(facts, occurrences)
+        self.watcher = Watcher(facts, [home], env)
+        self.preflight: Future[None] | None = None
+        """The look for undone edits that comes before any spending."""
+        self.interrupted_steps = set(facts.of("interrupted step"))
+        """The `once=` steps that returned, but whose commands Ctrl-C may have ended."""
+        self._cancelled_steps: list[str] = []
+        self._default, self._env, self._rehearsal = default, env, rehearsal
+        self._caches: dict[Path, Cache] = {}
+        self._redone: dict[int, TaskRun] = {}
+        self._code: dict[int | None, contextlib.ExitStack] = {}
+        self.open_cache(default.cache)
+
+    @property
+    def choices(self) -> Reuse:
+        owner, chosen = _chosen.get() or (None, self._default)
+        return chosen if owner is self._env else self._default  # Not those of another runtime.
+
+    @contextlib.contextmanager
+    def choosing(self, choices: Reuse) -> Iterator[None]:
+        token = _chosen.set((self._env, choices))
+        try:
+            yield
+        finally:
+            _chosen.reset(token)
+
+    @property
+    def cache(self) -> Cache | None:
+        folder = self.choices.cache
+        return self._caches.get(folder) if folder else None
+
+    def open_cache(self, folder: Path | None) -> None:
+        """It blocks."""
+        if folder and not self._rehearsal and folder not in self._caches:
+            size = self._env.get("COWO_CACHE_MB") or str(DEFAULT_MEGABYTES)
+            if not size.isdecimal() or not int(size):
+                raise InvalidArgument(f"COWO_CACHE_MB must be a whole number above 0, not {size!r}")
+            self._caches[folder] = Cache(folder, self._env, int(size) << 20)
+            self.watcher.unwatched.append(folder.resolve())
+
+    def task_added(self, task: TaskRun, upstream: tuple[int, ...]) -> None:
+        self.end_code(None)
+        follows = self._redone and not self._redone.keys().isdisjoint([task.parent_id, *upstream])
+        if follows or task.name in self.choices.redo:
+            self._redone[task.id] = task
+
+    def is_redone(self, task: TaskRun) -> bool:
+        """Whether `redo` names it, or a task that it follows from."""
+        return task.id in self._redone
+
+    def redone_names(self) -> set[str]:
+        return {*self.choices.redo, *(task.name for task in list(self._redone.values()))}
+
+    def begin_code(self, task: TaskRun | None) -> None:
+        """Until `end_code`, what changes is the work of this step, or of the script around all."""
+        stack = contextlib.ExitStack()
+        stack.enter_context(self.watcher.running_code())
+        self.end_code(task)
+        self._code[task.id if task else None] = stack
+
+    def end_code(self, task: TaskRun | None) -> None:
+        if stack := self._code.pop(task.id if task else None, None):
+            stack.close()
+
+    def answer_returned(self) -> None:
+        """What the caller does with it before it next waits is the run's own work too."""
+        stack = contextlib.ExitStack()
+        stack.enter_context(self.watcher.running_code(lease=3 * _AFTER_ANSWER_SECONDS))
+        asyncio.get_running_loop().call_later(_AFTER_ANSWER_SECONDS, stack.close)
+
+    def doubt_step(self, key: str, *, if_interrupted: bool) -> None:
+        """With `if_interrupted`, the doubt is lifted unless Ctrl-C turns out to end the run."""
+        self.interrupted_steps.add(key)
+        self.facts.put("interrupted step", {key: True})
+        self._cancelled_steps += [key] * if_interrupted
+
+    def trust_step(self, key: str) -> None:
+        if key in self.interrupted_steps:
+            self.interrupted_steps.remove(key)
+            self.facts.put("interrupted step", {key: None})
+
+    def close(self, *, finished: bool, interrupted: bool) -> None:
+        for key in () if interrupted else self._cancelled_steps:
+            self.trust_step(key)
+        self.watcher.close(finished=finished)
+        for cache in self._caches.values():
+            cache.trim()

@@ -1,0 +1,189 @@
+"""What sets calls apart, and that a resume sees what the first run saw."""
+
+import asyncio
+import dataclasses
+import functools
+import itertools
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+from pydantic import BaseModel
+
+import cowo
+from cowo import agent, dag, pipeline, session, step, task
+from cowo.testing import Call, Reply
+from tests.reuse.support import paid, write
+from tests.support import eventually, using_tool
+
+
+def orders(customer: str) -> str:
+    """This customer's orders."""
+    return f"orders of {customer}"
+
+
+def closure(customer):
+    calls = []
+
+    def orders() -> str:
+        calls.append(customer)
+        return f"orders of {customer}"
+
+    return orders
+
+
+class Account:
+    def __init__(self, customer):
+        self._customer, self.calls, self.lock = customer, 0, threading.Lock()
+        self.api_key = os.urandom(8).hex()
+
+    def orders(self) -> str:
+        self.calls += 1
+        return f"orders of {self._customer}"
+
+
+@pytest.mark.parametrize(
+    "tool_for",
+    [lambda name: functools.partial(orders, customer=name), closure, lambda n: Account(n).orders],
+)
+def test_values_that_tools_carry_set_calls_apart(model, tool_for):
+    async def main(names):
+        return [await agent("Summarise", tools=[tool_for(name)]) for name in names]
+
+    model.reply = using_tool(Call("orders"))
+    cowo.run(main("ab"), run_id="r"), paid(model)
+    assert cowo.run(main("cba"), run_id="r") == [f"got: orders of {name}" for name in "cba"]
+    assert len(paid(model)) == 1
+
+
+def test_a_tools_own_state_does_not(model):
+    async def main():
+        tool = closure("a")
+        return [await agent(prompt, tools=[tool]) for prompt in "xy"]
+
+    model.reply = using_tool(Call("orders"))
+    assert cowo.run(main(), run_id="r") == cowo.run(main(), run_id="r")
+    assert paid(model) == ["x", "y"]
+
+
+def test_a_setting_in_env_counts_and_a_credential_does_not(model):
+    def run(**env):
+        return dag(task("echo $SORT_KEY", env=env)).run(run_id="r")
+
+    assert run(SORT_KEY="name", API_KEY="old", STRIPE_KEY="sk_test_1") == "name"
+    assert run(SORT_KEY="date", API_KEY="old", STRIPE_KEY="sk_test_1") == "date"
+    assert run(SORT_KEY="name", API_KEY="new", STRIPE_KEY="sk_test_2") == "name"
+    assert len(paid(model)) == 2
+
+
+def test_a_changed_check_judges_the_recorded_answer_again(model):
+    def at_least(length):
+        return lambda answer: len(answer) >= length or "Longer."
+
+    def renamed(answer):
+        return True
+
+    model.reply = lambda request: "a" * len(request.prompts)
+    answers = [
+        cowo.run(agent("q", check=check), run_id="r")
+        for check in (None, at_least(1), renamed, at_least(2), at_least(2), None)
+    ]
+    assert answers == ["a", "a", "a", "aa", "aa", "aa"] and len(model.requests) == 2
+
+
+@pytest.mark.parametrize("style", ["pipeline", "gather", "sleep"])
+def test_identical_calls_keep_their_answers_whatever_the_timing(model, style):
+    numbers, delays = itertools.count(), {"a": 0.4, "b": 0}
+    model.reply = lambda request: Reply(str(next(numbers)), delay=delays.get(request.prompt, 0))
+
+    async def first(item):
+        await (asyncio.sleep(delays[item]) if style == "sleep" else agent(item))
+
+    async def both(item):
+        await first(item)
+        return await agent("Tell a joke")
+
+    async def main():
+        if style == "gather":
+            return await asyncio.gather(*map(both, "ab"))
+        return await pipeline(["a", "b"], both)
+
+    answers = cowo.run(main(), run_id="r")
+    delays["a"] = 0
+    assert cowo.run(main(), run_id="r") == answers and len(set(answers)) == 2
+
+
+class Findings(BaseModel):
+    items: list[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    findings: Findings
+    lock: object
+
+
+def test_what_a_task_does_to_its_inputs_reaches_no_other():
+    lock = threading.Lock()
+    source = step(lambda ups: {"batch": (Batch(Findings(items=["a", "b"]), lock),)})
+    greedy = source >> step(lambda ups: ups[0]["batch"][0].findings.items.pop())
+    later = (source >> step(lambda ups: ups[0]["batch"][0])).after(greedy)
+    assert dag(later).run() == Batch(Findings(items=["a", "b"]), lock)
+
+
+async def test_a_fork_has_the_send_that_failed_its_check(model):
+    model.reply = lambda request: " | ".join(request.prompts)
+    async with session() as chat:
+        await chat.send("read")
+        with pytest.raises(cowo.CheckFailed):
+            await chat.send("fix", check=lambda answer: "tests fail", repairs=0)
+        assert await agent("take over", context=chat) == "read | fix | take over"
+        assert await chat.send("again") == "read | fix | again"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("call", ["subprocess.run({!r}, shell=True)", "subprocess.getoutput({!r})"])
+def test_a_once_step_whose_command_ctrl_c_ended_is_not_done(call):
+    command = "touch begun; test -e quick || sleep 60; touch published"
+    source = (
+        "import cowo, subprocess, sys\n"
+        f"publish = cowo.step(lambda ups: {call.format(command)}, once='publish')\n"
+        "cowo.dag(publish).run(run_id='r', outdated=sys.argv[1])"
+    )
+    script = [sys.executable, "-c", source]
+    with subprocess.Popen(
+        [*script, "stop"], start_new_session=True, stderr=subprocess.DEVNULL
+    ) as run:
+        eventually(Path("begun").exists)
+        os.killpg(run.pid, signal.SIGINT)
+    write(quick="")
+    stopped = subprocess.run([*script, "stop"], capture_output=True, text=True)
+    assert "OutdatedRun" in stopped.stderr and not Path("published").exists()
+    assert subprocess.run([*script, "redo"]).returncode == 0 and Path("published").exists()
+
+
+@pytest.mark.parametrize("is_repository", [True, False])
+def test_runs_follow_a_project_that_is_moved(model, tmp_path, monkeypatch, repeated, is_repository):
+    def run():
+        found = step(lambda ups: Path("t").absolute(), once="find")
+        read = found >> task(lambda ups: f"cat {ups[0]}")
+        return dag(read >> step(lambda ups: sent.append(ups), once="send"), read).run(run_id="r")[1]
+
+    sent, folder = [], tmp_path / "first"
+    folder.mkdir(), monkeypatch.chdir(folder), write(t="1", flow="")
+    if is_repository:
+        subprocess.run(["git", "init", "--quiet"], check=True)
+    run(), paid(model)
+    for name in ("second", "third"):
+        monkeypatch.chdir(folder := folder.rename(tmp_path / name))
+        assert run() == "1" and len(sent) == 1 and not paid(model) and not repeated
+    write(t="2")
+    assert run() == "2"
+
+    subprocess.run(["cp", "-a", folder, tmp_path / "copy"], check=True)
+    monkeypatch.chdir(tmp_path / "copy")
+    assert cowo.runs.recent() == []

@@ -1,0 +1,208 @@
+"""Agents that changed nothing are checked by their commands, and run again if those differ."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+import cowo
+from cowo import agent, dag, session, step, task
+from cowo._reuse.folder import Folder
+from cowo.testing import Fault, scripted_model, shell
+from tests.reuse.support import obedient, paid, reasons, write
+from tests.support import MODELS
+
+
+@pytest.mark.codex
+@pytest.mark.parametrize("name", MODELS)
+def test_only_readers_of_a_changed_file_run_again(name, checkout, repeated):
+    write(a="PASS", b="PASS")
+    checkout("add", "--all"), checkout("commit", "--message=Add")
+    graph = dag([task("cat a"), task("cat b ;; ls"), task("rg -l PASS | sort")] >> task("say all"))
+    with scripted_model(obedient, model=name) as model:
+        first = graph.run(run_id="r")
+        assert len(paid(model)) == 4
+        assert graph.run(run_id="r") == first and not paid(model) and not repeated
+
+        write(a="FAIL")
+        checkout("commit", "--all", "--message=Break it")
+        with reasons() as why:
+            assert "FAIL" in graph.run(run_id="r")
+        assert paid(model) == ["cat a", "rg -l PASS | sort", "say all"] and len(repeated) == 3
+        assert why["cat a"] == "`cat a` gives another result now"
+        assert why["say all"] == "what it depends on changed"
+
+        graph.run(run_id="r")
+        assert not paid(model) and len(repeated) == 3
+
+
+def test_an_unchanged_answer_spares_what_follows(model):
+    model.reply = lambda r: "fine" if r.tool_outputs else obedient(r)
+    graph = dag(task("python3 -c 'print(open(\"a\").read())'") >> task("say next"))
+    for text, expected in (("1", 2), ("2", 1), ("2", 0), ("3", 1)):
+        write(a=text)
+        graph.run(run_id="r")
+        assert len(paid(model)) == expected
+
+
+def test_in_plain_code_an_edited_agent_outdates_a_later_reader(model):
+    async def main(verdict):
+        await agent(f"echo {verdict} > t")
+        return await agent("cat t")
+
+    assert [cowo.run(main(it), run_id="r") for it in ("PASS", "FAIL")] == ["PASS", "FAIL"]
+    paid(model)
+    assert cowo.run(main("FAIL"), run_id="r") == "FAIL" and not paid(model)
+    with pytest.raises(cowo.OutdatedRun, match="echo PASS > t"):
+        cowo.run(main("PASS"), run_id="r")
+
+
+def test_what_the_run_changed_later_outdates_nothing(model, checkout, repeated):
+    def report(ups):
+        write(report=ups[0])
+
+    graph = dag(task("cat shared.txt ;; ls") >> task("echo fixed > shared.txt") >> step(report))
+    graph.run(run_id="r"), paid(model)
+    graph.run(run_id="r")
+    assert not paid(model) and not repeated
+
+
+def test_nor_does_it_when_something_else_has_changed(model, checkout, repeated):
+    graph = dag(task("cat shared.txt") >> task("echo fixed > shared.txt"))
+    graph.run(run_id="r"), paid(model)
+    for text in "ab":
+        write(notes=text)
+        graph.run(run_id="r")
+    assert not paid(model) and len(repeated) == 2
+
+
+def test_code_between_agents_is_part_of_the_run(model, repeated):
+    async def main(*texts):
+        answers = []
+        for text in texts:
+            write(current=text)
+            answers.append(await agent("cat current"))
+        return answers
+
+    assert (
+        cowo.run(main("a", "b"), run_id="r") == cowo.run(main("a", "b"), run_id="r") == ["a", "b"]
+    )
+    assert len(paid(model)) == 2 and not repeated
+    assert cowo.run(main("a", "c"), run_id="r") == ["a", "c"] and len(paid(model)) == 1
+
+
+def test_a_change_in_the_middle_of_the_run_is_not_the_runs(model, checkout):
+    def reply(request):
+        if request.tool_outputs:
+            write(t="FAIL")
+        return obedient(request)
+
+    write(t="PASS")
+    model.reply = reply
+    assert [dag(task("cat t")).run(run_id="r") for _ in range(2)] == ["PASS", "FAIL"]
+
+
+@pytest.mark.parametrize("path", ["local.db", "build/out/log", "../outside", "link"])
+def test_files_that_git_does_not_watch(model, checkout, tmp_path, path):
+    write(**{".gitignore": "*.db\nbuild/"})
+    Path("build/out").mkdir(parents=True)
+    Path("link").symlink_to("build/target")
+    path = path.replace("outside", f"{tmp_path.name}-outside")
+    for text in ("PASS", "FAIL"):
+        Path(path).write_text(text)
+        assert dag(task(f"cat {path}")).run(run_id="r") == text
+
+
+def test_what_is_staged_and_committed_counts(model, checkout):
+    graph = dag(task("git diff --name-only"), task("git log --format=%s -1"))
+    write(**{"shared.txt": "edited"})
+    assert graph.run(run_id="r") == ["shared.txt", "Start"]
+    checkout("add", "--all")
+    assert graph.run(run_id="r") == ["Done", "Start"]
+    checkout("commit", "--message=Next")
+    assert graph.run(run_id="r") == ["Done", "Next"] and graph.reused == 1
+
+
+def test_agents_md_counts_but_not_for_a_lean_agent(model):
+    graph = dag(task("say a"), task("say b", lean=True))
+    graph.run(run_id="r"), paid(model)
+    write(unrelated="1")
+    graph.run(run_id="r")
+    write(**{"AGENTS.md": "Be brief."})
+    with reasons() as why:
+        graph.run(run_id="r")
+    assert paid(model) == ["say a"] and why == {"say a": "AGENTS.md changed"}
+
+
+@pytest.mark.codex
+@pytest.mark.parametrize("name", MODELS)
+def test_a_command_that_codex_does_not_report(name):
+    graph = dag(task("cat t; echo 'Read-only file system' >&2; exit 1"))
+    with scripted_model(obedient, model=name):
+        for text in ("PASS", "FAIL"):
+            write(t=text)
+            assert text in graph.run(run_id="r")
+
+
+def test_both_streams_and_the_exit_code_count(model):
+    graph = dag(task("echo out; echo err >&2; echo more"), task("test -e t"))
+    graph.run(run_id="r"), paid(model)
+    write(t="")
+    graph.run(run_id="r")
+    assert paid(model) == ["test -e t"]
+
+
+def test_a_session_goes_on_from_the_turn_that_ran_again(model):
+    async def talk():
+        async with session() as chat:
+            await chat.send("say hello")
+            await chat.send("cat t")
+            async with chat.fork() as fork:
+                return await chat.send("say more"), await fork.send("cat u")
+
+    model.reply = lambda r: "seen" if r.tool_outputs and r.prompt == "cat t" else obedient(r)
+    write(t="1", u="1")
+    cowo.run(talk(), run_id="r"), paid(model)
+    write(u="2")
+    assert cowo.run(talk(), run_id="r") == ("more", "2") and paid(model) == ["cat u"]
+    write(t="2")
+    cowo.run(talk(), run_id="r")
+    assert paid(model) == ["cat t", "cat u", "say more"]
+
+
+def test_unfinished_work_on_old_files_starts_afresh(model):
+    write(t="PASS")
+    model.reply = lambda request: Fault(400) if request.tool_outputs else shell("cat t")
+    with pytest.raises(cowo.RequestRejected):
+        cowo.run(agent("cat t"), run_id="r")
+    write(t="FAIL")
+    model.reply = obedient
+    assert cowo.run(agent("cat t"), run_id="r") == "FAIL"
+
+
+def test_an_input_that_the_run_edits_later_outdates_nothing(model):
+    write(t="1")
+    graph = dag(task("say read", inputs=["t"], lean=True) >> task("echo 2 > t"))
+    for _ in range(2):
+        graph.run(run_id="r")
+    assert paid(model) == ["echo 2 > t", "say read"]
+
+
+def test_a_check_that_may_read_files_judges_again(model):
+    verdicts = []
+
+    def is_tidy(answer):
+        verdicts.append(answer)
+
+    for names in ([], [], ["new"]):
+        write(**dict.fromkeys(names, ""))
+        cowo.run(agent("say a", check=is_tidy), run_id="r")
+    assert verdicts == ["a", "a"] and paid(model) == ["say a"]
+
+
+def test_no_filter_that_an_agent_could_edit_runs_outside_the_sandbox(checkout):
+    write(**{".gitattributes": "*.txt filter=own"})
+    checkout("config", "filter.own.clean", "touch ran; cat")
+    os.utime("shared.txt", (1, 1))
+    Folder(Path.cwd(), []).scan()
+    assert not Path("ran").exists()
