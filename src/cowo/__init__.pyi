@@ -33,6 +33,7 @@ from ._errors import (
     InvalidOutput as InvalidOutput,
     JournalError as JournalError,
     NoAnswer as NoAnswer,
+    OutdatedRun as OutdatedRun,
     ProviderError as ProviderError,
     ProviderUnreachable as ProviderUnreachable,
     RateLimited as RateLimited,

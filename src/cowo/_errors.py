@@ -10,7 +10,7 @@ CowoError
 │   └── AgentTimeout, TokenCapExceeded, NoAnswer, InvalidOutput, CheckFailed
 ├── FatalError               no further agent can run
 │   └── BudgetExceeded, UsageLimitReached, AuthError, CodexUnavailable, JournalError,
-│       RunCancelled, ProviderUnreachable (a TransientError too)
+│       OutdatedRun, RunCancelled, ProviderUnreachable (a TransientError too)
 ├── WorkFailed               some of a graph, `parallel` or `pipeline` failed
 └── GitError, BrokenBase, CommandFailed, GateTimeout, RunInUse, TaskCancelled
 """
@@ -151,6 +151,14 @@ class JournalError(FatalError):
     """The answer that could not be saved, if there was one."""
 
 
+class OutdatedRun(FatalError):
+    """Work that had effects no longer holds. `outdated="redo"` or `"keep"` decides."""
+
+    tasks: Mapping[str, list[str]] = {}
+    """The names of those tasks, each with the files that have changed."""
+
+
+@public
 class ProviderUnreachable(TransientError, FatalError):
     """No connection to the provider could be made, in any retry."""
 

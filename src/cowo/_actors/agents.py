@@ -45,7 +45,7 @@ class AgentRecipe:
         if len(pool.workers) > 1 and (self.remember or self.rights.may_spawn):
             # A member's answers can be replayed only if it gets the same messages again.
             content = digest("route", pool.name, letter.prompt)
-            letter.route = digest(content, run.occurrences.claim(content)[0])
+            letter.route = digest(content, run.occurrences.claim(content))
             earlier = pool.system.recorded_routes.get(letter.route)
             letter.worker = next((each for each in pool.workers if each.name == earlier), None)
 

@@ -229,6 +229,7 @@ class Attempt:
 
     def notice(self, signal: backend.Signal) -> None:
         job, emit = self._job, self._run.emit
+        job.notice(signal)
         match signal:
             case backend.Queued():
                 self._queued.enter_context(self._clock_stopped())

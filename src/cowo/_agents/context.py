@@ -17,6 +17,8 @@ class Snapshot:
     bookmark: Json | None
     history: Sequence[Json] | Callable[[], Awaitable[Sequence[Json]]]
     """Or how to read it back from the journal, so that a large graph need not hold every one."""
+    shared: str | None = None
+    """See `Conversation.shared`."""
 
     async def load_history(self) -> Sequence[Json]:
         if callable(self.history):

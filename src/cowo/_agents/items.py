@@ -12,6 +12,7 @@ from cowo._agents.conversation import Conversation
 from cowo._agents.job import Call, Job
 from cowo._agents.judging import Rejection, judge
 from cowo._agents.options import Options, merged
+from cowo._agents.portability import require_portable
 from cowo._errors import InvalidArgument
 from cowo._journal.journal import Journal, Record
 from cowo._runtime.scope import Scope
@@ -62,9 +63,8 @@ class Question:
 
     async def prepare(self) -> None:
         """Raises once what would fail for every item."""
-        job = self._job()
-        call = digest("map", keys.content_of(job), await leaf.identify(job))
-        self._key = await keys.with_files(call, self._options)
+        require_portable(self._options)
+        self._key = await keys.portable(self._scope.run, self._options, "map")
 
     @property
     def rests_on_item_alone(self) -> bool:

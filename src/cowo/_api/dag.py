@@ -4,11 +4,12 @@ import contextlib
 import logging
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Generic, TypedDict, TypeVar, Unpack, cast, overload
+from typing import Any, Generic, TypeVar, Unpack, cast, overload
 
 from cowo._admission.limiter import Limiter
 from cowo._agents.defaults import applying, current_defaults, validated_defaults
 from cowo._agents.options import AgentOptions
+from cowo._api import reuse
 from cowo._api.controls import within_ceiling
 from cowo._api.results import announce_result
 from cowo._api.running import limit_for_blocking_call
@@ -37,7 +38,7 @@ T = TypeVar("T", covariant=True)
 U = TypeVar("U")
 
 
-class RunOptions(TypedDict, total=False):
+class RunOptions(reuse.ReuseOptions, total=False):
     concurrency: int | None
     run_id: str | None
     fail_fast: bool
@@ -119,12 +120,15 @@ class Dag(Generic[T]):
         run_id: str | None = None,
         return_exceptions: bool = False,
         fail_fast: bool = False,
+        **choices: Any,
     ) -> Any:
         """Run the graph, and return the terminal's result, or a list for several.
 
         If a task fails, independent ones finish, and one error carries all failures and results.
-        A `run_id` that this project has seen before resumes that run.
+        A `run_id` that this project has seen before resumes that run. For `cache`, `outdated` and
+        `redo`, see `cowo.run`.
         """
+        choices = reuse.checked(choices)
         require_one_policy(return_exceptions, fail_fast)
         current_runtime().on_graph_start(self)
         if concurrency is not None:
@@ -134,7 +138,7 @@ class Dag(Generic[T]):
         standing = self._concurrency
         try:
             self._concurrency = standing if concurrency is None else concurrency
-            return await self._run(run_id, return_exceptions, fail_fast)
+            return await self._run(run_id, return_exceptions, fail_fast, choices)
         finally:
             self._limiter = None
             if concurrency is not None:  # It was for this run alone.
@@ -215,11 +219,14 @@ class Dag(Generic[T]):
                 records[id].parent, records[id].state = run.parent_id, run.state
         return svg(records)
 
-    async def _run(self, run_id: str | None, return_exceptions: bool, fail_fast: bool) -> Any:
+    async def _run(
+        self, run_id: str | None, return_exceptions: bool, fail_fast: bool, choices: dict[str, Any]
+    ) -> Any:
         outer = enclosing_scope() or current_runtime()
         self._limiter = Limiter(self._concurrency, parent=outer.limiter)
         async with contextlib.AsyncExitStack() as stack:
             scope = await stack.enter_async_context(run_scope(run_id, self._limiter))
+            await stack.enter_async_context(reuse.reusing(scope.run, choices))
             stack.enter_context(applying(self._defaults))
             self.run_id = scope.run.id
             wiring = Wiring(current_defaults())

@@ -2,9 +2,10 @@
 
 import contextlib
 from collections.abc import Coroutine
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
 from cowo._admission.limiter import Limiter
+from cowo._api import reuse
 from cowo._api.results import announce_result
 from cowo._checks import require_concurrency
 from cowo._concurrency.bridges import close_if_unstarted, loop_is_running, run_blocking
@@ -22,10 +23,13 @@ def run(
     run_id: str | None = None,
     concurrency: int | None = None,
     live: bool = False,
+    **choices: Unpack[reuse.ReuseOptions],
 ) -> T:
     """Run a coroutine as one run, and close the server. It works inside a running loop too.
 
     A `run_id` that this project has seen before resumes that run. `live` shows the live view.
+    `cache` names a folder in which runs share their results. `redo` names tasks to repeat.
+    `outdated` is "redo" or "keep", for agents whose edits have since been undone.
     """
     if not isinstance(main, Coroutine):
         hint = "cowo.run(main())" if callable(main) else "dag(...).run() for a graph"
@@ -33,7 +37,8 @@ def run(
 
     async def in_run(limit: int | None) -> T:
         limiter = None if limit is None else Limiter(require_concurrency(limit))
-        async with run_scope(run_id, limiter) as scope:
+        given = reuse.checked(choices)
+        async with run_scope(run_id, limiter) as scope, reuse.reusing(scope.run, given):
             result: T = await main
             announce_result(scope, result)
             return result

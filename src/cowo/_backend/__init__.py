@@ -232,6 +232,20 @@ class Answered:
     bookmark: Json | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Observed:
+    """What a turn looks at or does, in full. It stays on the machine that has the files."""
+
+    kind: Literal["command", "edit", "image", "tool", "search", "subagent", "unknown"]
+    subject: str = ""
+    """The command line, or the file."""
+    cwd: str = ""
+    exit_code: int | None = None
+    """None while the command runs."""
+    output: str = ""
+    seconds: float = 0
+
+
 Progress = (
     PromptRecorded
     | Remembered
@@ -244,7 +258,7 @@ Progress = (
     | RequestRetried
     | Answered
 )
-Signal = Progress | Queued | Begun | HostGone | Checkpoint
+Signal = Progress | Observed | Queued | Begun | HostGone | Checkpoint
 
 
 class Observer(Protocol):

@@ -8,6 +8,7 @@ from cowo import _backend as backend
 from cowo._backend import Json
 from cowo._codex import estimates, faults, history, items
 from cowo._codex.answer import Answer
+from cowo._codex.observations import Observations
 from cowo._codex.responses import Response
 from cowo._codex.threads import Thread
 from cowo._errors import CowoError, Postponed, ProviderError, RateLimited, RequestRejected
@@ -27,6 +28,7 @@ class Transcript:
         self._history = list(request.history)
         self._subagent_histories: dict[str, list[Json]] = defaultdict(list)
         self._notice = notice
+        self._observations = Observations(request.spec.cwd, forked=thread.forked, notice=notice)
         self._compaction_items: list[Json] | None = None
         self._answer = Answer(request.history if request.prompt is None else (), self._remark)
         self._message_ids: list[str] = []
@@ -46,6 +48,7 @@ class Transcript:
         return "" if self.rejection else self._answer.text
 
     def read(self, method: str, params: Json) -> None:
+        self._observations.read(method, params)
         match method:
             case "rawResponseItem/completed":
                 self._raw_item(params["item"])

@@ -45,15 +45,16 @@ async def run_agent(node: Node, prompt: str, scope: Scope, slot: Slot, kept: lis
 
     conversation = Conversation(defaults, given, start, forkable=node.forkable)
     try:
-        call = Call(prompt, conversation, upstream=node.upstream_digest())
+        call = Call(
+            prompt, conversation, upstream=node.upstream_digest(scope.run.reuse.facts.digest)
+        )
         value = await leaf.answer(call, scope, slot)
     finally:
         if node.forkable:
             kept.append(conversation.id)
 
     node.snapshot = await snapshot_of(conversation, scope)
-    if conversation.may_have_written:
-        node.inherit_effects([], own=conversation.history_hash)
+    node.inherit_effects([], own=conversation.effects)
     return value
 
 

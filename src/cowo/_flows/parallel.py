@@ -10,6 +10,7 @@ from cowo._concurrency.bridges import close_if_unstarted, required_arguments, se
 from cowo._concurrency.sync_calls import cancelled_with_sync_caller
 from cowo._concurrency.task_group import TaskGroup
 from cowo._errors import CowoError, InvalidArgument, combined, name_run
+from cowo._reuse.claims import branch
 
 T = TypeVar("T")
 Thunk = Callable[[], Awaitable[T]] | Awaitable[T]
@@ -42,7 +43,8 @@ async def parallel(
 
     async def call(index: int, thunk: Any) -> None:
         try:
-            results[index] = await settled(thunk() if callable(thunk) else thunk)
+            with branch(index):
+                results[index] = await settled(thunk() if callable(thunk) else thunk)
         except (Exception, asyncio.CancelledError) as error:
             failure = error if isinstance(error, Exception) else group.stray_cancellation()
             if failure is None:

@@ -44,7 +44,7 @@ class Races:
         for task in tasks:
             if task.join == "first" and task not in self._races and (rivals := self._rivals(task)):
                 content = digest("first", self._identity(task))
-                key = digest(content, self._run.occurrences.claim(content)[0])
+                key = digest(content, self._run.occurrences.claim(content))
                 new.append(self._races.setdefault(task, _Race(key, rivals)))
         if new:
             records = await self._run.journal.call(lambda it: [it.record(r.key) for r in new])

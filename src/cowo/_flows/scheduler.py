@@ -15,6 +15,7 @@ from cowo._errors import InvalidArgument, combined
 from cowo._events import Noted
 from cowo._flows import expansions, gates
 from cowo._flows.agent_nodes import options_of, refuse_early, run_agent, text_for
+from cowo._flows.copies import own_copy
 from cowo._flows.graph import Names, Wiring, require_sound
 from cowo._flows.node import Input, Node, Skip, inputs_for
 from cowo._flows.operations import Operation
@@ -22,6 +23,7 @@ from cowo._flows.races import Races
 from cowo._flows.revisions import Revisions
 from cowo._flows.step_nodes import run_step
 from cowo._flows.tasks import AgentTask, Each, Gate, MergeTree, Step, Task
+from cowo._reuse.claims import branch
 from cowo._runtime.base import THREADS
 from cowo._runtime.scope import Scope, entered
 from cowo._text import digest
@@ -193,7 +195,7 @@ class Scheduler:
         unblocked: list[Node] = []
         self._executing[node] = cast("asyncio.Task[None]", asyncio.current_task())
         try:
-            with entered(self._scope.inside(node.run)) as scope:
+            with entered(self._scope.inside(node.run)) as scope, branch(node.run.name):
                 async with node.run.attempting():
                     try:
                         unblocked = await self._perform(node, inputs, scope, slot)
@@ -226,6 +228,7 @@ class Scheduler:
         self, node: Node, inputs: list[Input], scope: Scope, slot: Slot
     ) -> list[Node]:
         """End the node or, if it expands, return the nodes that can start."""
+        inputs = inputs if _only_quotes_inputs(node.task) else own_copy(inputs)
         task, ups = node.task, [value for _, value in inputs]
         node.inherit_effects(list(node.upstream))
         if task.join == "first":
@@ -307,3 +310,7 @@ class Scheduler:
 
 def _keeps_conversations(task: Task[Any]) -> bool:
     return isinstance(task, Operation) and task.keeps_conversations
+
+
+def _only_quotes_inputs(task: Task[Any]) -> bool:
+    return isinstance(task, AgentTask) and isinstance(task.prompt, str) and not task.when

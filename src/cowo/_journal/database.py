@@ -13,10 +13,9 @@ from typing import Any
 
 from cowo._concurrency.descriptors import kept_from_forks
 from cowo._errors import InvalidArgument, JournalError, RunInUse
-from cowo._folders import working_folder
-from cowo._text import digest
+from cowo._journal.projects import project_folder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"cowo")
 _TABLES = (
     "CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
@@ -37,25 +36,16 @@ _TABLES = (
         id INTEGER PRIMARY KEY AUTOINCREMENT, verb TEXT NOT NULL, arguments TEXT NOT NULL,
         taken INTEGER NOT NULL DEFAULT 0, reply TEXT)""",
 )
+_UPGRADES = {
+    2: (
+        """CREATE TABLE facts (
+        kind TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (kind, name))""",
+    ),
+}
+"""What makes each format out of the one before. `_TABLES` is the first."""
 _RUN_ID = re.compile(r"\w[\w.-]{0,79}", re.ASCII)
 _BUSY_SECONDS = 30
 _CLAIM_TRIES, _CLAIM_PAUSE_SECONDS = 25, 0.01
-
-
-def project_root() -> Path:
-    here = working_folder()
-    return next((folder for folder in (here, *here.parents) if _is_checkout(folder)), here)
-
-
-def _is_checkout(folder: Path) -> bool:
-    # While a command runs, codex's sandbox leaves an empty .git in each folder it may write to.
-    return (folder / ".git").is_file() or (folder / ".git" / "HEAD").exists()
-
-
-def project_folder(home: Path) -> Path:
-    """Where the current project's journals and worktrees are."""
-    root = project_root()
-    return home / "projects" / f"{root.name[:40]}-{digest(str(root))[:12]}"
 
 
 def journal_path(home: Path, run_id: str) -> Path:
@@ -180,10 +170,11 @@ class Database:
         # NORMAL survives any crash of Python. A power cut may cost the last moments, no more.
         self.read("PRAGMA synchronous = NORMAL")
         self.read("PRAGMA journal_mode = WAL")
-        if empty:
+        if owner and version < FORMAT_VERSION:
+            upgrades = [it for to, steps in _UPGRADES.items() if to > version for it in steps]
             with self.transaction():
-                for table in _TABLES:
-                    self.write(table)
+                for statement in (*(_TABLES if empty else ()), *upgrades):
+                    self.write(statement)
                 self.write(f"PRAGMA application_id = {_APPLICATION_ID}")
                 self.write(f"PRAGMA user_version = {FORMAT_VERSION}")
         return empty

@@ -39,6 +39,15 @@ class Journal:
     def notes(self) -> Json:
         return {name: self._load(value) for name, value in self.database.read("SELECT * FROM meta")}
 
+    def facts(self) -> list[tuple[str, str, Any]]:
+        rows = self.database.read("SELECT * FROM facts ORDER BY rowid")
+        return [(kind, name, self._load(value)) for kind, name, value in rows]
+
+    def save_facts(self, rows: Sequence[Sequence[str]], removed: Sequence[Sequence[str]]) -> None:
+        with self.database.transaction():
+            self.database.write_many("REPLACE INTO facts VALUES (?, ?, ?)", rows)
+            self.database.write_many("DELETE FROM facts WHERE kind = ? AND name = ?", removed)
+
     def record(self, key: str) -> Record | None:
         query = "SELECT stage, answer, details FROM results WHERE key = ?"
         for stage, answer, details in self.database.read(query, key):

@@ -8,8 +8,9 @@ from pathlib import Path
 from cowo._admission.ledger import Ledger
 from cowo._errors import InvalidArgument, JournalError
 from cowo._events import Event, encoding
-from cowo._journal.database import Database, is_claimed, journal_path, project_folder, project_root
+from cowo._journal.database import Database, is_claimed, journal_path
 from cowo._journal.journal import Journal
+from cowo._journal.projects import project_folder, project_root
 from cowo._runs.index import Index
 from cowo._runtime.runtime import current_runtime
 from cowo._usage import Price

@@ -18,6 +18,7 @@ from cowo._folders import cowo_home
 from cowo._runtime import settings
 from cowo._runtime.children import Parent
 from cowo._runtime.engine import Engine
+from cowo._runtime.reuse import Reuse
 
 THREADS = 32
 """How many of one graph's sync steps, and how many sync checks, run at once."""
@@ -44,6 +45,8 @@ class BaseRuntime:
         """By repository and name: the commit at which a rehearsal's merges would have left each."""
         self.defaults: Mapping[str, Any] = {}
         """The agent options that apply outside any `cowo.defaults` block, on every thread."""
+        self.reuse = Reuse.from_env(self.env)
+        """What applies to a run that is not given `cache`, `outdated` or `redo`."""
         self.has_short_idle_timeout = False
         self.limiter = Limiter(settings.concurrency(self.env))
         self.throttle = Throttle()

@@ -27,11 +27,13 @@ class RunMonitor:
         journal: Writer,
         progress: Callable[[], Json],
         obey: Callable[[str, Json], Any],
+        on_round: Callable[[], None],
     ) -> None:
         self._run_id = run_id
         self._journal = journal
         self._progress = progress
         self._obey = obey
+        self._on_round = on_round
         self._events: deque[Event] = deque()
         self.record = self._events.append
         self._warned = False
@@ -48,6 +50,7 @@ class RunMonitor:
 
     def _work(self) -> None:
         while not self._finished.wait(_ROUND_SECONDS):
+            self._on_round()
             self._round(take_commands=True)
 
     def _round(self, *, take_commands: bool) -> None:

@@ -20,12 +20,15 @@ from cowo._backend import Json
 from cowo._errors import BudgetExceeded, CowoError, FatalError, JournalError, RunCancelled, name_run
 from cowo._events.encoding import RecordedError
 from cowo._events.masking import masked_event
-from cowo._journal.database import Database, journal_path, project_folder, project_root
+from cowo._journal.database import Database, journal_path
+from cowo._journal.facts import Facts
 from cowo._journal.journal import Journal
 from cowo._journal.occurrences import Occurrences
+from cowo._journal.projects import describe_project, project_folder, project_root
 from cowo._journal.writer import Writer
 from cowo._runtime.base import BaseRuntime
 from cowo._runtime.monitor import RunMonitor
+from cowo._runtime.reuse import RunReuse
 from cowo._runtime.spend import RunSpend
 from cowo._runtime.task_run import TaskList, TaskRun
 from cowo._usage import Limit
@@ -82,10 +85,22 @@ class Run:
         self.resumed = not self._database.is_new
         self.journal = Writer(journal := Journal(self._database))
         self._monitor = RunMonitor(
-            run_id, self.journal, self._progress, functools.partial(obey, self)
+            run_id, self.journal, self._progress, functools.partial(obey, self), self._renew
         )
         try:
             _note_start(journal)
+            if self.is_on_disk:
+                describe_project(self.folder)
+            self.reuse: RunReuse = RunReuse(
+                *(
+                    Facts(journal, self.journal),
+                    occurrences,
+                    runtime.reuse,
+                    runtime.env,
+                    runtime.home,
+                ),
+                rehearsal=runtime.rehearsal,
+            )
             outer_spend = outer.spend if outer else None
             self.spend: RunSpend = RunSpend(runtime, journal, self.journal, outer_spend)
             self._announce_start()
@@ -132,6 +147,7 @@ class Run:
         parent: TaskRun | None = None,
     ) -> TaskRun:
         task = self.tasks.add(name, kind, upstream, parent)
+        self.reuse.task_added(task, upstream)
         if self.cancelled:
             task.cancel(self.cancelled)
         return task
@@ -186,6 +202,8 @@ class Run:
 
     def end(self, status: events.RunStatus, error: BaseException | None) -> None:
         self.ended = True
+        is_ctrl_c = status == "interrupted" and not self.cancelled
+        self.reuse.close(finished=status == "succeeded", interrupted=is_ctrl_c)
         failure = _failure(error) if error and status in ("failed", "out of budget") else None
         if self.cancelled:
             status = "interrupted"
@@ -232,6 +250,9 @@ class Run:
             self.note_command(outer.command)
         if outer.cancelled:
             self.cancel()
+
+    def _renew(self) -> None:
+        self.reuse.watcher.renew()
 
     def _progress(self) -> Json:
         """For a list of runs, which should not have to read each one's events."""

@@ -7,7 +7,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, cast
 
 from typing_extensions import TypeVar
@@ -41,6 +41,7 @@ class TaskRun(Generic[T]):
     """Billed since the run last started, for it and for the agents that its code called."""
     own_tokens: int = 0
     reused: bool = False
+    added_at: float = field(default_factory=time.time)
     started_at: float | None = None
     ended_at: float | None = None
     conversation: str | None = None

@@ -21,7 +21,7 @@ from cowo._backend import (
 )
 from cowo._backend.address import Address
 from cowo._codex.items import is_call
-from cowo._journal.database import project_root
+from cowo._journal.projects import project_root
 from cowo._runtime import settings
 from cowo._text import digest
 from cowo.temporal import _wire as wire

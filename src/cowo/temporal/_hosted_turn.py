@@ -105,6 +105,8 @@ class HostedTurn:
         return self._allowance
 
     def notice(self, signal: backend.Signal) -> None:
+        if isinstance(signal, backend.Observed):
+            return
         assert isinstance(signal, backend.Progress)
         try:
             self._outbox.add(signal)

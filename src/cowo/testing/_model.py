@@ -44,7 +44,7 @@ features.enable_request_compression = false
 _ISOLATED = dict.fromkeys(
     (
         *("OPENAI_API_KEY", "CODEX_API_KEY", "OPENAI_BASE_URL", "COWO_RUN_ID", "COWO_TEMPORAL"),
-        *("COWO_BUDGET", "COWO_CONCURRENCY", "COWO_JOURNAL", "COWO_SANDBOX"),
+        *("COWO_BUDGET", "COWO_CACHE", "COWO_CONCURRENCY", "COWO_JOURNAL", "COWO_SANDBOX"),
     ),
     "",
 )
