@@ -92,3 +92,10 @@ def test_what_a_model_wrote_stays_text():
     assert (
         "\\[a\\]" in json.loads(review.render("sarif"))["runs"][0]["results"][0]["message"]["text"]
     )
+
+
+def test_a_secret_that_a_finding_quotes_is_masked(monkeypatch):
+    monkeypatch.setenv("DEPLOY_TOKEN", secret := "made-up_*9f8e7d6c5b4a")
+    review = Review(Sources(Path(), ["a"], {}), [Finding("a", 1, "low", secret, secret)])
+    for format in ("text", "markdown", "json", "sarif"):
+        assert "9f8e7d6c5b4a" not in review.render(format)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -61,6 +61,12 @@ class ResumeFlags(ModelFlags):
     """The most turns at once. A graph that asks for fewer gets fewer."""
     budget: str | None = None
     """The most to spend: tokens (500000) or dollars (5usd). "none" lifts it."""
+    cache: Path | None = None
+    """A folder in which runs share their verified results. By default COWO_CACHE."""
+    outdated: Literal["redo", "keep"] | None = None
+    """What to do with an agent whose edits have since been undone. By default, stop."""
+    redo: Annotated[list[str] | None, Parameter(negative=())] = None
+    """On a resume, repeat the task of this name and what follows from it. May be repeated."""
     quiet: Flag = False
     """Show no progress."""
 

@@ -16,6 +16,7 @@ from cowo._cli.running import supervised
 from cowo._cli.scripts import execute, is_plan, job_script
 from cowo._cli.user_code import require_file
 from cowo._errors import InvalidArgument
+from cowo._journal.projects import project_root, relocated
 from cowo._runs import journals
 from cowo._runs.data import as_data
 from cowo._runtime.run import Run, status_of
@@ -85,17 +86,20 @@ def resume(
             f"the run {path.stem!r} was not started by `cowo run`, so cowo does not know its "
             f"command; repeat that with COWO_RUN_ID={path.stem} in its environment"
         )
+    if root := command.get("root") or notes.get("project"):  # The project may have moved since.
+        command = relocated(command, root, str(project_root()))
     if not (folder := Path(command["cwd"])).is_dir():
         raise InvalidArgument(f"the run's folder, {str(folder)!r}, is gone")
 
     file = job_script(command["job"]) if "job" in command else require_file(Path(command["file"]))
-    arguments, env_file = command["arguments"], flags.env_file or command.get("env_file")
+    arguments = command["arguments"]
     if partial and not is_plan(file):
         raise InvalidArgument(f"--partial is for a plan, and {file.name} is a script")
     this_time = ["--partial"] if partial and "--partial" not in arguments else []
     starter = detached(json=json) if detach else None
-    env_file = env_file and Path(env_file).absolute()
-    flags = RunFlags(**{**vars(flags), "run_id": command["run_id"], "env_file": env_file})
+    unset = [name for name in ("env_file", "cache") if getattr(flags, name) is None]
+    earlier = {name: Path(command[name]) for name in unset if name in command}
+    flags = RunFlags(**{**vars(flags), **earlier, **_paths(flags), "run_id": command["run_id"]})
     with contextlib.chdir(folder), _reporting(json):
         work = _prepare(file, [*arguments, *this_time])
         with _supervised(file, arguments, flags, starter):
@@ -124,6 +128,14 @@ def _prepare(file: Path, arguments: list[str]) -> Callable[[], object]:
     return lambda: execute(file, arguments)
 
 
+def _paths(flags: ResumeFlags) -> dict[str, Path]:
+    """Those that a resume uses again. A pipe, as from `--env-file <(...)`, cannot be."""
+    paths = {"cache": flags.cache}
+    if flags.env_file and flags.env_file.is_file():
+        paths["env_file"] = flags.env_file
+    return {name: path.expanduser().absolute() for name, path in paths.items() if path}
+
+
 @contextlib.contextmanager
 def _supervised(
     file: Path, arguments: list[str], flags: RunFlags, starter: Starter | None
@@ -131,10 +143,9 @@ def _supervised(
     command = {"file": str(file), "arguments": arguments, "cwd": str(Path.cwd())}
     if file == job_script(file.stem):  # By name, as cowo may be installed elsewhere by then.
         command["job"] = file.stem
-    if flags.env_file and flags.env_file.is_file():
-        command["env_file"] = str(flags.env_file.absolute())
+    command |= {name: str(path) for name, path in _paths(flags).items()}
     with supervised(flags, file.name) as run:
-        run.note_command({**command, "run_id": run.id})
+        run.note_command({**command, "run_id": run.id, "root": str(project_root())})
         if starter:
             starter.release(run)
         yield run

@@ -1,18 +1,23 @@
 """What every command that runs agents has around its work."""
 
 import contextlib
+import dataclasses
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from cowo._agents.defaults import validated_defaults
+from cowo._api import reuse
 from cowo._checks import require_concurrency
 from cowo._cli.caps import apply_limits
 from cowo._cli.choices import apply_choices
 from cowo._cli.flags import RunFlags
 from cowo._cli.runtimes import command_runtime
+from cowo._errors import InvalidArgument
 from cowo._journal.journal import Journal
+from cowo._runs import journals
 from cowo._runtime import commands
+from cowo._runtime.reuse import Reuse
 from cowo._runtime.run import Run
 from cowo._views.live import showing
 
@@ -28,6 +33,7 @@ def supervised(flags: RunFlags, title: str) -> Iterator[Run]:
         commands.parse_budget(budget)
 
     runtime = command_runtime()
+    runtime.reuse = _reuse(flags, runtime.env)
     with (
         _terminating_gently(),
         showing(False if flags.quiet else None, lines=True, title=title),
@@ -42,6 +48,16 @@ def supervised(flags: RunFlags, title: str) -> Iterator[Run]:
             raise run.cancelled.for_agent(None)
         for refusal in list(run.refused.values()):
             raise refusal.for_agent(None)
+
+
+def _reuse(flags: RunFlags, env: Mapping[str, str]) -> Reuse:
+    if flags.redo:  # Before the run is opened, so that a misspelt name does not mark it as failed.
+        if flags.run_id is None:
+            raise InvalidArgument("--redo goes with `cowo resume`, or an earlier run's --run-id")
+        with journals.opened(journals.find(flags.run_id)) as journal:
+            reuse.require_tasks(journal, flags.run_id, flags.redo)
+    given = reuse.checked({"cache": flags.cache, "outdated": flags.outdated, "redo": flags.redo})
+    return dataclasses.replace(Reuse.from_env(env), **given)
 
 
 @contextlib.contextmanager

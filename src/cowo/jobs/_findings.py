@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any, Literal, get_args
 
+from cowo._masking import masked
 from cowo._planner.rendering import MARKDOWN, TEXT, Style
 from cowo._views.words import counted
 from cowo.jobs._sources import Sources
@@ -55,11 +56,16 @@ class Review:
         )
 
     def render(self, format: ReviewFormat = "text") -> str:
-        """The report. Whatever a model wrote stays plain text in it."""
+        """The report. A model's words stay plain text in it, and known secrets are masked."""
+        findings = [
+            dataclasses.replace(found, title=masked(found.title), detail=masked(found.detail))
+            for found in self.ranked()
+        ]
         if format in ("json", "sarif"):
-            return json.dumps(self._data() if format == "json" else self._sarif(), indent=2)
+            data = self._data(findings) if format == "json" else self._sarif(findings)
+            return json.dumps(data, indent=2)
         style, show = (MARKDOWN, _as_markdown) if format == "markdown" else (TEXT, _as_text)
-        return "\n\n".join([*map(show, self.ranked()), *self._summary(style)])
+        return "\n\n".join([*map(show, findings), *self._summary(style)])
 
     def _summary(self, style: Style) -> Iterator[str]:
         files = counted(len(self.sources.files) - len(self.unfinished), "file")
@@ -70,24 +76,24 @@ class Review:
         if groups:
             yield style.bullets(f"{label}: {_some(names)}" for label, names in groups.items())
 
-    def _data(self) -> dict[str, Any]:
+    def _data(self, findings: list[Finding]) -> dict[str, Any]:
         unfinished = set(self.unfinished)
         return {
-            "findings": [dataclasses.asdict(finding) for finding in self.ranked()],
+            "findings": [dataclasses.asdict(finding) for finding in findings],
             "refuted": self.refuted,
             "reviewed": [file for file in self.sources.files if file not in unfinished],
             "unfinished": self.unfinished,
             "left_out": self.sources.left_out,
         }
 
-    def _sarif(self) -> dict[str, Any]:
+    def _sarif(self, findings: list[Finding]) -> dict[str, Any]:
         rule = {"id": "review", "shortDescription": {"text": "A fault that two agents agree on"}}
         notes = [{"level": "note", "message": _message(text)} for text in self._summary(TEXT)]
         invocation = {"executionSuccessful": not self.unfinished}
         run = {
             "tool": {"driver": {"name": "cowo", "version": version("cowo"), "rules": [rule]}},
             "invocations": [{**invocation, "toolExecutionNotifications": notes}],
-            "results": [_as_sarif(finding) for finding in self.ranked()],
+            "results": [_as_sarif(finding) for finding in findings],
         }
         schema = "https://json.schemastore.org/sarif-2.1.0.json"
         return {"$schema": schema, "version": "2.1.0", "runs": [run]}

@@ -15,6 +15,7 @@ from typing import Any, Self, TextIO
 import anyio.to_thread
 
 from cowo._errors import InvalidArgument
+from cowo._masking import masked_json
 from cowo._runtime.runtime import current_runtime
 from cowo._text import printable
 from cowo.jobs._tables import JSON_SUFFIXES, JsonRow, Table
@@ -72,6 +73,7 @@ class TableWriter:
             self.failed += 1
             answer = {self._error_column: f"{type(answer).__name__}: {answer}"}
         added = {name: answer.get(name) for name in (*self._columns, self._error_column)}
+        added = json.loads(masked_json(json.dumps(added)))
         if not self._is_json:
             own = [row.get(name) for name in self._table.columns]
             # Text in a JSON file was never meant as a formula, and a model may have written it.
