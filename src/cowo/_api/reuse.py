@@ -48,7 +48,9 @@ async def reusing(run: Run, given: dict[str, Any]) -> AsyncIterator[None]:
     """Have `given` apply to the work in the block."""
     choices = dataclasses.replace(run.reuse.choices, **given)
     if given.get("redo"):
-        await in_thread(_require_tasks, run, given["redo"])
+        if not run.resumed:
+            raise InvalidArgument(f"redo needs the run_id of an earlier run, and {run.id!r} is new")
+        await run.journal.call(require_tasks, run.id, given["redo"])
     if choices.cache:
         await in_thread(run.reuse.open_cache, choices.cache)
     with run.reuse.choosing(choices):
@@ -57,14 +59,11 @@ async def reusing(run: Run, given: dict[str, Any]) -> AsyncIterator[None]:
         run.reuse.begin_code(None)
 
 
-def _require_tasks(run: Run, names: Iterable[str]) -> None:
-    if not run.resumed:
-        raise InvalidArgument(f"redo needs the run_id of an earlier run, and {run.id!r} is new")
-    batches = run.journal.wait_for(Journal.events)
-    events = (event for _, batch in batches for event in encoding.decode(run.id, batch))
+def require_tasks(journal: Journal, run_id: str, names: Iterable[str]) -> None:
+    events = (event for _, batch in journal.events() for event in encoding.decode(run_id, batch))
     known = {event.name for event in events if isinstance(event, TaskAdded)}
     for name in names:
         if name not in known:
             close = ", ".join(map(repr, difflib.get_close_matches(name, known, cutoff=0.4)))
-            hint = f"did you mean {close}?" if close else f"`cowo show {run.id}` lists them"
-            raise InvalidArgument(f"redo: the run {run.id!r} has no task {name!r}; {hint}")
+            hint = f"did you mean {close}?" if close else f"`cowo show {run_id}` lists them"
+            raise InvalidArgument(f"redo: the run {run_id!r} has no task {name!r}; {hint}")
