@@ -53,9 +53,6 @@ async def test_a_sandbox_that_cannot_start_is_no_failed_command(model, monkeypat
     monkeypatch.setenv("PATH", str(broken.parent), prepend=":")
     with pytest.raises(cowo.CodexUnavailable, match=r"No permissions.*bubblewrap"):
         await run_command("true")
-    with pytest.raises(cowo.AgentError, match="commands cannot start"):
-        await output_of(model, "true", config={"project_doc_max_bytes": 0})
-    paid = len(model.requests)
     with pytest.raises(cowo.CodexUnavailable, match=r"No permissions.*bubblewrap"):
         await cowo.agent("go")
-    assert len(model.requests) == paid
+    assert not model.requests

@@ -9,7 +9,7 @@ from cowo import agent
 from cowo._runtime.runtime import current_runtime
 from cowo.testing import Call, scripted_model, shell
 from tests.codex.sandboxed import output_of, plant, run_command
-from tests.support import MODELS, add_config, using_tool
+from tests.support import MODELS, add_config, eventually, using_tool
 
 
 def use_profile(model, filesystem, extends=":workspace", more=""):
@@ -159,3 +159,21 @@ async def test_the_image_tool_and_a_fork_keep_to_the_profile(model):
     async with cowo.session() as chat:
         await chat.send("hello")
         assert "denied" in await output_of(model, f"cat {key}", context=chat)
+
+
+async def test_a_sub_agent_keeps_to_the_profile(model):
+    key = plant("~/.ssh/id")
+    seen = []
+
+    def reply(request):
+        if request.prompt == "CHILD":
+            seen.extend(request.tool_outputs)
+            return "done" if request.tool_outputs else shell(f"cat {key}")
+        if not request.tool_outputs:
+            return Call("spawn_agent", {"message": "CHILD"})
+        eventually(lambda: seen)
+        return "done"
+
+    model.reply = reply
+    await agent("go", subagents=True)
+    assert "denied" in seen[0]

@@ -97,6 +97,7 @@ class CodexBackend:
     async def _run_turn(self, threads: Threads, request: TurnRequest, observer: Observer) -> None:
         settings.check_effort(request)
         server, watch = threads.server, obstacles.CommandWatch(observer)
+        await obstacles.require_sandbox(server, request.spec)
         await server.translator.revive()
         thread = await threads.for_turn(request)
         try:

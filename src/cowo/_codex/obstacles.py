@@ -1,11 +1,14 @@
-"""Noticing that a turn's commands could not start, which codex reports as a completed turn."""
+"""Noticing that a turn's commands cannot start, which codex reports as a completed turn."""
 
 from typing import Any
 
+import anyio
+
 from cowo._backend import Action, Answered, Observer, Signal, ThreadSpec
-from cowo._codex import commands
+from cowo._codex import commands, params
 from cowo._codex.server import Server
 from cowo._errors import AgentError, CowoError, TransientError
+from cowo._text import digest
 
 _PROBE_SECONDS = 30
 
@@ -28,6 +31,17 @@ class CommandWatch:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._observer, name)
+
+
+async def require_sandbox(server: Server, spec: ThreadSpec) -> None:
+    """Before anything is spent, and once for all agents with the same rights and folder."""
+    if not params.uses_profile(spec):
+        return
+    key = digest(spec.cwd, spec.sandbox, spec.readable, spec.config)
+    async with server.sandbox_trials.setdefault(key, anyio.Lock(fast_acquire=True)):
+        if key not in server.working_sandboxes:
+            await commands.run(server, spec, ["/bin/sh", "-c", ":"], _PROBE_SECONDS, None)
+            server.working_sandboxes.add(key)
 
 
 async def require_commands_to_start(server: Server, spec: ThreadSpec) -> None:

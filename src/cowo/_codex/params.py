@@ -4,10 +4,10 @@ import functools
 import re
 from pathlib import Path
 
-import anyio
+from anyio.to_thread import run_sync
 
 from cowo._backend import Json, ThreadSpec, TurnRequest
-from cowo._codex import environment, orphans, permissions, providers, services
+from cowo._codex import environment, orphans, permissions, project_docs, providers, services
 from cowo._codex.server import Server
 from cowo._codex.settings import dotted, nested, overlay
 from cowo._errors import InvalidArgument
@@ -39,12 +39,16 @@ async def thread_params(server: Server, spec: ThreadSpec) -> Json:
         "mcp_servers": mcp_servers(spec, users),
         "hooks.state": _hook_states(server, users),
     }
+    docs: Json = {}
+    if uses_profile(spec):
+        docs = await run_sync(project_docs.settings, Path(spec.cwd), users | given)
     if not spec.subagents:
         ours["features.multi_agent_v2"] = False  # It would win over `agents.enabled`.
     config = overlay(
         nested(ours),
         {name: value for name, value in given.items() if name not in _APPLIED_BY_COWO},
         await services.settings(server, spec),
+        docs,
         sandbox,
     )
     house_rules = given.get("developer_instructions", users.get("developer_instructions"))
@@ -85,7 +89,7 @@ async def sandbox_settings(server: Server, spec: ThreadSpec) -> Json:
             settings["permissions"] = {permissions.PROFILE: profile}
         return settings
 
-    return await anyio.to_thread.run_sync(from_disk)
+    return await run_sync(from_disk)
 
 
 def turn_params(thread_id: str, request: TurnRequest) -> Json:
@@ -105,11 +109,14 @@ def turn_params(thread_id: str, request: TurnRequest) -> Json:
 def _sandbox_for_turn(spec: ThreadSpec) -> Json:
     if spec.sandbox == "full-access":
         return {"sandboxPolicy": {"type": "dangerFullAccess"}}
+    return {"permissions": permissions.PROFILE} if uses_profile(spec) else {"environments": []}
+
+
+def uses_profile(spec: ThreadSpec) -> bool:
+    """Not an agent with no tool that can touch a file: a profile starts a sandbox on each turn."""
     features = nested(spec.config).get("features", {})
-    if spec.lean and not (spec.mcp or spec.subagents or any(features.values())):
-        # No tool can touch a file. A profile would cost several sandboxes' start on every turn.
-        return {"environments": []}
-    return {"permissions": permissions.PROFILE}
+    has_tools = not spec.lean or spec.mcp or spec.subagents or any(features.values())
+    return bool(has_tools) and spec.sandbox != "full-access"
 
 
 def mcp_servers(spec: ThreadSpec, user_config: Json) -> Json:

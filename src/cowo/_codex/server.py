@@ -85,6 +85,8 @@ class Server:
         self.key_variables: set[str] = set()
         """Those that the user's config names."""
         self.config_warnings: set[str] = set()
+        self.sandbox_trials: dict[str, anyio.Lock] = {}
+        self.working_sandboxes: set[str] = set()
         self.hook_objections: dict[str, str] = {}
         """By thread id, why a hook last blocked something."""
         self.listeners: dict[str, Listener] = {}
