@@ -95,6 +95,7 @@ class RunRecord:
         """Those that wait for an answer, which can be given even if the run is down."""
         self._board = board
         self._ledger = ledger
+        self._spend: dict[TaskRecord, list[ModelSpend]] = {}
 
     def task(self, task: int | str) -> TaskRecord:
         """By number or by name."""
@@ -112,6 +113,11 @@ class RunRecord:
 
     def spend(self, task: TaskRecord) -> list[ModelSpend]:
         """What each model was paid for a task, over all the starts that worked on it."""
+        if task not in self._spend:
+            self._spend[task] = self._priced(task)
+        return self._spend[task]
+
+    def _priced(self, task: TaskRecord) -> list[ModelSpend]:
         bills: dict[str, list[Usage]] = {}
         for event in task.history:
             if isinstance(event, UsageReported):

@@ -10,6 +10,7 @@ from cowo import _events as events
 from cowo._backend import Action
 from cowo._errors import CowoError
 from cowo._events.encoding import RecordedError
+from cowo._masking import masked
 from cowo._runs.board import TaskRecord
 
 # Format 1 kept this many of an output's last characters, with no mark and no exit code.
@@ -123,6 +124,6 @@ def _diff(saved: events.WorkSaved) -> str:
     from cowo._git import Changes
 
     try:
-        return Changes(None, Path(saved.repo), saved.base, saved.commit, saved.branch).diff
+        return masked(Changes(None, Path(saved.repo), saved.base, saved.commit, saved.branch).diff)
     except (CowoError, OSError) as error:
         return f"[the diff cannot be read from {saved.repo}: {error}]"

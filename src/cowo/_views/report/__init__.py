@@ -101,9 +101,19 @@ def _row(run: RunRecord, task: TaskRecord) -> list[Any]:
     ]
 
 
-def _transcripts(run: RunRecord) -> dict[int, Json]:
-    def about(task: TaskRecord) -> Any:
-        return _shown(as_data({"models": run.spend(task), "entries": transcript(task)}))
+def _transcripts(run: RunRecord) -> dict[int, list[Any]]:
+    """As lists, in the order that details.js reads them. With names, the page would double."""
+
+    def about(task: TaskRecord) -> list[Any]:
+        models = [
+            [_shown(it.model), it.usd, it.usage.input, it.usage.cached, it.usage.output]
+            for it in run.spend(task)
+        ]
+        entries = [
+            [it.kind, _shown(it.title), _shown(it.text, whole=it.kind == "question"), _shown(it.subject), it.failed]
+            for it in transcript(task)
+        ]
+        return [models, entries]
 
     return {task.id: about(task) for task in run.tasks if task.history or task.error}
 

@@ -4,7 +4,7 @@ const coversThePage = matchMedia("(max-width: 900px)");
 let transcripts; // Parsed when the first task is opened, since it is most of the file.
 let opener; // What had the focus before the panel took it.
 
-function entry({ kind, title, text: content, subject, failed }) {
+function entry([kind, title, content, subject, failed]) {
   const heading = make("h3", { className: failed ? "failed" : "" }, title);
   if (["command", "edit", "tool", "search", "subagent"].includes(kind)) {
     const summary = make("summary", {}, subject);
@@ -23,8 +23,8 @@ function links(title, linked) {
 
 function details(task) {
   transcripts ??= JSON.parse(byId("transcripts").textContent);
-  const { models = [], entries = [] } = transcripts[task.id] ?? {};
-  const spend = ({ model, usage: { input, cached, output }, usd }) => [
+  const [models, entries] = transcripts[task.id] ?? [[], []];
+  const spend = ([model, usd, input, cached, output]) => [
     model,
     `${dollars(usd)} · ${count(input)} in (${count(cached)} cached), ${count(output)} out`,
   ];
