@@ -11,6 +11,7 @@ from cowo._events import State
 from cowo._runs import records
 from cowo._runs.board import TaskRecord
 from cowo._runs.data import as_data, run_data, task_data
+from cowo._runs.journals import collector_paused
 from cowo._views import pages, words
 from cowo._views.tables import print_lines, print_table
 
@@ -33,6 +34,7 @@ def runs(*, limit: int = 20, json: Flag = False) -> None:
         print_table(pages.RUN_HEADINGS, map(pages.run_row, found))
 
 
+@collector_paused()
 def show(
     run: str,
     task: str | None = None,

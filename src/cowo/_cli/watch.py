@@ -7,7 +7,6 @@ import time
 from cowo._cli.exits import EXIT_CODES
 from cowo._cli.flags import Flag
 from cowo._cli.output import print_json
-from cowo._events import RunStarted
 from cowo._runs import journals, records
 from cowo._runs.board import Board
 from cowo._runs.data import as_data
@@ -39,17 +38,17 @@ def watch(run: str, /, *, json: Flag = False) -> int:
         stack.callback(display.clear)
 
         shown: list[records.WaitingGate] = []
+        follower.skip_to_latest_start()
         while True:
             status = records.status_of(path, journal)  # First, so that no last event is missed.
-            news = list(follower.news())
-            starts = [at for at, event in enumerate(news) if isinstance(event, RunStarted)]
-            for event in news[max(starts, default=0) :]:
-                board.apply(event)
-                if json:
-                    print_json(as_data(event), indent=None)
-                else:
-                    display.notice(board, event)
-            if not json and (news or board.counts["waiting"]):
+            with journals.collector_paused():
+                for event in follower.news():
+                    board.apply(event)
+                    if json:
+                        print_json(as_data(event), indent=None)
+                    else:
+                        display.notice(board, event)
+            if not json:
                 waiting = records.waiting_gates(journal, path.stem)
                 for gate in (gate for gate in waiting if gate not in shown):
                     print_lines([*pages.gate_page(gate), []])

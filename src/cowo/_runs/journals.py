@@ -1,6 +1,7 @@
 """Finding this project's journals, and following one."""
 
 import contextlib
+import gc
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -63,6 +64,18 @@ def _open(path: Path) -> Database:
     return Database(path, owner=False)
 
 
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """A large run is millions of objects with no cycles. Searching them doubles the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Follower:
     """Reads what a journal has gained since it last looked."""
 
@@ -73,6 +86,12 @@ class Follower:
         self._prices: dict[str, dict[str, float]] = {}
         self._batches = 0
         self._requests = 0
+
+    def skip_to_latest_start(self) -> None:
+        """A start's first event begins a batch."""
+        query = "SELECT id FROM events WHERE batch LIKE ? ORDER BY id DESC LIMIT 1"
+        for (first,) in self._journal.database.read(query, '[["RunStarted"%'):
+            self._batches = first - 1
 
     def news(self) -> Iterator[Event]:
         for self._batches, batch in self._journal.events(after=self._batches):  # noqa: B020

@@ -157,6 +157,7 @@ def recent(limit: int | None = 20) -> list[RunSummary]:
         return [_summary_at(path, index) for path in paths]
 
 
+@journals.collector_paused()
 def load(run_id: str) -> RunRecord:
     """All that is recorded of a run, live or not. "last" names the latest."""
     path = journals.find(run_id)

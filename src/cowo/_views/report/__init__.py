@@ -17,6 +17,7 @@ from cowo._folders import write_private
 from cowo._masking import masked
 from cowo._runs.board import TaskRecord
 from cowo._runs.data import as_data
+from cowo._runs.journals import collector_paused
 from cowo._runs.records import RunRecord, load
 from cowo._runs.transcripts import transcript
 from cowo._text import shortened
@@ -31,6 +32,7 @@ _COLUMNS = (
 )
 
 
+@collector_paused()
 def report(run_id: str, output: str | os.PathLike[str] | None = None) -> Path:
     """Write a run's report, by default to `RUN.html`, and return its path."""
     run = load(run_id)
@@ -110,7 +112,13 @@ def _transcripts(run: RunRecord) -> dict[int, list[Any]]:
             for it in run.spend(task)
         ]
         entries = [
-            [it.kind, _shown(it.title), _shown(it.text, whole=it.kind == "question"), _shown(it.subject), it.failed]
+            [
+                it.kind,
+                _shown(it.title),
+                _shown(it.text, whole=it.kind == "question"),
+                _shown(it.subject),
+                it.failed,
+            ]
             for it in transcript(task)
         ]
         return [models, entries]
