@@ -13,8 +13,8 @@ from pydantic import BaseModel, field_validator
 import cowo
 from cowo import SKIPPED, dag, each, gate, runs, step, task
 from cowo.testing import Fault, shell
-from tests.support import python, until
-from tests.views.common import command, json_of
+from tests.support import cowo_command, python, until
+from tests.views.common import command, json_of, script
 
 
 class Rollout(BaseModel):
@@ -96,7 +96,7 @@ def test_a_value_given_while_the_run_is_down_is_checked_then_and_on_resume(capsy
 
 @pytest.mark.slow
 def test_a_live_run_in_another_process_applies_its_own_validators(capsys):
-    script = """
+    source = """
         from typing import Annotated
         from pydantic import AfterValidator
         import cowo
@@ -106,7 +106,7 @@ def test_a_live_run_in_another_process_applies_its_own_validators(capsys):
         asking = cowo.gate("How many?", schema=Annotated[int, AfterValidator(even)])
         print(cowo.dag(asking).run(run_id="r"))
     """
-    with python(script) as process:
+    with python(source) as process:
         assert process.stderr.readline() == "How many?\n"
         assert "it is odd" in command(capsys, "approve", "r", "--value", 3)[2]
         assert command(capsys, "approve", "r", "--value", 4)[0] == 0
@@ -121,7 +121,7 @@ def reviser(request):
 def test_a_value_and_feedback_at_the_terminal(model):
     model.reply = reviser
     leader, follower = pty.openpty()
-    script = f"""
+    source = f"""
         import os, typing, cowo
         os.login_tty(os.open({os.ttyname(follower)!r}, os.O_RDWR))
         asking = cowo.gate(lambda ups: f"Send {{ups[0]}} where?", schema=typing.Literal["a", "no"])
@@ -135,7 +135,7 @@ def test_a_value_and_feedback_at_the_terminal(model):
             seen += os.read(leader, 65536).decode(errors="replace")
         os.write(leader, typed)
 
-    with python(script, model) as process:
+    with python(source, model) as process:
         reply_to("Send draft 1 where?", b"/reject Shorter.\n")
         reply_to("Send draft 2 where?", b"b\n")
         reply_to("does not fit", b"no\n")
@@ -241,3 +241,14 @@ def test_two_gates_that_approved_different_versions_stop_what_needs_both(model):
     cowo.approve("r")
     with pytest.raises(cowo.WorkFailed, match="approved different versions of 'Draft'"):
         dag(publish).run(run_id="r")
+
+
+@pytest.mark.codex
+def test_a_rehearsal_invents_the_value():
+    source = """
+        import typing, cowo
+        asking = cowo.gate("Where?", schema=typing.Literal["staging"])
+        print("got", cowo.dag(asking).run())
+    """
+    rehearsal = cowo_command("run", script(source), "--rehearse", "--approve-gates")
+    assert rehearsal.stdout.startswith("got staging\n"), rehearsal.stderr

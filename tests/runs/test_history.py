@@ -1,5 +1,4 @@
 import json
-import os
 
 import pytest
 
@@ -96,7 +95,8 @@ def test_prune_spares_what_a_resume_could_use(capsys):
     assert command(capsys, "prune", "--days", 0)[1] == "v1.good\nDeleted 1 run.\n"
     assert runs.prune(["bad"]) == ["bad"]
     assert runs.prune(days=0, unfinished=True) == ["worse"]
-    assert runs.prune(["damaged"]) == ["damaged"] and not os.listdir(damaged.parent)  # noqa: PTH208
+    assert runs.prune(["damaged"]) == ["damaged"]
+    assert [left.name for left in damaged.parent.iterdir()] == ["project.json"]
 
 
 def test_an_error_that_cannot_be_printed_is_still_recorded():

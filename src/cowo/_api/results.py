@@ -4,7 +4,6 @@ import itertools
 import json
 
 from cowo._events import Returned
-from cowo._masking import masked
 from cowo._runtime.scope import Scope
 from cowo._text import plain, shortened
 
@@ -19,7 +18,7 @@ def announce_result(scope: Scope, value: object) -> None:
             text = _as_text(value)
         except Exception:  # A result can be any object, and showing it must not fail the run.
             text = f"({type(value).__name__}, which cannot be shown)"
-        scope.run.emit(Returned(scope.run.id, shortened(masked(text), _TEXT_KEPT)))
+        scope.run.emit(Returned(scope.run.id, shortened(text, _TEXT_KEPT)))
 
 
 def _as_text(value: object) -> str:

@@ -87,8 +87,9 @@ def _save(journal: Journal, gate: GateRecord) -> None:
 def answer_gate(journal: Journal, gate: GateRecord, answer: Answer) -> bool:
     """False if the gate has been answered or closed since `gate` was read."""
     with journal.database.transaction():
-        if is_unchanged := _is_open(journal, gate.key) and reached(journal, gate.key) == [gate]:
-            _save(journal, replace(gate, answer=answer))
+        [now] = reached(journal, gate.key)
+        if is_unchanged := _is_open(journal, gate.key) and now.answer == gate.answer:
+            _save(journal, replace(now, answer=answer))
     return is_unchanged
 
 
