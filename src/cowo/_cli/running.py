@@ -15,7 +15,7 @@ from cowo._cli.flags import RunFlags
 from cowo._cli.runtimes import command_runtime
 from cowo._errors import InvalidArgument
 from cowo._journal.journal import Journal
-from cowo._runs import journals
+from cowo._runs import journals, records
 from cowo._runtime import commands
 from cowo._runtime.reuse import Reuse
 from cowo._runtime.run import Run
@@ -42,6 +42,8 @@ def supervised(flags: RunFlags, title: str) -> Iterator[Run]:
         runtime.main_run, notes = run, run.journal.wait_for(Journal.notes)
         apply_limits(runtime, run, notes, concurrency, budget)
         apply_choices(run, notes, options)
+        if not flags.quiet:  # The view loads the price list anyway. `cowo runs` then need not.
+            run.at_end.append(lambda: records.recent(1))
         with _interrupted_by_cancel(run):
             yield run
         if run.cancelled:  # The work may have swallowed the error.

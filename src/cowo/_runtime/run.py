@@ -74,7 +74,7 @@ class Run:
         """For a run that is a whole script: stops the script's own code."""
         self.refused: dict[str, BudgetExceeded] = {}
         """The calls that the budget refused, and that have not been made again."""
-        self.at_end: list[Callable[[], None]] = []
+        self.at_end: list[Callable[[], object]] = []
         """What to clear away when it ends."""
         self._once_lock = threading.Lock()
         self._halt: tuple[float, FatalError] | None = None
