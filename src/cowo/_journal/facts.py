@@ -4,10 +4,11 @@ Paths are stored as they were where the run first started, so that the project c
 """
 
 import contextlib
-import json
+import functools
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from cowo._journal.journal import Journal
@@ -51,7 +52,8 @@ class Facts:
         with self._lock:
             if self._batch and not self._is_queued:
                 self._is_queued = True
-                self._writer.queue(self._write, self._batch)
+                committed = self._writer.queue(self._write, self._batch)
+                committed.add_done_callback(functools.partial(self._keep_if_lost, self._batch))
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:
@@ -71,9 +73,17 @@ class Facts:
             return digest(*parts)
         return digest(*self.stored(plain(parts, lambda opaque: type(opaque).__qualname__)))
 
+    def _keep_if_lost(self, batch: _Batch, committed: Future[None]) -> None:
+        """They go with the next ones. If the disk stays full, saving an answer stops the run."""
+        if committed.exception():
+            with self._lock:
+                if batch is self._batch:
+                    self._is_queued = False
+                self._batch.update(batch | self._batch)
+
     def _write(self, journal: Journal, batch: _Batch) -> None:
         with self._lock:
             if batch is self._batch:
                 self._batch, self._is_queued = {}, False
-        rows = [(*names, json.dumps(value)) for names, value in batch.items() if value is not None]
+        rows = [(*names, value) for names, value in batch.items() if value is not None]
         journal.save_facts(rows, [names for names, value in batch.items() if value is None])

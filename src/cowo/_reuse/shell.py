@@ -12,7 +12,9 @@ from dataclasses import dataclass
 
 _SHELL = re.compile(r"(.*/)?(ba|z|da)?sh")
 _SEPARATORS = {"|", "||", "&&", ";", "\n"}
-_HARMLESS_REDIRECTION = re.compile(r"\s[12]?> ?(/dev/null|&[12])")
+_HARMLESS_REDIRECTION = re.compile(r"\s[12]?> ?(/dev/null|&[12])(?![^\s;|&])")
+_QUOTED = re.compile(r"""\\.|'[^']*'|("(?:\\.|[^"\\])*")""", re.DOTALL)
+"""Only within double quotes, its group, does the shell still expand anything."""
 _WORD = re.compile(r"""[^\s"'`;|&<>(),=:]+""")
 _WILDCARD = re.compile(r"[*?\[{]")
 _LONGEST_PATH = 1024
@@ -76,7 +78,7 @@ def reach_of(script: str, cwd: str) -> Reach:
 def _simple_commands(script: str) -> list[list[str]]:
     """The commands of a list or pipeline. Empty if the script is anything more than that."""
     script = _HARMLESS_REDIRECTION.sub(" ", script)
-    if re.search(r"[$`]", re.sub(r"'[^'\"]*'", "", script)):
+    if re.search(r"[$`]", _QUOTED.sub(r"\1", script)):
         return []
     lexer = shlex.shlex(script, posix=True, punctuation_chars="();<>|&\n")
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t", True, ""
