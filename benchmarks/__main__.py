@@ -6,7 +6,7 @@ import platform
 import time
 from importlib.metadata import version
 
-from benchmarks import agents, graphs, layers, startup, views, worktrees
+from benchmarks import agents, graphs, layers, reuse, startup, views, worktrees
 from benchmarks.harness import bench
 
 ROWS = {
@@ -17,6 +17,7 @@ ROWS = {
         *(views.listing, views.reading),
         *(graphs.chains, graphs.steps, graphs.growth, startup.startup, layers.actors, layers.fleet),
         worktrees.worktrees,
+        reuse.reuse,
     )
 }
 

@@ -43,7 +43,8 @@ class Journal:
         rows = self.database.read("SELECT * FROM facts ORDER BY rowid")
         return [(kind, name, self._load(value)) for kind, name, value in rows]
 
-    def save_facts(self, rows: Sequence[Sequence[str]], removed: Sequence[Sequence[str]]) -> None:
+    def save_facts(self, facts: Sequence[Sequence[Any]], removed: Sequence[Sequence[str]]) -> None:
+        rows = [(kind, name, _dump(value, of_agent=True)) for kind, name, value in facts]
         with self.database.transaction():
             self.database.write_many("REPLACE INTO facts VALUES (?, ?, ?)", rows)
             self.database.write_many("DELETE FROM facts WHERE kind = ? AND name = ?", removed)
