@@ -1,5 +1,6 @@
 """A standard stream that is closed, or has lost its reader, must not cost a run its outcome."""
 
+import atexit
 import contextlib
 import io
 import os
@@ -21,6 +22,7 @@ def make_dependable() -> None:
         if getattr(sys, name) is None:  # It was closed when Python started.
             _point_at_nothing(number)
             setattr(sys, name, open(number, "w" if number else "r", closefd=False))  # noqa: SIM115
+    atexit.register(_drop_unread_stdout)
     if (original := sys.__stderr__) and sys.stderr is original:
         file = io.BufferedWriter(_ForgivingFile(2, "w", closefd=False))
         encoding = original.encoding
@@ -34,6 +36,15 @@ def drop_unwritable_stderr() -> None:
             sys.stderr.flush()
         except OSError:
             _point_at_nothing(sys.stderr.fileno())
+
+
+def _drop_unread_stdout() -> None:
+    """As in `cowo runs | head`. Any other failure, such as a full disk, is Python's to report."""
+    with contextlib.suppress(OSError, ValueError):
+        try:
+            sys.stdout.flush()
+        except BrokenPipeError:
+            _point_at_nothing(sys.stdout.fileno())
 
 
 def _point_at_nothing(descriptor: int) -> None:

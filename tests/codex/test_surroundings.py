@@ -1,5 +1,7 @@
 import os
 import pwd
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -71,3 +73,28 @@ def test_the_callers_own_folder_goes_away(model, tmp_path, monkeypatch):
         return await cowo.agent("third", cwd=tmp_path)
 
     assert cowo.run(main()) == "got: ran\n"
+
+
+async def test_the_placeholders_of_another_agents_sandbox_are_not_taken_for_keys(model):
+    for name in (".aws", ".codex"):
+        (Path.home() / name).mkdir()
+
+    def reply(request):
+        for name in (".aws", ".codex"):
+            shutil.rmtree(Path.home() / name, ignore_errors=True)
+        return request.tool_outputs[0] if request.tool_outputs else shell("echo ran")
+
+    model.reply = reply
+    assert await cowo.agent("go") == "ran\n"
+    assert not re.search(r"HOME/\.(aws|codex)", str(model.requests[0].body))
+
+
+async def test_a_folder_that_codex_cannot_use_is_named(model, monkeypatch):
+    os.mkdir(b"caf\xe9")  # noqa: PTH102
+    monkeypatch.setenv("TMPDIR", "/no/such/folder")
+    with monkeypatch.context() as inner, pytest.raises(cowo.InvalidArgument, match="not UTF-8"):
+        inner.chdir(os.fsdecode(b"caf\xe9"))
+        await cowo.agent("go")
+    with pytest.raises(cowo.CodexUnavailable, match="TMPDIR"):
+        await cowo.agent("go")
+    assert not model.requests

@@ -13,7 +13,7 @@ from cowo._cli.flags import Flag
 from cowo._cli.output import print_json
 from cowo._codex.binary import find_binary, raise_descriptor_limit
 from cowo._codex.diagnosis import diagnosing
-from cowo._folders import cowo_home
+from cowo._folders import cowo_home, working_folder
 from cowo._journal.database import journal_path
 from cowo._runtime import settings
 from cowo._text import printable
@@ -69,6 +69,7 @@ def doctor(*, json: Flag = False, ping: Flag = False) -> int:
 
 
 async def _checks(ping: bool) -> AsyncIterator[Check]:
+    working_folder()  # Without one, every check would fail, with the wrong fix.
     yield (variables := await _check("settings", _settings))
     yield await _check("descriptors", _descriptors)
     yield (binary := await _check("binary", _binary))

@@ -64,6 +64,9 @@ async def run(
     cwd: str | None,
 ) -> CommandResult:
     sandbox = await params.sandbox_settings(server, spec)
+    temp = server.env.get("TMPDIR")
+    if temp and spec.sandbox != "full-access" and not await anyio.Path("/", temp).is_dir():
+        raise CodexUnavailable(f"the sandbox needs TMPDIR, {temp!r}, to be a folder; or unset it")
     policy = sandbox["shell_environment_policy"]
     profile = ":danger-full-access" if spec.sandbox == "full-access" else PROFILE
     mark = uuid.uuid4().hex

@@ -86,4 +86,10 @@ def _children(folder: Path) -> list[Path]:
 
 def _existing(paths: list[Path]) -> list[Path]:
     """Resolved, because codex's sandbox does not start if a denied path is a symbolic link."""
-    return sorted({path.resolve() for path in paths if os.path.exists(path)})  # noqa: PTH110
+    real = (path for path in paths if os.path.exists(path) and not _is_placeholder(path))  # noqa: PTH110
+    return sorted({path.resolve() for path in real})
+
+
+def _is_placeholder(path: Path) -> bool:
+    """While a command runs, codex's sandbox keeps these, empty, in each writable folder."""
+    return path.name in (".aws", ".codex") and not _children(path)

@@ -14,8 +14,9 @@ from cowo._codex.catalogue import LeanCatalogue
 from cowo._codex.process import ServerProcess
 from cowo._codex.rpc import Connection
 from cowo._codex.translator import Translator
-from cowo._errors import AgentError, CodexUnavailable, RequestRejected
+from cowo._errors import AgentError, CodexUnavailable, InvalidArgument, RequestRejected
 from cowo._folders import codex_home
+from cowo._text import encodable
 
 # Codex reads the config anew for each thread, and the user may edit it during a run.
 _CONFIG_KEPT_SECONDS = 2
@@ -143,6 +144,8 @@ class Server:
 
     async def config(self, cwd: str) -> Json:
         """The user's settings as they apply in `cwd`, without those that are unset."""
+        if encodable(cwd) != cwd:
+            raise InvalidArgument(f"codex cannot work in {encodable(cwd)}, whose name is not UTF-8")
         async with self._looking_up:
             if anyio.current_time() > self._configs_expire:
                 self._configs.clear()
