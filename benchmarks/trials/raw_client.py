@@ -17,6 +17,7 @@ THREAD = {"ephemeral": True, "approvalPolicy": "never", "sandbox": "read-only"}
 class Client:
     def __init__(self, server: asyncio.subprocess.Process, profile: Any) -> None:
         config = {"permissions.p": profile, "default_permissions": ":read-only"}
+        config["project_doc_max_bytes"] = 0  # As cowo does where there is no AGENTS.md.
         self._thread = {**THREAD, "config": config} if profile else THREAD
         self._turn = {"permissions": "p"} if profile else {}
         self._server = server
