@@ -89,7 +89,7 @@ def test_a_value_given_while_the_run_is_down_is_checked_then_and_on_resume(capsy
     cowo.approve("r", value={"where": "staging", "shares": {"eu": 1}})
     stopped_at_gate(asking)
     assert "add up to 100" in caplog.text
-    assert command(capsys, "approve", "r", "--value", '{"where": "production"}')[0] == 0
+    assert command(capsys, "approve", "r", "--value", '\ufeff{"where": "production"}\r\n')[0] == 0
     assert dag(asking).run(run_id="r") == Rollout(where="production")
     stopped_at_gate(quick_gate("Where?", schema=str))
 

@@ -152,7 +152,7 @@ def read_value(schema: Any, text: str) -> Any:
         raise ValueError(f"{constant} is no JSON number")
 
     try:
-        data = json.loads(text, parse_constant=refuse)
+        data = json.loads(text.removeprefix("\ufeff"), parse_constant=refuse)
     except (ValueError, RecursionError) as error:
         raise InvalidArgument(f'the value is not JSON ({error}); text needs "quotes"') from None
     try:
