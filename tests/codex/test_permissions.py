@@ -76,6 +76,15 @@ async def test_rules_that_codex_would_skip_are_refused(model):
     assert not model.requests
 
 
+async def test_so_are_a_trusted_projects_rules(model, checkout, tmp_path):
+    add_config(model, f'[projects."{tmp_path}"]\ntrust_level = "trusted"')
+    rules = plant(".codex/rules/own.rules", "prefix_rule(")
+    with pytest.raises(cowo.CodexUnavailable, match=r"own\.rules"):
+        await agent("go")
+    rules.write_text("")
+    assert await agent("go") == "re: go" and len(model.requests) == 1
+
+
 async def test_the_users_profile_narrows_and_never_widens(model, tmp_path):
     outside = plant("~/outside/file", "")
     for name in ("private/file", "work/deep/prod.env", "work/vendor/lib"):

@@ -99,7 +99,11 @@ class CodexBackend:
         server, watch = threads.server, obstacles.CommandWatch(observer)
         await obstacles.require_sandbox(server, request.spec)
         await server.translator.revive()
+        skipped_before = len(server.skipped_config)
         thread = await threads.for_turn(request)
+        if skipped := server.skipped_config[skipped_before:]:  # A thread reads the rules anew.
+            await threads.release(request.conversation)
+            raise advice.config_failure(skipped[0])
         try:
             await Turn(threads, thread, request, watch).run()
         except NoAnswer:

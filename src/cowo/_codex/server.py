@@ -86,6 +86,8 @@ class Server:
         self.key_variables: set[str] = set()
         """Those that the user's config names."""
         self.config_warnings: set[str] = set()
+        self.skipped_config: list[str] = []
+        """Why, each time that codex went on without the user's config or rules."""
         self.sandbox_trials: dict[str, anyio.Lock] = {}
         self.working_sandboxes: set[str] = set()
         self.hook_objections: dict[str, str] = {}
@@ -132,9 +134,8 @@ class Server:
             await anyio.to_thread.run_sync(known_secrets.learn_logins, env)
             await server._initialize()
             await server._sign_in(key_variable)
-            for warning in server.config_warnings:
-                if warning.startswith(_DROPS_RESTRICTIONS):
-                    raise advice.config_failure(warning.partition("\n")[2])
+            if server.skipped_config:
+                raise advice.config_failure(server.skipped_config[0])
         except BaseException as error:
             await server.connection.aclose()
             if isinstance(error, AgentError):
@@ -225,7 +226,9 @@ class Server:
         if method == "account/rateLimits/updated":
             self.resets_at = faults.reset_time(params["rateLimits"]) or self.resets_at
         elif method == "configWarning":
-            self.config_warnings.add(f"{params['summary']}\n{params.get('details') or ''}")
+            self.config_warnings.add(params["summary"])
+            if params["summary"].startswith(_DROPS_RESTRICTIONS):
+                self.skipped_config.append(params.get("details") or params["summary"])
         elif method == "hook/completed" and params["run"]["status"] in ("blocked", "stopped"):
             said = " ".join(entry["text"] for entry in params["run"]["entries"])
             self.hook_objections[params["threadId"]] = said or params["run"]["sourcePath"]
