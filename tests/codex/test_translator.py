@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 import cowo
 from cowo._runtime.runtime import current_runtime
-from cowo.testing import scripted_model
+from cowo.testing import Reply, scripted_model, shell
 from tests.codex import services as wire
 from tests.codex.services import KEYS, Fails, Says
 from tests.support import eventually
@@ -32,7 +32,7 @@ def shared(tmp_path_factory):
     home = str(tmp_path_factory.mktemp("home"))
     with wire.services() as services, start_blocking_portal() as portal:
         env = {"HOME": home, "OPENAI_API_KEY": OPENAI_KEY, "GROQ_API_BASE": services.url}
-        with scripted_model(env=services.env | env):
+        with scripted_model(env=services.env | env) as services.openai:
             portal.call(current_runtime().engine)
             yield services
 
@@ -129,6 +129,22 @@ def test_a_conversation_goes_on_and_forks(shared, route):
         ["a", "a", "b"],
         ["a", "a", "c"],
     ]
+
+
+def test_a_conversation_can_climb_from_openai_to_another_service(shared):
+    reasoning = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "b3BhcXVl"}
+    shared.openai.reply = lambda request: (
+        Reply("poor", items=[reasoning]) if request.tool_outputs else shell("echo seen")
+    )
+
+    async def converse():
+        async with cowo.session(model=["gpt-6.2-sol", routes(shared)["anthropic"]]) as chat:
+            await chat.send("Look.")
+            return await chat.send("Say ok.", check=lambda answer: answer == "ok", repairs=0)
+
+    assert cowo.run(converse()) == "ok"
+    (heard,) = shared.heard
+    assert "seen" in heard.all("result")[0] and "b3BhcXVl" not in str(heard.body)
 
 
 def test_errors_keep_their_kind(shared, route):

@@ -154,6 +154,30 @@ def test_a_resume_pays_for_the_new_row_alone_at_any_batch_size(doubler):
     assert run([0, 1], "Twice.", batch=2) == run([0, 1], batch=2, model="other") == [[0, 1]]
 
 
+def test_another_run_takes_items_from_the_cache_and_redo_asks_again(doubler, tmp_path):
+    def run(items, **how):
+        doubler.requests.clear()
+        values = cowo.map("Double.", items, schema=int, batch=5, label="twice")
+        assert cowo.run(values, **how) == [item * 2 for item in items]
+        return asked(doubler)
+
+    assert run([1, 2, 3], cache="cache") == [[1, 2, 3]]
+    assert run([3, 4, 1, 2], cache="cache", run_id="second") == [[4]]
+    assert run([1, 4], run_id="second") == []
+    assert run([1, 4], run_id="second", cache="cache", redo=["twice"]) == [[1, 4]]
+    for file in (tmp_path / "cache").glob("*.json"):
+        file.write_text("{}")
+    assert run([1, 2], cache="cache") == [[1, 2]]
+
+
+def test_a_changed_check_judges_recorded_items_again(model):
+    model.reply = answering(lambda item, alone: item + 10 * alone)
+    for check, values in ((None, [1, 2]), (lambda n: n > 1, [11, 2])):
+        rows = cowo.map("Echo.", [1, 2], schema=int, batch=2, check=check)
+        assert cowo.run(rows, run_id="r") == values
+    assert asked(model) == [[1], [1, 2]]
+
+
 def test_it_is_a_node_over_its_upstream_list(doubler):
     doubled = cowo.map("Double.", schema=int, batch=5)
     graph = dag(step(lambda ups: [1, 2, 3]) >> doubled >> step(lambda ups: sum(ups[0])))

@@ -49,10 +49,14 @@ class Rights:
             "env": not mine.env.items() <= theirs.env.items(),
             "config": mine.config != theirs.config,  # Any setting may be a restriction.
             "fleet": mine.fleet != theirs.fleet,  # Another machine has other files and limits.
-            "provider": mine.provider != theirs.provider,
+            "provider": not _providers(mine) <= _providers(theirs),
             "max_tokens": theirs.max_tokens and (mine.max_tokens or 0) > theirs.max_tokens,
             "peers": not set(self.peers) <= set(parent.peers),
             "max_children": self.may_spawn and self.max_children > parent.max_children,
             "max_depth": self.may_spawn and self.max_depth >= parent.max_depth,
         }
         return (name for name, does in exceeds.items() if does)
+
+
+def _providers(options: Options) -> set[object]:
+    return {rung.provider for rung in options.rungs()}

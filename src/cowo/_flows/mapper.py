@@ -16,6 +16,7 @@ from cowo._errors import (
     UnknownModel,
     fatal_part,
 )
+from cowo._reuse.claims import branch
 from cowo._runtime.scope import Scope
 
 Items = Iterable[Any] | AsyncIterable[Any]
@@ -141,7 +142,8 @@ class Mapper:
     def _start(self, entries: Sequence[Entry], work: Coroutine[Any, Any, None]) -> None:
         async def guarded() -> None:
             try:
-                await work
+                with branch(entries[0].index):
+                    await work
             except (Exception, asyncio.CancelledError) as error:
                 failure = (
                     error if isinstance(error, Exception) else self._group.stray_cancellation()

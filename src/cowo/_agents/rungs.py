@@ -1,0 +1,27 @@
+"""The `model` option: one name, or a ladder of models to try in order."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from cowo._errors import InvalidArgument
+from cowo._text import require_text
+
+Ladder = tuple[dict[str, Any], ...]
+"""For each rung, the options that it sets."""
+_SET_BY_A_RUNG = ("model", "provider", "effort", "tier")
+
+
+def model_or_ladder(
+    name: str, value: object, validated: Callable[[Mapping[str, Any]], dict[str, Any]]
+) -> str | Ladder:
+    if not isinstance(value, list | tuple):
+        return require_text(name, value)
+    if not value:
+        raise InvalidArgument(f"{name} is an empty list")
+    rungs = [entry if isinstance(entry, Mapping) else {"model": entry} for entry in value]
+    for number, rung in enumerate(rungs):
+        require_text(f"the model of {name}[{number}]", rung.get("model"))
+        if other := next((key for key in rung if key not in _SET_BY_A_RUNG), None):
+            allowed = ", ".join(_SET_BY_A_RUNG)
+            raise InvalidArgument(f"{name}[{number}] can have {allowed}; not {other!r}")
+    return tuple(map(validated, rungs))
