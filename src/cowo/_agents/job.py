@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from cowo._admission.limiter import Slot
 from cowo._agents.conversation import Conversation
 from cowo._agents.options import Options
-from cowo._backend import Json, Remembered, Requesting, Signal
+from cowo._backend import Json, Profile, Remembered, Requesting, Signal
 from cowo._journal.journal import Journal, Record, Stage
 from cowo._reuse.basis import Basis, Recorder
 from cowo._reuse.watcher import Place
@@ -60,6 +60,9 @@ class Job:
     key: str = ""
     model: str = ""
     provider: str = ""
+    rungs: list[tuple[Options, Profile]] = field(default_factory=list)
+    """One for each of its models."""
+    rung: int = 0
     acted: bool = False
     last_request: Usage | None = None
     bookmark: Json | None = None
@@ -83,6 +86,10 @@ class Job:
     def __post_init__(self) -> None:
         self.time_left = self.options.timeout or math.inf
         self._saved = self.conversation.journalled
+
+    @property
+    def can_climb(self) -> bool:
+        return self.rung + 1 < len(self.rungs)
 
     def start_recording(self, earlier: Record | None, began: float) -> Recorder | None:
         """Gather what its answer will rest on, on top of what `earlier` work did."""
@@ -137,6 +144,7 @@ class Job:
 
     def details(self) -> Json:
         details: Json = {"acted": self.acted, "length": len(self.conversation.history)}
+        details |= {"rung": self.rung} if self.rung else {}
         return details | {"basis": self.recorder.basis.dump()} if self.recorder else details
 
     def save(

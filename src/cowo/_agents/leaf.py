@@ -1,10 +1,11 @@
 """From a prompt to a value: reused if a recorded one still holds, and paid for once if not."""
 
 from collections.abc import Callable
+from operator import methodcaller
 from typing import Any
 
 from cowo._admission.limiter import Slot
-from cowo._agents import caching, keys, lookup
+from cowo._agents import caching, keys, ladder, lookup
 from cowo._agents.effects import current_effects, tracking
 from cowo._agents.job import Call, Job, NotRecorded
 from cowo._agents.judging import parse
@@ -92,14 +93,16 @@ async def _reuse_or_work(job: Job) -> Any:
 
 async def _identify(job: Job) -> Json:
     """Who would answer."""
-    require_portable(job.options)
     if job.options.inputs or job.options.images:
         await in_thread(keys.require_files, job.options)
-    spec, runtime = job.options.thread_spec(), job.scope.run.runtime
+    runtime = job.scope.run.runtime
     runtime.has_short_idle_timeout |= job.options.idle_timeout < IDLE_TIMEOUT
-    profile = await runtime.engine().call(lambda backend: backend.profile(spec))
-    job.model, job.provider = profile.model, profile.provider
-    return profile.identity
+    for options in job.options.rungs():
+        require_portable(options)
+        profile = await runtime.engine().call(methodcaller("profile", options.thread_spec()))
+        job.rungs.append((options, profile))
+    first, *later = (profile.identity for _, profile in job.rungs)
+    return first | {"then": later} if later else first
 
 
 async def _replay(job: Job, record: Record) -> bool:
@@ -110,5 +113,6 @@ async def _replay(job: Job, record: Record) -> bool:
     if conversation.lasting:
         await job.restore_history()
     job.take_over(record)
+    ladder.stand_on(job, record.details.get("rung", 0))
     job.task.reused = True
     return True

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, get_args
 
 from cowo._agents import rules
 from cowo._agents.context import SessionBase, TaskBase
+from cowo._agents.rungs import Ladder, model_or_ladder
 from cowo._backend import IDLE_TIMEOUT, SANDBOXES, Json, Provider, Sandbox, ThreadSpec, Tier
 from cowo._checks import Rule, count, flag, function, number, one_of, positive, seconds
 from cowo._codex import providers
@@ -58,7 +59,7 @@ class TurnOptions(TypedDict, total=False):
 class AgentOptions(TurnOptions, total=False):
     """Every agent option but `schema` and `worktree`, which decide the result's type."""
 
-    model: str | None
+    model: str | Sequence[str | Mapping[str, Any]] | None
     provider: str | Provider | None
     tier: Tier | None
     sandbox: Sandbox | None
@@ -95,6 +96,10 @@ def _row(default: Any, rule: Rule, *columns: str) -> Any:
     return field(default=default, metadata=row)
 
 
+def _model(name: str, value: object) -> str | Ladder:
+    return model_or_ladder(name, value, validated)
+
+
 @dataclass(frozen=True, slots=True)
 class Options:
     """The options in force for one call. Each row is a default, a check, and the columns ticked."""
@@ -108,7 +113,7 @@ class Options:
     uncommitted: Uncommitted = _row("refuse", one_of(*get_args(Uncommitted)))
     fleet: str | Literal[False] = _row(False, rules.fleet, INHERITED, FOR_TOOL_AGENTS)
 
-    model: str | None = _row(None, require_text, INHERITED, KEYED, FOR_TOOL_AGENTS)
+    model: str | Ladder | None = _row(None, _model, INHERITED, KEYED, FOR_TOOL_AGENTS)
     provider: str | Provider | None = _row(
         None, providers.declare, INHERITED, KEYED, FOR_TOOL_AGENTS
     )
@@ -155,10 +160,18 @@ class Options:
     def for_rehearsal(self) -> "Options":
         """Without all that reaches another service, or that an invented answer would fail."""
         config = {key: value for key, value in self.config.items() if not key.startswith(_ROUTING)}
-        return replace(self, provider=None, config=config, fleet=False, mcp={}, check=None)
+        first = self.rungs()[0]
+        return replace(first, provider=None, config=config, fleet=False, mcp={}, check=None)
+
+    def rungs(self) -> "list[Options]":
+        """The options for each model of a ladder, or for the only one."""
+        if not isinstance(self.model, tuple):
+            return [self]
+        return [replace(self, **rung) for rung in self.model]
 
     def thread_spec(self) -> ThreadSpec:
-        spec = {name: getattr(self, name) for name in _IN_THREAD_SPEC}
+        first = self.rungs()[0]
+        spec = {name: getattr(first, name) for name in _IN_THREAD_SPEC}
         spec |= {
             "cwd": str(self.cwd),
             # A lean agent has no shell, but some models would still get a tool to edit files.

@@ -67,7 +67,7 @@ def _raise_unless_retryable(
     if isinstance(error, errors.ProviderUnreachable):
         if not run.runtime.throttle.provider_has_answered:
             retries = min(retries, 1)  # More likely a wrong address than an outage.
-        if failures > retries:
+        if failures > retries and not job.can_climb:
             run.halt(error)
     if failures > retries:
         if retries:
@@ -77,7 +77,7 @@ def _raise_unless_retryable(
 
 def _request(job: Job, spec: ThreadSpec, prompt: str | None) -> TurnRequest:
     conversation, options = job.conversation, job.options
-    images = options.images if prompt is job.call.prompt else ()
+    images = options.images if prompt and prompt in (job.call.prompt, job.pending_prompt) else ()
     notes = steering_notes.unread(job.task.steering_notes, conversation.history)
     if notes and job.remote_handle is None:
         prompt = "\n\n".join([prompt, *notes] if prompt else notes)

@@ -7,13 +7,19 @@ from typing import Any
 
 import anyio
 
-from cowo._agents import keys
+from cowo._agents import keys, ladder
 from cowo._agents.job import Job
 from cowo._agents.judging import Rejection, judge
 from cowo._agents.retries import take_turn
-from cowo._backend import ThreadSpec
 from cowo._concurrency.bridges import result_of, wait_shielded
-from cowo._errors import CheckFailed, ContextTooLong, CowoError, NoAnswer, RequestRejected
+from cowo._errors import (
+    AgentError,
+    CheckFailed,
+    ContextTooLong,
+    CowoError,
+    NoAnswer,
+    RequestRejected,
+)
 from cowo._journal.journal import Journal, Record
 
 
@@ -35,18 +41,22 @@ async def work(job: Job, unfinished: Record | None) -> tuple[Any, Record]:
         job.task.conversation = conversation.id
         job.start_recording(unfinished, time.time())
 
-        spec = workspace.thread_spec(options) if workspace else options.thread_spec()
-        is_answered = unfinished is not None and unfinished.stage == "answered"
-        if unfinished and is_answered:
-            text = unfinished.answer
-        else:
-            text = await _turn(job, spec, job.pending_prompt if unfinished else job.call.prompt)
-        repairs, check = 0, keys.check_of(job)
-        while isinstance(value := await _judge(job, text, cwd), Rejection):
-            if repairs == options.repairs:
-                raise value.error
-            repairs += 1
-            text = await _turn(job, spec, value.repair)
+        ladder.stand_on(job, unfinished.details.get("rung", 0) if unfinished else 0)
+        recorded = unfinished.answer if unfinished and unfinished.stage == "answered" else None
+        text, prompt = recorded, job.pending_prompt if unfinished else job.call.prompt
+        repairs, check = 0, None
+        while True:
+            try:
+                text = await _turn(job, prompt) if text is None else text
+                check = keys.check_of(job) if check is None else check
+                if not isinstance(value := await _judge(job, text, cwd), Rejection):
+                    break
+                if repairs == options.repairs:
+                    raise value.error
+                repairs, prompt = repairs + 1, value.repair
+            except AgentError as error:
+                repairs, prompt = 0, await ladder.climb(job, error)
+            text = recorded = None
     except BaseException as error:
         with anyio.CancelScope(shield=True):
             await _clean_up_failed(job, error, resumed=unfinished is not None)
@@ -56,11 +66,13 @@ async def work(job: Job, unfinished: Record | None) -> tuple[Any, Record]:
     steady = dict(check.items() & keys.check_of(job).items()) if options.check else None
     extra = {"check": steady, **await _release_and_commit(job, text)}
     await result_of(job.save("accepted", text, extra))
-    job.task.reused = is_answered and not repairs
+    job.task.reused = recorded is not None
     return value, Record("accepted", text, job.details() | extra)
 
 
-async def _turn(job: Job, spec: ThreadSpec, prompt: str | None) -> str:
+async def _turn(job: Job, prompt: str | None) -> str:
+    workspace = job.conversation.workspace
+    spec = workspace.thread_spec(job.options) if workspace else job.options.thread_spec()
     try:
         return await take_turn(job, spec, prompt)
     finally:

@@ -43,14 +43,19 @@ class EnvFlags:
 @dataclass(frozen=True, kw_only=True)
 class ModelFlags(EnvFlags):
     model: str | None = None
-    """The model for agents that name none."""
+    """The model for agents that name none, or a ladder of them: SMALL,LARGE."""
     provider: str | None = None
-    """The provider for agents that name none: one in codex's config, a URL, or URL#KEY_VARIABLE."""
+    """The provider for agents that name none: a name, such as anthropic, or URL#KEY_VARIABLE."""
     tier: Tier | None = None
     """OpenAI's service tier: flex is slower and cheaper, and fast the opposite."""
 
     def agent_options(self) -> dict[str, Any]:
-        return {"model": self.model, "provider": self.provider, "tier": self.tier}
+        rungs = [name.strip() for name in (self.model or "").split(",")]
+        return {
+            "model": rungs if len(rungs) > 1 else self.model,
+            "provider": self.provider,
+            "tier": self.tier,
+        }
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -129,10 +129,11 @@ class Grants:
         named = {
             n: settings for n, settings in caller.mcp.items() if servers is None or n in servers
         }
+        first_rung = caller.thread_spec()
         spec = ThreadSpec(
             str(caller.cwd),
-            model=caller.model,
-            provider=caller.provider,
+            model=first_rung.model,
+            provider=first_rung.provider,
             mcp=named,
             config=caller.config,
         )
