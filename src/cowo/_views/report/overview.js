@@ -9,8 +9,8 @@ function showFigures() {
   byId("status").style.background = colours[like[run.status] ?? "waiting"];
   byId("identity").append(`${run.id} · ${new Date(run.started_at * 1000).toLocaleString()}`);
 
-  const many = (wanted) => count(tasks.filter(wanted).length);
-  const failed = tasks.filter((task) => task.failure).length;
+  const many = (wanted) => tasks.filter(wanted).length;
+  const failed = many((task) => task.failure);
   const { input, cached, output } = run.usage;
   const figures = [
     ["Cost", dollars(run.usd), run.estimate_note || "at list prices"],
@@ -19,7 +19,7 @@ function showFigures() {
     [
       "Tasks",
       [count(tasks.length), failed && make("span", { className: "failed" }, ` ${count(failed)} failed`)],
-      `${many((task) => task.kind === "agent")} agents, ${many((task) => task.reused)} reused`,
+      `${counted(many((task) => task.kind === "agent"), "agent")}, ${count(many((task) => task.reused))} reused`,
     ],
   ];
   for (const [name, value, note] of figures) {
@@ -37,6 +37,8 @@ function showOutcome() {
     byId("outcome").append(make("section", { id }, make("h2", {}, title), content));
 
   if (run.ending) add("error", "What ended the run", text(run.ending, true));
+  // A traceback says the most in its last lines.
+  if (run.error?.traceback) byId("error").lastChild.scrollTop = byId("error").lastChild.scrollHeight;
   for (const gate of run.gates) {
     add("", `Waiting for an answer: ${gate.name}`, question(gate.question), text(gate.how_to_answer));
   }
@@ -46,7 +48,7 @@ function showOutcome() {
   if (failures.length) {
     const causes = [...grouped(failures, (task) => task.failure)];
     const cause = ([failure, alike]) =>
-      make("div", { className: "item" }, firstOf(alike, MOST_LISTED, link), make("code", {}, failure));
+      make("div", { className: "item" }, make("code", {}, failure), firstOf(alike, MOST_LISTED, link));
     add("failures", counted(failures.length, "failure"), firstOf(causes, MOST_LISTED, cause));
   }
   const changed = tasks.filter((task) => task.branch).reverse();
