@@ -10,6 +10,7 @@ import itertools
 import os
 import secrets
 import shutil
+import subprocess
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -115,8 +116,12 @@ class Pool:
         with self._mutex:
             self._closed = True
             spares, self._spares = self._spares, []
-        for spare, _ in spares:
-            with suppress(OSError):  # A later run will try again.
+        with suppress(OSError):  # A later run will try again.
+            # Processes, since no thread can be started once Python is shutting down.
+            commands = (["rm", "-rf", "--", spare.path] for spare, _ in spares)
+            for process in [subprocess.Popen(it, stderr=subprocess.DEVNULL) for it in commands]:
+                process.wait()
+            for spare, _ in spares:
                 _destroy(spare.folder.repo, spare.path)
         if self._owner:
             (self._home / f"{self._name}.lock").unlink(missing_ok=True)

@@ -44,6 +44,8 @@ class PreparedFolder:
         """What the preparation added, with its signatures."""
         self._sources: dict[str, int] = {}
         self._written: set[str] = set()
+        self._unfiltered = ""
+        """A commit that is known to have no filtered files."""
         with suppress(FileNotFoundError):
             self._added = json.loads((self.state / "added.json").read_bytes())
 
@@ -83,11 +85,13 @@ class PreparedFolder:
             self.folder.check_out(commit)
             self._edits.apply(self.folder.git)
         folders = [folder for _, folder in self.folder.with_submodules()]
-        if any(folder.has_filtered_files() for folder in folders):
+        if commit != self._unfiltered and any(it.has_filtered_files() for it in folders):
             # Git filters a file again if it is as new as the index, and a sandbox may not let it.
             wait_for_next_second()
             for folder in folders:
                 (folder.git_dir / "index").touch()
+        else:
+            self._unfiltered = commit
 
     def make_ready(self) -> None:
         if not self.cwd.resolve().is_relative_to(self.path):

@@ -2,9 +2,11 @@
 
 import fcntl
 import os
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -13,12 +15,20 @@ from cowo._errors import GitError
 from cowo._git._command import COWO_IDENTITY, Git
 
 
+class _Look:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.began = -1
+        self.status: tuple[str, list[str]] = "", []
+
+
 @dataclass(frozen=True)
 class Repository:
     root: Path
     """The top of the caller's checkout."""
     common_dir: Path
     """The `.git` folder that all worktrees share."""
+    _last_look: _Look = field(default_factory=_Look, compare=False, repr=False)
 
     @classmethod
     def containing(cls, cwd: Path) -> Self:
@@ -73,6 +83,17 @@ class Repository:
         if commit := self.git.find("HEAD"):
             return commit
         raise GitError(f"{self.root} has no commits to start from. Make a first commit.")
+
+    def status(self) -> tuple[str, list[str]]:
+        """HEAD and the uncommitted paths. Threads that ask at the same time share one look."""
+        asked, last = time.monotonic_ns(), self._last_look
+        with last.lock:
+            if last.began < asked:
+                began = time.monotonic_ns()
+                options = "--porcelain", "-z", "--no-renames", "--untracked-files=all"
+                paths = [entry[len("XY ") :] for entry in self.git.entries("status", *options)]
+                last.status, last.began = (self.head(), paths), began
+            return last.status
 
     def is_branch_name(self, branch: str) -> bool:
         if branch == "HEAD" or branch.startswith("-") or not branch.isprintable():

@@ -24,8 +24,8 @@ def starting_point(
             f'uncommitted must be "refuse", "include" or "ignore", not {uncommitted!r}.'
         )
     repo = place if isinstance(place, Repository) else Repository.containing(place)
-    head = repo.head()
-    if uncommitted == "ignore" or not (paths := _uncommitted_paths(repo.git)):
+    head, paths = (repo.head(), []) if uncommitted == "ignore" else repo.status()
+    if not paths:
         return head
     if uncommitted == "refuse":
         raise GitError(
@@ -54,11 +54,6 @@ def has_commit(cwd: Path, commit: str) -> bool:
         return Git(cwd).find(commit) is not None
     except GitError:
         return False
-
-
-def _uncommitted_paths(git: Git) -> list[str]:
-    options = "--porcelain", "-z", "--no-renames", "--untracked-files=all"
-    return [entry[len("XY ") :] for entry in git.entries("status", *options)]
 
 
 def _snapshot(repo: Repository, head: str) -> str:
