@@ -121,7 +121,6 @@ async def test_a_branch_named_cowo_is_not_in_the_way(model, checkout):
 
 
 def test_a_prepared_worktree_is_inherited_and_a_check_leaves_nothing(model, checkout, tmp_path):
-    (tmp_path / ".git/info/exclude").write_text(".env\n")
     (tmp_path / ".env").write_text("secret\n")
 
     def litters(answer, cwd):
@@ -136,7 +135,9 @@ def test_a_prepared_worktree_is_inherited_and_a_check_leaves_nothing(model, chec
     )
     changes = dag(task("cat made", worktree=first)).run()
     assert (changes.value, changes.files, changes.kept) == ("ransecret\n", ["a", "b"], None)
-    assert checkout("log", "-1", "--format=%B", changes.commit).startswith("touch a\n\nran\n\nCowo")
+    assert checkout("log", "-1", "--format=%B", changes.commit).startswith(
+        "touch a\n\nran\n\nA a\nA b\n\nCowo"
+    )
 
 
 def test_a_failing_set_up_stops_the_graph_before_any_request(model):
@@ -210,3 +211,26 @@ def test_a_follow_up_continues_the_conversation_and_the_work(model):
     changes = cowo.run(work(), run_id="r")
     assert changes.files == ["a", "b", "c"] and len(model.requests[-1].prompts) == 3
     assert cowo.run(work(), run_id="r") == changes and len(model.requests) == 6
+
+
+def test_a_copied_file_stays_out_of_the_snapshot(model, checkout, tmp_path):
+    (tmp_path / ".env").write_text("secret\n")
+    (tmp_path / "draft").touch()
+    tree = cowo.Worktree(copy=".env")
+    changes = cowo.run(agent("cat .env draft; touch a", worktree=tree, uncommitted="include"))
+    assert changes.value == "ransecret\n"
+    assert checkout("diff", "--name-only", "main", changes.commit).split() == ["a", "draft"]
+
+    tree = cowo.Worktree(copy=".env", start=changes.branch)
+    assert cowo.run(agent("cat .env a", worktree=tree)).value == "ransecret\n"
+
+
+def test_a_subfolder_is_prepared_and_can_read_the_rest(model, checkout, tmp_path):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/.env").write_text("secret\n")
+    tree = cowo.Worktree(copy=".env", setup="cp .env made")
+    fix = task("cat made ../shared.txt > a", worktree=tree, cwd="app")
+    landing = dag(
+        fix >> cowo.land(into="out", check=cowo.command("cat made a ../shared.txt"))
+    ).run()
+    assert checkout("show", f"{landing.commit}:app/a") == "secret\noriginal"

@@ -36,7 +36,7 @@ def test_a_step_runs_on_the_upstream_changes_once(model, checkout, tmp_path):
     assert output.startswith("ready\nnew\n") and graph().run(run_id="r") == output
     assert dag(command("cat shared.txt; touch left", worktree=True)).run() == "original\n"
     assert not (tmp_path / "left").exists()
-    assert dag(step(command("touch left; echo here"))).run() == "here\n"
+    assert dag(command("touch left; echo here")).run() == "here\n"
     assert (tmp_path / "left").exists()
 
 

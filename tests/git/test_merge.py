@@ -56,3 +56,14 @@ def test_old_git_is_named(repo, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(GitError, match=r"2\.38 or newer.*2\.34\.1"):
         merge_branches([], into="all", cwd=repo)
+
+
+def test_two_edits_of_one_submodule_are_merged_in_it(tmp_path, repo, git, change):
+    git("clone", "-q", str(repo), str(tmp_path / "lib"))
+    git("-c", "protocol.file.allow=always", "submodule", "add", "-q", str(tmp_path / "lib"), "lib")
+    git("commit", "-qm", "Add a submodule")
+    edits = {"a": {"lib/a.txt": "A"}, "b": {"lib/b": "B"}, "clash": {"lib/a.txt": "C"}}
+    merge = merge_branches([change(name, files) for name, files in edits.items()], into="all")
+    assert merge.conflicts == {"cowo/r/clash": ["lib"]}
+    inner = git("rev-parse", "all:lib")
+    assert git("show", f"{inner}:a.txt", f"{inner}:b", cwd=repo / "lib") == "AB"

@@ -87,7 +87,7 @@ def test_the_set_up_runs_nothing_that_an_agent_wrote(git, commit, open_worktree)
     commit({"setup.sh": "echo users > made\n"})
     first = open_worktree("first")
     write(first.cwd, {"setup.sh": "echo agents > made\n"})
-    changes = first.commit("Work\n\nCowo-Run: r")
+    changes = first.commit("Work")
     second = open_worktree("second", start=changes.commit, setup="sh setup.sh")
     assert output(second, "cat made setup.sh") == "users\necho agents > made"
     git("merge", "-q", changes.branch)

@@ -12,7 +12,7 @@ from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument
 from cowo._events import Checked
 from cowo._runtime.scope import Scope
-from cowo._text import digest, encodable, shortened
+from cowo._text import encodable, shortened
 
 _COMPLAINT_KEPT = 20_000
 _checking = ContextVar("cowo_checking", default=False)
@@ -21,7 +21,7 @@ checked_spec: ContextVar[ThreadSpec | None] = ContextVar("cowo_checked_spec", de
 
 
 class CommandBase:
-    """A check that runs in a sandbox, and always takes the folder."""
+    """A check that runs in a sandbox, with an environment of its own."""
 
     line: str
 
@@ -52,12 +52,6 @@ async def complaint_of(
     name = check.line if isinstance(check, CommandBase) else getattr(check, "__name__", "check")
     announce(scope, name, complaint)
     return complaint
-
-
-def identity_of(check: Callable[..., Any] | None) -> str:
-    """It differs once the check has been changed."""
-    code = getattr(check, "__code__", None)
-    return getattr(check, "identity", None) or digest(code and [code.co_code.hex(), code.co_consts])
 
 
 def announce(scope: Scope, check: str, complaint: str | None) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cowo._agents.checking import CommandBase, announce, complaint_of, in_a_worktree, sendable
+from cowo._agents.checking import announce, complaint_of, in_a_worktree, sendable
 from cowo._agents.job import Job
 from cowo._concurrency.bridges import required_arguments
 from cowo._errors import AgentError, CheckFailed, InvalidOutput
@@ -52,7 +52,7 @@ async def judge(job: Job, answer: str, cwd: Path) -> Any | Rejection:
 
 
 def takes_folder(check: Callable[..., Any]) -> bool:
-    return isinstance(check, CommandBase) or required_arguments(check) > 1
+    return required_arguments(check) > 1
 
 
 async def _complaint(job: Job, check: Callable[..., Any], value: Any, cwd: Path) -> str | None:

@@ -13,7 +13,7 @@ import anyio
 
 from cowo import _git as git
 from cowo._agents.context import Snapshot
-from cowo._agents.options import Options
+from cowo._agents.options import Options, Uncommitted
 from cowo._backend import ThreadSpec
 from cowo._concurrency.bridges import start_thread, wait_shielded
 from cowo._journal.journal import Journal
@@ -53,6 +53,17 @@ class RunWorktrees:
         """A rehearsal runs no set-up, which may be slow and reach other services."""
         rehearsing = self._run.runtime.rehearsal
         return git.Worktree(copy=recipe.copy, link=recipe.link) if rehearsing else recipe
+
+    def start_of(
+        self, cwd: Path, revision: str | None, recipe: git.Worktree, uncommitted: Uncommitted
+    ) -> str:
+        """The commit that a new worktree starts from. Waits for git."""
+        if revision:
+            rehearsed = self._run.runtime.rehearsed_branches
+            return git.resolve(cwd, git.as_rehearsed(cwd, revision, rehearsed))
+        repo, subfolder = self.pool.locate(cwd)
+        brought = git.Preparation(repo, subfolder, recipe, None).brought()
+        return git.starting_point(repo, uncommitted, brought)
 
     def options_for(self, changes: git.Changes[Any], fallback: Options) -> Options:
         """Those of its author, so that a command sees the folder and variables that it saw."""

@@ -38,7 +38,8 @@ class Workspace:
                 f"that task must have a worktree itself (got {type(source).__name__})"
             )
         self.latest: git.Changes[Any] | None = source if isinstance(source, git.Changes) else None
-        self._revision = source if isinstance(source, str) else None
+        revision = source.start if isinstance(source, git.Worktree) else source
+        self._revision = revision if isinstance(revision, str) else None
         self._recipe = git.recipe_of(source)
         self._parents = source.parents if isinstance(source, git.Conflicted) else None
         self._uncommitted = options.uncommitted
@@ -89,8 +90,8 @@ class Workspace:
         """Commit the work, and describe it for the journal. `answer` is None if there is none."""
         run, task = scope.run, scope.task
         assert self._worktree and task
-        message = masked(_commit_message(run, prompt, answer))
-        changes = await off_loop(self._worktree.commit, message, self._parents)
+        message = masked(_commit_message(prompt, answer))
+        changes = await off_loop(self._worktree.commit, message, run.id, self._parents)
         self.latest = dataclasses.replace(changes, worktree=self._recipe)
         saved = {
             "repo": str(changes.repo),
@@ -152,11 +153,9 @@ class Workspace:
         if self.latest:
             # Measured from the first base, so that the result holds the earlier work too.
             start, base = git.resolve(repo.root, self.latest.commit), self.latest.base
-        elif self._revision:
-            rehearsed = run.runtime.rehearsed_branches
-            start = git.resolve(self._cwd, git.as_rehearsed(self._cwd, self._revision, rehearsed))
         else:
-            start = git.starting_point(repo, "ignore" if worktree.existed else self._uncommitted)
+            uncommitted = "ignore" if worktree.existed else self._uncommitted
+            start = shared.start_of(self._cwd, self._revision, self._recipe, uncommitted)
         make_private(run.folder)
         self._worktree = worktree.open(start, base, stop)
         if self._has_full_access:  # It can leave a process behind, or write to git's own files.
@@ -164,10 +163,10 @@ class Workspace:
         return worktree
 
 
-def _commit_message(run: Run, prompt: str, answer: str | None) -> str:
+def _commit_message(prompt: str, answer: str | None) -> str:
     """What was asked, and what the agent says that it did."""
+    prompt = masked(prompt)
     subject = headline(prompt if answer is not None else f"Unfinished: {prompt}", _SUBJECT_WIDTH)
-    lines = shortened(answer or "", _BODY_KEPT).splitlines()
+    lines = shortened(masked(answer or ""), _BODY_KEPT).splitlines()
     body = "\n".join(textwrap.fill(line, _SUBJECT_WIDTH, break_long_words=False) for line in lines)
-    parts = subject, body.strip(), f"{git.WORK_TRAILER}: {run.id}"
-    return printable("\n\n".join(filter(None, parts)))
+    return printable(f"{subject}\n\n{body.strip()}".strip())

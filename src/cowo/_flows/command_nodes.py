@@ -45,11 +45,9 @@ class Command(Operation[str], CommandBase):
         self._worktree = worktree
         self._defaults = current_defaults()
 
-    async def __call__(self, answer: Any, cwd: str | os.PathLike[str] | None = None) -> str | None:
-        """As a check: its complaint, if any. With no folder, it is a step's function."""
+    async def __call__(self, answer: Any, cwd: str | os.PathLike[str]) -> str | None:
+        """As a check: its complaint, if any."""
         scope = await current_scope()
-        if cwd is None:
-            return await self._as_step(answer, scope)
         like = checked_spec.get() or self._options(scope).thread_spec()
         like = dataclasses.replace(like, cwd=str(Path(cwd).absolute()))
         try:
@@ -59,13 +57,11 @@ class Command(Operation[str], CommandBase):
         return None
 
     async def perform(self, node: Node, inputs: list[Input], scope: Scope) -> str:
-        return await self._as_step([value for _, value in inputs], scope)
-
-    async def _as_step(self, ups: Ups, scope: Scope) -> str:
+        ups = [value for _, value in inputs]
         run, options = scope.run, self._options(scope)
         if run.runtime.rehearsal:
             return ""
-        shared, cwd = worktrees_of(run), options.cwd
+        shared = worktrees_of(run)
         work = [it for it in flattened(ups) if isinstance(it, git.Changes | git.Merge | Landing)]
         if len(work) > 1:
             raise InvalidArgument(
@@ -76,14 +72,20 @@ class Command(Operation[str], CommandBase):
             return await self._command.run(options.thread_spec(), run.runtime)
 
         commit = work[0].commit if work else None
-        commit = commit or await off_loop(git.starting_point, cwd, options.uncommitted)
         changes = work[0].landed if work and isinstance(work[0], Landing) else work
         recipe = self._worktree or git.combined(map(git.recipe_of, changes))
         if changes and isinstance(changes[0], git.Changes):
             options = shared.options_for(changes[0], options)
 
+        if not commit:
+            start = self._worktree and self._worktree.start
+            commit = await off_loop(
+                shared.start_of, options.cwd, start, recipe, options.uncommitted
+            )
+
         # Output that differs each time, as a test's timing does, would outdate all that follows.
-        key = digest("command", self.identity, commit, recipe, options.cwd, sorted(options.env))
+        place = recipe, str(options.cwd), sorted(options.env)
+        key = run.reuse.facts.digest("command", self.identity, commit, place)
         if record := await run.journal.call(Journal.record, key):
             assert scope.task
             scope.task.reused = True

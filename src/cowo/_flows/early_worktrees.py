@@ -7,7 +7,7 @@ from typing import Any
 from cowo import _git as git
 from cowo._agents.options import Uncommitted
 from cowo._agents.run_worktrees import off_loop, worktrees_of
-from cowo._flows.tasks import AgentTask, Step, Task
+from cowo._flows.tasks import AgentTask, Task
 from cowo._runtime.scope import Scope
 
 
@@ -18,20 +18,22 @@ async def try_worktrees(
 ) -> None:
     """Prepare one of each kind, which then serves an agent. `tasks` are in dependency order."""
     after_a_step: set[Task[Any]] = set()
-    kinds: dict[tuple[Path, Uncommitted], set[git.Worktree]] = {}
+    kinds: dict[tuple[Path, git.Worktree, Uncommitted], bool] = {}
     for task in tasks:
-        if isinstance(task, Step) or not after_a_step.isdisjoint(task.upstream):
+        if task.kind == "step" or not after_a_step.isdisjoint(task.upstream):
             after_a_step.add(task)
         options = options_of(task) if isinstance(task, AgentTask) and not task.when else {}
-        if (source := options.get("worktree")) is True or isinstance(source, git.Worktree):
-            place = options.get("cwd") or Path.cwd(), options.get("uncommitted", "refuse")
-            recipes = kinds.setdefault(place, set())
+        source = options.get("worktree")
+        if source is True or (isinstance(source, git.Worktree) and not source.start):
+            cwd, recipe = options.get("cwd") or Path.cwd(), git.recipe_of(source)
+            kind = cwd, recipe, options.get("uncommitted", "refuse")
             # A step may be yet to make a file that the set-up needs.
-            if task not in after_a_step and "context" not in options:
-                recipes.add(git.recipe_of(source))
-    for (cwd, uncommitted), recipes in kinds.items():
-        if recipes or uncommitted == "refuse":
-            start = await off_loop(git.starting_point, cwd, uncommitted)
-        for recipe in recipes:
-            async with worktrees_of(scope.run).borrowed(cwd, recipe, start):
+            can_try = task not in after_a_step and "context" not in options
+            kinds[kind] = kinds.get(kind, False) or can_try
+    shared = worktrees_of(scope.run)
+    for (cwd, recipe, uncommitted), can_try in kinds.items():
+        if can_try or uncommitted == "refuse":
+            start = await off_loop(shared.start_of, cwd, None, recipe, uncommitted)
+        if can_try:
+            async with shared.borrowed(cwd, recipe, start):
                 pass

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cowo import _git as git
-from cowo._agents.checking import complaint_of, identity_of, in_a_worktree
+from cowo._agents.checking import complaint_of, in_a_worktree
 from cowo._agents.context import Snapshot
 from cowo._agents.follow_ups import follow_up
 from cowo._agents.judging import takes_folder
@@ -21,6 +21,7 @@ from cowo._errors import BrokenBase, CowoError, FatalError, GitError
 from cowo._events import Noted, WorkSaved
 from cowo._flows.merge_queue import Entry, MergeQueue, Problem
 from cowo._journal.journal import Journal, Record
+from cowo._reuse.captured import fingerprint_of
 from cowo._runtime.scope import Scope
 from cowo._text import digest
 
@@ -61,7 +62,10 @@ class LandingWork:
         self._scope, self._options, self._shared = scope, options, worktrees_of(run)
         self._check = None if runtime.rehearsal else settings.check
         self._recipe = git.combined(map(git.recipe_of, changes))
-        self._check_key = digest(identity_of(self._check), self._recipe, options.cwd)
+        hashed = run.reuse.facts.digest
+        self._check_key = hashed(
+            fingerprint_of(self._check, hashed), self._recipe, str(options.cwd)
+        )
         self._repo, _ = self._shared.pool.locate(options.cwd)
         rehearsed = runtime.rehearsed_branches if runtime.rehearsal else None
         self._target = git.Target(self._repo, settings.into, rehearsed)

@@ -9,6 +9,7 @@ from cowo._git._merging import files_with_markers, merge_trees
 from cowo._git._names import branch_name
 from cowo._git._pool import Pool
 from cowo._git._prepared import PreparedFolder
+from cowo._git._preparing import Preparation
 from cowo._git._python import STARTUP, redirecting_subprocesses
 from cowo._git._recipe import Worktree, combined
 from cowo._git._repository import Repository
@@ -26,6 +27,7 @@ __all__ = [
     "Conflicted",
     "Merge",
     "Pool",
+    "Preparation",
     "PreparedFolder",
     "Repository",
     "Target",

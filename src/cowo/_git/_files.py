@@ -12,12 +12,14 @@ _CACHE_FOLDERS = {
     ".hypothesis",
     ".mypy_cache",
     ".nox",
+    ".nyc_output",
     ".pytest_cache",
     ".ruff_cache",
     ".tox",
+    ".turbo",
 }
 _CACHE_MARKERS = ("CACHEDIR.TAG", "pyvenv.cfg")
-_CACHE_FILES = (".pyc", ".pyo", ".DS_Store", ".eslintcache")
+_CACHE_FILES = (".pyc", ".pyo", ".DS_Store", ".coverage", ".eslintcache", ".tsbuildinfo")
 
 
 def is_real_folder(path: Path) -> bool:

@@ -118,7 +118,7 @@ class Pool:
             spares, self._spares = self._spares, []
         with suppress(OSError):  # A later run will try again.
             # Processes, since no thread can be started once Python is shutting down.
-            commands = (["rm", "-rf", "--", spare.path] for spare, _ in spares)
+            commands = (["rm", "-rf", "--", str(spare.path)] for spare, _ in spares)
             for process in [subprocess.Popen(it, stderr=subprocess.DEVNULL) for it in commands]:
                 process.wait()
             for spare, _ in spares:

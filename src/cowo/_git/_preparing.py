@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,7 +51,7 @@ class Preparation:
         options = "--others", "--ignored", "--exclude-standard", "--directory"
         ignored = [it.removesuffix("/") for it in self.repo.git.entries("ls-files", "-z", *options)]
         ignored = [name for name in ignored if is_real_folder((top / name).parent)]
-        copied, linked = self._matches("copy", recipe.copy), self._matches("link", recipe.link)
+        copied, linked = self._required("copy", recipe.copy), self._required("link", recipe.link)
         ignored = [it for it in ignored if not any(map(Path(it).is_relative_to, copied + linked))]
 
         copied += [name for name in ignored if Path(name).name in _INSTRUCTIONS]
@@ -74,6 +74,17 @@ class Preparation:
                 _run_setup(line, top / self.subfolder, env, recipe.timeout, stop)
         return {path: it for name in copied for path, it in signatures(root, name) if it}
 
+    def brought(self) -> Callable[[str, bool], bool]:
+        """Tells whether a path of the checkout, tracked or not, comes by `copy` or `link`."""
+        copied = {name for pattern in self.recipe.copy for name in self._matches(pattern)}
+        either = copied | {name for pattern in self.recipe.link for name in self._matches(pattern)}
+
+        def is_brought(path: str, is_tracked: bool) -> bool:
+            around = map(str, (Path(path), *Path(path).parents))
+            return not (copied if is_tracked else either).isdisjoint(around)
+
+        return is_brought
+
     def environment(self, top: Path, state: Path) -> dict[str, str]:
         """The variables that make a command use the worktree's code and programs."""
         paths = {name: list(self._moved_entries(name, top)) for name in _SEARCH_PATHS}
@@ -95,23 +106,25 @@ class Preparation:
                 entry = str(moved) if moved.exists() else entry
             yield entry
 
-    def _matches(self, option: str, patterns: tuple[str, ...]) -> list[str]:
+    def _matches(self, pattern: str) -> list[str]:
         """From the top of the repository."""
-        cwd, names = self.repo.root / self.subfolder, []
-        for pattern in patterns:
-            found = (
-                [pattern]
-                if (cwd / pattern).exists()
-                else glob.glob(  # noqa: PTH207
-                    pattern, root_dir=cwd, recursive=True, include_hidden=True
-                )
-            )
-            if not found:
-                raise GitError(f"Worktree({option}=...): there is no {pattern!r} in {cwd}.")
-            names += [os.path.normpath(Path(self.subfolder, name)) for name in sorted(found)]
-            if any(name.split("/")[0] in (".", "..") for name in names):
-                raise GitError(f"Worktree({option}=...): {pattern!r} is not inside the checkout.")
+        cwd = self.repo.root / self.subfolder
+        found = [pattern]
+        if not (cwd / pattern).exists():
+            found = glob.glob(pattern, root_dir=cwd, recursive=True, include_hidden=True)  # noqa: PTH207
+        names = (os.path.normpath(Path(self.subfolder, name)) for name in sorted(found))
         return [name for name in names if ".git" not in name.split("/")]
+
+    def _required(self, option: str, patterns: tuple[str, ...]) -> list[str]:
+        names = []
+        for pattern in patterns:
+            if not (found := self._matches(pattern)):
+                cwd = self.repo.root / self.subfolder
+                raise GitError(f"Worktree({option}=...): there is no {pattern!r} in {cwd}.")
+            if any(name.split("/")[0] in (".", "..") for name in found):
+                raise GitError(f"Worktree({option}=...): {pattern!r} is not inside the checkout.")
+            names += found
+        return names
 
     def _adopt_virtualenv(self, top: Path, state: Path, ignored: list[str]) -> list[str]:
         """Stand in for the user's virtualenv. Returns generated modules that the project needs."""

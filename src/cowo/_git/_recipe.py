@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from cowo._checks import seconds
@@ -27,12 +27,14 @@ class Worktree:
         copy: Files or folders to copy from your checkout, such as ".env".
         link: Folders to link to, such as a large data set. A sandbox can only read them.
         timeout: Seconds that each `setup` command may take.
+        start: A branch, tag or commit to start from, in place of your HEAD.
     """
 
     setup: tuple[str, ...]
     copy: tuple[str, ...]
     link: tuple[str, ...]
     timeout: float
+    start: str | None = field(compare=False, repr=False)  # It does not change the preparation.
 
     def __init__(
         self,
@@ -41,12 +43,14 @@ class Worktree:
         copy: StrPath | Iterable[StrPath] | None = None,
         link: StrPath | Iterable[StrPath] | None = None,
         timeout: float = 1800,
+        start: str | None = None,
     ) -> None:
         vars(self).update(
             setup=_texts("setup", setup),
             copy=_relative_paths("copy", copy),
             link=_relative_paths("link", link),
             timeout=seconds("timeout", timeout),
+            start=None if start is None else require_text("start", start),
         )
 
 

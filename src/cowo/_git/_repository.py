@@ -19,7 +19,7 @@ class _Look:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.began = -1
-        self.status: tuple[str, list[str]] = "", []
+        self.status: tuple[str, dict[str, bool]] = "", {}
 
 
 @dataclass(frozen=True)
@@ -84,14 +84,18 @@ class Repository:
             return commit
         raise GitError(f"{self.root} has no commits to start from. Make a first commit.")
 
-    def status(self) -> tuple[str, list[str]]:
-        """HEAD and the uncommitted paths. Threads that ask at the same time share one look."""
+    def status(self) -> tuple[str, dict[str, bool]]:
+        """HEAD, and whether each uncommitted path is tracked.
+
+        Threads that ask at the same time share one look.
+        """
         asked, last = time.monotonic_ns(), self._last_look
         with last.lock:
             if last.began < asked:
                 began = time.monotonic_ns()
                 options = "--porcelain", "-z", "--no-renames", "--untracked-files=all"
-                paths = [entry[len("XY ") :] for entry in self.git.entries("status", *options)]
+                entries = self.git.entries("status", *options)
+                paths = {entry[len("XY ") :]: not entry.startswith("??") for entry in entries}
                 last.status, last.began = (self.head(), paths), began
             return last.status
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -16,16 +17,21 @@ logger = logging.getLogger("cowo")
 
 
 def starting_point(
-    place: Path | Repository, uncommitted: Literal["refuse", "include", "ignore"]
+    place: Path | Repository,
+    uncommitted: Literal["refuse", "include", "ignore"],
+    is_brought: Callable[[str, bool], bool] = lambda path, is_tracked: False,
 ) -> str:
-    """HEAD, or with "include" a snapshot of the checkout on top of it."""
+    """HEAD, or with "include" a snapshot of the checkout on top of it.
+
+    What `is_brought` to the worktree in another way is neither refused nor in the snapshot.
+    """
     if uncommitted not in ("refuse", "include", "ignore"):
         raise InvalidArgument(
             f'uncommitted must be "refuse", "include" or "ignore", not {uncommitted!r}.'
         )
     repo = place if isinstance(place, Repository) else Repository.containing(place)
-    head, paths = (repo.head(), []) if uncommitted == "ignore" else repo.status()
-    if not paths:
+    head, status = (repo.head(), {}) if uncommitted == "ignore" else repo.status()
+    if not (paths := [path for path in status if not is_brought(path, status[path])]):
         return head
     if uncommitted == "refuse":
         raise GitError(
@@ -36,7 +42,7 @@ def starting_point(
     if nested := [path for path in paths if os.path.lexists(repo.root / path / ".git")]:
         logger.warning("Nested repositories are left out of the snapshot: %s", _listed(nested))
     with file_errors(f"take a snapshot of {repo.root}"):
-        return _snapshot(repo, head)
+        return _snapshot(repo, head, status.keys() - paths)
 
 
 def resolve(cwd: Path, revision: str) -> str:
@@ -56,9 +62,9 @@ def has_commit(cwd: Path, commit: str) -> bool:
         return False
 
 
-def _snapshot(repo: Repository, head: str) -> str:
+def _snapshot(repo: Repository, head: str, left_out: set[str]) -> str:
     with spare_index(repo.git, Path(repo.git("rev-parse", "--absolute-git-dir"))) as (git, _):
-        stage_everything(git)
+        stage_everything(git, not_new=left_out, already_staged=left_out)
         tree = git("write-tree")
     git, message = repo.git, "Snapshot of uncommitted changes"
     if tree == git.tree(head):

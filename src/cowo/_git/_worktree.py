@@ -2,22 +2,25 @@
 
 import secrets
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
 from cowo._errors import GitError
 from cowo._git._changes import Changes
-from cowo._git._command import file_errors
+from cowo._git._command import Git, file_errors
 from cowo._git._files import is_real_folder, remove
 from cowo._git._folder import Folder
+from cowo._git._history import WORK_TRAILER
 from cowo._git._pool import Pool
 from cowo._git._prepared import PreparedFolder
 from cowo._git._recipe import Worktree
 from cowo._git._revisions import resolve
-from cowo._text import digest
+from cowo._text import digest, printable
 
 BASE_REFS = "refs/cowo/base/"
 """Below this, each agent's branch has a ref to the commit that it started from."""
+_FILES_NAMED = 20
 
 
 class AgentWorktree:
@@ -73,7 +76,9 @@ class AgentWorktree:
                 self._link.symlink_to(self.folder)
         return self
 
-    def commit(self, message: str, parents: list[str] | None = None) -> Changes[None]:
+    def commit(
+        self, message: str, run_id: str = "-", parents: list[str] | None = None
+    ) -> Changes[None]:
         """Save the folder as it is now to the branch. `parents` replace the branch's history."""
         with self._mutex, file_errors(f"commit in {self.folder}"):
             if self._closed or not is_real_folder(self.folder):
@@ -93,7 +98,9 @@ class AgentWorktree:
             with self.prepared.staged("", top) as (tree, index):
                 commit = heads[0]
                 if len(heads) > 1 or tree != (tip_tree if commit == tip else git.tree(commit)):
-                    commit = self._repo.commit(tree, parents or heads, message)
+                    parents = parents or heads
+                    text = _with_files(message, git, parents[0], tree, run_id)
+                    commit = self._repo.commit(tree, parents, text)
                 if commit != tip:
                     git("update-ref", self._ref, commit, tip or "")
                 if (top.git_dir / "HEAD").read_bytes() != f"ref: {self._ref}\n".encode():
@@ -142,7 +149,8 @@ class AgentWorktree:
             base = git("merge-base", tip, resolve(root, base))
         self.base = base
         for ref in (self._ref, self._base_ref):
-            (self._repo.common_dir / f"{ref}.lock").unlink(missing_ok=True)
+            with suppress(FileNotFoundError, NotADirectoryError):  # Reftables have no such files.
+                (self._repo.common_dir / f"{ref}.lock").unlink()
         orders = f"update {self._base_ref} {base}\n" + f"create {self._ref} {start}\n" * (not tip)
         with self._repo.lock():
             git("update-ref", "--stdin", stdin=orders.encode())
@@ -177,3 +185,12 @@ class AgentWorktree:
         orders = f"delete {self._ref} {tip}\ndelete {self._base_ref}\n"
         with self._repo.lock():
             self._repo.git("update-ref", "--stdin", stdin=orders.encode())
+
+
+def _with_files(message: str, git: Git, parent: str, tree: str, run_id: str) -> str:
+    files = git("diff-tree", "-r", "--name-status", "--find-renames", parent, tree).splitlines()
+    lines = [" ".join(line.split("\t")) for line in files[:_FILES_NAMED]]
+    if len(files) > _FILES_NAMED:
+        lines.append(f"and {len(files) - _FILES_NAMED:,} more")
+    parts = message, printable("\n".join(lines)), f"{WORK_TRAILER}: {run_id}"
+    return "\n\n".join(filter(None, parts))
