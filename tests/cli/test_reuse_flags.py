@@ -21,7 +21,7 @@ def test_the_cache_is_remembered_and_redo_is_not(model):
 
     misspelt = cowo_command("resume", "a", "--redo", "tow", model=model)
     assert "did you mean 'two'" in misspelt.stderr and runs.load("a").summary.status == "succeeded"
-    cowo_command("resume", "a", "--redo", "two", model=model)
+    cowo_command("resume", "a", "--redo", runs.load("a").task("two").id, model=model)
     Path("flow.py").write_text(SCRIPT.replace('"two"', '"two", "three"'))
     cowo_command("resume", "a", model=model)
     assert not cowo_command("resume", "b", model=model).returncode

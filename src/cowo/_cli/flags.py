@@ -71,7 +71,7 @@ class ResumeFlags(ModelFlags):
     outdated: Literal["redo", "keep"] | None = None
     """What to do with an agent whose edits have since been undone. By default, stop."""
     redo: Annotated[list[str] | None, Parameter(negative=())] = None
-    """On a resume, repeat the task of this name and what follows from it. May be repeated."""
+    """On a resume, repeat this task, by name or number, and what follows from it."""
     quiet: Flag = False
     """Show no progress."""
 

@@ -53,13 +53,23 @@ def supervised(flags: RunFlags, title: str) -> Iterator[Run]:
 
 
 def _reuse(flags: RunFlags, env: Mapping[str, str]) -> Reuse:
-    if flags.redo:  # Before the run is opened, so that a misspelt name does not mark it as failed.
-        if flags.run_id is None:
-            raise InvalidArgument("--redo goes with `cowo resume`, or an earlier run's --run-id")
-        with journals.opened(journals.find(flags.run_id)) as journal:
-            reuse.require_tasks(journal, flags.run_id, flags.redo)
-    given = reuse.checked({"cache": flags.cache, "outdated": flags.outdated, "redo": flags.redo})
+    redo = flags.redo and _task_names(flags.run_id, flags.redo)
+    given = reuse.checked({"cache": flags.cache, "outdated": flags.outdated, "redo": redo})
     return dataclasses.replace(Reuse.from_env(env), **given)
+
+
+def _task_names(run_id: str | None, tasks: list[str]) -> list[str]:
+    """Checked before the run is opened, so that a misspelt name does not mark it as failed."""
+    if run_id is None:
+        raise InvalidArgument("--redo goes with `cowo resume`, or an earlier run's --run-id")
+    if any(numbers := [task.removeprefix("#").isdecimal() for task in tasks]):
+        run = records.load(run_id)
+        tasks = [
+            run.task(it).name if number else it for it, number in zip(tasks, numbers, strict=True)
+        ]
+    with journals.opened(journals.find(run_id)) as journal:
+        reuse.require_tasks(journal, run_id, tasks)
+    return tasks
 
 
 @contextlib.contextmanager
