@@ -1,24 +1,37 @@
 """Tokens, and what they cost."""
 
+import contextlib
 import functools
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from genai_prices.types import PriceCalculation
 
 from cowo._public import public
 
 Limit = Literal["concurrency", "throttle", "pause", "tokens", "usd"]
 """What can hold a run back."""
 
+TIER_FACTORS = {"fast": 2.0, "flex": 0.5}
+"""What a service tier costs, against the standard one, where no rate is listed for it."""
+
 
 @public
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """Tokens billed. `cached` is a part of `input`, and `reasoning` a part of `output`."""
+    """Tokens billed.
+
+    `cached` and `cache_write` are parts of `input`, and `reasoning` is a part of `output`.
+    `estimated` is the part of `total` that cowo estimated, as the provider reported nothing.
+    """
 
     input: int = 0
     cached: int = 0
     output: int = 0
     reasoning: int = 0
+    cache_write: int = 0
+    estimated: int = 0
 
     @property
     def total(self) -> int:
@@ -30,38 +43,65 @@ class Usage:
             self.cached + other.cached,
             self.output + other.output,
             self.reasoning + other.reasoning,
-        )
-
-    def __floordiv__(self, count: int) -> "Usage":
-        return Usage(
-            self.input // count, self.cached // count, self.output // count, self.reasoning // count
+            self.cache_write + other.cache_write,
+            self.estimated + other.estimated,
         )
 
 
 @dataclass(frozen=True, slots=True)
 class Price:
-    """USD per million tokens."""
+    """USD per million tokens, at the standard tier."""
 
     input: float
     cached: float
     output: float
+    cache_write: float | None = None
 
-    def of(self, usage: Usage) -> float:
-        fresh = usage.input - usage.cached
-        return (fresh * self.input + usage.cached * self.cached + usage.output * self.output) / 1e6
+    def of(self, usage: Usage, tier: str | None = None) -> float:
+        write_rate = self.input if self.cache_write is None else self.cache_write
+        millionths = (
+            (usage.input - usage.cached - usage.cache_write) * self.input
+            + usage.cached * self.cached
+            + usage.cache_write * write_rate
+            + usage.output * self.output
+        )
+        return millionths / 1e6 * TIER_FACTORS.get(tier or "", 1)
 
 
 @functools.lru_cache(maxsize=4096)
-def list_price(model: str, request: Usage) -> float | None:
+def list_price(model: str, request: Usage, tier: str | None = None) -> float | None:
     """The price of one request. A sum of requests would wrongly reach long-context rates."""
+    if (listed := _look_up(model, request, tier)) is None:
+        return None
+    tiers = {variant.when.get("service_tier") for variant in listed.model.price_variants or ()}
+    return float(listed.total_price) * (1 if tier in tiers else TIER_FACTORS.get(tier or "", 1))
+
+
+@functools.cache
+def listed_context_window(model: str) -> int | None:
+    listed = _look_up(model, Usage(input=1), None)
+    return listed.model.context_window if listed else None
+
+
+def _look_up(model: str, request: Usage, tier: str | None) -> "PriceCalculation | None":
+    """A name such as "groq/llama" is tried as that provider's model, too."""
     import genai_prices
 
+    cached = min(request.cached, request.input)
     tokens = genai_prices.Usage(
         input_tokens=request.input,
-        cache_read_tokens=min(request.cached, request.input),
+        cache_read_tokens=cached,
+        cache_write_tokens=min(request.cache_write, request.input - cached),
         output_tokens=request.output,
     )
-    try:
-        return float(genai_prices.calc_price(tokens, model).total_price)
-    except LookupError:
-        return None
+    provider, _, rest = model.partition("/")
+    names = [(rest, provider), (model, None), (rest, None)] if rest else [(model, None)]
+    for name, provider_id in names:
+        with contextlib.suppress(LookupError):
+            return genai_prices.calc_price(
+                tokens,
+                name,
+                provider_id=provider_id,
+                price_context={"service_tier": tier} if tier else None,
+            )
+    return None

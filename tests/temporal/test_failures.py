@@ -17,7 +17,7 @@ CALLER = """
     import json, cowo
     parts = [cowo.task(f"part {n}", sandbox="read-only") for n in range(6)]
     answer = cowo.dag(parts >> cowo.task(lambda ups: " + ".join(ups))).run(run_id="r")
-    print(json.dumps([answer, cowo.spent.spent()]))
+    print(json.dumps([answer, cowo.spent.spent() - cowo.spent.usage.estimated]))
 """
 
 
@@ -116,19 +116,19 @@ async def test_sigterm_drains_a_worker_and_a_second_moves_its_turns(own_fleet):
     assert fleet.workers["b"].wait(60) == 0
 
 
-def test_a_turn_keeps_to_its_share_without_its_caller_and_is_billed_once(own_fleet):
+def test_a_turn_sends_nothing_more_without_its_caller_and_is_billed_once(own_fleet):
     fleet, model = own_fleet, own_fleet.model
     fleet.start("a")
     held, usage = Held(), cowo.Usage(input=9_000, output=1_000)
     model.reply = lambda request: held(request) and Reply(calls=[shell("sleep 0.1")], usage=usage)
     script = "import cowo; print(cowo.run(cowo.agent('loop'), run_id='r'), cowo.spent.spent())"
-    env = {"COWO_TEMPORAL": fleet.address, "COWO_BUDGET": "100000"}
+    env = {"COWO_TEMPORAL": fleet.address, "COWO_BUDGET": "100000", "COWO_FLEET_PATIENCE": "3"}
     with python(script, model, **env) as caller:
         model.wait_until(lambda: model.in_flight)
         caller.kill()
     held.let_go()
     eventually(lambda: fleet.activities("COMPLETED"))
-    assert model.billed.total == 40_000  # Its first two requests, and a quarter of the rest.
+    assert model.billed.total == 10_000
 
     # The next caller dies at the worst moment: with a bill recorded, but not its place in the turn.
     dying = """

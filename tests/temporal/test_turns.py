@@ -229,7 +229,7 @@ async def test_turns_together_send_only_what_the_cap_pays_for(fleet, unit, cap):
 
 
 @pytest.mark.parametrize("lifted", [False, True])
-async def test_a_turn_that_outgrows_its_share_of_an_ample_cap_keeps_its_command(fleet, lifted):
+async def test_a_turn_that_grows_under_an_ample_cap_keeps_its_command(fleet, lifted):
     def reply(request):
         if lifted:
             cowo.spent.total = None

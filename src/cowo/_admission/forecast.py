@@ -1,149 +1,100 @@
-"""What turns are likely to cost, learnt from those so far."""
+"""What requests and turns of one kind are likely to use, learnt from those so far."""
 
-from collections import defaultdict, deque
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+import dataclasses
+from collections import deque
+from collections.abc import Sequence
 
-from cowo._errors import CowoError
+from cowo._backend import Ask
 from cowo._usage import Usage
 
-# Until a request has been billed: about what codex's preamble and a short answer take.
-_FIRST_GUESS = {False: Usage(input=14_000, output=1_000), True: Usage(input=3_000, output=500)}
-# However cheap the last agents were, the next may think at length. By whether it is lean.
-_LEAST_RESERVED = {False: Usage(input=8_000, output=2_000), True: Usage(input=1_000, output=2_000)}
-_FEWEST_CHARS_PER_TOKEN, _MOST_CHARS_PER_TOKEN = 3, 8
-_REMEMBERED = 32
+_REQUESTS_REMEMBERED, _TURNS_REMEMBERED = 64, 32
+# These three stand in until there is something to learn from.
+_PREAMBLE_TOKENS = {False: 12_000, True: 1_500}
+"""Codex's own instructions and tools, by whether the agent is lean."""
+_OUTPUT_TOKENS = 1_000
+_REQUESTS_TO_FINISH = 16
+_OUTPUT_TOKENS_PER_SECOND = 100
 
 
-class Cost(NamedTuple):
-    """An amount in both of the budget's units."""
-
-    tokens: float = 0
-    usd: float = 0
-
-
-@dataclass(eq=False, slots=True)
-class Reservation:
-    """One turn's call on the budget."""
-
-    model: str
-    lean: bool
-    effort: str | None
-    chars: int
-    """The size of its prompt and history."""
-    stop: Callable[[CowoError], None]
-    used: Usage = Usage()  # noqa: RUF009 (frozen)
-    last: Usage | None = None
-    between_requests: bool = False
-    begun: bool = False
-    remote: bool = False
-    """It runs on another machine, where a stop would come too late for its next request."""
-    queued: bool = False
-    """It waits for such a machine, and is admitted again before it spends anything."""
-    share: Cost | None = None
-    """What that machine may still spend without asking."""
-
-    @property
-    def kind(self) -> object:
-        """Turns of one kind are expected to cost alike."""
-        return self.model, self.lean, self.effort
-
-
-class _Sample(NamedTuple):
-    """A turn's first request."""
-
-    chars: int
-    usage: Usage
-
-    def scaled_down_to(self, chars: int) -> Usage:
-        """The least that it could have cost with a prompt and history of that size."""
-        tokens, fewer = self.usage.input, max(0, self.chars - chars)
-        tokens -= min(fewer // _FEWEST_CHARS_PER_TOKEN, tokens * fewer // max(1, self.chars))
-        tokens += max(0, chars - self.chars) // _MOST_CHARS_PER_TOKEN
-        return Usage(tokens, min(self.usage.cached, tokens), self.usage.output)
-
-
-class _Recent:
+class _Mean:
     def __init__(self) -> None:
-        self._usages: deque[Usage] = deque(maxlen=_REMEMBERED)
-        self._summary: tuple[Usage, Usage] | None = None
+        self.values: deque[float] = deque()
+        self._sum = 0.0
 
-    def __bool__(self) -> bool:
-        return bool(self._usages)
+    def add(self, value: float) -> None:
+        self.values.append(value)
+        self._sum += value
+        if len(self.values) > _REQUESTS_REMEMBERED:
+            self._sum -= self.values.popleft()
 
-    def add(self, usage: Usage) -> None:
-        self._usages.append(usage)
-        self._summary = None
+    def otherwise(self, default: float) -> float:
+        return self._sum / len(self.values) if self.values else default
 
-    def mean_and_largest(self) -> tuple[Usage, Usage]:
-        if self._summary is None:
-            mean = sum(self._usages, Usage()) // max(1, len(self._usages))
-            self._summary = mean, max(self._usages, key=_tokens, default=Usage())
-        return self._summary
+
+class _Inputs:
+    def __init__(self) -> None:
+        self.beyond_the_ask, self.cached_share, self.written_share = _Mean(), _Mean(), _Mean()
 
 
 class Forecast:
-    def __init__(self) -> None:
-        self._first_requests: dict[object, _Recent] = defaultdict(_Recent)
-        self._turns: dict[object, _Recent] = defaultdict(_Recent)
-        self._samples: dict[object, deque[_Sample]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
+    def __init__(self, *, lean: bool) -> None:
+        self._preamble = _PREAMBLE_TOKENS[lean]
+        self._output, self._output_squared, self._seconds = _Mean(), _Mean(), _Mean()
+        self._inputs = {True: _Inputs(), False: _Inputs()}
+        """By whether a request is the first on its thread."""
+        self._turns: deque[Sequence[int]] = deque(maxlen=_TURNS_REMEMBERED)
+        self._to_finish: dict[int, float] = {}
 
-    def learn_request(self, reservation: Reservation, usage: Usage) -> None:
-        if reservation.last is None:
-            self._first_requests[reservation.kind].add(usage)
-            self._samples[reservation.kind].append(_Sample(reservation.chars, usage))
-        reservation.used += usage
-        reservation.last = usage
+    @property
+    def samples(self) -> int:
+        return len(self._output.values)
 
-    def learn_turn(self, reservation: Reservation) -> None:
-        self._turns[reservation.kind].add(reservation.used)
+    @property
+    def output_per_second(self) -> float:
+        return self._output.otherwise(0) / max(self._seconds.otherwise(0), 1e-3)
 
-    def next_request(self, reservation: Reservation) -> Usage:
-        if reservation.last:
-            return request_after(reservation.last)
-        firsts = self._first_requests[reservation.kind]
-        usual = firsts.mean_and_largest()[1] if firsts else _FIRST_GUESS[reservation.lean]
-        return usual + Usage(input=reservation.chars // _FEWEST_CHARS_PER_TOKEN)
+    def learn_request(self, ask: Ask, usage: Usage, seconds: float) -> None:
+        inputs = self._inputs[ask.first]
+        inputs.beyond_the_ask.add(usage.input - ask.input)
+        inputs.cached_share.add(usage.cached / max(1, usage.input))
+        inputs.written_share.add(usage.cache_write / max(1, usage.input))
+        self._output.add(usage.output)
+        self._output_squared.add(usage.output**2)
+        self._seconds.add(seconds)
 
-    def rest_of_turn(self, reservation: Reservation) -> Usage:
-        usual, used = self._turns[reservation.kind].mean_and_largest()[0], reservation.used
-        rest = Usage(
-            input=max(0, usual.input - used.input),
-            cached=max(0, min(usual.cached - used.cached, usual.input - used.input)),
-            output=max(0, usual.output - used.output),
+    def learn_turn(self, tokens_by_request: Sequence[int]) -> None:
+        self._turns.append(tokens_by_request)
+        self._to_finish.clear()
+
+    def expected(self, ask: Ask) -> Usage:
+        inputs = self._inputs[ask.first]
+        beyond = inputs.beyond_the_ask.otherwise(self._preamble if ask.first else 0)
+        tokens = max(1, round(ask.input + beyond))
+        return Usage(
+            input=tokens,
+            cached=max(0, int(tokens * inputs.cached_share.otherwise(0))),
+            cache_write=max(0, int(tokens * inputs.written_share.otherwise(0))),
+            output=round(self._output.otherwise(_OUTPUT_TOKENS)),
         )
-        least = Usage() if reservation.last else _LEAST_RESERVED[reservation.lean]
-        ahead = self.next_request(reservation)
-        if (
-            reservation.remote
-        ):  # The request after the next leaves before its caller hears of the next.
-            ahead += request_after(ahead)
-        return max(rest, least, ahead, key=_tokens)
 
-    def at_least(self, reservation: Reservation) -> Usage:
-        """Less than this cannot pay for the reservation's next request."""
-        if reservation.last:
-            return reservation.last
-        samples, prompt = (
-            self._samples[reservation.kind],
-            max(1, reservation.chars // _MOST_CHARS_PER_TOKEN),
-        )
-        like = [sample.scaled_down_to(reservation.chars) for sample in samples]
-        if len(like) == 1:  # One dear agent says little about the next.
-            like = [Usage(input=min(like[0].input, _FIRST_GUESS[reservation.lean].input + prompt))]
-        return max(min(like, key=_tokens, default=Usage()), Usage(input=prompt), key=_tokens)
+    def expected_in_flight(self, ask: Ask) -> Usage:
+        """A long answer takes longer, so those in flight at any moment are longer than most."""
+        usual = self.expected(ask)
+        output = self._output_squared.otherwise(0) / max(1, usual.output)
+        return dataclasses.replace(usual, output=max(usual.output, round(output)))
 
+    def lost_after(self, ask: Ask, seconds: float) -> Usage:
+        """A request that never reported. The longer it ran, the more it is taken to have said."""
+        usual = self.expected(ask)
+        output = max(usual.output, round(seconds * _OUTPUT_TOKENS_PER_SECOND))
+        return dataclasses.replace(usual, output=output)
 
-def request_after(last: Usage) -> Usage:
-    """It repeats the last request, and adds what that one said."""
-    return last + Usage(input=last.output)
-
-
-def cheapest_after(last: Usage | None) -> Usage:
-    """The next request, if all of it is cached and nothing is said."""
-    return Usage(input=last.total, cached=last.total) if last else Usage()
-
-
-def _tokens(usage: Usage) -> int:
-    return usage.total
+    def to_finish(self, made: int) -> float:
+        """What is left of a turn after `made` requests, as a multiple of its next one."""
+        if made not in self._to_finish:
+            longer = [turn for turn in self._turns if len(turn) > made]
+            rest = sum(sum(turn[made:]) for turn in longer)
+            seen = rest / max(1, sum(turn[made] for turn in longer))
+            # Short turns finish first, so the guess keeps the weight of one sample.
+            self._to_finish[made] = (seen * len(longer) + _REQUESTS_TO_FINISH) / (len(longer) + 1)
+        return self._to_finish[made]

@@ -1,47 +1,68 @@
 """What has been spent."""
 
 from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 
 from cowo._usage import Price, Usage, list_price
 
+_Request = tuple[str, Usage, str | None]
+
+
+@dataclass(slots=True)
+class OwnPrices:
+    """The prices that the user gave. Several ledgers can share them."""
+
+    by_model: dict[str, Price] = field(default_factory=dict)
+    edition: object = field(default_factory=object)
+    """A new one after each change."""
+
 
 class Ledger:
-    def __init__(self) -> None:
+    def __init__(self, prices: OwnPrices | None = None) -> None:
         self.usage = Usage()
         self.by_model: dict[str, Usage] = defaultdict(Usage)
         self.by_label: dict[str, Usage] = defaultdict(Usage)
-        self._prices: dict[str, Price] = {}
-        self._usd = 0.0
+        self.prices = prices or OwnPrices()
+        self._priced_at = self.prices.edition
+        self._usd = self._estimated_usd = 0.0
         # Priced only when somebody asks, because the price list is slow to import.
-        self._priced: Counter[tuple[str, Usage]] = Counter()
-        self._unpriced: Counter[tuple[str, Usage]] = Counter()
+        self._priced: Counter[_Request] = Counter()
+        self._unpriced: Counter[_Request] = Counter()
 
-    def add(self, model: str, label: str, usage: Usage) -> None:
+    def add(self, model: str, label: str, usage: Usage, tier: str | None = None) -> None:
         self.usage += usage
         self.by_model[model] += usage
         self.by_label[label] += usage
-        self._unpriced[model, usage] += 1
+        self._unpriced[model, usage, tier] += 1
 
     @property
     def own_prices(self) -> dict[str, Price]:
         """Those given with `set_price`."""
-        return dict(self._prices)
+        return dict(self.prices.by_model)
 
     def set_price(self, model: str, price: Price) -> None:
-        self._prices[model] = price
-        self._unpriced += self._priced
-        self._priced.clear()
-        self._usd = 0.0
+        self.prices.by_model[model] = price
+        self.prices.edition = object()
 
-    def price(self, model: str, usage: Usage) -> float | None:
-        return self._prices[model].of(usage) if model in self._prices else list_price(model, usage)
+    def price(self, model: str, usage: Usage, tier: str | None = None) -> float | None:
+        own = self.prices.by_model.get(model)
+        return own.of(usage, tier) if own else list_price(model, usage, tier)
 
     def usd(self) -> float | None:
         """None if a model without a price was used."""
+        if self._priced_at is not self.prices.edition:
+            self._unpriced += self._priced
+            self._priced.clear()
+            self._priced_at, self._usd, self._estimated_usd = self.prices.edition, 0.0, 0.0
         for request in list(self._unpriced):
             if (price := self.price(*request)) is None:
                 return None
             count = self._unpriced.pop(request)
             self._priced[request] += count
             self._usd += price * count
+            self._estimated_usd += price * count if request[1].estimated else 0
         return self._usd
+
+    def estimated_usd(self) -> float | None:
+        """The part of `usd()` that is for requests whose usage was estimated."""
+        return None if self.usd() is None else self._estimated_usd

@@ -1,131 +1,88 @@
-"""How many turns may run at once."""
+"""Waiting for a slot, from any thread or loop."""
 
-import heapq
 import inspect
 import itertools
 import math
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from cowo._admission import slots
+from cowo._admission.slots import BEGUN, Pool, Ticket
 from cowo._concurrency.wakeup import Wakeup
 
-# One lock for all limiters, since they can be linked.
-_lock = threading.RLock()
+lock = threading.RLock()
+"""One for all of admission, since pools and accounts are linked to each other."""
 _arrivals = itertools.count()
 
 
-@dataclass(order=True, slots=True)
-class _Waiter:
-    rank: tuple[float, int]
-    limiter: "Limiter" = field(compare=False)
-    wakeup: Wakeup | None = field(compare=False)
+@dataclass(slots=True, eq=False)
+class _Waiter(Ticket):
+    wakeup: Wakeup = field(default_factory=Wakeup)
 
 
-class Limiter:
-    """A semaphore with priorities and a live limit, shared by any threads and loops.
+class Limiter(Pool):
+    """A semaphore with priorities and a live limit.
 
     With no limit of its own it draws on its parent's, until it is given one.
     """
 
     def __init__(self, limit: float | None, parent: "Limiter | None" = None) -> None:
-        self.in_use = 0
-        self._limit = limit or 0
-        self._parent = parent if limit is None else None
-        self._waiters: list[_Waiter] = []
+        super().__init__(math.inf if limit is None else limit, parent if limit is None else None)
 
     @property
     def limit(self) -> float:
-        return self.root._limit
+        return self.root.size
 
     @limit.setter
     def limit(self, limit: float) -> None:
-        with _lock:
-            if self._parent:
-                self._leave_parent()
-            self._limit = limit
-            self._admit()
+        resize(self, limit)
 
     @property
     def root(self) -> "Limiter":
         """The limiter whose limit applies."""
-        return self._ancestry()[-1]
+        return self.parent.root if isinstance(self.parent, Limiter) else self
 
-    async def acquire(self, priority: float = 0) -> None:
-        with _lock:
-            if (root := self.root).in_use + 1 <= root._limit:
-                self._count(+1)
-                return
-            wakeup = Wakeup()
-            waiter = _Waiter((-priority, next(_arrivals)), self, wakeup)
-            heapq.heappush(root._waiters, waiter)
-        try:
-            await wakeup.wait()
-        except BaseException:
-            with _lock:
-                waiter.wakeup = None
-                if wakeup.fired:
-                    self.release()
-            raise
+    def pools(self) -> tuple[Pool, ...]:
+        """All that the current code must have room in, to have a slot of this limiter."""
+        return (self,)
 
-    def release(self) -> None:
-        with _lock:
-            self._count(-1)
-            self.root._admit()
+    def priority_for(self, wanted: float) -> float:
+        return wanted
 
     async def __aenter__(self) -> None:
-        await self.acquire()
+        await _acquire((self,), 0)
 
     async def __aexit__(self, *_: object) -> None:
-        self.release()
-
-    def _ancestry(self) -> "list[Limiter]":
-        chain = [self]
-        while parent := chain[-1]._parent:
-            chain.append(parent)
-        return chain
-
-    def _count(self, change: int) -> None:
-        for limiter in self._ancestry():
-            limiter.in_use += change
-
-    def _admit(self) -> None:
-        while self._waiters and self.in_use + 1 <= self._limit:
-            waiter = heapq.heappop(self._waiters)
-            if waiter.wakeup:
-                waiter.limiter._count(+1)
-                waiter.wakeup.fire()
-
-    def _leave_parent(self) -> None:
-        assert self._parent
-        old_root, waiters = self.root, sorted(self.root._waiters)
-        self._parent._count(-self.in_use)
-        self._parent = None
-        self._waiters = [waiter for waiter in waiters if waiter.limiter.root is self]
-        old_root._waiters = [waiter for waiter in waiters if waiter.limiter.root is not self]
-        old_root._admit()
+        _release((self,))
 
 
 class Slot:
-    """One agent's place in a limiter, which it gives up whenever it waits for something else."""
+    """One agent's place in some limiters, which it gives up whenever it waits for other work."""
 
-    __slots__ = ("_held", "limiter", "priority")
+    __slots__ = ("_held", "_pools", "priority")
 
-    def __init__(self, limiter: Limiter, priority: float = 0) -> None:
-        self.limiter = limiter
-        self.priority = priority
+    def __init__(self, limiter: Limiter, priority: float = 0, *more: Limiter) -> None:
+        self.priority = limiter.priority_for(priority)
+        self._pools = (*limiter.pools(), *more)
         self._held = False
 
     async def take(self) -> None:
         if not self._held:
-            await self.limiter.acquire(self.priority)
-            self._held = True
-            self.priority = math.inf  # Work that has begun goes before work that has not.
+            await _acquire(self._pools, self.priority)
+            self._held, self.priority = True, BEGUN
+
+    def take_if_free(self) -> bool:
+        with lock:
+            self._held = self._held or slots.take(Ticket((-self.priority, 0), self._pools))
+            return self._held
 
     def release(self) -> None:
-        if self._held:
-            self._held = False
-            self.limiter.release()
+        with lock:
+            if self._held:
+                self._held = False
+                _release(self._pools)
 
     async def release_and_await(self, value: Any) -> Any:
         """Await `value`, if need be, without the slot: it may be waiting for other agents."""
@@ -136,5 +93,38 @@ class Slot:
 
     @property
     def overdrawn(self) -> bool:
-        """Whether the limit has been lowered below what is taken."""
-        return self.limiter.root.in_use > self.limiter.limit
+        """Whether a limit has been lowered below what is taken."""
+        return any(pool.in_use > pool.size for pool in slots.with_ancestors(self._pools))
+
+
+def resize(pool: Pool, size: float) -> None:
+    with lock:
+        pool.size = size
+        wake(slots.detach(pool))
+
+
+def wake(admitted: Iterable[Ticket]) -> None:
+    for ticket in admitted:
+        assert isinstance(ticket, _Waiter)
+        ticket.wakeup.fire()
+
+
+async def _acquire(pools: tuple[Pool, ...], priority: float) -> None:
+    with lock:
+        rank = -priority, next(_arrivals)
+        if slots.take(Ticket(rank, pools)):
+            return
+        slots.wait(waiter := _Waiter(rank, pools))
+    try:
+        await waiter.wakeup.wait()
+    except BaseException:
+        with lock:
+            waiter.waiting = False
+            if waiter.wakeup.fired:
+                _release(pools)
+        raise
+
+
+def _release(pools: tuple[Pool, ...]) -> None:
+    with lock:
+        wake(slots.release(pools))

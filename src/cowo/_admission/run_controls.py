@@ -5,14 +5,20 @@ import math
 import threading
 from collections.abc import Callable, Iterator
 
+from cowo._admission import scopes
 from cowo._admission.limiter import Limiter
-from cowo._concurrency.wakeup import Wakeup
+from cowo._admission.slots import BEGUN, Pool
 from cowo._usage import Limit
 
 
 class RunControls:
-    def __init__(self, shared: Limiter, announce: Callable[[Limit, float | None], None]) -> None:
+    def __init__(
+        self, shared: Limiter, budget: Pool, announce: Callable[[Limit, float | None], None]
+    ) -> None:
         self.paused = False
+        self.unless_paused = Limiter(math.inf)
+        self.budget = budget
+        """It takes no new work while the process's budget holds requests back."""
         self.ceilings: dict[Limit, float] = {}
         """What was set from outside. The run's own code can go below these, and not above."""
         self.turns = Limiter(math.inf)
@@ -20,13 +26,12 @@ class RunControls:
 
         Its slots are taken and given back on the engine's loop, which nothing can block.
         """
-        self.default = _Pausable(shared, self)
+        self.default = _AgentLimiter(shared, self)
         self._limiters = [shared]
         self._before_hold: dict[Limiter, float] = {}
         self._ceiling_before_hold: float | None = None
         self._announce = announce
         self._announced: float | None = None
-        self._waiting: list[Wakeup] = []
         self._lock = threading.RLock()
 
     @property
@@ -40,7 +45,7 @@ class RunControls:
         return self.paused or not self.concurrency
 
     def governs(self, limiter: Limiter) -> bool:
-        return isinstance(limiter, _Pausable) and limiter.controls is self
+        return isinstance(limiter, _AgentLimiter) and limiter.controls is self
 
     @contextlib.contextmanager
     def governing(self, limiter: Limiter) -> Iterator[Limiter]:
@@ -53,7 +58,7 @@ class RunControls:
             self._limiters.append(limiter)
             self.announce_concurrency()
         try:
-            yield _Pausable(limiter, self)
+            yield _AgentLimiter(limiter, self)
         finally:
             with self._lock:
                 self._limiters.remove(limiter)
@@ -93,8 +98,7 @@ class RunControls:
             if paused != self.paused:
                 self.paused = paused
                 self._announce("pause", 0 if paused else None)
-            while self._waiting and not paused:
-                self._waiting.pop(0).fire()
+                self.unless_paused.limit = 0 if paused else math.inf
 
     def let_queues_drain(self) -> None:
         """A queued task learns that its run was cancelled only once it has a slot."""
@@ -104,22 +108,14 @@ class RunControls:
             for limiter in self._limiters:
                 limiter.root.limit = limiter.root.limit or 1
 
-    async def until_unpaused(self) -> None:
-        wakeup = Wakeup()
-        with self._lock:
-            if not self.paused:
-                return
-            self._waiting.append(wakeup)
-        await wakeup.wait()
-
     def _impose(self, root: Limiter, limit: float) -> None:
         if root.limit and not limit:
             self._before_hold[root] = root.limit
         root.limit = limit
 
 
-class _Pausable(Limiter):
-    """Its parent's slots, none of which it takes or keeps from other runs during a pause."""
+class _AgentLimiter(Limiter):
+    """Its parent's slots, for agents: subject to a pause, and to the `Limits` that they are in."""
 
     def __init__(self, parent: Limiter, controls: RunControls) -> None:
         super().__init__(None, parent)
@@ -133,9 +129,8 @@ class _Pausable(Limiter):
     def limit(self, limit: float) -> None:
         self.root.limit = limit
 
-    async def acquire(self, priority: float = 0) -> None:
-        await super().acquire(priority)
-        while self.controls.paused:
-            self.release()
-            await self.controls.until_unpaused()
-            await super().acquire(priority)
+    def pools(self) -> tuple[Pool, ...]:
+        return self, self.controls.unless_paused, self.controls.budget, *scopes.current_pools()
+
+    def priority_for(self, wanted: float) -> float:
+        return BEGUN if scopes.wait_for_agents() else wanted

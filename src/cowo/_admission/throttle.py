@@ -1,53 +1,52 @@
-"""Backing off when the provider asks for it."""
+"""Backing off when the provider asks for it, and judging its refusals."""
 
 import math
 import random
-import time
-
-import anyio
-
-from cowo._admission.limiter import Limiter
 
 _RISE_PER_REQUEST = 0.25
 _LONGEST_BACKOFF = 60
-# A suspended laptop stops the loop's clock, but not the provider's.
-_LONGEST_NAP = 30
+_FORBIDDEN_IN_A_ROW = 3
 
 
-class Throttle(Limiter):
-    """A second limit on all turns. It halves on a rate limit, and climbs with each success."""
+class Throttle:
+    """A limit on requests in flight. It halves on a rate limit, and climbs with each success."""
 
     def __init__(self) -> None:
-        super().__init__(math.inf)
+        self.limit = math.inf
+        self.closed_until = 0.0
+        """A Unix time, before which no request leaves."""
         self.first_backoff = 1.0
         self.provider_has_answered = False
         self._ceiling = 0
         self._last_cut = -math.inf
-        self._closed_until = 0.0
+        self._successes = 0
+        self._limited: dict[object, int] = {}
+        """The agents that have not succeeded since a rate limit, and `_successes` at that time."""
+        self._forbidden: set[object] = set()
 
-    def rate_limited(self, requested_at: float) -> None:
+    def rate_limited(self, agent: object, sent_at: float, now: float, load: int) -> None:
+        # An agent that is refused again while others succeed may be too large for any rate.
+        is_its_own = self._limited.get(agent, self._successes) < self._successes
+        self._limited.setdefault(agent, self._successes)
         # A wave of refusals counts once: its requests were sent before the cut.
-        if requested_at > self._last_cut:
-            self._last_cut = time.monotonic()
-            self._ceiling = max(self._ceiling, self.in_use)
-            self.limit = max(1, min(self.in_use, self.limit) // 2)
+        if sent_at > self._last_cut and not is_its_own:
+            self._last_cut = now
+            self._ceiling = max(self._ceiling, load)
+            self.limit = max(1, min(load, self.limit) // 2)
 
-    def succeeded(self) -> None:
+    def succeeded(self, agent: object) -> None:
+        self._successes += 1
+        self._limited.pop(agent, None)
         self.provider_has_answered = True
+        self._forbidden.clear()
         if self.limit < math.inf:
             risen = self.limit + _RISE_PER_REQUEST
             self.limit = risen if risen <= self._ceiling + 1 else math.inf
 
-    def close_until(self, unix_time: float) -> None:
-        self._closed_until = max(self._closed_until, unix_time)
-
-    @property
-    def closed(self) -> bool:
-        return time.time() < self._closed_until
-
-    async def wait_until_open(self) -> None:
-        while self.closed:
-            await anyio.sleep(min(self._closed_until - time.time(), _LONGEST_NAP))
+    def forbids_everyone(self, agent: object) -> bool:
+        """Note a 403. It is about the account once several agents have had nothing else."""
+        self._forbidden.add(agent)
+        return len(self._forbidden) >= _FORBIDDEN_IN_A_ROW
 
     def backoff(self, failures: int) -> float:
         longest = min(self.first_backoff * 2.0 ** min(failures - 1, 30), _LONGEST_BACKOFF)

@@ -1,10 +1,15 @@
-"""`cowo.limiter` and `cowo.spent`: the user's handles on the current runtime."""
+"""`cowo.limiter`, `cowo.spent` and `cowo.Limits`: the user's handles on admission."""
 
 import math
-from typing import TypeVar
+from typing import Self, TypeVar
 
+from cowo._admission import scopes
+from cowo._admission.accounts import Account
+from cowo._admission.limiter import lock, resize
 from cowo._checks import require_concurrency
-from cowo._errors import InvalidArgument
+from cowo._errors import BudgetExceeded, InvalidArgument
+from cowo._public import public
+from cowo._runtime import settings
 from cowo._runtime.runtime import current_runtime
 from cowo._usage import Limit, Price, Usage
 
@@ -37,75 +42,187 @@ class GlobalLimiter:
 
 
 class Spent:
-    """All that this process has spent, and its caps."""
+    """What has been spent, and its caps: by the whole process, or inside one `Limits`."""
 
-    __slots__ = ()
+    __slots__ = ("_own",)
+
+    def __init__(self, account: Account | None = None) -> None:
+        self._own = account
 
     def spent(self) -> int:
         """Input plus output tokens, failed turns included."""
         return self.usage.total
 
     def remaining(self) -> float:
-        return current_runtime().budget.remaining()
+        return self._account.remaining()
 
     def usd(self) -> float | None:
-        """An estimate at list prices. None if a model with no known price was used."""
-        budget = current_runtime().budget
-        with budget.lock:
-            return budget.ledger.usd()
+        """At list prices, or at yours. None if a model with no known price was used."""
+        ledger = self._account.ledger
+        for model in self.by_model:
+            ledger.price(model, Usage(input=1))  # Loads the price list, outside the lock.
+        with lock:
+            return ledger.usd()
 
     def remaining_usd(self) -> float:
-        return current_runtime().budget.remaining_usd()
+        with lock:
+            return self._account.remaining_usd()
 
     @property
     def usage(self) -> Usage:
-        return current_runtime().budget.ledger.usage
+        return self._account.ledger.usage
 
     @property
     def by_model(self) -> dict[str, Usage]:
-        return dict(current_runtime().budget.ledger.by_model)
+        return dict(self._account.ledger.by_model)
 
     @property
     def by_label(self) -> dict[str, Usage]:
-        return dict(current_runtime().budget.ledger.by_label)
+        return dict(self._account.ledger.by_label)
 
     @property
     def total(self) -> int | None:
         """The cap in tokens, or None."""
-        return current_runtime().budget.cap
+        return self._account.cap
 
     @total.setter
     def total(self, tokens: float | None) -> None:
-        runtime, cap = current_runtime(), within_ceiling("tokens", _cap("spent.total", tokens))
-        runtime.budget.set_caps(None if cap is None else int(cap), runtime.budget.cap_usd)
-        runtime.announce_limit("tokens", cap)
+        cap = _cap("spent.total", tokens)
+        cap = cap if self._own else within_ceiling("tokens", cap)
+        self._set_caps(None if cap is None else int(cap), self.total_usd)
+        if not self._own:
+            current_runtime().announce_limit("tokens", cap)
 
     @property
     def total_usd(self) -> float | None:
         """The cap in dollars, or None."""
-        return current_runtime().budget.cap_usd
+        return self._account.cap_usd
 
     @total_usd.setter
     def total_usd(self, usd: float | None) -> None:
-        runtime, cap = current_runtime(), within_ceiling("usd", _cap("spent.total_usd", usd))
-        runtime.budget.set_caps(runtime.budget.cap, cap)
-        runtime.announce_limit("usd", cap)
+        cap = _cap("spent.total_usd", usd)
+        cap = cap if self._own else within_ceiling("usd", cap)
+        self._set_caps(self.total, cap)
+        if not self._own:
+            current_runtime().announce_limit("usd", cap)
+
+    @property
+    def strict(self) -> bool:
+        """Whether each request reserves the most that its model can bill, so no cap is passed."""
+        return self._account.strict
+
+    @strict.setter
+    def strict(self, strict: bool) -> None:
+        if not isinstance(strict, bool):
+            raise InvalidArgument(f"spent.strict must be True or False, not {strict!r}")
+        runtime = current_runtime()
+        with runtime.admission.machine() as machine:
+            self._account.strict = strict or (runtime.stays_strict and not self._own)
+            machine.limits_changed()
 
     def set_price(
-        self, model: str, *, input: float, output: float, cached: float | None = None
+        self,
+        model: str,
+        *,
+        input: float,
+        output: float,
+        cached: float | None = None,
+        cache_write: float | None = None,
     ) -> None:
-        """Price a model, in USD per million tokens."""
-        rates = {"input": input, "cached": input if cached is None else cached, "output": output}
+        """Price a model for the whole process, in USD per million tokens at the standard tier."""
+        rates = {"input": input, "output": output}
+        rates["cached"] = input if cached is None else cached
+        rates["cache_write"] = input if cache_write is None else cache_write
         for name, rate in rates.items():
             if _cap(name, rate) is None:
                 raise InvalidArgument(f"{name} must be a finite price, not {rate!r}")
-        budget = current_runtime().budget
-        with budget.lock:
-            budget.ledger.set_price(model, Price(**rates))
+        with current_runtime().admission.machine() as machine:
+            machine.account.ledger.set_price(model, Price(**rates))
+            machine.limits_changed()
+
+    def set_largest_request(self, model: str, *, input: int, output: int) -> None:
+        """State, for the whole process, the most tokens that a model can bill for one request."""
+        for name, tokens in {"input": input, "output": output}.items():
+            if type(tokens) is not int or tokens < 1:
+                raise InvalidArgument(f"{name} must be a whole number, 1 or more, not {tokens!r}")
+        with current_runtime().admission.machine() as machine:
+            machine.maxima[model] = Usage(input, output=output, cache_write=input)
+            machine.limits_changed()
 
     def __repr__(self) -> str:
         cap = "" if self.total is None else f" of {self.total:,}"
         return f"<spent: {self.spent():,}{cap} tokens>"
+
+    @property
+    def _account(self) -> Account:
+        return self._own or current_runtime().budget
+
+    def _set_caps(self, tokens: int | None, usd: float | None) -> None:
+        current_runtime().admission.set_caps(self._account, tokens, usd)
+
+
+@public
+class Limits:
+    """A budget and a concurrency for the agents that are started inside `with limits:`.
+
+    It can be entered any number of times, in any tasks and threads. The process's own limits
+    apply as well.
+    """
+
+    __slots__ = ("_account", "_spent")
+
+    def __init__(self, *, budget: int | str | None = None, concurrency: int | None = None) -> None:
+        self._account = Account()
+        self._spent = Spent(self._account)
+        self.budget = budget
+        self.concurrency = concurrency
+
+    @property
+    def spent(self) -> Spent:
+        return self._spent
+
+    @property
+    def budget(self) -> int | str | None:
+        """Tokens, or dollars such as "5usd". Setting it replaces the caps in both units."""
+        usd = self._account.cap_usd
+        return self._account.cap if usd is None else f"{usd:.10g}usd"
+
+    @budget.setter
+    def budget(self, budget: int | str | None) -> None:
+        caps = (None, None) if budget is None else settings.parse_budget(str(budget), "budget")
+        self._spent._set_caps(*caps)
+
+    @property
+    def concurrency(self) -> int | None:
+        """Takes effect at once, from any thread. 0 pauses; lowering interrupts nothing."""
+        size = self._account.slots.size
+        return None if size == math.inf else int(size)
+
+    @concurrency.setter
+    def concurrency(self, limit: int | None) -> None:
+        resize(self._account.slots, math.inf if limit is None else require_concurrency(limit))
+
+    def __enter__(self) -> Self:
+        self._account.ledger.prices = current_runtime().budget.ledger.prices
+        scopes.enter(self._account)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        scopes.leave(self._account)
+        if self._account not in scopes.current_accounts():
+            _contain(error, self._account)
+
+    def __repr__(self) -> str:
+        return f"Limits(budget={self.budget!r}, concurrency={self.concurrency!r})"
+
+
+def _contain(error: BaseException | None, account: Account) -> None:
+    """Outside the limits that ran out, it is one failure among others."""
+    if isinstance(error, BaseExceptionGroup):
+        for member in error.exceptions:
+            _contain(member, account)
+    elif isinstance(error, BudgetExceeded) and error.account_id == id(account):
+        error.stops_others = False
 
 
 def within_ceiling(limit: Limit, wanted: Wanted) -> Wanted | float:

@@ -1,11 +1,13 @@
-"""Running async code from code that is not."""
+"""Running a coroutine as one run."""
 
 import contextlib
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
 from typing import Any, TypeVar, Unpack
 
+from cowo._admission import scopes
 from cowo._admission.limiter import Limiter
 from cowo._api import reuse
+from cowo._api.controls import Limits
 from cowo._api.results import announce_result
 from cowo._checks import require_concurrency
 from cowo._concurrency.bridges import close_if_unstarted, loop_is_running, run_blocking
@@ -22,37 +24,72 @@ def run(
     *,
     run_id: str | None = None,
     concurrency: int | None = None,
+    budget: int | str | None = None,
     live: bool = False,
     **choices: Unpack[reuse.ReuseOptions],
 ) -> T:
     """Run a coroutine as one run, and close the server. It works inside a running loop too.
 
-    A `run_id` that this project has seen before resumes that run. `live` shows the live view.
+    A `run_id` that this project has seen before resumes that run. `budget` caps this call, in
+    tokens or like "5usd". `live` shows the live view.
     `cache` names a folder in which runs share their results. `redo` names tasks to repeat.
     `outdated` is "redo" or "keep", for agents whose edits have since been undone.
     """
-    if not isinstance(main, Coroutine):
-        hint = "cowo.run(main())" if callable(main) else "dag(...).run() for a graph"
-        raise InvalidArgument(f"run() takes a coroutine, not {type(main).__name__}: write {hint}")
-
-    async def in_run(limit: int | None) -> T:
-        limiter = None if limit is None else Limiter(require_concurrency(limit))
-        given = reuse.checked(choices)
-        async with run_scope(run_id, limiter) as scope, reuse.reusing(scope.run, given):
-            result: T = await main
-            announce_result(scope, result)
-            return result
-
+    _require_coroutine(main, "run")
     try:
-        with showing(live) if live else contextlib.nullcontext():
-            limit = limit_for_blocking_call() if concurrency is None else concurrency
-            return run_blocking(in_run(limit))
+        with showing(live) if live else contextlib.nullcontext(), blocking_call() as own_limit:
+            limit = own_limit if concurrency is None else concurrency
+            return run_blocking(
+                arun(main, run_id=run_id, concurrency=limit, budget=budget, **choices)
+            )
     finally:
         close_if_unstarted(main)
 
 
-def limit_for_blocking_call() -> int | None:
-    """A limit of its own for work that blocks a loop, whose tasks cannot give back their slots."""
+async def arun(
+    main: Coroutine[Any, Any, T],
+    *,
+    run_id: str | None = None,
+    concurrency: int | None = None,
+    budget: int | str | None = None,
+    **choices: Unpack[reuse.ReuseOptions],
+) -> T:
+    """`run`, for code that already has a loop."""
+    _require_coroutine(main, "arun")
+    try:
+        limiter = None if concurrency is None else Limiter(require_concurrency(concurrency))
+        given = reuse.checked(choices)
+        with within_budget(budget):
+            async with run_scope(run_id, limiter) as scope, reuse.reusing(scope.run, given):
+                result = await main
+                announce_result(scope, result)
+                return result
+    finally:
+        close_if_unstarted(main)
+
+
+def within_budget(budget: int | str | None) -> contextlib.AbstractContextManager[object]:
+    return contextlib.nullcontext() if budget is None else Limits(budget=budget)
+
+
+@contextlib.contextmanager
+def blocking_call() -> Iterator[int | None]:
+    """A blocked loop's tasks cannot give back their slots, so the call needs slots of its own.
+
+    Yields the concurrency to give it, if it needs one.
+    """
+    if not loop_is_running():
+        yield None
+        return
     scope = enclosing_scope()
     shared = (scope.limiter if scope else current_runtime().limiter).root
-    return max(1, int(shared.limit)) if shared.in_use and loop_is_running() else None
+    with scopes.with_slots_of_its_own():
+        yield max(1, int(shared.limit)) if shared.in_use else None
+
+
+def _require_coroutine(main: object, name: str) -> None:
+    if not isinstance(main, Coroutine):
+        hint = f"cowo.{name}(main())" if callable(main) else f"dag(...).{name}() for a graph"
+        raise InvalidArgument(
+            f"{name}() takes a coroutine, not {type(main).__name__}: write {hint}"
+        )

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, get_args
 
+from cowo._backend.sizes import size_of
 from cowo._public import public
-from cowo._usage import Price, Usage
+from cowo._usage import Usage
 
 Sandbox = Literal["read-only", "workspace-write", "full-access"]
 SANDBOXES: tuple[Sandbox, ...] = get_args(Sandbox)
@@ -92,22 +93,30 @@ class Profile:
 
 
 @dataclass(frozen=True, slots=True)
+class Ask:
+    """A model request that is about to leave."""
+
+    number: int
+    """Its place among the requests of its turn."""
+    model: str
+    tier: str | None = None
+    input: int = 0
+    """Its input tokens, judged by size."""
+    first: bool = True
+    """Whether its thread has had no bill yet, so that `input` lacks the backend's own preamble."""
+    context_window: int | None = None
+    """What the backend's settings say of the model, if anything."""
+    unmetered: str | None = None
+    """Why the turn's later requests will leave without asking, if they will."""
+
+
+@dataclass(frozen=True, slots=True)
 class Allowance:
-    """What a turn on another machine may use, beyond the bills that its caller has had."""
+    """The terms on which a turn runs on another machine."""
 
     seconds: float | None = None
-    max_tokens: int | None = None
-    """What is left of the agent's own cap."""
-    tokens: int | None = None
-    usd: float | None = None
-    """These two are its share of the budget."""
-    price: Price | None = None
-    ample: bool = False
-    """Whether so much of the budget is free that a larger share is likely to follow a bill."""
-
-    @property
-    def limits_spend(self) -> bool:
-        return (self.max_tokens, self.tokens, self.usd) != (None, None, None)
+    must_ask: bool = False
+    """Whether each request waits for the caller's consent. With no limit, none need."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,6 +139,16 @@ class TurnRequest:
     """Where the conversation's last turn was `Begun`."""
     remote_handle: Json | None = None
     """The last `Checkpoint` of a turn to pick up, instead of starting one."""
+    reserve: float = 0
+    """The share of a plan's window to leave unused."""
+
+    @property
+    def size(self) -> int:
+        """The bytes that it gives the model to read."""
+        tools = [(tool.description, tool.parameters) for tool in self.spec.tools]
+        images = [{"type": "input_image"}] * len(self.images)
+        texts = self.prompt, self.spec.instructions, self.schema
+        return size_of((texts, tools, images, self.history))
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,8 +191,8 @@ class Remembered:
 class Acting:
     """The model has asked for a tool, which may have run by now."""
 
-    billed_late: bool = False
-    """Whether the request that asked for it is `Billed` only once the tool has finished."""
+    late: bool = False
+    """Whether this was learnt only from the tool's start."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -206,16 +225,23 @@ class Said:
 @dataclass(frozen=True, slots=True)
 class Billed:
     model: str
-    usage: Usage
-    more: bool
-    """Whether the turn needs another request."""
+    usage: Usage | None
+    """Zero if the provider turned the request away, and None if it was cut off unreported."""
+    ask: Ask | None = None
     serial: int | None = None
     """Rises within a remote turn, so that a bill which is delivered twice counts once."""
 
 
 @dataclass(frozen=True, slots=True)
 class Requesting:
-    """The tools have finished and the next request is leaving."""
+    """The tools have finished, and the turn needs another request."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sent:
+    """A request is leaving. One that is never `Billed` counts as cut off."""
+
+    ask: Ask
 
 
 @dataclass(frozen=True, slots=True)
@@ -255,6 +281,7 @@ Progress = (
     | Remarked
     | Billed
     | Requesting
+    | Sent
     | RequestRetried
     | Answered
 )
@@ -268,8 +295,11 @@ class Observer(Protocol):
     async def saved(self) -> None:
         """Wait until the journal has all that has been noticed, or raise `JournalError`."""
 
+    async def admit(self, ask: Ask) -> None:
+        """Wait until a request may leave. A `CowoError` refuses it, and ends the turn."""
+
     def allowance(self) -> Allowance | None:
-        """Asked when a machine is ready for a `Queued` turn, and after that turn's bills.
+        """Asked when a machine is ready for a `Queued` turn, and at each report from there.
 
         None if it must not begin or go on; it is then being cancelled.
         """

@@ -8,6 +8,7 @@ import anyio
 
 from cowo._backend import IDLE_TIMEOUT, Answered, Json, Observer, TurnRequest
 from cowo._codex import faults, items
+from cowo._codex.meter import Meter
 from cowo._codex.params import turn_params
 from cowo._codex.threads import Thread, Threads
 from cowo._codex.tool_specs import tool_output
@@ -19,6 +20,9 @@ log = logging.getLogger("cowo")
 
 INTERRUPT_TIMEOUT = 30.0
 COMPLETION_GRACE = 0.25
+COMMAND_GRACE = 60.0
+"""How long a refused turn waits for commands in the background, which may never end."""
+_QUIET_SECONDS = 1.0
 
 
 class Turn:
@@ -32,7 +36,9 @@ class Turn:
         self._observer = observer
         self._transcript = Transcript(thread, request, observer.notice)
         self._tools = anyio.create_task_group()
+        self._meter = Meter(self._server, thread, request, observer, self._tools, self._on_metered)
         self._tools_running = 0
+        self._commands_running: set[str] = set()
         self._last_sign_of_life = anyio.current_time()
         self._running: dict[str, str] = {}
         """The turn id on this thread and on each of its sub-agents', while they run."""
@@ -53,14 +59,18 @@ class Turn:
         finally:
             with anyio.CancelScope(shield=True):
                 await self._wind_down()
-            for route in self._routes:
-                del self._server.listeners[route]
+                for route in self._routes:
+                    del self._server.listeners[route]
+                await self._meter.aclose()
         if not self._answered:
             raise failure or self._failure()
 
     def receive(self, method: str, params: Json) -> None:
         self._last_sign_of_life = anyio.current_time()
         thread_id = params["threadId"]
+        if method in ("item/started", "item/completed"):
+            self._note_command(params["item"], is_running=method == "item/started")
+        self._meter.read(method, params)
         if method == "turn/started":
             self._turn_started(thread_id, params["turn"]["id"])
         elif method == "turn/completed":
@@ -69,7 +79,8 @@ class Turn:
             self._transcript.read_subagent(thread_id, method, params)
         elif self._id and params.get("turnId") == self._id:
             self._transcript.read(method, params)
-            if method in ("error", "thread/tokenUsage/updated"):
+            if self._transcript.rejection:
+                self._meter.stop_admitting()
                 self._changed.set()
 
     def call_tool(self, request_id: Any, params: Json) -> None:
@@ -88,11 +99,17 @@ class Turn:
 
     @property
     def _reason_to_stop(self) -> CowoError | None:
-        return self._tool_failure or self._transcript.rejection
+        bypassed = self._meter.refusal if self._meter.is_bypassed else None
+        return self._tool_failure or self._transcript.rejection or bypassed
+
+    @property
+    def _is_under_way(self) -> bool:
+        return self._outcome is None and not self._server_closed and not self._reason_to_stop
 
     async def _follow(self) -> CowoError | None:
         """Errors are returned, so that the task group around this does not wrap them."""
         try:
+            await self._meter.start()
             if self._request.prompt is None and self._thread.cut_off:
                 note = {"threadId": self._thread.id, "items": [items.CARRY_ON]}
                 await self._server.request("thread/inject_items", note)
@@ -106,8 +123,13 @@ class Turn:
 
         limit = self._request.idle_timeout
         self._last_sign_of_life = anyio.current_time()
-        while self._outcome is None and not self._server_closed and not self._reason_to_stop:
-            silence = 0 if self._tools_running else anyio.current_time() - self._last_sign_of_life
+        while self._is_under_way:
+            is_between_requests = not self._meter.has_requests_in_flight
+            if self._meter.refusal and is_between_requests:
+                await self._let_paid_work_finish()
+                return self._meter.refusal
+            waits_for_us = self._tools_running or (self._meter.held and is_between_requests)
+            silence = 0 if waits_for_us else anyio.current_time() - self._last_sign_of_life
             # What cowo has not asked to hear may be streaming all the while.
             unheard = self._transcript.open_items and not self._server.streams.signs_of_life
             if silence >= max(limit, IDLE_TIMEOUT if unheard else 0):
@@ -116,9 +138,22 @@ class Turn:
                 await self._next_change()
         return self._reason_to_stop
 
+    async def _let_paid_work_finish(self) -> None:
+        """Until each thread is held before a request, or is idle like a waiting parent."""
+        deadline = anyio.current_time() + COMMAND_GRACE
+        while self._is_under_way:
+            now = anyio.current_time()
+            is_quiet = now - self._last_sign_of_life >= _QUIET_SECONDS
+            is_working = self._tools_running or (self._commands_running and now < deadline)
+            if not is_working and (is_quiet or self._meter.held >= len(self._running)):
+                return
+            with anyio.move_on_after(_QUIET_SECONDS / 4):
+                await self._next_change()
+
     async def _wind_down(self) -> None:
         self._winding_down = True
-        if self._outcome is None and self._running and self._transcript.answer:
+        self._meter.stop_admitting()
+        if self._is_under_way and self._running and self._transcript.answer:
             # If that was its last response, an interrupt could get in ahead of the turn's end.
             with anyio.move_on_after(COMPLETION_GRACE):
                 await self._next_change()
@@ -184,6 +219,16 @@ class Turn:
         content = [tool_output(encodable(text))]
         result = {"contentItems": content, "success": success}
         self._server.connection.send({"id": request_id, "result": result})
+
+    def _note_command(self, item: Json, *, is_running: bool) -> None:
+        if item["type"] == "commandExecution":
+            (self._commands_running.add if is_running else self._commands_running.discard)(
+                item["id"]
+            )
+
+    def _on_metered(self) -> None:
+        self._last_sign_of_life = anyio.current_time()
+        self._changed.set()
 
     def _listen_to(self, route: str) -> None:
         self._routes.add(route)

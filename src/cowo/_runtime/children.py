@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from cowo._admission.budget import Budget
+from cowo._admission.accounts import Account
 from cowo._errors import InvalidArgument
 
 CAPPED, DRY_RUN = "COWO_PARENT_CAPPED", "COWO_PARENT_PRETENDS"
@@ -23,12 +23,12 @@ class Parent:
     def of(cls, env: Mapping[str, str]) -> Self:
         return cls(bool(env.get(CAPPED)), env.get(DRY_RUN, ""))
 
-    def permit_agents(self, budget: Budget) -> None:
+    def permit_agents(self, budget: Account) -> None:
         if self.dry_run == "graph":
             raise InvalidArgument(
                 "this process was started under `cowo graph`, which runs no agent"
             )
-        if self.capped and budget.cap is None and budget.cap_usd is None:
+        if self.capped and not budget.is_capped:
             raise InvalidArgument(
                 "this process was started by a run with a --budget, which cannot count what "
                 "another process spends; give this one a cap of its own, with COWO_BUDGET in its "

@@ -1,6 +1,7 @@
 """What a live run can be told to do, from this process or another."""
 
 import concurrent.futures
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -48,15 +49,16 @@ def set_limits(run: Run, concurrency: int | None = None, budget: str | None = No
 def set_budget(run: Run, text: str) -> None:
     """A cap in one unit leaves that in the other as it is."""
     budget, (tokens, usd) = run.runtime.budget, parse_budget(text)
+    set_caps = functools.partial(run.runtime.admission.set_caps, budget)
     caps: dict[Limit, float | None]
     if text == NO_BUDGET:
-        budget.set_caps(None, None)
+        set_caps(None, None)
         caps = {"tokens": None, "usd": None}
     elif usd is None:
-        budget.set_caps(tokens, budget.cap_usd)
+        set_caps(tokens, budget.cap_usd)
         caps = {"tokens": tokens}
     else:
-        budget.set_caps(budget.cap, usd)
+        set_caps(budget.cap, usd)
         caps = {"usd": usd}
     for unit, cap in caps.items():
         for member in list(run.open_runs):  # They share the budget.

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
+from cowo._admission import scopes
 from cowo._admission.limiter import Limiter
 from cowo._concurrency.sync_calls import cancelled_with_sync_caller
 from cowo._runtime.run import Run
@@ -83,5 +84,6 @@ async def run_scope(
         else:
             opening = current_runtime().open_run(run_id, outer.run if outer else None, limiter)
             run = await stack.enter_async_context(opening)
+            run.spend.count_earlier_in(scopes.current_accounts())
             scope = Scope(run, outer.limiter if outer else run.controls.default)
         yield stack.enter_context(entered(replace(scope, limiter=limiter or scope.limiter)))

@@ -61,9 +61,9 @@ class FleetBackend:
         return Profile(self._models[key], identity)
 
     async def run_turn(self, request: TurnRequest, observer: Observer) -> None:
-        observer.notice(Queued())
         try:
             if request.remote_handle is None:
+                observer.notice(Queued())
                 await self._place(request, observer)
             elif not await self._run_to_end(request, observer, request.remote_handle["id"]):
                 raise TurnInterrupted("no worker has the turn that was under way")

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 from typing import Any, Protocol
 
 import anyio
@@ -11,8 +12,9 @@ from temporalio.client import AsyncActivityCancelledError, Client
 from temporalio.service import RPCError
 
 from cowo import _backend as backend
-from cowo._admission.forecast import request_after
+from cowo._concurrency.clock import Clock
 from cowo._errors import AgentError, AgentTimeout, CowoError, Postponed
+from cowo._usage import Usage
 from cowo.temporal import _wire as wire
 from cowo.temporal._errors import PayloadTooLarge, TurnInterrupted, WorkerLost
 from cowo.temporal._outbox import LARGEST_BATCH, Outbox
@@ -51,7 +53,10 @@ class HostedTurn:
         self._outbox = Outbox()
         self._ready = False
         self._allowance = backend.Allowance()
-        self._last_bill: backend.Billed | None = None
+        self._asking: list[backend.Ask] = []
+        self._verdicts: dict[int, bool] = {}
+        self._next_receipt = asyncio.Event()
+        self._clock = Clock(math.inf)
         self._admitted = asyncio.Event()
         self._failure: CowoError | None = None
         self._working = anyio.CancelScope()
@@ -89,14 +94,41 @@ class HostedTurn:
         self.stop(WorkerLost(f"the worker {self._worker.name} {reason}"))
         self._delivering.cancel()
 
-    def acknowledge(self, read: int, allowance: backend.Allowance | None) -> None:
-        if allowance and read >= self._outbox.first:  # Receipts can overtake each other.
-            self._allowance = allowance
+    def acknowledge(self, receipt: wire.Note) -> None:
+        if (
+            receipt.allowance and receipt.read >= self._outbox.first
+        ):  # They can overtake each other.
+            self._allowance = receipt.allowance
             self._admitted.set()
-        if read > self._outbox.first:
-            self._outbox.drop_before(read)
+        if receipt.read > self._outbox.first:
+            self._outbox.drop_before(receipt.read)
             if self._outbox.size:
                 self._report_due.set()
+        self._verdicts |= receipt.verdicts
+        self._next_receipt.set()
+        self._next_receipt = asyncio.Event()
+
+    async def admit(self, ask: backend.Ask) -> None:
+        """The caller answers every report that asks, even while it holds the request."""
+        if not self._allowance.must_ask:
+            return
+        self._asking.append(ask)
+        self._report_due.set()
+        try:
+            with self._clock.stopped():
+                while ask.number not in self._verdicts:
+                    with anyio.move_on_after(2 * self._heartbeat_timeout) as silence:
+                        await self._next_receipt.wait()
+                    if silence.cancelled_caught:
+                        raise Postponed("its caller was silent when it asked to send a request")
+            if not self._verdicts[ask.number]:
+                raise Postponed("its caller refused it a request")
+        except BaseException:
+            if not ask.unmetered:  # The caller may have reserved for it.
+                self.notice(backend.Billed(ask.model, Usage(), ask))
+            raise
+        finally:
+            self._asking.remove(ask)
 
     async def saved(self) -> None:
         """Its caller keeps the journal."""
@@ -115,36 +147,13 @@ class HostedTurn:
             return
         if isinstance(signal, backend.Remembered):
             self.remembered = len(signal.items) + (0 if signal.replace else self.remembered)
-        elif not isinstance(
-            signal, backend.PromptRecorded
-        ):  # These two go with the next heartbeat.
+        elif not isinstance(signal, backend.PromptRecorded):  # These two wait for a heartbeat.
             self._report_due.set()
-        if isinstance(signal, backend.Billed) and signal.more:
-            self._last_bill = signal
-            # While a command runs there is time for a larger share to come, and no need to end it.
-            self._keep_to_allowance(share=not self._allowance.ample)
-        elif isinstance(signal, backend.Requesting):
-            self._keep_to_allowance(share=True)
 
     async def call_tool(self, name: str, arguments: Any) -> tuple[str, bool]:
         if all(tool.name != name for tool in self._request.spec.tools):
             return f"There is no tool named {name}.", False
         return await self._worker.policy.tools[name].call(arguments)
-
-    def _keep_to_allowance(self, *, share: bool) -> None:
-        """Stop unless `max_tokens` and, if asked, the share cover another request."""
-        if not (bill := self._last_bill):
-            return
-        allowance, unread = self._allowance, self._outbox.unread_bills()
-        needs_and_limits: list[tuple[float, float | None]] = [
-            (unread.total + bill.usage.total, allowance.max_tokens)
-        ]
-        if share:
-            self._last_bill, ahead = None, unread + request_after(bill.usage)
-            price = allowance.price.of(ahead) if allowance.price else 0
-            needs_and_limits += [(ahead.total, allowance.tokens), (price, allowance.usd)]
-        if any(limit is not None and need > limit for need, limit in needs_and_limits):
-            self.stop(Postponed("it has used its share of the budget"))
 
     async def _work(self) -> None:
         with self._working:
@@ -174,9 +183,11 @@ class HostedTurn:
 
     async def _take_turn(self) -> None:
         try:
-            with anyio.move_on_after(self._allowance.seconds) as clock:
+            seconds = self._allowance.seconds
+            self._clock = Clock(math.inf if seconds is None else seconds)
+            with self._clock.scope:
                 await self._worker.threads.run_turn(self._request, self)
-            if clock.cancelled_caught:
+            if self._clock.scope.cancelled_caught:
                 self.stop(AgentTimeout("no answer within its timeout"))
         except CowoError as error:
             self.stop(error)
@@ -207,4 +218,5 @@ class HostedTurn:
             signals=outbox.batch(LARGEST_BATCH) if final else outbox.batch(),
             wants_receipt=outbox.is_heavy,
             failure=wire.Failure.of(self._failure) if final and self._failure else None,
+            asking=list(self._asking),
         )

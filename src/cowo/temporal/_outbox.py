@@ -3,8 +3,7 @@
 from collections import deque
 from dataclasses import dataclass
 
-from cowo._backend import Billed, Json, Progress, Remembered
-from cowo._usage import Usage
+from cowo._backend import Json, Progress, Remembered
 from cowo.temporal import _wire as wire
 
 LARGEST_BATCH = wire.PAYLOAD_LIMIT - 100_000
@@ -17,7 +16,6 @@ _WORTH_A_RECEIPT = 50_000
 class _Entry:
     signal: Json
     size: int
-    billed: Usage
 
 
 class Outbox:
@@ -33,8 +31,7 @@ class Outbox:
             return
         packed, size = wire.pack_signal(signal)
         wire.require_size(size, "one message or tool output", LARGEST_BATCH)
-        billed = signal.usage if isinstance(signal, Billed) else Usage()
-        self._entries.append(_Entry(packed, size, billed))
+        self._entries.append(_Entry(packed, size))
         self.size += size
 
     def drop_before(self, serial: int) -> None:
@@ -55,6 +52,3 @@ class Outbox:
     @property
     def is_heavy(self) -> bool:
         return self.size > _WORTH_A_RECEIPT
-
-    def unread_bills(self) -> Usage:
-        return sum((entry.billed for entry in self._entries), Usage())

@@ -7,12 +7,23 @@ import re
 from collections.abc import Awaitable, Callable
 
 import anyio
+import anyio.abc
 from temporalio.api.activity.v1 import ActivityExecutionOutcome
 from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.api.workflowservice.v1 import DescribeActivityExecutionResponse as State
 
-from cowo._backend import Acting, Answered, Billed, Checkpoint, Observer, TurnRequest
-from cowo._errors import CowoError, Postponed
+from cowo._backend import (
+    Acting,
+    Allowance,
+    Answered,
+    Ask,
+    Billed,
+    Checkpoint,
+    Observer,
+    Queued,
+    TurnRequest,
+)
+from cowo._errors import CowoError, JournalError, Postponed
 from cowo.temporal import _wire as wire
 from cowo.temporal._errors import FleetUnavailable, NoWorker, PayloadTooLarge, WorkerLost
 from cowo.temporal._link import Link
@@ -37,15 +48,17 @@ class RemoteTurn:
         self._notice = observer.notice
         self._saved = observer.saved
         self._allowance = observer.allowance
+        self._admit = observer.admit
         self._on_begun = on_begun
         self._require_worker = require_worker
         self._read = 0
         self._may_have_begun = False
         self._begun = False
-        self._billed = False
-        """Whether a bill has come since the allowance was last renewed."""
-        self._limited = True
-        """Whether the worker may hold a limit, which it must be told is lifted."""
+        self._is_queued = False
+        self._asks: dict[int, anyio.CancelScope] = {}
+        self._verdicts: dict[int, bool] = {}
+        self._refusal: CowoError | None = None
+        self._told_to_ask: bool | None = None
         self._answered = False
 
     async def run(self, request: TurnRequest) -> bool:
@@ -54,8 +67,16 @@ class RemoteTurn:
             if request.remote_handle:
                 self._read = request.remote_handle["read"]
             else:
+                self._is_queued = True
                 await self._start(request)
-            return await self._follow()
+            async with anyio.create_task_group() as admissions:
+                try:
+                    return await self._follow(admissions)
+                except CowoError as error:
+                    failure = error  # Raised in here, it would be wrapped in a group.
+                finally:
+                    admissions.cancel_scope.cancel()
+            raise failure
         except (anyio.get_cancelled_exc_class(), NoWorker):
             # Should this fail, the handle stays in the journal, for a resumed run to collect.
             with (
@@ -63,7 +84,7 @@ class RemoteTurn:
                 contextlib.suppress(CowoError),
             ):
                 await self._link.cancel_turn(self._id)
-                await self._follow(stopping=True)
+                await self._follow(None)
             raise
 
     async def _start(self, request: TurnRequest) -> None:
@@ -73,7 +94,9 @@ class RemoteTurn:
         with anyio.CancelScope(shield=True):
             await self._link.start_turn(self._id, packed, request.host)
 
-    async def _follow(self, *, stopping: bool = False) -> bool:
+    async def _follow(self, admissions: anyio.abc.TaskGroup | None) -> bool:
+        """With no `admissions`, the turn is being stopped."""
+        stopping = admissions is None
         link, state, told_to_stop = self._link, None, False
         since = anyio.current_time()
         while state := await link.describe(self._id, state):
@@ -85,8 +108,11 @@ class RemoteTurn:
                 # Temporal's own cancellation waits for the worker's next heartbeat.
                 await link.tell(report.worker, wire.Note("stop", self._id))
                 told_to_stop = True
+            if not (self._begun or self._is_queued):
+                self._is_queued = True
+                self._notice(Queued())
             if report:
-                await self._reply(report, stopping=stopping)
+                await self._reply(report, admissions)
             queued = state.info.run_state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
             if queued and not stopping and anyio.current_time() - since > link.patience:
                 await self._require_worker()
@@ -96,21 +122,40 @@ class RemoteTurn:
         self._notice(Checkpoint(None))
         return False
 
-    async def _reply(self, report: wire.Report, *, stopping: bool) -> None:
-        """A receipt, if the worker needs one: to begin, to go on spending, or to make room."""
-        if not (report.ready or self._billed or report.wants_receipt):
-            return
-        self._billed = False
-        allowance = None if stopping else self._allowance()
-        is_news = False
-        if allowance:
+    async def _reply(self, report: wire.Report, admissions: anyio.abc.TaskGroup | None) -> None:
+        """A receipt, if the worker needs one: to begin, to go on waiting, or to make room."""
+        allowance = None
+        if admissions and (report.ready or report.begun) and (allowance := self._allowance()):
             self._begin(report)
-            is_news = report.ready or self._limited or allowance.limits_spend
-            self._limited = allowance.limits_spend
-        if report.wants_receipt or is_news:
-            await self._saved()  # The worker drops what a receipt covers.
-            note = wire.Note("receipt", self._id, self._read, allowance)
-            await self._link.tell(report.worker, note)
+            new = [ask for ask in report.asking if ask.number not in self._asks]
+            for ask in new:
+                self._asks[ask.number] = anyio.CancelScope()
+                admissions.start_soon(self._decide, ask)
+            is_news = report.ready or allowance.must_ask != self._told_to_ask
+            self._told_to_ask = allowance.must_ask
+        else:
+            new, is_news = [], False
+        if is_news or report.wants_receipt or len(report.asking) > len(new):
+            await self._send_receipt(allowance, report.asking)
+
+    async def _decide(self, ask: Ask) -> None:
+        with self._asks[ask.number]:
+            try:
+                await self._admit(ask)
+            except CowoError as error:
+                self._refusal = error
+                self._verdicts[ask.number] = False
+            else:
+                self._verdicts[ask.number] = True
+            with contextlib.suppress(JournalError):  # It has stopped the turn.
+                await self._send_receipt(None, [ask])
+
+    async def _send_receipt(self, allowance: Allowance | None, asking: list[Ask]) -> None:
+        numbers = {ask.number for ask in asking} & self._verdicts.keys()
+        verdicts = {number: self._verdicts[number] for number in numbers}
+        note = wire.Note("receipt", self._id, self._read, allowance, verdicts=verdicts)
+        await self._saved()  # The worker drops what a receipt covers.
+        await self._link.tell(self.worker, note)
 
     def _begin(self, report: wire.Report) -> None:
         if not self._begun:
@@ -129,7 +174,8 @@ class RemoteTurn:
         for signal in map(wire.unpack_signal, unread):
             if isinstance(signal, Billed):
                 signal = dataclasses.replace(signal, serial=self._read)
-                self._billed = True
+                if signal.ask and signal.ask.number in self._asks:
+                    self._asks[signal.ask.number].cancel()  # It may have stopped asking.
             self._answered |= isinstance(signal, Answered)
             self._notice(signal)
             self._read += 1
@@ -149,7 +195,8 @@ class RemoteTurn:
         if failure.HasField("application_failure_info"):
             raise FleetUnavailable(f"a worker could not take the turn: {failure.message}")
         if report and report.failure:
-            raise report.failure.error()
+            reason = report.failure.error()
+            raise self._refusal if self._refusal and isinstance(reason, Postponed) else reason
         if self._begun:  # Its worker began to drain before the permission reached it.
             raise Postponed("its worker handed it back")
         return False

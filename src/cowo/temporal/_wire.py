@@ -15,14 +15,14 @@ from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
 from cowo import _backend as backend, _errors as errors
-from cowo._backend import Allowance, Json, Progress
+from cowo._backend import Allowance, Ask, Json, Progress
 from cowo.temporal import _errors as fleet_errors
 
 T = TypeVar("T")
 
 TURN, PROFILE, NOTE = "cowo.turn", "cowo.profile", "cowo.note"
 """The activities: of a `TurnRequest`, a `ThreadSpec` and a `Note`."""
-VERSION = 2
+VERSION = 3
 PAYLOAD_LIMIT = 2_000_000
 """Temporal's 2 MiB, less room for what it wraps around a payload."""
 
@@ -36,6 +36,7 @@ _SIGNALS: dict[str, type] = {
     "Remarked": backend.Remarked,
     "Billed": backend.Billed,
     "Requesting": backend.Requesting,
+    "Sent": backend.Sent,
     "Stumbled": backend.RequestRetried,
     "Answered": backend.Answered,
 }
@@ -52,15 +53,19 @@ class Failure:
     kind: str
     message: str
     resets_at: float | None = None
+    forbidden: bool = False
 
     @classmethod
     def of(cls, error: errors.CowoError) -> "Failure":
-        return cls(type(error).__name__, error.message, getattr(error, "resets_at", None))
+        resets_at, forbidden = getattr(error, "resets_at", None), getattr(error, "forbidden", False)
+        return cls(type(error).__name__, error.message, resets_at, forbidden)
 
     def error(self) -> errors.CowoError:
         error = _ERRORS.get(self.kind, errors.AgentError)(self.message)
         if isinstance(error, errors.UsageLimitReached):
             error.resets_at = self.resets_at
+        if isinstance(error, errors.RequestRejected):
+            error.forbidden = self.forbidden
         return error
 
 
@@ -76,6 +81,8 @@ class Report:
     signals: list[Json] = field(default_factory=list)
     wants_receipt: bool = False
     failure: Failure | None = None
+    asking: list[Ask] = field(default_factory=list)
+    """The requests that wait for the caller's consent."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,8 +94,9 @@ class Note:
     """A turn's activity id for the first two verbs, and a conversation for the others."""
     read: int = 0
     allowance: Allowance | None = None
-    """With a receipt: for the bills after those that were read."""
     text: str = ""
+    verdicts: dict[int, bool] = field(default_factory=dict)
+    """With a receipt: by their numbers, whether the requests that ask may leave."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -118,7 +118,7 @@ class FleetWorker:
         turn = self.turns.get(note.subject)
         match note.verb:
             case "receipt" if turn:
-                turn.acknowledge(note.read, note.allowance)
+                turn.acknowledge(note)
             case "stop" if turn:
                 turn.stop("it was cancelled")
             case "release" | "unload":

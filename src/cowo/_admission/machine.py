@@ -1,0 +1,363 @@
+"""Whether a model request may leave. Events in, decisions out: no I/O, locks or clocks.
+
+Every request asks first, and is granted, held or refused. It needs the consent of each of its
+turn's accounts (see `Machine._verdict`), and room under the throttle. Each event appends the
+requests that it has decided to `decided`. A request is held only while some other turn is
+active, so holding can never deadlock.
+"""
+
+import bisect
+import dataclasses
+import enum
+import functools
+import itertools
+from collections.abc import Iterable
+
+from cowo._admission.accounts import Account, AgentAccount, BlindLosses, Cost, Request, Turn
+from cowo._admission.forecast import Forecast
+from cowo._admission.throttle import Throttle
+from cowo._backend import Ask
+from cowo._errors import CodexUnavailable, CowoError, InvalidArgument
+from cowo._usage import Usage, listed_context_window
+
+# Codex cannot limit a response. These are the limits of OpenAI's models, where no other is known.
+MOST_INPUT, MOST_OUTPUT = 272_000, 128_000
+_MARGIN = 3
+"""A request in flight reserves this many times what it is expected to cost."""
+_LEAST_USED = 0.8
+"""Until this share of a cap is spent, a lone request goes even if it may pass the cap."""
+_BLIND_LOSSES_PER_CAP = 5
+_ROUNDING = 1e-9
+
+
+class _Verdict(enum.Enum):
+    GO = enum.auto()
+    HOLD = enum.auto()
+
+
+class Machine:
+    def __init__(self) -> None:
+        self.account = Account()
+        """The process's own, which every turn has."""
+        self.throttle = Throttle()
+        self.maxima: dict[str, Usage] = {}
+        """The largest request of a model, where the user has stated it."""
+        self.decided: list[Request] = []
+        self.held: list[Request] = []
+        """In the order of their turns' ranks."""
+        self.holding: set[Account] = set()
+        """The accounts on which those wait."""
+        self._forecasts: dict[object, Forecast] = {}
+        self._arrivals = itertools.count()
+        self._now = 0.0
+
+    def open_turn(
+        self,
+        label: str,
+        accounts: Iterable[Account] = (),
+        *,
+        kind: object = None,
+        lean: bool = False,
+        carries_on: bool = False,
+        agent: object = None,
+    ) -> Turn:
+        """Turns of one `kind` are expected to cost alike."""
+        if (kind, lean) not in self._forecasts:
+            self._forecasts[kind, lean] = Forecast(lean=lean)
+        rank = not carries_on, next(self._arrivals)
+        turn = Turn(label, (*accounts, self.account), self._forecasts[kind, lean], rank, agent)
+        for account in turn.accounts:
+            account.turns.add(turn)
+        return turn
+
+    def close_turn(self, turn: Turn, *, answered: bool) -> None:
+        """After each of its requests has been billed or withdrawn."""
+        for account in turn.accounts:
+            account.turns.discard(turn)
+        if answered and turn.rank[0] and turn.tokens_by_request:
+            turn.forecast.learn_turn(turn.tokens_by_request)
+        self.review()
+
+    def ask(self, turn: Turn, ask: Ask, replacing: Request | None = None) -> Request:
+        """`replacing` is a granted request that only kept the turn's place."""
+        if replacing:
+            self._land(replacing)
+        request = Request(turn, ask)
+        turn.waiting, turn.resting = turn.waiting + 1, False
+        bisect.insort(self.held, request, key=lambda each: each.turn.rank)
+        self.review()
+        return request
+
+    def sent_unasked(self, turn: Turn, ask: Ask) -> Request:
+        request, turn.resting = Request(turn, ask), False
+        self._appraise(request)
+        self._grant(request)
+        return request
+
+    def withdraw(self, request: Request) -> None:
+        """It was never sent, or the provider turned it away and billed nothing."""
+        if request.granted:
+            self._land(request)
+        elif not request.refusal:
+            self.held.remove(request)
+            request.turn.waiting -= 1
+        self.review()
+
+    def bill(self, request: Request, model: str, usage: Usage) -> Usage:
+        """Returns what was charged, which for an estimate may be more than `usage`."""
+        request.turn.forecast.learn_request(request.ask, usage, self._age(request))
+        request.turn.tokens_by_request.append(usage.total)
+        self.throttle.succeeded(request.turn.agent)
+        return self._charge(
+            request,
+            model,
+            self.estimate(request) if usage.estimated and request.turn.is_strict else usage,
+        )
+
+    def lose(self, request: Request) -> Usage:
+        """It ended with no report. Returns what was charged for it."""
+        forecast, usage = request.turn.forecast, self.estimate(request)
+        if not forecast.samples and not request.turn.is_strict:
+            cost = self._cost(request, usage)
+            for account in request.turn.accounts:
+                losses = account.blind_losses.setdefault(forecast, BlindLosses(request))
+                losses.count, losses.charged = losses.count + 1, _sum([losses.charged, cost])
+        return self._charge(request, request.ask.model, usage)
+
+    def estimate(self, request: Request) -> Usage:
+        """What it is charged if it never reports."""
+        usage = most = self._largest(request)
+        if not request.turn.is_strict:
+            usage = request.turn.forecast.lost_after(request.ask, self._age(request))
+        output = min(usage.output, most.output)
+        return dataclasses.replace(usage, output=output, estimated=usage.input + output)
+
+    def set_resting(self, turn: Turn, resting: bool) -> None:
+        turn.resting = resting
+        self.review()
+
+    def rate_limited(self, request: Request) -> None:
+        if request.ask.tier != "flex":  # That tier's 429 only says that it is full.
+            load = sum(turn.is_active for turn in self.account.turns)
+            self.throttle.rate_limited(request.turn.agent, request.sent_at, self._now, load)
+
+    def set_time(self, now: float) -> None:
+        """The Unix time of the events that follow."""
+        was_closed, self._now = self._now < self.throttle.closed_until, now
+        if was_closed:
+            self.review()
+
+    def limits_changed(self) -> None:
+        """A cap, a price or strictness has been set."""
+        for request in self.account.in_flight:
+            self._appraise(request)
+        self.review()
+
+    def review(self) -> None:
+        """Decide all that can be. None overtakes a request that one of its accounts holds."""
+        holding, at = self.holding, 0
+        holding.clear()
+        while at < len(self.held) and self.account not in holding:
+            request = self.held[at]
+            if holding.isdisjoint(request.turn.accounts):
+                outcome = self._judge(request)
+                if not isinstance(outcome, Account):
+                    self._decide(self.held.pop(at), outcome)
+                    continue
+                holding.add(outcome)
+            at += 1
+
+    def unpriced(self, model: str) -> InvalidArgument | None:
+        if self.account.ledger.price(model, Usage(input=1)) is not None:
+            return None
+        return InvalidArgument(
+            f"a cap in USD needs a price for the model {model!r}: give one with "
+            f"cowo.spent.set_price({model!r}, input=..., output=...), or cap tokens instead"
+        )
+
+    def _judge(self, request: Request) -> Account | CowoError | None:
+        """The account that holds it, the reason to refuse it, or None to grant it."""
+        ask = request.ask
+        capped = [account for account in request.turn.accounts if account.is_capped]
+        if unmetered := unmetered_refusal(request.turn, ask):
+            return unmetered
+        if request.turn.counts_dollars and (refusal := self.unpriced(ask.model)):
+            return refusal
+        if capped:
+            self._appraise(request)
+        for account in capped:
+            if (verdict := self._verdict(account, request)) is not _Verdict.GO:
+                return account if verdict is _Verdict.HOLD else verdict
+        is_full = len(self.account.in_flight) + 1 > self.throttle.limit
+        return self.account if is_full or self._now < self.throttle.closed_until else None
+
+    def _verdict(self, account: Account, request: Request) -> _Verdict | CowoError:
+        turn, doubt = request.turn, self._doubt(account)
+        left = Cost(account.remaining() - doubt.tokens, account.remaining_usd() - doubt.usd)
+
+        # A cap that covers the worst case of every turn slows nothing.
+        worst = _sum([request.most, *(each.most for each in account.in_flight)])
+        idle = max(0, len(account.turns) - len(account.in_flight) - 1)
+        if _fits(_sum([worst, _times(request.most, idle)]), left):
+            return _Verdict.GO
+
+        if not self._can_pay(account, request, left):
+            # A refusal may make the user's code cancel other turns, so they get to a stop first.
+            if any(other.is_active for other in account.turns):
+                return _Verdict.HOLD
+            return account.exceeded(_why_not(account, request, doubt))
+
+        if account.in_flight:
+            needed = (
+                worst if turn.is_strict_in(account) else self._reserved(request, account.in_flight)
+            )
+            if not _fits(needed, left):
+                return _Verdict.HOLD
+
+        # Finish before starting: older turns have first call on what is left.
+        older = [other for other in account.turns if other.rank < turn.rank]
+        if any(other.is_active for other in older):
+            return _Verdict.GO if _fits(_to_finish([*older, turn]), left) else _Verdict.HOLD
+        return _Verdict.GO
+
+    def _reserved(self, request: Request, in_flight: Iterable[Request]) -> Cost:
+        """The longer a request has run, the nearer it is taken to be to the longest answer."""
+        tokens, usd = request.reserved
+        for each in in_flight:
+            said = self._age(each) * each.turn.forecast.output_per_second
+            share = min(1, _MARGIN * said / MOST_OUTPUT)
+            tokens += each.reserved.tokens * (1 - share) + each.dear.tokens * share
+            usd += each.reserved.usd * (1 - share) + each.dear.usd * share
+        return Cost(tokens, usd)
+
+    def _age(self, request: Request) -> float:
+        return max(0, self._now - request.sent_at)
+
+    def _can_pay(self, account: Account, request: Request, left: Cost) -> bool:
+        """Whether it could go if it were the only request."""
+        if request.turn.is_strict_in(account):
+            return _fits(request.most, left)
+        if min(left) <= 0:
+            return False
+        if isinstance(account, AgentAccount):  # A request repeats the last, so costs no less.
+            return sum(request.turn.tokens_by_request[-1:]) <= left.tokens
+        caps = account.caps()
+        least = Usage(input=request.ask.input // 2)  # Its size may have been misjudged that much.
+        if request.ask.first and not _fits(self._cost(request, least), caps):
+            return False
+        return all(
+            cost <= free + _ROUNDING or free >= cap * (1 - _LEAST_USED)
+            for cost, free, cap in zip(request.expected, left, caps, strict=True)
+        )
+
+    def _doubt(self, account: Account) -> Cost:
+        """How much more than their estimates the requests that were lost blind may have cost."""
+        doubts = []
+        for forecast, losses in account.blind_losses.items():
+            request, count = losses.last, losses.count
+            if forecast.samples:
+                each = self._cost(request, forecast.expected(request.ask))
+            else:  # One is forgiven, as a cap may be passed by one request.
+                share = _times(account.caps(), 1 / _BLIND_LOSSES_PER_CAP)
+                each, count = Cost(*map(min, self._dear(request), share)), count - 1
+            excess = _sum([_times(each, count), _times(losses.charged, -1)])
+            doubts.append(Cost(max(0, excess.tokens), max(0, excess.usd)))
+        return _sum(doubts)
+
+    def _appraise(self, request: Request) -> None:
+        forecast = request.turn.forecast
+        request.expected = request.turn.next_cost = self._cost(
+            request, forecast.expected(request.ask)
+        )
+        request.most = self._cost(request, self._largest(request))
+        # After n bills, the next is taken to have one chance in n + 1 of being as dear as can be.
+        n, dear = forecast.samples, self._dear(request)
+        request.dear = dear
+        likely = self._cost(request, forecast.expected_in_flight(request.ask))
+        blend = _times(_sum([_times(likely, _MARGIN * n), dear]), 1 / (n + 1))
+        request.reserved = Cost(*map(min, blend, dear))
+
+    def _dear(self, request: Request) -> Cost:
+        most = self._largest(request)
+        tokens = min(most.input, 2 * request.turn.forecast.expected(request.ask).input)
+        return self._cost(request, Usage(tokens, output=most.output, cache_write=tokens))
+
+    def _largest(self, request: Request) -> Usage:
+        ask = request.ask
+        if ask.model in self.maxima:
+            return self.maxima[ask.model]
+        listed = listed_context_window(ask.model) if request.turn.is_strict else None
+        return _full_request(max(listed or MOST_INPUT, ask.context_window or 0))
+
+    def _cost(self, request: Request, usage: Usage) -> Cost:
+        ask, ledger = request.ask, self.account.ledger
+        usd = ledger.price(ask.model, usage, ask.tier) if request.turn.counts_dollars else None
+        return Cost(usage.total, usd or 0)
+
+    def _decide(self, request: Request, refusal: CowoError | None) -> None:
+        request.turn.waiting -= 1
+        if refusal:
+            request.refusal, request.turn.resting = refusal, True
+        else:
+            self._grant(request)
+        self.decided.append(request)
+
+    def _grant(self, request: Request) -> None:
+        request.granted, request.sent_at = True, self._now
+        request.turn.in_flight += 1
+        for account in request.turn.accounts:
+            account.in_flight.add(request)
+
+    def _land(self, request: Request) -> None:
+        request.turn.in_flight -= 1
+        for account in request.turn.accounts:
+            account.in_flight.remove(request)
+
+    def _charge(self, request: Request, model: str, usage: Usage) -> Usage:
+        self._land(request)
+        for account in request.turn.accounts:
+            account.ledger.add(model, request.turn.label, usage, request.ask.tier)
+        self.review()
+        return usage
+
+
+def unmetered_refusal(turn: Turn, ask: Ask) -> CodexUnavailable | None:
+    if ask.unmetered and any(account.is_capped for account in turn.accounts):
+        return CodexUnavailable(f"a cap cannot be kept, as {ask.unmetered}")
+    return None
+
+
+@functools.cache
+def _full_request(window: int) -> Usage:
+    return Usage(window, output=MOST_OUTPUT, cache_write=window)
+
+
+def _to_finish(turns: Iterable[Turn]) -> Cost:
+    tokens = usd = 0.0
+    for turn in turns:
+        requests = turn.forecast.to_finish(len(turn.tokens_by_request))
+        tokens, usd = tokens + requests * turn.next_cost.tokens, usd + requests * turn.next_cost.usd
+    return Cost(tokens, usd)
+
+
+def _why_not(account: Account, request: Request, doubt: Cost) -> str:
+    def shown(cost: Cost) -> str:
+        return f"{cost.tokens:,.0f} tokens" if account.cap_usd is None else f"${cost.usd:.2f}"
+
+    if request.turn.is_strict_in(account):
+        return f"; the cap is strict, and one request can cost {shown(request.most)}"
+    if any(doubt):
+        return f"; requests that reported no usage may have cost {shown(doubt)} more"
+    return ""
+
+
+def _sum(costs: Iterable[Cost]) -> Cost:
+    return Cost(*map(sum, zip(*costs, strict=True)))
+
+
+def _times(cost: Cost, factor: float) -> Cost:
+    return Cost(cost.tokens * factor, cost.usd * factor)
+
+
+def _fits(cost: Cost, left: Cost) -> bool:
+    return cost.tokens <= left.tokens and cost.usd <= left.usd + _ROUNDING

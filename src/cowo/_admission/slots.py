@@ -1,0 +1,125 @@
+"""Who gets the next free slot. No I/O: each change returns the tickets that it lets in.
+
+A ticket takes one slot in each of several pools, all at once or not at all, so that waiting
+for one limit never uses up another. It waits in the queue of a pool that has no room for it.
+Of the tickets for the same pools only the best is in such a queue, and the rest are lined up
+behind it, so a long line costs nothing while it waits.
+"""
+
+import heapq
+import math
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+BEGUN = math.inf
+"""The priority of work that has had a slot before. It goes ahead of all new work."""
+
+
+class Pool:
+    """`size` slots. Each that is taken also takes one of its parent's."""
+
+    def __init__(self, size: float = math.inf, parent: "Pool | None" = None) -> None:
+        self.size = size
+        self.parent = parent
+        self.in_use = 0
+        self.takes_new_work = True
+        self.queue: list[Ticket] = []
+        self.lines: dict[tuple[Pool, ...], list[Ticket]] = {}
+
+    def admits(self, ticket: "Ticket") -> bool:
+        return self.in_use + 1 <= self.size and (self.takes_new_work or ticket.rank[0] == -BEGUN)
+
+
+@dataclass(order=True, slots=True)
+class Ticket:
+    """One request for a slot."""
+
+    rank: tuple[float, int]
+    """The negative of its priority, and its number of arrival."""
+    pools: tuple[Pool, ...] = field(compare=False)
+    waiting: bool = field(default=False, compare=False)
+    queued: bool = field(default=False, compare=False)
+
+
+def with_ancestors(pools: Iterable[Pool | None]) -> list[Pool]:
+    found = []
+    for pool in pools:
+        while pool:
+            found.append(pool)
+            pool = pool.parent
+    return found
+
+
+def take(ticket: Ticket) -> bool:
+    """False if there is no room now."""
+    return _take_or_find_full(ticket) is None
+
+
+def wait(ticket: Ticket) -> None:
+    """After `take` has failed. To give up, set `waiting` to False."""
+    line = ticket.pools[0].lines.setdefault(ticket.pools, [])
+    heapq.heappush(line, ticket)
+    ticket.waiting = True
+    if line[0] is ticket:
+        _enqueue(ticket, next(p for p in with_ancestors(ticket.pools) if not p.admits(ticket)))
+
+
+def release(pools: Iterable[Pool]) -> list[Ticket]:
+    freed = with_ancestors(pools)
+    for pool in freed:
+        pool.in_use -= 1
+    return review(freed)
+
+
+def review(pools: Collection[Pool]) -> list[Ticket]:
+    """After these pools have gained room."""
+    admitted = []
+    while ready := [pool for pool in pools if pool.queue and pool.admits(pool.queue[0])]:
+        pool = ready[0] if len(ready) == 1 else min(ready, key=lambda pool: pool.queue[0])
+        ticket = heapq.heappop(pool.queue)
+        ticket.queued = False
+        if ticket.waiting:
+            if full := _take_or_find_full(ticket):
+                _enqueue(ticket, full)
+                continue
+            ticket.waiting = False
+            admitted.append(ticket)
+        if (follower := _first_in_line(ticket.pools)) and not follower.queued:
+            _enqueue(follower, pool)
+    return admitted
+
+
+def detach(pool: Pool) -> list[Ticket]:
+    """Make a pool, with the slots that it has given out, independent of its parent."""
+    ancestors, pool.parent = with_ancestors([pool.parent]), None
+    for ancestor in ancestors:
+        ancestor.in_use -= pool.in_use
+        queue, ancestor.queue = ancestor.queue, []
+        for ticket in queue:
+            _enqueue(ticket, pool if pool in with_ancestors(ticket.pools) else ancestor)
+    return review([pool, *ancestors])
+
+
+def _take_or_find_full(ticket: Ticket) -> Pool | None:
+    pools = with_ancestors(ticket.pools)
+    for pool in pools:
+        if not pool.admits(ticket):
+            return pool
+    for pool in pools:
+        pool.in_use += 1
+    return None
+
+
+def _enqueue(ticket: Ticket, pool: Pool) -> None:
+    ticket.queued = True
+    heapq.heappush(pool.queue, ticket)
+
+
+def _first_in_line(pools: tuple[Pool, ...]) -> Ticket | None:
+    lines = pools[0].lines
+    line = lines.get(pools, [])
+    while line and not line[0].waiting:
+        heapq.heappop(line)
+    if not line:
+        lines.pop(pools, None)
+    return line[0] if line else None

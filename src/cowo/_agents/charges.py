@@ -1,0 +1,226 @@
+"""One attempt's dealings with admission: its slots, its requests, and their bills."""
+
+import math
+import secrets
+from collections.abc import Callable
+from concurrent.futures import Future
+
+import anyio
+
+from cowo import _events as events
+from cowo._admission import scopes
+from cowo._admission.accounts import AgentAccount, Request
+from cowo._admission.limiter import Slot
+from cowo._admission.machine import unmetered_refusal
+from cowo._agents.job import Job
+from cowo._backend import Ask, Billed, TurnRequest
+from cowo._backend.sizes import BYTES_PER_TOKEN
+from cowo._journal import bills
+from cowo._journal.bills import Bill
+from cowo._journal.journal import Journal
+from cowo._usage import Usage, listed_context_window
+
+
+class Charges:
+    """Made in the caller's context, and then used on the engine."""
+
+    def __init__(
+        self, job: Job, request: TurnRequest, watch: Callable[[Future[None]], None]
+    ) -> None:
+        self.last_sent: Request | None = None
+        self._job = job
+        self._request = request
+        self._watch = watch
+        self._run = run = job.scope.run
+        self._agent = run.id, job.task.id
+        self._admission = run.runtime.admission
+        self._accounts = [*_own_account(job), *reversed(scopes.current_accounts())]
+        self._goes_first = request.prompt is None or scopes.wait_for_agents()
+        ceiling, *outer = (each.controls.turns for each in run.lineage())
+        self._ceilings = Slot(ceiling, job.options.priority, *outer)
+        self._slots = job.slot, self._ceilings
+        self._placeholder: Request | None = None
+        """It keeps the turn's place in the budget until its first request asks."""
+        self._granted: dict[Ask, Request] = {}
+        self._sent: set[Ask] = set()
+        self._id = secrets.token_hex(8)
+
+    def open(self) -> None:
+        job, spec = self._job, self._request.spec
+        with self._admission.machine() as machine:
+            self._turn = machine.open_turn(
+                job.task.name,
+                self._accounts,
+                kind=(job.model, self._request.effort),
+                lean=spec.lean,
+                carries_on=self._goes_first,
+                agent=self._agent,
+            )
+
+    def close(self, *, answered: bool, may_have_sent: bool) -> None:
+        """Charge what never reported, unless a resume can still collect its bill."""
+        for ask in list(self._granted):
+            is_lost = (ask in self._sent or may_have_sent) and not self._job.remote_handle
+            self.settle(Billed(ask.model, None if is_lost else Usage(), ask))
+        self.drop_placeholder()
+        with self._admission.machine() as machine:
+            machine.close_turn(self._turn, answered=answered)
+        self._ceilings.release()
+
+    @property
+    def is_capped(self) -> bool:
+        return any(account.is_capped for account in self._turn.accounts)
+
+    @property
+    def is_strict(self) -> bool:
+        return self._turn.is_strict
+
+    @property
+    def is_overdrawn(self) -> bool:
+        return any(slot.overdrawn for slot in self._slots)
+
+    async def take_slots(self) -> None:
+        if all(slot.take_if_free() for slot in self._slots) and not self.is_overdrawn:
+            return
+        self.set_resting(True)
+        while True:
+            for slot in self._slots:
+                await slot.take()
+            if not self.is_overdrawn:
+                return
+            self.release_slots()
+
+    def release_slots(self) -> None:
+        for slot in self._slots:
+            slot.release()
+
+    def set_resting(self, resting: bool) -> None:
+        with self._admission.machine() as machine:
+            machine.set_resting(self._turn, resting)
+
+    async def wait_to_start(self) -> None:
+        """Judged by its size, so that a turn that will be refused or held sets up no thread."""
+        ask = Ask(-1, self._job.model, input=self._request.size // BYTES_PER_TOKEN)
+        await self._load_price_list()
+        await self.take_slots()
+        self._raise_if_halted()
+        if self._job.remote_handle:  # It has been running, and its bills must be collected.
+            with self._admission.machine() as machine:
+                self._placeholder = machine.sent_unasked(self._turn, ask)
+        else:
+            self._placeholder = await self._admission.admit(
+                self._turn, ask, self._slots, self._raise_if_halted
+            )
+
+    def drop_placeholder(self) -> None:
+        placeholder, self._placeholder = self._placeholder, None
+        if placeholder:
+            with self._admission.machine() as machine:
+                machine.withdraw(placeholder)
+
+    async def admit(self, ask: Ask) -> None:
+        if ask in self._sent:
+            if refusal := unmetered_refusal(self._turn, ask):
+                raise refusal
+            return
+        await self._load_price_list()
+        placeholder, self._placeholder = self._placeholder, None
+        request = await self._admission.admit(self._turn, ask, self._slots, replacing=placeholder)
+        self._granted[ask] = request
+        self._expect(request)
+
+    def sent(self, ask: Ask) -> None:
+        self.last_sent = self._request_for(ask)
+        self._sent.add(ask)
+
+    def settle(self, signal: Billed) -> None:
+        ask = signal.ask or Ask(-1, signal.model)
+        request, throttle = self._request_for(ask), self._admission.throttle
+        del self._granted[ask]
+        self._sent.discard(ask)
+        was_throttled, bill_id = throttle.limit < math.inf, self._bill_id(ask, signal.serial)
+        with self._admission.machine() as machine:
+            if signal.usage is None:
+                usage = machine.lose(request)
+            elif (usage := signal.usage).total:
+                usage = machine.bill(request, signal.model, usage)
+            else:
+                machine.withdraw(request)
+            for account in self._turn.accounts:
+                account.counted.add(bill_id)
+        if was_throttled and throttle.limit == math.inf:
+            self._run.announce("throttle", None)
+        if usage.total:
+            self._record(Bill(bill_id, signal.model, self._turn.label, usage, ask.tier), signal)
+        else:
+            self._watch(self._run.journal.queue(bills.cancel, bill_id))
+
+    def rate_limited(self) -> None:
+        with self._admission.machine() as machine:
+            before = machine.throttle.limit
+            if self.last_sent:
+                machine.rate_limited(self.last_sent)
+            after = machine.throttle.limit
+        if after != before:
+            self._run.announce("throttle", int(after))
+
+    def close_until(self, unix_time: float) -> None:
+        with self._admission.machine() as machine:
+            machine.throttle.closed_until = max(machine.throttle.closed_until, unix_time)
+
+    def forbidden_for_everyone(self) -> bool:
+        return self._admission.throttle.forbids_everyone(self._agent)
+
+    def _request_for(self, ask: Ask) -> Request:
+        if ask not in self._granted:
+            with self._admission.machine() as machine:
+                self._granted[ask] = machine.sent_unasked(self._turn, ask)
+            self.drop_placeholder()
+        return self._granted[ask]
+
+    def _expect(self, request: Request) -> None:
+        if not self._request.spec.fleet:  # A worker keeps its bills for whoever resumes the run.
+            ask = request.ask
+            with self._admission.machine() as machine:
+                usage = machine.estimate(request)
+            estimate = Bill(self._bill_id(ask), ask.model, self._turn.label, usage, ask.tier)
+            self._watch(self._run.journal.queue(bills.expect, estimate))
+
+    def _record(self, bill: Bill, signal: Billed) -> None:
+        job, task, key = self._job, self._job.task, self._job.key
+        task.own_tokens += bill.usage.total
+        for payer in {task, *job.scope.tasks}:
+            payer.usage += bill.usage
+        about = self._run.id, task.id, task.name
+        self._run.emit(events.UsageReported(*about, bill.model, bill.usage, bill.tier))
+
+        # A remote bill's serial number is saved with it, so that a resume counts it once.
+        serial = signal.serial if job.remote_handle else None
+        job.paid = job.paid if serial is None else serial
+
+        def note_paid(journal: Journal) -> None:
+            if serial is not None:
+                journal.amend(key, paid=serial)
+
+        self._watch(self._run.spend.add([bill], note_paid))
+
+    def _bill_id(self, ask: Ask, serial: int | None = None) -> str:
+        return f"{self._id}:{ask.number}" + ("" if serial is None else f":{serial}")
+
+    def _raise_if_halted(self) -> None:
+        self._run.raise_if_halted(self._job.scope.since)
+
+    async def _load_price_list(self) -> None:
+        """Off the loop and outside admission's lock, as the first look-up takes 0.3 s."""
+        is_needed = self._turn.counts_dollars or self._turn.is_strict
+        if is_needed and not listed_context_window.cache_info().currsize:
+            await anyio.to_thread.run_sync(listed_context_window, self._job.model)
+
+
+def _own_account(job: Job) -> list[AgentAccount]:
+    if not job.options.max_tokens:
+        return []
+    account = AgentAccount()
+    account.cap = job.options.max_tokens
+    account.ledger.add(job.model, job.task.name, Usage(input=job.task.own_tokens))
+    return [account]

@@ -1,0 +1,197 @@
+"""The two hooks through which codex asks before each model request, and reports after it.
+
+Codex waits for the first hook, and sends the request when that ends in any way at all. So the
+hook never ends by itself. It announces its process on one named pipe, and then waits for a line
+on another, the gate of its thread. If cowo dies, no line comes. If the hook is killed, codex
+still waits for the end of its stderr, which cowo holds open too, where /proc allows that.
+
+The second hook copies its input to stderr, which codex hands back in a notification. Both use
+only the shell's built-ins, as a further process would double their cost.
+"""
+
+import asyncio
+import contextlib
+import os
+import shlex
+import shutil
+import tempfile
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import anyio
+
+from cowo._backend import Json
+from cowo._concurrency.descriptors import kept_from_forks
+from cowo._errors import ServerDied
+from cowo._folders import cowo_home
+from cowo._text import digest
+
+_NAME = "cowo's meter"
+_LONGEST_WAIT_SECONDS = 366 * 24 * 3600
+_FIELDS = "".join(
+    f"""{name}=${{input#*'"{name}":"'}}; {name}=${{{name}%%'"'*}}; """
+    for name in ("thread_id", "turn_id", "model")
+)
+_BEFORE = (
+    f"read -r input; {_FIELDS}"
+    'echo "$turn_id $$ $model" 1<>"$folder/announcements"; '
+    'until [ -p "$folder/$thread_id" ] && read -r _ <"$folder/$thread_id"; '
+    "do kill -0 $PPID || exit; sleep 0.05; done"
+)
+_AFTER = 'read -r input; printf %s "$input" >&2'
+
+Rpc = Callable[[str, Json], Awaitable[Json]]
+
+
+class Waiting(NamedTuple):
+    """A hook that holds a request."""
+
+    pid: int
+    model: str
+
+
+class Hooks:
+    """Those of one server."""
+
+    def __init__(self, parent: Path) -> None:
+        """Blocks, to make its folder."""
+        self.trust: Json = {}
+        """What a thread needs in `hooks.state` for them to run."""
+        self._folder: Path | None = None
+        self._broken: str | None = None
+        self._checked: dict[str, str | None] = {}
+        self._waiting: dict[str, asyncio.Queue[Waiting]] = defaultdict(asyncio.Queue)
+        self._unread = b""
+        try:
+            parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._folder = Path(tempfile.mkdtemp(dir=parent))
+            self._announcements = _make_pipe(self._folder / "announcements")
+        except OSError as error:
+            self._broken = f"no named pipe can be made in {parent} ({error.strerror})"
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def for_new_server(cls, env: Mapping[str, str]) -> AsyncIterator[Self]:
+        """They are closed if the block fails."""
+        hooks = await anyio.to_thread.run_sync(lambda: cls(cowo_home(env) / "hooks"))
+        try:
+            yield hooks
+        except BaseException:
+            await hooks.aclose()
+            raise
+
+    def settings(self) -> Json:
+        """For the server's command line. The user's own hooks run beside these."""
+        if self._broken:
+            return {}
+        before = f"folder={shlex.quote(str(self._folder))}; {_BEFORE}"
+        handler = {"type": "command", "statusMessage": _NAME, "timeout": _LONGEST_WAIT_SECONDS}
+        return {
+            "hooks.PreModelRequest": [{"hooks": [{**handler, "command": before}]}],
+            "hooks.PostModelRequest": [{"hooks": [{**handler, "command": _AFTER}]}],
+        }
+
+    async def start(self, rpc: Rpc) -> None:
+        if not self._broken:
+            asyncio.get_running_loop().add_reader(self._announcements, self._read_announcements)
+            listed = (await rpc("hooks/list", {"cwds": [str(self._folder)]}))["data"][0]["hooks"]
+            self.trust = {
+                h["key"]: {"trusted_hash": h["currentHash"]} for h in listed if is_ours(h)
+            }
+
+    async def aclose(self) -> None:
+        folder, self._folder = self._folder, None
+        if folder and not self._broken:
+            asyncio.get_running_loop().remove_reader(self._announcements)
+            os.close(self._announcements)
+        if folder:
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(shutil.rmtree, folder, True)
+
+    async def why_not_run(self, rpc: Rpc, thread_id: str, config: object) -> str | None:
+        """Why they will not run on that thread, if they will not. `config` decides that."""
+        if self._broken:
+            return self._broken
+        if (key := digest(config)) not in self._checked:
+            listed = (await rpc("hooks/list", {"threadId": thread_id}))["data"][0]
+            running = [
+                hook
+                for hook in listed["hooks"]
+                if is_ours(hook) and hook["enabled"] and hook["trustStatus"] == "trusted"
+            ]
+            cause = "; ".join(listed["warnings"]) or (
+                "features.hooks is off, only managed hooks are allowed, or config= replaces them"
+            )
+            reason = f"codex does not run the hooks that ask before each request ({cause})"
+            self._checked[key] = None if len(running) == 2 else reason
+        return self._checked[key]
+
+    async def open_gate(self, thread_id: str) -> "Gate":
+        try:
+            path = (self._folder or Path(os.devnull)) / thread_id
+            return Gate(path, await anyio.to_thread.run_sync(_make_pipe, path))
+        except OSError as error:
+            raise ServerDied(f"the folder of cowo's hooks cannot be used: {error}") from None
+
+    async def next_waiting(self, turn_id: str) -> Waiting:
+        return await self._waiting[turn_id].get()
+
+    def forget(self, turn_id: str) -> None:
+        self._waiting.pop(turn_id, None)
+
+    def _read_announcements(self) -> None:
+        *lines, self._unread = (self._unread + os.read(self._announcements, 65536)).split(b"\n")
+        for line in lines:
+            with contextlib.suppress(ValueError):
+                turn_id, pid, model = line.decode().split(" ", 2)
+                self._waiting[turn_id].put_nowait(Waiting(int(pid), model))
+
+
+class Gate:
+    """The pipe on which one thread's hooks wait."""
+
+    def __init__(self, path: Path, descriptor: int) -> None:
+        self._path = path
+        self._descriptor = descriptor
+        self._outputs = contextlib.ExitStack()
+
+    def hold(self, hook: Waiting) -> None:
+        """Keep its request back even if the hook is killed."""
+        with contextlib.suppress(OSError):
+            self._outputs.enter_context(_opened(f"/proc/{hook.pid}/fd/2"))
+
+    def let_through(self) -> None:
+        os.write(self._descriptor, b"\n")
+        self._outputs.close()
+
+    def reset(self) -> None:
+        """Take back a line that a killed hook did not read, which would let the next one by."""
+        with contextlib.suppress(BlockingIOError):
+            os.read(self._descriptor, 64)
+
+    async def aclose(self) -> None:
+        """Only once the thread's turn has ended."""
+        self._outputs.close()
+        os.close(self._descriptor)
+        await anyio.to_thread.run_sync(self._path.unlink, True)
+
+
+def is_ours(hook: Json) -> bool:
+    return hook.get("statusMessage") == _NAME
+
+
+def _make_pipe(path: Path) -> int:
+    os.mkfifo(path, 0o600)
+    return os.open(path, os.O_RDWR | os.O_NONBLOCK)
+
+
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[None]:
+    descriptor = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
+    try:
+        with kept_from_forks(descriptor):
+            yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,299 @@
+"""One turn's model requests, its sub-agents' included: each asks first, and is billed after."""
+
+import contextlib
+import functools
+import itertools
+import json
+import logging
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import anyio
+import anyio.abc
+
+from cowo._backend import Ask, Billed, Json, Observer, Sent, TurnRequest
+from cowo._backend.sizes import BYTES_PER_TOKEN, size_of
+from cowo._codex import history, hooks, items
+from cowo._codex.server import Server
+from cowo._codex.threads import Thread
+from cowo._errors import AgentError, CodexUnavailable, CowoError, InvalidArgument
+from cowo._usage import Usage
+
+log = logging.getLogger("cowo")
+
+# After any other failure the provider had not accepted the request, and bills nothing.
+_ACCEPTED = re.compile(
+    r"stream disconnected|Incomplete response|timed out|while reading the server"
+)
+_NOT_CONNECTED = re.compile(r"error sending request|Connection refused|failed to lookup address")
+_TIERS = {"priority": "fast", "default": None}
+# For a response that reports no usage. Prose has about 4, and a cap should err on the safe side.
+_CAUTIOUS_BYTES_PER_TOKEN = 3
+_PREAMBLE_BYTES = {False: 40_000, True: 1_500}
+"""Codex's own instructions and tools, by whether the agent is lean."""
+
+
+@dataclass(slots=True)
+class _Metered:
+    """A thread, as far as its requests go."""
+
+    model: str
+    unbilled_bytes: int = 0
+    """What has joined its history since the last bill."""
+    billed_tokens: int = 0
+    """That bill's total, all of which the next request repeats."""
+    response_bytes: int = 0
+    turn_id: str = ""
+    gate: hooks.Gate | None = None
+    admitting: anyio.CancelScope | None = None
+    """Set from the start of a hook until it is let through."""
+    sent: Ask | None = None
+    completed: bool = False
+    """Whether the request that was `sent` has completed, with no usage."""
+    settled_by_hook: bool = False
+
+
+class Meter:
+    def __init__(
+        self,
+        server: Server,
+        thread: Thread,
+        request: TurnRequest,
+        observer: Observer,
+        tasks: anyio.abc.TaskGroup,
+        on_change: Callable[[], None],
+    ) -> None:
+        self.refusal: CowoError | None = None
+        """Once there is one, no further request is let through."""
+        self.is_bypassed = False
+        """Whether a request has got out although there is a refusal."""
+        self._server = server
+        self._thread = thread
+        self._request = request
+        self._observer = observer
+        self._tasks = tasks
+        self._on_change = on_change
+        self._own = _Metered(thread.model, request.size)
+        self._threads = {thread.id: self._own}
+        self._numbers = itertools.count()
+        self._context_window: int | None = None
+        self._closing = False
+
+    @property
+    def held(self) -> int:
+        """How many requests have not been let through."""
+        return sum(bool(each.admitting) for each in self._threads.values())
+
+    @property
+    def has_requests_in_flight(self) -> bool:
+        return any(each.sent for each in self._threads.values())
+
+    async def start(self) -> None:
+        """Before the turn starts."""
+        server, spec = self._server, self._request.spec
+        users = await server.config(spec.cwd)
+        config = {**users, **spec.config}
+        self._context_window = config.get("model_context_window")
+        if self._request.reserve:
+            if "chatgpt" not in (server.credential or ""):
+                raise InvalidArgument(
+                    f"a reserve is a share of a ChatGPT plan, and codex uses {server.credential}"
+                )
+            await server.plan.read_once(server.request)
+            server.plan.require_left(self._request.reserve)
+        decisive = users.get("features"), users.get("hooks"), spec.config
+        if reason := await server.hooks.why_not_run(server.request, self._thread.id, decisive):
+            await self._observer.admit(ask := self._ask(self._own, unmetered=reason))
+            self._send(self._own, ask)
+        else:
+            self._own.gate = await server.hooks.open_gate(self._thread.id)
+
+    def read(self, method: str, params: Json) -> None:
+        if (thread := self._threads.get(params["threadId"])) is None:
+            thread = self._threads[params["threadId"]] = _Metered(self._thread.model)
+        match method:
+            case "hook/started" | "hook/completed" if hooks.is_ours(run := params["run"]):
+                is_before = run["eventName"] == "preModelRequest"
+                if method == "hook/started" and is_before:
+                    self._hook_started(thread, params)
+                elif method == "hook/completed" and params["turnId"] == thread.turn_id:
+                    (self._hook_ended if is_before else self._reported)(thread, run)
+            case "rawResponseItem/completed" if history.from_raw(item := params["item"]):
+                is_response = item.get("role") == "assistant" or item["type"] == "reasoning"
+                if is_response or items.is_call(item):
+                    thread.response_bytes += size_of(item)
+                elif thread.turn_id or thread is not self._own:  # Its prompt has been counted.
+                    thread.unbilled_bytes += size_of(item)
+            case "rawResponse/completed":
+                self._response_completed(thread, params.get("usage"))
+            case "thread/tokenUsage/updated" if self._thread.forked and not self._own.gate:
+                self._fork_without_hooks_reported(params["tokenUsage"])
+            case "turn/completed":
+                self._stop_admitting(thread)
+                self._settle_unreported(thread)
+
+    def stop_admitting(self) -> None:
+        self._closing = True
+
+    async def aclose(self) -> None:
+        """Once nothing of the turn is running."""
+        for thread in self._threads.values():
+            self._settle_unreported(thread)
+            self._server.hooks.forget(thread.turn_id)
+            if thread.gate:
+                await thread.gate.aclose()
+
+    def _hook_started(self, thread: _Metered, params: Json) -> None:
+        self._settle_unreported(thread)
+        thread.turn_id, thread.admitting = params["turnId"], anyio.CancelScope()
+        if not self._closing:
+            self._tasks.start_soon(self._admit, params["threadId"], thread, thread.admitting)
+
+    async def _admit(self, thread_id: str, thread: _Metered, scope: anyio.CancelScope) -> None:
+        server = self._server
+        with scope:
+            try:
+                if thread.gate is None:
+                    with anyio.CancelScope(shield=True):
+                        thread.gate = await server.hooks.open_gate(thread_id)
+                assert thread.gate
+                hook = await server.hooks.next_waiting(thread.turn_id)
+                thread.gate.hold(hook)
+                thread.model = self._name(hook.model)
+                if self._request.reserve:
+                    server.plan.require_left(self._request.reserve)
+                if not (self.refusal or self._closing):
+                    await self._observer.admit(ask := self._ask(thread))
+                    thread.admitting = None
+                    self._send(thread, ask)
+                    thread.gate.let_through()
+            except CowoError as error:
+                self.refusal = self.refusal or error
+        self._on_change()
+
+    def _hook_ended(self, thread: _Metered, run: Json) -> None:
+        if thread.gate:
+            thread.gate.reset()
+        if thread.admitting and not self._closing:  # It could not start, so the request has left.
+            self._stop_admitting(thread)
+            said = " ".join(entry["text"] for entry in run["entries"]) or run["status"]
+            self._escaped(thread, f"the hook that asks before a request failed ({said})")
+
+    def _escaped(self, thread: _Metered, reason: str) -> None:
+        self._send(thread, ask := self._ask(thread, unmetered=reason))
+        if not self._closing:
+            self._tasks.start_soon(self._go_on_without_hook, ask)
+
+    async def _go_on_without_hook(self, ask: Ask) -> None:
+        try:
+            await self._observer.admit(ask)
+        except CowoError as error:
+            # Its cause, such as a deleted folder, may be this agent's alone.
+            is_hooks = isinstance(error, CodexUnavailable)
+            self.refusal = self.refusal or (AgentError(error.message) if is_hooks else error)
+            self.is_bypassed = True
+            self._on_change()
+
+    def _reported(self, thread: _Metered, run: Json) -> None:
+        report = _report_in(run)
+        if report is None or (ask := thread.sent) is None:
+            return
+        tokens, error = report["token_usage"], report["error"] or ""
+        if tokens and tokens["input_tokens"] + tokens["output_tokens"]:
+            usage = Usage(
+                tokens["input_tokens"],
+                tokens["cached_input_tokens"],
+                tokens["output_tokens"],
+                tokens["reasoning_output_tokens"],
+                tokens["cache_write_input_tokens"],
+            )
+            self._bill(thread, ask, usage)
+            thread.settled_by_hook = report["status"] == "completed"
+            if report["kind"] != "sampling":  # Compaction leaves only its own output.
+                thread.billed_tokens, thread.unbilled_bytes = 0, usage.output * BYTES_PER_TOKEN
+        elif report["status"] == "completed":
+            thread.completed = True  # It is counted by size, once all its items have come.
+        elif report["status"] == "failed" and (
+            not _ACCEPTED.search(error) or _NOT_CONNECTED.search(error)
+        ):
+            self._bill(thread, ask, Usage())
+        else:
+            self._bill(thread, ask, None)
+
+    def _response_completed(self, thread: _Metered, tokens: Json | None) -> None:
+        """This is the bill only where the hook gave none."""
+        if thread.settled_by_hook:
+            thread.settled_by_hook = False
+            return
+        usage = items.usage_of(tokens) if tokens else Usage()  # Some providers send zeros.
+        if thread.sent is None and self._own.gate:
+            self._escaped(thread, "codex has stopped running the hook that asks before a request")
+        ask = thread.sent or self._ask(thread)
+        self._bill(thread, ask, usage if usage.total else self._by_size(thread))
+
+    def _fork_without_hooks_reported(self, report: Json) -> None:
+        # Codex repeats its last report on interrupts, errors and compaction.
+        if report["total"] != self._thread.totals:
+            self._response_completed(self._own, report["last"])
+
+    def _settle_unreported(self, thread: _Metered) -> None:
+        if ask := thread.sent:
+            # With no hooks, nothing says whether a request that failed had been accepted.
+            lost = Usage() if ask.unmetered and not self._own.gate else None
+            self._bill(thread, ask, self._by_size(thread) if thread.completed else lost)
+
+    def _stop_admitting(self, thread: _Metered) -> None:
+        if thread.admitting:
+            thread.admitting.cancel()
+            thread.admitting = None
+
+    def _ask(self, thread: _Metered, unmetered: str | None = None) -> Ask:
+        tier = self._thread.tier
+        return Ask(
+            next(self._numbers),
+            thread.model,
+            _TIERS.get(tier, tier) if tier else None,
+            input=thread.billed_tokens + thread.unbilled_bytes // BYTES_PER_TOKEN,
+            first=not thread.billed_tokens,
+            context_window=self._context_window,
+            unmetered=unmetered,
+        )
+
+    def _name(self, model: str) -> str:
+        """The thread's own name for its model may start with its provider."""
+        return self._thread.model if self._thread.model.endswith(f"/{model}") else model
+
+    def _send(self, thread: _Metered, ask: Ask) -> None:
+        thread.sent, thread.settled_by_hook, thread.response_bytes = ask, False, 0
+        self._observer.notice(Sent(ask))
+
+    def _bill(self, thread: _Metered, ask: Ask, usage: Usage | None) -> None:
+        thread.sent, thread.completed = None, False
+        if usage and usage.total:
+            thread.billed_tokens, thread.unbilled_bytes, thread.response_bytes = usage.total, 0, 0
+        self._observer.notice(Billed(ask.model, usage, ask))
+        self._on_change()
+
+    def _by_size(self, thread: _Metered) -> Usage:
+        _warn_once(thread.model)
+        preamble = 0 if thread.billed_tokens else _PREAMBLE_BYTES[self._request.spec.lean]
+        sent = (
+            thread.billed_tokens + (preamble + thread.unbilled_bytes) // _CAUTIOUS_BYTES_PER_TOKEN
+        )
+        received = thread.response_bytes // _CAUTIOUS_BYTES_PER_TOKEN
+        return Usage(input=sent, output=received, estimated=sent + received)
+
+
+def _report_in(run: Json) -> Json | None:
+    """The shell's start-up files may have written to stderr first."""
+    for entry in run["entries"]:
+        with contextlib.suppress(ValueError):
+            report: Json = json.loads(entry["text"][entry["text"].index('{"kind":') :])
+            return report
+    return None
+
+
+@functools.cache
+def _warn_once(model: str) -> None:
+    log.warning("Codex got no usage for a request to %r; such requests are counted by size", model)

@@ -1,0 +1,66 @@
+"""A run's bills in its journal."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from cowo._journal.journal import Journal
+from cowo._masking import masked
+from cowo._usage import Usage
+
+
+class Bill(NamedTuple):
+    id: str
+    """The same in every journal that has the bill."""
+    model: str
+    label: str
+    usage: Usage
+    tier: str | None = None
+
+
+_COLUMNS = "bill, model, label, tier, input, cached, output, reasoning, cache_write, estimated"
+_VALUES = f"({_COLUMNS}) VALUES ({', '.join('?' * 10)})"
+
+
+def add(journal: Journal, bills: Iterable[Bill]) -> None:
+    """Those that it has already are left out."""
+    rows = list(map(_row, bills))
+    with journal.database.transaction():
+        journal.database.write_many(f"INSERT OR IGNORE INTO spend {_VALUES}", rows)
+        journal.database.write_many("DELETE FROM in_flight WHERE bill = ?", [r[:1] for r in rows])
+
+
+def expect(journal: Journal, estimate: Bill) -> None:
+    """Before a request leaves: what to charge if this process dies before its bill comes."""
+    journal.database.write(f"INSERT INTO in_flight {_VALUES}", *_row(estimate))
+
+
+def cancel(journal: Journal, bill_id: str) -> None:
+    journal.database.write("DELETE FROM in_flight WHERE bill = ?", bill_id)
+
+
+def take_over(journal: Journal) -> list[Bill]:
+    """All of them, after charging the requests that the run's last process left in flight."""
+    if abandoned := _read(journal, "in_flight"):
+        add(journal, abandoned)
+    return _read(journal, "spend")
+
+
+def _read(journal: Journal, table: str) -> list[Bill]:
+    rows = journal.database.read(f"SELECT {_COLUMNS} FROM {table} ORDER BY rowid")
+    return [
+        Bill(id, model, label, Usage(*tokens), tier) for id, model, label, tier, *tokens in rows
+    ]
+
+
+def _row(bill: Bill) -> tuple[object, ...]:
+    usage = bill.usage
+    tokens = usage.input, usage.cached, usage.output, usage.reasoning
+    return (
+        bill.id,
+        bill.model,
+        masked(bill.label),
+        bill.tier,
+        *tokens,
+        usage.cache_write,
+        usage.estimated,
+    )

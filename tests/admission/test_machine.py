@@ -1,0 +1,94 @@
+import itertools
+import math
+import random
+
+import pytest
+
+from benchmarks.budget import Simulation
+from cowo import Usage
+from cowo._admission import slots
+from cowo._admission.machine import Machine
+from cowo._admission.slots import BEGUN, Pool, Ticket
+from cowo._backend import Ask
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(0, 1000, 77))
+def test_simulated_runs_keep_to_their_caps(seed):
+    strict, default = (Simulation(seed, strict=strict).run() for strict in (True, False))
+    assert strict.billed <= strict.cap
+    assert default.kept_its_bound and default.billed >= 0.8 * default.cap
+
+
+def send(machine, count, tier=None):
+    turns = [machine.open_turn("a", agent=object()) for _ in range(count)]
+    return [machine.ask(turn, Ask(0, "m", tier)) for turn in turns]
+
+
+def limit_after_429(machine, request, now):
+    machine.set_time(now)
+    machine.withdraw(request)
+    machine.rate_limited(request)
+    return machine.throttle.limit
+
+
+def test_a_wave_of_rate_limits_halves_once_and_a_full_flex_tier_not_at_all():
+    machine = Machine()
+    machine.set_time(1)
+    assert limit_after_429(machine, send(machine, 1, "flex")[0], 2) == math.inf
+    assert [limit_after_429(machine, each, 3) for each in send(machine, 7)[:3]] == [4, 4, 4]
+    assert not send(machine, 1)[0].granted
+
+
+def test_one_agents_rate_limits_slow_the_others_once():
+    machine, limits = Machine(), []
+    request, *others = send(machine, 16)
+    for other in others:
+        machine.bill(other, "m", Usage(1))
+    for now in (1, 3, 5):
+        limits.append(limit_after_429(machine, request, now))
+        machine.set_time(now + 1)
+        machine.bill(machine.ask(others[0].turn, Ask(1, "m")), "m", Usage(1))
+        request = machine.ask(request.turn, Ask(1, "m"))
+    assert limits == [8, 8.25, 8.5]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_slots_are_never_overdrawn_and_never_left_idle(seed):
+    chance, arrivals = random.Random(seed), itertools.count()
+    root, scopes = Pool(3), [Pool(1), Pool(2)]
+    graphs = [root, child := Pool(parent=root), Pool(parent=child)]
+    holding, waiting = [], []
+
+    def admit(tickets):
+        for ticket in tickets:
+            waiting[:] = [each for each in waiting if each is not ticket]
+            holding.append(ticket)
+            assert all(pool.in_use <= pool.size for pool in slots.with_ancestors(ticket.pools))
+
+    for _ in range(400):
+        action, pool = chance.random(), chance.choice([root, *scopes])
+        if action < 0.45:
+            pools = (chance.choice(graphs), *chance.sample(scopes, chance.randrange(3)))
+            ticket = Ticket((-chance.choice([0, 0, 1, BEGUN]), next(arrivals)), pools)
+            if slots.take(ticket):
+                admit([ticket])
+            else:
+                slots.wait(ticket)
+                waiting.append(ticket)
+        elif action < 0.8 and holding:
+            admit(slots.release(holding.pop(chance.randrange(len(holding))).pools))
+        elif action < 0.88 and waiting:
+            waiting.pop(chance.randrange(len(waiting))).waiting = False
+        elif action < 0.94:
+            pool.takes_new_work = chance.random() < 0.7
+            admit(slots.review([pool]))
+        else:
+            pool = chance.choice([pool] * 9 + graphs)
+            pool.size = chance.randrange(4)
+            admit(slots.detach(pool))
+
+        for ticket in waiting:
+            assert not all(each.admits(ticket) for each in slots.with_ancestors(ticket.pools))
+        taken = [each for ticket in holding for each in slots.with_ancestors(ticket.pools)]
+        assert all(each.in_use == taken.count(each) for each in (*graphs, *scopes))
