@@ -79,6 +79,9 @@ def no_loop_blocks():
             function.can_block_in("cowo/_runtime/runtime.py", "_on_loop_end")
             function.can_block_in("<frozen importlib._bootstrap>", "_find_and_load")
             function.can_block_in("cowo/_concurrency/bridges.py", "_run_on_a_thread")
+            function.can_block_in(
+                "pydantic/plugin/_loader.py", "get_plugins"
+            )  # Once, like an import.
             function.deactivate().activate()
         blockbuster.functions["os.getcwd"].deactivate()  # It asks the kernel, not the disk.
         yield

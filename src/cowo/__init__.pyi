@@ -10,10 +10,10 @@ from ._agents.agent import agent as agent
 from ._agents.defaults import defaults as defaults
 from ._agents.options import AgentOptions as AgentOptions
 from ._agents.session import Session as Session, session as session
-from ._api.controls import limiter as limiter, spent as spent
+from ._api.controls import Limits as Limits, limiter as limiter, spent as spent
 from ._api.dag import Dag as Dag, dag as dag
 from ._api.merging import merge_branches as merge_branches
-from ._api.running import run as run
+from ._api.running import arun as arun, run as run
 from ._backend import Provider as Provider
 from ._errors import (
     AgentError as AgentError,

@@ -124,9 +124,14 @@ class CheckFailed(AgentError):
 class FatalError(CowoError):
     """A cause that stops every further agent. Finished work is in `results`."""
 
+    stops_others = True
+    """False once it has left the `Limits` whose budget ran out."""
+
 
 class BudgetExceeded(FatalError):
     """The budget cannot pay for another request."""
+
+    account_id: int | None = None
 
 
 class UsageLimitReached(FatalError):
@@ -221,7 +226,7 @@ def fatal_part(error: BaseException | None) -> FatalError | None:
     """A fatal error stays one inside the group that an `asyncio.TaskGroup` raises."""
     if isinstance(error, BaseExceptionGroup):
         return next(filter(None, map(fatal_part, error.exceptions)), None)
-    return error if isinstance(error, FatalError) else None
+    return error if isinstance(error, FatalError) and error.stops_others else None
 
 
 def combined(failures: Mapping[Any, Exception], results: Mapping[Any, Any]) -> CowoError:

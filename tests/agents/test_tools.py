@@ -226,7 +226,7 @@ async def test_subagents_are_paid_for_and_stopped_with_their_parent(name):
     with scripted_model(reply, model=name) as model:
         assert await agent("parent", subagents=True) == "parent done"
         await until(lambda: not model.in_flight)
-        assert cowo.spent.usage == model.billed and model.billed.total >= 3_000
+        assert cowo.spent.spent() - cowo.spent.usage.estimated == model.billed.total >= 3_000
         assert await all_threads_unload()
 
 

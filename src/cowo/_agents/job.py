@@ -16,7 +16,6 @@ from cowo._reuse.basis import Basis, Recorder
 from cowo._reuse.watcher import Place
 from cowo._runtime.scope import Scope
 from cowo._runtime.task_run import TaskRun
-from cowo._usage import Usage
 
 
 class Attachment(Protocol):
@@ -64,7 +63,6 @@ class Job:
     """One for each of its models."""
     rung: int = 0
     acted: bool = False
-    last_request: Usage | None = None
     bookmark: Json | None = None
     remote_handle: Json | None = None
     """For picking up a turn that runs on another machine."""
@@ -165,15 +163,6 @@ class Job:
         record, afresh = Record(stage, stored(answer), stored(details)), self._afresh
         self.mark_saved()
         return journal.queue(Journal.save_with_history, self.key, record, new, start, afresh=afresh)
-
-    def save_bill(self, model: str, usage: Usage, serial: int | None) -> Future[None]:
-        """A remote turn's serial number is saved with it, so that a resume counts the bill once."""
-        if is_remote := serial is not None and self.remote_handle is not None:
-            self.paid = serial or 0
-        return self.scope.run.spend.add(
-            [(model, self.task.name, usage)],
-            lambda journal: journal.amend(self.key, paid=serial) if is_remote else None,
-        )
 
     def take_over(self, record: Record) -> None:
         details = record.details

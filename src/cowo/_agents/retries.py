@@ -6,7 +6,7 @@ import time
 import anyio
 
 from cowo import _errors as errors
-from cowo._agents.attempt import Attempt, token_cap_error
+from cowo._agents.attempt import Attempt
 from cowo._agents.job import Job
 from cowo._backend import ThreadSpec, TurnRequest
 from cowo._errors import Postponed
@@ -17,12 +17,10 @@ log = logging.getLogger("cowo")
 
 
 async def take_turn(job: Job, spec: ThreadSpec, prompt: str | None) -> str:
-    run, options = job.scope.run, job.options
+    run = job.scope.run
     failures = waits = 0
     while True:
         is_new = job.remote_handle is None
-        if options.max_tokens and job.task.own_tokens >= options.max_tokens:
-            raise token_cap_error(job)
         attempt = Attempt(job, _request(job, spec, prompt))
         try:
             await attempt.make()

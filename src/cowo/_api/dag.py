@@ -12,7 +12,7 @@ from cowo._agents.options import AgentOptions
 from cowo._api import reuse
 from cowo._api.controls import within_ceiling
 from cowo._api.results import announce_result
-from cowo._api.running import limit_for_blocking_call
+from cowo._api.running import blocking_call, within_budget
 from cowo._checks import require_concurrency
 from cowo._concurrency.bridges import run_blocking
 from cowo._errors import InvalidArgument, combined, fatal_part
@@ -40,6 +40,7 @@ U = TypeVar("U")
 
 class RunOptions(reuse.ReuseOptions, total=False):
     concurrency: int | None
+    budget: int | str | None
     run_id: str | None
     fail_fast: bool
 
@@ -104,9 +105,9 @@ class Dag(Generic[T]):
 
         On a terminal it shows the live view, unless `live` is False or COWO_LIVE is "off".
         """
-        if options.get("concurrency") is None and self._concurrency is None:
-            options["concurrency"] = limit_for_blocking_call()
-        with showing(live):
+        with showing(live), blocking_call() as own_limit:
+            if options.get("concurrency") is None and self._concurrency is None:
+                options["concurrency"] = own_limit
             return run_blocking(self.arun(**options))
 
     @overload
@@ -117,6 +118,7 @@ class Dag(Generic[T]):
         self,
         *,
         concurrency: int | None = None,
+        budget: int | str | None = None,
         run_id: str | None = None,
         return_exceptions: bool = False,
         fail_fast: bool = False,
@@ -138,7 +140,8 @@ class Dag(Generic[T]):
         standing = self._concurrency
         try:
             self._concurrency = standing if concurrency is None else concurrency
-            return await self._run(run_id, return_exceptions, fail_fast, choices)
+            with within_budget(budget):
+                return await self._run(run_id, return_exceptions, fail_fast, choices)
         finally:
             self._limiter = None
             if concurrency is not None:  # It was for this run alone.

@@ -25,10 +25,6 @@ class Answer:
         parts = [part for part in dict.fromkeys(self._parts) if not _repeats(self._last, part)]
         return "\n\n".join([*parts, self._last]) if self._last else ""
 
-    @property
-    def has_candidate(self) -> bool:
-        return any(message["text"].strip() for message in self._candidates)
-
     def add(self, message: Json) -> None:
         if message.get("delivery") == "async" or message.get("phase") == "commentary":
             self._remark(message["text"])

@@ -37,6 +37,7 @@ def usage_of(tokens: Json) -> Usage:
         tokens["cachedInputTokens"],
         tokens["outputTokens"],
         tokens["reasoningOutputTokens"],
+        tokens.get("cacheWriteInputTokens", 0),
     )
 
 

@@ -37,7 +37,7 @@ async def thread_params(server: Server, spec: ThreadSpec) -> Json:
         "agents.enabled": spec.subagents,
         "default_permissions": ":read-only",  # Codex wants one wherever a profile is defined.
         "mcp_servers": mcp_servers(spec, users),
-        "hooks.state": _hook_states(server, users),
+        "hooks.state": _hook_states(server, users) | server.hooks.trust,
     }
     docs: Json = {}
     if uses_profile(spec):

@@ -33,6 +33,7 @@ class ServerProcess:
         self._guard = contextlib.ExitStack()
         self._guard.enter_context(kept_from_forks(stdin.extra(SocketAttribute.raw_socket).fileno()))
         self.pid = process.pid
+        self.after_stop = contextlib.AsyncExitStack()
         self._process = process
         self.mark = mark
         self._has_interrupted_turns = False
@@ -97,3 +98,4 @@ class ServerProcess:
             await run_sync(orphans.kill_stray_sandboxes, self.mark)
         with contextlib.suppress(OSError, anyio.BrokenResourceError):
             await self._process.aclose()
+        await self.after_stop.aclose()

@@ -11,6 +11,8 @@ from cowo._backend import Json, Provider, Streams, ThreadSpec
 from cowo._codex import advice, environment, faults, known_secrets, providers, settings
 from cowo._codex.binary import find_binary
 from cowo._codex.catalogue import LeanCatalogue
+from cowo._codex.hooks import Hooks
+from cowo._codex.plan import Plan
 from cowo._codex.process import ServerProcess
 from cowo._codex.rpc import Connection
 from cowo._codex.translator import Translator
@@ -66,8 +68,15 @@ class Listener(Protocol):
 
 class Server:
     def __init__(
-        self, process: ServerProcess, env: Mapping[str, str], streams: Streams, binary: str
+        self,
+        process: ServerProcess,
+        env: Mapping[str, str],
+        streams: Streams,
+        binary: str,
+        hooks: Hooks,
     ) -> None:
+        self.hooks, self.plan = hooks, Plan()
+        process.after_stop.push_async_callback(hooks.aclose)
         self.connection = Connection(process, self._route, self._closed)
         self.request = self.connection.request
         self.env = env
@@ -125,8 +134,10 @@ class Server:
             lambda: (str(Path(find_binary(env)).absolute()), str(codex_home(env).resolve()))
         )
         changes = environment.for_server(env) | ({"CODEX_HOME": str(home)} if home else {})
-        command = [binary, "app-server", *settings.as_arguments(chosen)]
-        server = cls(await ServerProcess.spawn(command, {**env, **changes}), env, streams, binary)
+        async with Hooks.for_new_server(env) as hooks:
+            command = [binary, "app-server", *settings.as_arguments(chosen | hooks.settings())]
+            process = await ServerProcess.spawn(command, {**env, **changes})
+        server = cls(process, env, streams, binary, hooks)
         server.own_variables = list(changes)
         server.real_home, server.stand_in_home = real_home, str(home or "")
         try:
@@ -136,6 +147,7 @@ class Server:
             await server._sign_in(key_variable)
             if server.skipped_config:
                 raise advice.config_failure(server.skipped_config[0])
+            await hooks.start(server.request)
         except BaseException as error:
             await server.connection.aclose()
             if isinstance(error, AgentError):
@@ -224,6 +236,7 @@ class Server:
                 self._refuse(message["id"], method)
             return
         if method == "account/rateLimits/updated":
+            self.plan.update(params["rateLimits"])
             self.resets_at = faults.reset_time(params["rateLimits"]) or self.resets_at
         elif method == "configWarning":
             self.config_warnings.add(params["summary"])

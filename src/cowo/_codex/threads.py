@@ -24,12 +24,14 @@ class Thread:
     stored: bool = False
     """Written to codex's home, as it must be to be forked. Deleted when it is released."""
     forked: bool = False
-    """A fork sends no raw events, so its usage and history are read from other ones."""
+    """A fork sends no raw events, so its history is read from other ones."""
     loaded: bool = True
     outdated: bool = False
     """Its history holds something that must not be sent again, so it is to be rebuilt."""
     totals: Json | None = None
     """Codex's running token count, to tell a new report from a repeated one."""
+    tier: str | None = None
+    """The service tier that codex sends, which is none for a model that lacks it."""
     effort: str | None = None
     turn: str | None = None
     cut_off: bool = True
@@ -114,12 +116,13 @@ class Threads:
             {
                 **shared,
                 "ephemeral": not stored,
-                # The only exact source of usage, and of history to rebuild a thread from.
+                # The only source of history to rebuild a thread from.
                 "experimentalRawEvents": True,
                 "dynamicTools": list(map(dynamic_tool, request.spec.tools)),
             },
         )
         thread = Thread(started["thread"]["id"], started["model"], self._log, stored=stored)
+        thread.tier = started["serviceTier"]
         if stored:
             self._stored.add(thread.id)
         if history := [item for item in request.history if item != items.UNMETERED]:
@@ -160,9 +163,9 @@ class Threads:
         forked = await self.server.request(
             "thread/fork", {**source, "ephemeral": True, "excludeTurns": True}
         )
-        return Thread(
-            forked["thread"]["id"], forked["model"], self._log, forked=True, totals=totals
-        )
+        thread = Thread(forked["thread"]["id"], forked["model"], self._log, forked=True)
+        thread.totals, thread.tier = totals, forked["serviceTier"]
+        return thread
 
     async def _unload(self, thread: Thread) -> None:
         if thread.loaded:

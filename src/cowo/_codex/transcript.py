@@ -1,12 +1,11 @@
 """A turn's notifications, turned into signals and an answer."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Literal
 
 from cowo import _backend as backend
 from cowo._backend import Json
-from cowo._codex import estimates, faults, history, items
+from cowo._codex import faults, history, items
 from cowo._codex.answer import Answer
 from cowo._codex.observations import Observations
 from cowo._codex.responses import Response
@@ -24,9 +23,7 @@ class Transcript:
         self.open_items: set[str] = set()
         """The messages, reasoning and commands that are under way."""
         self._thread = thread
-        self._request = request
         self._history = list(request.history)
-        self._subagent_histories: dict[str, list[Json]] = defaultdict(list)
         self._notice = notice
         self._observations = Observations(request.spec.cwd, forked=thread.forked, notice=notice)
         self._compaction_items: list[Json] | None = None
@@ -39,8 +36,6 @@ class Transcript:
         self._tools_pending = False
         self._steered = False
         """Whether a user message has come since the last response."""
-        self._continued_after_answer = False
-        """Whether a fork has gone on after what looked like its answer."""
         self._streamed: set[str] = set()
 
     @property
@@ -54,7 +49,7 @@ class Transcript:
                 self._raw_item(params["item"])
             case "rawResponse/completed":
                 usage = _reported(params.get("usage"))
-                self._response_ended(usage, params["responseId"], more=self._called_tool)
+                self._response_ended(usage, params["responseId"])
             case "thread/tokenUsage/updated":
                 self._tools_ended(params["tokenUsage"])
             case "item/started":
@@ -68,24 +63,14 @@ class Transcript:
                 self._error(params["error"], will_retry=params["willRetry"])
 
     def read_subagent(self, thread_id: str, method: str, params: Json) -> None:
-        its_history = self._subagent_histories[thread_id]
-        unusable = method == "error" and faults.unusable_response(params["error"])
-        if method == "rawResponse/completed" or unusable:
-            model = self._thread.subagents.get(thread_id) or self._thread.model
-            usage = _reported(params.get("usage")) or estimates.usage(
-                model, self._request, its_history
-            )
-            self._notice(backend.Billed(model, usage, more=True))
-        elif method == "rawResponseItem/completed":
-            its_history += history.from_raw(params["item"])
-        elif method == "item/completed":
+        if method == "item/completed":
             self._note_subagents(params["item"])
 
     def complete(self) -> None:
         """On a fork, a response without usage is seen to end only when the turn does."""
         if self._message_ids:
             self._called_tool = False
-            self._response_ended(None, None, more=False)
+            self._response_ended(None, None)
         self.rejection = self.rejection or faults.from_response(self._response)
         if isinstance(self.rejection, ProviderError):
             # Another try must not go on from half a message.
@@ -100,7 +85,6 @@ class Transcript:
         behind = responses.errors_behind(faults.cause_of(error), faults.status_of(error))
         if rejection := faults.unusable_response(error):
             self.rejection = rejection
-            self._notice(backend.Billed(self._thread.model, self._estimate(), more=False))
         elif faults.refuses_encrypted_history(error):
             self._drop_encrypted(error)
         elif final := faults.from_provider(behind):
@@ -126,28 +110,22 @@ class Transcript:
         else:
             self._compaction_items += history.from_raw(raw)
 
-    def _response_ended(self, usage: Usage | None, response_id: str | None, *, more: bool) -> None:
+    def _response_ended(self, usage: Usage | None, response_id: str | None) -> None:
         self._response = self._thread.log.responses().take(response_id, self._message_ids)
         self._message_ids = []
         if self._called_tool:
             self._answer.withdraw()
         else:
             self._answer.choose()
-        self._tools_pending, self._called_tool, self._steered = more, False, False
+        self._tools_pending, self._called_tool, self._steered = self._called_tool, False, False
         if usage is None and items.UNMETERED not in self._history:
             self._remember([items.UNMETERED])
-        self._notice(backend.Billed(self._thread.model, usage or self._estimate(), more))
 
     def _fork_response_ended(self, usage: Usage) -> None:
-        """Some calls leave no item, so only an answer suggests that no request will follow."""
-        if self._compaction_items is not None:
-            self._response_ended(usage, None, more=False)
-            return
-        if self.answer and not self._steered:
-            self._continued_after_answer = True
+        """Some calls leave no item, so a later response shows that an earlier was no answer."""
+        if self._compaction_items is None and self.answer and not self._steered:
             self._answer.withdraw_last()
-        answers = self._answer.has_candidate and not self._continued_after_answer
-        self._response_ended(usage, None, more=self._called_tool or not answers)
+        self._response_ended(usage, None)
 
     def _tools_ended(self, report: Json) -> None:
         # Codex repeats its last report on interrupts, errors and compaction.
@@ -212,12 +190,6 @@ class Transcript:
         if text.strip():
             self._notice(backend.Remarked(kind, text))
 
-    def _estimate(self) -> Usage:
-        known = [item for item in self._history if item != items.UNMETERED]
-        return estimates.usage(
-            self._thread.model, self._request, known + (self._compaction_items or [])
-        )
-
     def _note_subagents(self, item: Json) -> None:
         for thread_id in [*item.get("receiverThreadIds", ()), item.get("agentThreadId")]:
             if thread_id and item.get("model"):
@@ -226,7 +198,7 @@ class Transcript:
     def _acting(self) -> None:
         self._called_tool = True
         self._answer.withdraw()
-        self._notice(backend.Acting(billed_late=self._thread.forked))
+        self._notice(backend.Acting(late=self._thread.forked))
 
     def _remember(self, new: list[Json]) -> None:
         if new:

@@ -95,6 +95,8 @@ class ToolCalled(TaskEvent):
 class UsageReported(TaskEvent):
     model: str
     usage: Usage
+    tier: str | None = None
+    """The service tier, such as "fast" or "flex", if it was not the standard one."""
 
 
 @dataclass(frozen=True, slots=True)

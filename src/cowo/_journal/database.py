@@ -40,6 +40,18 @@ _UPGRADES = {
     2: (
         """CREATE TABLE facts (
         kind TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (kind, name))""",
+        "ALTER TABLE spend ADD COLUMN cache_write INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE spend ADD COLUMN estimated INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE spend ADD COLUMN tier TEXT",
+        "ALTER TABLE spend ADD COLUMN bill TEXT",
+        """UPDATE spend SET bill =
+            (SELECT trim(value, '"') FROM meta WHERE name = 'identity') || ':' || id""",
+        "CREATE UNIQUE INDEX spend_by_bill ON spend (bill)",
+        """CREATE TABLE in_flight (
+            bill TEXT PRIMARY KEY, model TEXT NOT NULL, label TEXT NOT NULL, tier TEXT,
+            input INTEGER NOT NULL, cached INTEGER NOT NULL, output INTEGER NOT NULL,
+            reasoning INTEGER NOT NULL, cache_write INTEGER NOT NULL,
+            estimated INTEGER NOT NULL)""",
     ),
 }
 """What makes each format out of the one before. `_TABLES` is the first."""

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from cowo._backend import Json
 from cowo._errors import JournalError
 from cowo._journal.database import Database
-from cowo._masking import masked, sealed_json, unsealed_json
+from cowo._masking import sealed_json, unsealed_json
 from cowo._usage import Usage
 
 Stage = Literal["working", "answered", "accepted"]
@@ -110,13 +110,10 @@ class Journal:
         self.database.write("INSERT OR IGNORE INTO branches VALUES (?, ?)", key, proposal)
         return str(self.database.read("SELECT name FROM branches WHERE key = ?", key)[0][0])
 
-    def add_spend(self, model: str, label: str, usage: Usage) -> None:
-        row = model, masked(label), usage.input, usage.cached, usage.output, usage.reasoning
-        self.database.write("INSERT INTO spend VALUES (NULL, ?, ?, ?, ?, ?, ?)", *row)
-
-    def spend(self, skip: int = 0) -> list[tuple[str, str, Usage]]:
+    def spend(self, skip: int = 0) -> list[tuple[str, str, Usage, str | None]]:
+        """Each request's model, task, usage and tier. A row of format 1 ends after `reasoning`."""
         rows = self.database.read("SELECT * FROM spend ORDER BY id LIMIT -1 OFFSET ?", skip)
-        return [(model, label, Usage(*tokens)) for _, model, label, *tokens in rows]
+        return [(row[1], row[2], Usage(*row[3:9]), row[9] if row[9:] else None) for row in rows]
 
     def close_gates(self) -> None:
         self.database.write("UPDATE gates SET open = 0 WHERE open")

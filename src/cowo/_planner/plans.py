@@ -10,7 +10,7 @@ import pydantic
 
 from cowo._agents.options import AgentOptions, StrPath
 from cowo._api.dag import Dag
-from cowo._api.running import limit_for_blocking_call
+from cowo._api.running import blocking_call
 from cowo._concurrency.bridges import run_blocking
 from cowo._errors import InvalidArgument
 from cowo._planner import wiring
@@ -94,9 +94,10 @@ class Plan(Outline):
 
     def run(self, **options: Any) -> "Solution":
         """`arun`, for code that is not async. It works inside a running loop too."""
-        if options.get("concurrency") is None:
-            options["concurrency"] = limit_for_blocking_call()
-        return run_blocking(self.arun(**options))
+        with blocking_call() as own_limit:
+            if options.get("concurrency") is None:
+                options["concurrency"] = own_limit
+            return run_blocking(self.arun(**options))
 
     def __str__(self) -> str:
         return plan_text(self)

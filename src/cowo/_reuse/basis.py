@@ -69,8 +69,8 @@ class Recorder:
     def notice(self, signal: backend.Signal) -> None:
         self.basis.until = time.time()
         match signal:
-            case backend.Acting(billed_late):
-                self._begin(_LATE_NOTICE_SECONDS if billed_late else 0)
+            case backend.Acting(late):
+                self._begin(_LATE_NOTICE_SECONDS if late else 0)
             case backend.Observed():
                 self._observe(signal)
             case backend.Requesting() if not self._running:

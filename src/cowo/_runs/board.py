@@ -44,7 +44,7 @@ class TaskRecord:
     reused: bool = False
     error: RecordedError | None = None
     usage: Usage = _NOTHING
-    requests: tuple[tuple[str, Usage], ...] = field(default=(), repr=False)
+    requests: tuple[tuple[str, Usage, str | None], ...] = field(default=(), repr=False)
     has_children: bool = field(default=False, repr=False)
     waited: float = 0
     """Seconds from when it was ready until the last slot came free before its start."""
@@ -197,9 +197,9 @@ class Board:
                 task.activity = action if action.status == "started" else None
             case events.Retrying(reason=reason):
                 task.activity = f"retrying: {reason}"
-            case events.UsageReported(model=model, usage=usage):
+            case events.UsageReported(model=model, usage=usage, tier=tier):
                 task.usage += usage
-                task.requests += ((model, usage),)
+                task.requests += ((model, usage, tier),)
         if self._detailed:
             task.history.append(event)
 

@@ -118,13 +118,15 @@ class RunRecord:
         return self._spend[task]
 
     def _priced(self, task: TaskRecord) -> list[ModelSpend]:
-        bills: dict[str, list[Usage]] = {}
+        bills: dict[str, list[UsageReported]] = {}
         for event in task.history:
             if isinstance(event, UsageReported):
-                bills.setdefault(event.model, []).append(event.usage)
+                bills.setdefault(event.model, []).append(event)
         return [
             ModelSpend(
-                model, sum(used, Usage()), total_usd(self._ledger.price(model, u) for u in used)
+                model,
+                sum((bill.usage for bill in used), Usage()),
+                total_usd(self._ledger.price(model, bill.usage, bill.tier) for bill in used),
             )
             for model, used in bills.items()
         ]

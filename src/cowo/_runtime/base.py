@@ -4,14 +4,13 @@ import asyncio
 import contextlib
 import os
 import threading
-from collections import ChainMap, Counter
+from collections import ChainMap
 from collections.abc import AsyncGenerator, Coroutine, Mapping
 from pathlib import Path
 from typing import Any
 
-from cowo._admission.budget import Budget
+from cowo._admission.admission import Admission
 from cowo._admission.limiter import Limiter
-from cowo._admission.throttle import Throttle
 from cowo._backend import Backend, Streams
 from cowo._events.bus import Bus
 from cowo._folders import cowo_home
@@ -49,14 +48,16 @@ class BaseRuntime:
         """What applies to a run that is not given `cache`, `outdated` or `redo`."""
         self.has_short_idle_timeout = False
         self.limiter = Limiter(settings.concurrency(self.env))
-        self.throttle = Throttle()
         self.checks = Limiter(THREADS)
         self.events = Bus()
-        self.budget = Budget()
+        self.admission = Admission()
+        self.budget, self.throttle = self.admission.account, self.admission.throttle
         if cap := self.env.get("COWO_BUDGET"):
-            self.budget.set_caps(*settings.parse_budget(cap, "COWO_BUDGET"))
-        self.spend_counted: Counter[str] = Counter()
-        """For each journal, how many of its requests the budget has."""
+            self.admission.set_caps(self.budget, *settings.parse_budget(cap, "COWO_BUDGET"))
+        self.stays_strict = False
+        """Whether the budget was made strict from outside, which the program cannot undo."""
+        self.reserve = 0.0
+        """The share of a ChatGPT plan's window to leave unused."""
 
         self._lock = threading.RLock()
         self._engine: Engine | None = None

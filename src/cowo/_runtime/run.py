@@ -60,7 +60,7 @@ class Run:
         self.open_runs = open_runs
         """All those of the process."""
         self.command: Json | None = None
-        self.controls = RunControls(runtime.limiter, self.announce)
+        self.controls = RunControls(runtime.limiter, runtime.budget.slots, self.announce)
         self.folder = project_folder(runtime.home)
         self.tasks = TaskList(run_id, self.emit)
         self.once_steps: dict[str, TaskRun | None] = {}

@@ -148,5 +148,5 @@ class _View:
         budget = self._runtime.budget
         for model in list(budget.ledger.by_model):
             budget.ledger.price(model, Usage(input=1))  # Loads the price list, outside the lock.
-        with budget.lock:
+        with self._runtime.admission.machine():
             return Spend(budget.ledger.usage.total, budget.ledger.usd(), self._runtime.rehearsal)
