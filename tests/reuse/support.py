@@ -12,6 +12,7 @@ def obedient(request):
     commands, outputs = request.prompt.split("\n")[0].split(" ;; "), request.tool_outputs
     if commands[0].startswith("say "):
         return request.prompt[4:]
+    outputs = [output for output in outputs if "aborted" not in output]
     if len(outputs) < len(commands):
         return shell(commands[len(outputs)])
     return "".join(outputs).strip() or "Done"

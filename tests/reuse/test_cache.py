@@ -112,7 +112,7 @@ def test_a_damaged_entry_is_a_miss_and_its_commands_are_confined(model, cache):
         return cowo.run(agent("cat t"), cache=cache), len(paid(model))
 
     def forge(value):
-        Cache(cache, {}, 1 << 20).put(path.stem, value)
+        Cache(cache, 1 << 20).put(path.stem, value)
 
     write(t="1")
     run()
@@ -131,7 +131,7 @@ def test_a_damaged_entry_is_a_miss_and_its_commands_are_confined(model, cache):
 
 
 def test_whatever_lies_in_the_folder_is_at_worst_a_miss(cache):
-    store, key = Cache(cache, {}, 1 << 20), digest("key")
+    store, key = Cache(cache, 1 << 20), digest("key")
     store.put(key, {"answer": "a"})
     [path] = entries(cache)
     sound, seeded = path.read_bytes(), random.Random(1)
@@ -145,7 +145,7 @@ def test_whatever_lies_in_the_folder_is_at_worst_a_miss(cache):
 
 
 def test_it_keeps_to_its_size_and_removes_only_its_own_files(cache):
-    store = Cache(cache, {}, limit=10 * 4096)
+    store = Cache(cache, limit=10 * 4096)
     (cache / "notes.json").write_text("mine")
     for number in range(40):
         store.put(digest(number), {"answer": str(number)})
@@ -157,7 +157,7 @@ def test_it_keeps_to_its_size_and_removes_only_its_own_files(cache):
 
 def test_many_writers_share_the_folder(cache):
     def work(number):
-        store = Cache(cache, {}, 1 << 20)
+        store = Cache(cache, 1 << 20)
         for turn in range(30):
             store.put(digest(turn % 3), {"answer": str(number) * 5000})
             assert store.get(digest(turn % 3))

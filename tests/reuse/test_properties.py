@@ -7,12 +7,14 @@ import contextlib
 import os
 import random
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
 
 import cowo
 from cowo import agent, dag, task
+from cowo._reuse.watcher import LEASE
 from tests.reuse.support import obedient, paid, write
 from tests.support import NEVER, ROOT, python
 
@@ -70,6 +72,7 @@ def test_a_resume_equals_a_fresh_run_or_stops(model, checkout, seed):
                 with contextlib.suppress(TimeoutError):
                     model.wait_until(lambda: len(model.requests) >= last, timeout=0.05)
         model.wait_until(lambda: not model.in_flight)
+        time.sleep(LEASE)  # Until then, a command of the run could still be writing.
         model.reply = obedient
         paid(model)
 

@@ -206,3 +206,22 @@ def test_no_filter_that_an_agent_could_edit_runs_outside_the_sandbox(checkout):
     os.utime("shared.txt", (1, 1))
     Folder(Path.cwd(), []).scan()
     assert not Path("ran").exists()
+
+
+def test_a_commit_alone_repeats_only_git(model, checkout, repeated):
+    write(t="1")
+    graph = dag(task("date +%N"))
+    graph.run(run_id="r")
+    checkout("add", "--all"), checkout("commit", "--message=Add")
+    graph.run(run_id="r")
+    assert graph.reused == 1 and not repeated
+
+
+def test_file_names_of_any_kind_and_folders_of_any_size(model, monkeypatch):
+    monkeypatch.setattr("cowo._reuse.folder._MOST_WALKED", 3)
+    Path(os.fsdecode(b"caf\xe9\n")).touch()
+    Path("deep/er").mkdir(parents=True)
+    write(a="", b="", c="")
+    for text in ("PASS", "FAIL"):
+        Path("deep/er/t").write_text(text)
+        assert dag(task("cat deep/*/t")).run(run_id="r") == text

@@ -86,7 +86,7 @@ async def offer(job: Job, key: str, record: Record) -> str | None:
         "images": dict(zip(relocated(images, root, ROOT), versions, strict=True)),
     }
     if not job.task.reused:  # Or the files that its key covers may have changed since.
-        await in_thread(cache.put, key, entry, job.options.env)
+        await in_thread(cache.put, key, entry)
     return digest(key, entry["answer"], [command.output for command in commands])
 
 

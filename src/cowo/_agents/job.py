@@ -129,11 +129,9 @@ class Job:
 
     def has_acted(self, record: Record) -> bool:
         """Whether the recorded work changed a file, or may have changed anything else."""
-        if "basis" not in record.details:
-            return bool(record.details["acted"] and self.options.thread_spec().can_write)
-        return (
-            record.details["basis"]["acted"] or self.key in self.scope.run.reuse.watcher.log.edits
-        )
+        if basis := self.basis_in(record):
+            return basis.has_acted(self.key, self.scope.run.reuse.watcher.log)
+        return bool(record.details["acted"] and self.options.thread_spec().can_write)
 
     def remember(self, signal: Remembered) -> None:
         self.conversation.remember(signal)

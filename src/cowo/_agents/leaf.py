@@ -46,13 +46,13 @@ async def answer(call: Call, scope: Scope, slot: Slot | None = None) -> Any:
         slot or Slot(scope.limiter, options.priority),
     )
     for caller in scope.tasks:  # A step that waits for an agent changes no files meanwhile.
-        scope.run.reuse.end_code(caller)
+        scope.run.reuse.watcher.end_code(caller)
     try:
         return await _reuse_or_work(job)
     finally:
         if slot is None:
             job.slot.release()
-            scope.run.reuse.answer_returned()
+            scope.run.reuse.watcher.answer_returned()
 
 
 async def _reuse_or_work(job: Job) -> Any:

@@ -15,6 +15,7 @@ from cowo._reuse import commands
 from cowo._reuse.basis import Basis
 from cowo._reuse.change_log import ChangeLog
 from cowo._reuse.commands import Command
+from cowo._reuse.folder import GIT_STATE
 from cowo._runtime.run import Run
 from cowo._text import headline
 
@@ -45,29 +46,34 @@ async def verify(job: Job, record: Record) -> Verdict:
     with watcher.lock:
         log = watcher.log
         changed = log.disturbed(job.key, basis.root, (basis.began, basis.until), job.task.added_at)
+        if job.key in watcher.unchecked and job.key not in log.edits:
+            lost = Outdated("it was killed before what it wrote was recorded", acted=basis.acted)
+            return Verdict(_against_actor(log, job.key, basis, changed) or lost)
         if not changed:
             return Verdict()
-        acted = basis.acted or job.key in log.edits
+        acted = basis.has_acted(job.key, log)
         own = basis.absolute(log.changed_by_run(basis.root, basis.began))
         outdated = _against_actor(log, job.key, basis, changed) if acted else None
 
-    outside = basis.absolute(changed)
+    outside, recorded = basis.absolute(changed), basis.commands
+    if changed == {GIT_STATE}:  # Such as a commit of what was there already.
+        recorded = [command for command in recorded if "git" in command.script]
     if acted:
         # Its other commands may have effects, and any that sees the run's edits is bound to differ.
-        repeatable = [it for it in basis.commands if _is_blind_to(it, basis, own)]
-        repeatable = [it for it in repeatable if not _is_blind_to(it, basis, outside)]
-        if not outdated and (differing := await differing_commands(job, repeatable, basis.root)):
-            outdated = Outdated(says_otherwise(differing[0]), sorted(changed), acted=True)
+        recorded = [it for it in recorded if _is_blind_to(it, basis, own)]
+        recorded = [it for it in recorded if not _is_blind_to(it, basis, outside)]
+        if not outdated and (differing := await _differing(job, recorded, basis.root)):
+            outdated = Outdated(_says_otherwise(differing[0]), sorted(changed), acted=True)
     elif not (outdated := _against_reader(job, basis, outside)):
-        for command in await differing_commands(job, basis.commands, basis.root):
+        for command in await _differing(job, recorded, basis.root):
             if _is_blind_to(command, basis, own) or not _is_blind_to(command, basis, outside):
-                outdated = outdated or Outdated(says_otherwise(command))
+                outdated = outdated or Outdated(_says_otherwise(command))
     if not outdated:
         watcher.use(job.key, confirmed=checked_at)
-    return Verdict(outdated, disturbed=True)
+    return Verdict(outdated, disturbed=changed != {GIT_STATE})
 
 
-async def differing_commands(job: Job, recorded: Sequence[Command], root: str) -> list[Command]:
+async def _differing(job: Job, recorded: Sequence[Command], root: str) -> list[Command]:
     results = await repeat(job, recorded, root)
     return [it for it, result in zip(recorded, results, strict=True) if not it.gave(result, root)]
 
@@ -86,7 +92,7 @@ async def repeat(job: Job, recorded: Sequence[Command], root: str) -> list[Comma
     return await commands.repeat(recorded, root, run)
 
 
-def says_otherwise(command: Command) -> str:
+def _says_otherwise(command: Command) -> str:
     return f"`{headline(command.script.replace(commands.ROOT, '.'), 80)}` gives another result now"
 
 
@@ -132,7 +138,7 @@ def _refuse_undone_work(run: Run) -> None:
         for key, basis in bases.items():
             changed = watcher.log.disturbed(key, basis.root, (basis.began, basis.until))
             outdated = changed and _against_actor(watcher.log, key, basis, changed)
-            if outdated and basis.task not in redone:
+            if outdated and basis.has_acted(key, watcher.log) and basis.task not in redone:
                 found[basis.task] = outdated
     if found:
         raise outdated_run(found)

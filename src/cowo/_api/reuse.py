@@ -13,7 +13,7 @@ from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument
 from cowo._events import TaskAdded, encoding
 from cowo._journal.journal import Journal
-from cowo._runtime.reuse import OnOutdated
+from cowo._runtime.reuse import SCRIPT, OnOutdated
 from cowo._runtime.run import Run
 
 
@@ -56,7 +56,7 @@ async def reusing(run: Run, given: dict[str, Any]) -> AsyncIterator[None]:
     with run.reuse.choosing(choices):
         yield
     if run.command and not run.tasks.live:  # A script goes on, as a part of the same run.
-        run.reuse.begin_code(None)
+        run.reuse.watcher.begin_code(SCRIPT)
 
 
 def require_tasks(journal: Journal, run_id: str, names: Iterable[str]) -> None:

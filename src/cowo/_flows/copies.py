@@ -9,16 +9,22 @@ _SCALARS = {type(None), bool, int, float, str, bytes}
 _SEQUENCES = (list, collections.deque)
 
 
-def own_copy(value: Any, copies: dict[int, Any] | None = None) -> Any:
+def own_copy(value: Any) -> Any:
     """Data is copied. Any other object, such as a connection or a lock, is shared."""
+    try:
+        return _copy(value, {})
+    except (RecursionError, TypeError):  # It is very deep, or of a class that refuses changes.
+        return value
+
+
+def _copy(value: Any, copies: dict[int, Any]) -> Any:
     if type(value) in _SCALARS:
         return value
-    copies = {} if copies is None else copies
     if id(value) in copies:
         return copies[id(value)]
 
     if isinstance(value, tuple):
-        items = [own_copy(item, copies) for item in value]
+        items = [_copy(item, copies) for item in value]
         if all(item is original for item, original in zip(items, value, strict=True)):
             return value
         return tuple.__new__(type(value), items)
@@ -28,17 +34,17 @@ def own_copy(value: Any, copies: dict[int, Any] | None = None) -> Any:
     twin = copies[id(value)] = copy.copy(value)
     if isinstance(value, _SEQUENCES):
         twin.clear()
-        twin.extend(own_copy(item, copies) for item in value)
+        twin.extend(_copy(item, copies) for item in value)
     elif isinstance(value, dict):
         for key, item in value.items():
-            twin[key] = own_copy(item, copies)
+            twin[key] = _copy(item, copies)
     elif dataclasses.is_dataclass(value):
         for field in dataclasses.fields(value):
             if hasattr(value, field.name):
-                object.__setattr__(twin, field.name, own_copy(getattr(value, field.name), copies))
+                object.__setattr__(twin, field.name, _copy(getattr(value, field.name), copies))
     elif _is_record(value):
         for fields in (vars(twin), twin.__pydantic_extra__ or {}):
-            fields.update({name: own_copy(item, copies) for name, item in fields.items()})
+            fields.update({name: _copy(item, copies) for name, item in fields.items()})
     return twin
 
 

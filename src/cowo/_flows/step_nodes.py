@@ -41,12 +41,12 @@ async def run_step(step: Step[Any], ups: Ups, task: TaskRun, scope: Scope, slot:
         called = step.function(ups) if step.is_async else await in_thread(step.function, ups)
         return await slot.release_and_await(called)
     finally:
-        scope.run.reuse.end_code(task)
+        scope.run.reuse.watcher.end_code(task)
 
 
 def _start(task: TaskRun, run: Run) -> None:
     task.move_to("running")
-    run.reuse.begin_code(task)
+    run.reuse.watcher.begin_code(task)
 
 
 async def _run_once(step: Step[Any], ups: Ups, task: TaskRun, scope: Scope, slot: Slot) -> Any:

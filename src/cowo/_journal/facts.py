@@ -5,6 +5,7 @@ Paths are stored as they were where the run first started, so that the project c
 
 import contextlib
 import functools
+import json
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -18,6 +19,7 @@ from cowo._text import digest, plain
 
 T = TypeVar("T")
 _Batch = dict[tuple[str, str], Any]
+"""By kind and name. The name is JSON too, since a file's need not be UTF-8."""
 
 
 class Facts:
@@ -29,7 +31,7 @@ class Facts:
         self._first_root: str = journal.notes()["project"]
         self._loaded: dict[str, dict[str, Any]] = defaultdict(dict)
         for kind, name, value in journal.facts():
-            self._loaded[kind][name] = value
+            self._loaded[kind][json.loads(name)] = value
         self._batch: _Batch = {}
         self._is_queued = False
         self._lock = threading.RLock()
@@ -44,7 +46,9 @@ class Facts:
         None removes one.
         """
         with self._lock:
-            self._batch |= {(kind, name): value for name, value in self.stored(values).items()}
+            self._batch |= {
+                (kind, json.dumps(name)): it for name, it in self.stored(values).items()
+            }
             if urgent:
                 self.flush()
 

@@ -10,7 +10,7 @@ from typing import Self
 from cowo import _backend as backend
 from cowo._backend import Json
 from cowo._concurrency.bridges import result_of, start_thread
-from cowo._reuse.change_log import Activity
+from cowo._reuse.change_log import Activity, ChangeLog
 from cowo._reuse.commands import Command
 from cowo._reuse.shell import reach_of, script_of
 from cowo._reuse.watcher import Watcher
@@ -44,6 +44,10 @@ class Basis:
     def dump(self) -> Json:
         return dataclasses.asdict(self)
 
+    def has_acted(self, key: str, log: ChangeLog) -> bool:
+        """An agent that only read is not the author of what changed meanwhile."""
+        return self.acted or (self.may_have_written and key in log.edits)
+
     def absolute(self, paths: Iterable[str]) -> set[str]:
         return {path if path[0] == "/" else f"{self.root.rstrip('/')}/{path}" for path in paths}
 
@@ -62,8 +66,9 @@ class Recorder:
         self._activity: Activity | None = None
         self._wrote = False
         """Whether that activity may have changed a file."""
+        self._ever_wrote = basis.may_have_written
         self._running: list[str] = []
-        self._has_acted = False
+        self._has_used_a_tool = False
         self._scan: concurrent.futures.Future[None] | None = None
 
     def notice(self, signal: backend.Signal) -> None:
@@ -127,21 +132,22 @@ class Recorder:
             return
         self._begin(0)
         assert self._activity
-        self.basis.may_have_written = self._wrote = True
+        self._ever_wrote = self._wrote = True
         if new := [path for path in paths if path not in self._activity.names]:
             self._activity.names += new
             self._watcher.save(self._activity)
 
     def _begin(self, ago: float) -> None:
-        if not self._has_acted:  # Or what it sees now could be overwritten before any scan.
-            self._has_acted = True
+        if not self._has_used_a_tool:  # Or what it sees could be overwritten before any scan.
+            self._has_used_a_tool = True
             self._watcher.catch_up_soon(self.basis.root)
         if self._spec.can_write and not self._activity:
             self._activity, self._wrote = self._watcher.begin(self._key, ago), False
+            self.basis.may_have_written = True  # Until its tools turn out to have only read.
 
     def _end(self) -> None:
         if activity := self._activity:
-            self._activity = None
+            self._activity, self.basis.may_have_written = None, self._ever_wrote
             self._watcher.end(activity, only_read=not self._wrote)
             if self._wrote:
                 self._scan = self._watcher.scan(self.basis.root)

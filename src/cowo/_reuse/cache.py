@@ -10,7 +10,6 @@ import os
 import re
 import secrets
 import stat
-from collections.abc import Mapping
 from pathlib import Path
 
 from cowo._backend import Json
@@ -29,9 +28,9 @@ _OUR_FILE = re.compile(r"[0-9a-f]{32}\.(json|\w+\.tmp)")
 
 
 class Cache:
-    def __init__(self, folder: Path, env: Mapping[str, str], limit: int) -> None:
+    def __init__(self, folder: Path, limit: int) -> None:
         self.folder = folder
-        self._env, self._limit = env, limit
+        self._limit = limit
         self._written = 0
         """Bytes since the last trim."""
         self._warned = False
@@ -61,11 +60,11 @@ class Cache:
             os.utime(path, follow_symlinks=False)
         return [value for value in values[:_VALUES_PER_KEY] if isinstance(value, dict)]
 
-    def put(self, key: str, value: Json, env: Mapping[str, str] | None = None) -> None:
-        """Add a value, unless it holds a secret, such as one in `env` or the environment."""
+    def put(self, key: str, value: Json) -> None:
+        """Add a value, unless it holds a secret."""
         if value in (earlier := self.get(key))[:1]:
             return
-        if holds_secret("\n".join(_texts(value)), {**self._env, **(env or {})}):
+        if holds_secret("\n".join(_texts(value))):
             return
         values = [value, *(other for other in earlier if other != value)][:_VALUES_PER_KEY]
         while len(text := json.dumps(_sealed(key, values))) > _LARGEST_FILE:

@@ -28,6 +28,8 @@ class Activity:
     """The key of the agent whose tools were at work. None for the program's own code."""
     names: list[str] = field(default_factory=list)
     """The absolute paths that those tools named."""
+    cut_off: bool = False
+    """Whether its process died first, so that `end` is an estimate."""
 
     def covers(self, at: float, slack: float = CLOCK_SLACK) -> bool:
         return self.start - slack <= at <= self.end

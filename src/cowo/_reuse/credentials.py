@@ -1,8 +1,8 @@
 """Telling a credential from a setting, and finding one in a text."""
 
 import re
-from collections.abc import Mapping
 
+from cowo._masking import masked
 from cowo._text import looks_secret
 
 _CREDENTIAL_NAME = re.compile(
@@ -16,7 +16,6 @@ _IN_TEXT = re.compile(
     r"\b(sk[-_][\w-]{20,}|gh[pousr]_\w{30,}|github_pat_\w{30,}|xox[bap]-[\w-]{20,}|AKIA[A-Z0-9]{16})"
     r"|(KEY|SECRET|TOKEN|PASSWORD)=[^\s$]{8}"
 )
-_SHORTEST_SECRET = 8
 
 
 def is_credential(name: str, value: str) -> bool:
@@ -26,8 +25,5 @@ def is_credential(name: str, value: str) -> bool:
     return looks_secret(name, value) and bool(_RANDOM.fullmatch(value))
 
 
-def holds_secret(text: str, env: Mapping[str, str]) -> bool:
-    return bool(looks_secret("", text) or _IN_TEXT.search(text)) or any(
-        len(value) >= _SHORTEST_SECRET and value in text and is_credential(name, value)
-        for name, value in env.items()
-    )
+def holds_secret(text: str) -> bool:
+    return masked(text) != text or looks_secret("", text) or bool(_IN_TEXT.search(text))

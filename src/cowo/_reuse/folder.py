@@ -29,6 +29,7 @@ CLOCK_SLACK = 0.02
 _MOST_WALKED = 5000
 _MOST_IN_NAMED_FOLDER = 1000
 _MOST_HASHED_AT_FIRST = 300
+_LARGEST_HASHED_AT_FIRST = 256 << 10
 _LARGEST_HASHED = 16 << 20
 _NOT_WALKED = {"__pycache__", "node_modules", "venv"}
 
@@ -49,6 +50,7 @@ class Found:
 class _Listing:
     paths: dict[str, str] = field(default_factory=dict)
     """Where to look, with the version to assume for a path that has never been looked at."""
+    untracked: list[str] = field(default_factory=list)
     ignored: set[str] = field(default_factory=set)
     states: dict[str, str] = field(default_factory=dict)
     """The versions of what is no file."""
@@ -79,8 +81,8 @@ class Folder:
                 signature, version = None, listing.states.get(path, ABSENT)
                 at = self._git_moved_at() if path == GIT_STATE else None
             else:
-                by_content = since is not None or count < _MOST_HASHED_AT_FIRST
-                signature, version, at = self._look(path, by_content)
+                at_first = _LARGEST_HASHED_AT_FIRST if count < _MOST_HASHED_AT_FIRST else 0
+                signature, version, at = self._look(path, _LARGEST_HASHED if since else at_first)
             before = self.known[path][1] if path in self.known else listing.paths.get(path, ABSENT)
             self.known[path] = signature, version
             if since is not None and version != before:
@@ -93,15 +95,13 @@ class Folder:
         """Have scans cover these absolute paths. Returns those that changed after `since`."""
         found = []
         for path in {self.relative(os.path.realpath(path)) for path in paths} - self.named:
-            if not self._is_ignored(path) or f"{self.root / path}/".startswith(
-                ("/dev/", "/proc/", *self._skipped)
-            ):
+            if not self._is_ignored(path) or f"{self.root / path}/".startswith(self._skipped):
                 continue
             if self.root.is_relative_to(self.root / path):  # As in `ls ..`: it holds everything.
                 continue
             self.named.add(path)
             if path not in self.known or self.known[path][1] == "folder":
-                signature, version, at = self._look(path, True)
+                signature, version, at = self._look(path, _LARGEST_HASHED)
                 self.known[path] = signature, version
                 if version != ABSENT and at and at >= since:
                     found.append(Found(path, "unknown", version, at, ignored=True))
@@ -114,7 +114,8 @@ class Folder:
 
     @property
     def _skipped(self) -> tuple[str, ...]:
-        return tuple(f"{it}/" for it in self._cowos_folders if not self.root.is_relative_to(it))
+        folders = *self._cowos_folders, *map(Path, ("/dev", "/proc", "/sys"))
+        return tuple(f"{it}/" for it in folders if not self.root.is_relative_to(it))
 
     def _is_ignored(self, path: str) -> bool:
         above = itertools.accumulate(path.split("/"), "{}/{}".format)
@@ -126,8 +127,12 @@ class Folder:
             unlisted = self._ask_git(listing) if is_checkout(self.root) else ["."]
         except GitError:
             listing.states[UNWATCHED], unlisted = self._anything, []
-        walked = (path for folder in unlisted for path in self._walk(folder, listing.ignored))
-        listing.paths |= dict.fromkeys(itertools.islice(walked, _MOST_WALKED), ABSENT)
+        walked = itertools.chain(
+            listing.untracked, *(self._walk(folder, listing.ignored) for folder in unlisted)
+        )
+        listing.paths = (
+            dict.fromkeys(itertools.islice(walked, _MOST_WALKED), ABSENT) | listing.paths
+        )
         if next(walked, None):
             listing.states[UNWATCHED] = self._anything
         listing.paths |= dict.fromkeys(listing.ignored, ABSENT)
@@ -152,7 +157,7 @@ class Folder:
             elif entry[0] == "?" and entry.endswith("/"):
                 inner.append(entry[2:-1])
             elif entry[0] == "?":
-                listing.paths[entry[2:]] = ABSENT
+                listing.untracked.append(entry[2:])
             elif entry[0] in "1u":
                 *fields, path = entry.split(" ", 8 if entry[0] == "1" else 10)
                 listing.paths[path] = _blob(fields[6])
@@ -170,10 +175,16 @@ class Folder:
 
     def _git_moved_at(self) -> float | None:
         git_dir = self.root / ".git"
-        parts = [git_dir / part for part in ("HEAD", "index", "refs/heads", "refs/tags")]
+        refs = [
+            Path(folder)
+            for folder, _, _ in os.walk(git_dir / "refs")
+            if "/heads/cowo" not in folder
+        ]
+        parts = [git_dir / "HEAD", git_dir / "index", *refs]
         return max((part.stat().st_mtime for part in parts if os.path.lexists(part)), default=None)
 
     def _walk(self, top: str, ignored: set[str]) -> Iterator[str]:
+        skipped = self._skipped
         for folder, subfolders, names in os.walk(self.root / top):
             here = self.relative(folder)
             paths = {name: os.path.normpath(f"{here}/{name}") for name in (*subfolders, *names)}
@@ -183,11 +194,11 @@ class Folder:
             subfolders[:] = [
                 name
                 for name in subfolders
-                if name not in passed_over and f"{folder}/{name}/" not in self._skipped
+                if name not in passed_over and f"{Path(folder, name)}/" not in skipped
             ]
             yield from (paths[name] for name in names if name not in passed_over)
 
-    def _look(self, path: str, by_content: bool) -> tuple[str | None, str, float | None]:
+    def _look(self, path: str, largest_hashed: int) -> tuple[str | None, str, float | None]:
         """The path's signature and version, and when it last changed."""
         full = self.root / path
         try:
@@ -197,7 +208,7 @@ class Folder:
             signature = digest(info.st_size, info.st_mtime_ns, info.st_ctime_ns)[:12]
             if path in self.known and self.known[path][0] == signature:
                 return signature, self.known[path][1], info.st_ctime
-            if not (by_content and info.st_size <= _LARGEST_HASHED):
+            if info.st_size > largest_hashed:
                 return signature, signature, info.st_ctime
             content = full.read_bytes() if stat.S_ISREG(info.st_mode) else bytes(full.readlink())
         except OSError:

@@ -1,5 +1,6 @@
 """Keeping a run's change log up to date, and in its journal. Safe on any thread."""
 
+import asyncio
 import concurrent.futures
 import contextlib
 import dataclasses
@@ -22,6 +23,7 @@ from cowo._reuse.folder import CLOCK_SLACK, Folder, Found
 LEASE = 0.3
 """After a crash, what was under way counts as having gone on this long past the last `renew`."""
 _FRESH_SECONDS = 2
+_AFTER_ANSWER_SECONDS = 0.01
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +59,7 @@ class Watcher:
         """Those that some folder's next scan has yet to take into account."""
         self._numbers = itertools.count()
         self._code = Activity("", -math.inf, -math.inf)
-        self._code_users = 0
+        self._code_owners: set[object] = set()
         self._active_at = -math.inf
         self._load()
 
@@ -135,10 +137,9 @@ class Watcher:
 
     def save(self, activity: Activity, lease: float = LEASE) -> None:
         if self._watched:
-            ended = min(activity.end, time.time() + lease)
-            self._facts.put(
-                "activity", {activity.id: {**dataclasses.asdict(activity), "end": ended}}
-            )
+            end = min(activity.end, time.time() + lease)
+            saved = dataclasses.replace(activity, end=end, cut_off=end != activity.end)
+            self._facts.put("activity", {activity.id: dataclasses.asdict(saved)})
 
     def end(self, activity: Activity, *, only_read: bool = False) -> None:
         with self.lock:
@@ -148,24 +149,36 @@ class Watcher:
                 activity.end = self._active_at = time.time()
                 self.save(activity)
 
-    @contextlib.contextmanager
-    def running_code(self, lease: float = LEASE) -> Iterator[None]:
-        """Around the program's own code. However much of it runs at once is one activity."""
+    def begin_code(self, owner: object, lease: float = LEASE) -> None:
+        """The program's own code runs. However much of it does at once is one activity."""
         with self.lock:
-            self._code_users += 1
-            if self._code_users == 1:
+            if not self._code_owners:
                 if self._code.id in self._activities and self._code.end > time.time() - CLOCK_SLACK:
                     self._code.end = math.inf
                     self.save(self._code, lease)
                 else:
                     self._code = self.begin(None, lease=lease)
+            self._code_owners.add(owner)
+
+    def end_code(self, owner: object) -> None:
+        with self.lock:
+            if owner in self._code_owners:
+                self._code_owners.remove(owner)
+                if not self._code_owners:
+                    self.end(self._code)
+
+    @contextlib.contextmanager
+    def running_code(self) -> Iterator[None]:
+        self.begin_code(owner := object())
         try:
             yield
         finally:
-            with self.lock:
-                self._code_users -= 1
-                if not self._code_users:
-                    self.end(self._code)
+            self.end_code(owner)
+
+    def answer_returned(self) -> None:
+        """What its caller does before it next waits is the program's own code too."""
+        self.begin_code(owner := object(), lease=3 * _AFTER_ANSWER_SECONDS)
+        asyncio.get_running_loop().call_later(_AFTER_ANSWER_SECONDS, self.end_code, owner)
 
     def renew(self) -> None:
         """To be called more often than `LEASE`."""
@@ -181,7 +194,7 @@ class Watcher:
             for activity in list(self._activities.values()):
                 if activity.end == math.inf:
                     self.end(activity)
-            self._code_users = -(10**9)  # Code that outlives the run is no part of it.
+            self._code_owners.clear()
         for watched in list(self._watched.values()):
             if -math.inf < watched.scanned_at < self._active_at:
                 self._scan(watched)
@@ -192,7 +205,7 @@ class Watcher:
         self._facts.flush()
 
     def _is_behind(self, root: str, moment: float) -> bool:
-        active_at = math.inf if self._code_users > 0 else self._active_at
+        active_at = math.inf if self._code_owners else self._active_at
         return self._watched[root].scanned_at < min(moment, active_at)
 
     def _enter(self, cwd: Path) -> Place:
@@ -232,7 +245,7 @@ class Watcher:
                 change = attributed(root, one, self._activities.values(), now)
                 self._facts.put("change", {f"{self.log.count:09}": dataclasses.asdict(change)})
                 self.log.add(change)
-            files = {f"{root}\n{path}": [*it, path in folder.named] for path, it in news.items()}
+            files = {f"{root}\0{path}": [*it, path in folder.named] for path, it in news.items()}
             self._facts.put("file", files)
             self._facts.put("folder", {root: folder.scanned_at})
 
@@ -249,7 +262,7 @@ class Watcher:
         for root, scanned_at in self._facts.of("folder").items():
             self._watched_at(root).folder.scanned_at = scanned_at
         for name, (signature, version, is_named) in self._facts.of("file").items():
-            root, _, path = name.partition("\n")
+            root, _, path = name.partition("\0")
             watched = self._watched_at(root)
             watched.folder.known[path] = watched.saved[path] = signature, version
             if is_named:
@@ -261,3 +274,10 @@ class Watcher:
             if confirmed:
                 self.log.confirmed[key] = confirmed
         self._activities = {id: Activity(**it) for id, it in self._facts.of("activity").items()}
+        scanned_at = max((it.folder.scanned_at or 0 for it in self._watched.values()), default=0)
+        self.unchecked = {
+            it.agent
+            for it in self._activities.values()
+            if it.names and not it.cut_off and it.end > scanned_at
+        }
+        """The agents that may have written a file between a sitting's last scan and its death."""

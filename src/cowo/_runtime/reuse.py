@@ -1,6 +1,5 @@
 """What a run reuses: the user's choices, and the run's means to act on them."""
 
-import asyncio
 import contextlib
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
@@ -19,7 +18,8 @@ from cowo._runtime.task_run import TaskRun
 
 OnOutdated = Literal["stop", "redo", "keep"]
 
-_AFTER_ANSWER_SECONDS = 0.01
+SCRIPT = "script"
+"""Stands for the code of a script between its graphs."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +63,6 @@ class RunReuse:
         self._default, self._env, self._rehearsal = default, env, rehearsal
         self._caches: dict[Path, Cache] = {}
         self._redone: dict[int, TaskRun] = {}
-        self._code: dict[int | None, contextlib.ExitStack] = {}
         self.open_cache(default.cache)
 
     @property
@@ -90,11 +89,11 @@ class RunReuse:
             size = self._env.get("COWO_CACHE_MB") or str(DEFAULT_MEGABYTES)
             if not size.isdecimal() or not int(size):
                 raise InvalidArgument(f"COWO_CACHE_MB must be a whole number above 0, not {size!r}")
-            self._caches[folder] = Cache(folder, self._env, int(size) << 20)
+            self._caches[folder] = Cache(folder, int(size) << 20)
             self.watcher.unwatched.append(folder.resolve())
 
     def task_added(self, task: TaskRun, upstream: tuple[int, ...]) -> None:
-        self.end_code(None)
+        self.watcher.end_code(SCRIPT)
         follows = self._redone and not self._redone.keys().isdisjoint([task.parent_id, *upstream])
         if follows or task.name in self.choices.redo:
             self._redone[task.id] = task
@@ -105,23 +104,6 @@ class RunReuse:
 
     def redone_names(self) -> set[str]:
         return {*self.choices.redo, *(task.name for task in list(self._redone.values()))}
-
-    def begin_code(self, task: TaskRun | None) -> None:
-        """Until `end_code`, what changes is the work of this step, or of the script around all."""
-        stack = contextlib.ExitStack()
-        stack.enter_context(self.watcher.running_code())
-        self.end_code(task)
-        self._code[task.id if task else None] = stack
-
-    def end_code(self, task: TaskRun | None) -> None:
-        if stack := self._code.pop(task.id if task else None, None):
-            stack.close()
-
-    def answer_returned(self) -> None:
-        """What the caller does with it before it next waits is the run's own work too."""
-        stack = contextlib.ExitStack()
-        stack.enter_context(self.watcher.running_code(lease=3 * _AFTER_ANSWER_SECONDS))
-        asyncio.get_running_loop().call_later(_AFTER_ANSWER_SECONDS, stack.close)
 
     def doubt_step(self, key: str, *, if_interrupted: bool) -> None:
         """With `if_interrupted`, the doubt is lifted unless Ctrl-C turns out to end the run."""
