@@ -67,7 +67,9 @@ class Recorder:
         self._wrote = False
         """Whether that activity may have changed a file."""
         self._ever_wrote = basis.may_have_written
+        self._is_complete = basis.complete
         self._running: list[str] = []
+        self._model_is_asked = False
         self._has_used_a_tool = False
         self._scan: concurrent.futures.Future[None] | None = None
 
@@ -75,11 +77,16 @@ class Recorder:
         self.basis.until = time.time()
         match signal:
             case backend.Acting(late):
+                self._model_is_asked = False
                 self._begin(_LATE_NOTICE_SECONDS if late else 0)
             case backend.Observed():
                 self._observe(signal)
-            case backend.Requesting() if not self._running:
-                self._end()
+            case backend.Requesting():
+                self._model_is_asked = True
+        # Codex may report a command's end after the model has had its output.
+        self.basis.complete = self._is_complete and not self._running
+        if self._model_is_asked and not self._running:
+            self._end()
 
     async def caught_up(self) -> None:
         """Wait until the journal has what its tools have changed so far."""
@@ -87,7 +94,7 @@ class Recorder:
             await result_of(self._scan)
 
     async def finish(self, inputs: list[str]) -> None:
-        self.basis.complete &= not self._running
+        self._is_complete = self.basis.complete
         self._running.clear()
         self._end()
         await self.caught_up()
@@ -111,7 +118,7 @@ class Recorder:
                 basis.acted = True
                 self._may_write([])
             case "subagent" | "unknown":
-                basis.complete = False
+                self._is_complete = False
                 self._running += [seen.kind] * (seen.kind == "subagent")
                 self._may_write([])
 
