@@ -125,7 +125,8 @@ class LandingWork:
 
     async def advance(self, commit: str) -> None:
         self._tip = commit
-        await off_loop(self._move, commit, False)
+        with self._scope.run.reuse.watcher.running_code():
+            await off_loop(self._move, commit, False)
 
     async def repair(self, tip: str, entries: Sequence[Entry[Change]]) -> list[Entry[Change]]:
         repaired: list[Entry[Change]] = []
