@@ -1,4 +1,4 @@
-"""A random workflow of all the features, and a model whose answers depend on all it is sent."""
+"""A random workflow of all the features, and a model whose answers depend on their input."""
 
 import contextlib
 import hashlib
