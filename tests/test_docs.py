@@ -17,12 +17,22 @@ from pathlib import Path
 
 import pytest
 
-from cowo.testing import scripted_model
+from cowo.testing import scripted_model, shell
 from tests.support import ROOT
 
 BLOCK = re.compile(r'^```(\w*)(?: title="(.+?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-SHOWN_ONLY = {"text", "json", "toml", "mermaid"}
+LINK = r"\]\((?!https?:)([^)#]*)#?([^)]*)\)"
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), ROOT / "src/cowo/_cli/SKILL.md"])
+SHOWN_ONLY = {"text", "json", "toml", "mermaid", "yaml"}
+
+
+def reply(request):
+    """Answers are invented, except that `cowo migrate` needs a real file and a real change."""
+    if request.prompt.startswith("Find every place"):
+        return [{"files": ["shared.txt"]}]
+    if request.prompt.startswith("Make this change") and not request.tool_outputs:
+        return shell("echo changed > shared.txt")
+    return None
 
 
 def run_python(source, name, monkeypatch):
@@ -33,10 +43,10 @@ def run_python(source, name, monkeypatch):
         asyncio.run(waiting)
 
 
-def run_shell(source, model):
+def run_shell(source, model, **variables):
     script = "\n".join(line for line in source.splitlines() if not line.startswith("uv "))
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    env = {**os.environ, **model.env, "PATH": path}
+    env = {**os.environ, **model.env, "PATH": path, **variables}
     ran = subprocess.run(
         ["bash", "-ec", script], env=env, input="", capture_output=True, text=True, check=False
     )
@@ -51,7 +61,7 @@ def test_code_blocks_run(page, checkout, monkeypatch, tmp_path_factory):
         if title:
             Path(title).write_text(source)
         elif language in ("python", "sh"):
-            with scripted_model(env=home) as model:
+            with scripted_model(reply, env=home) as model:
                 if language == "python":
                     run_python(source, page.name, monkeypatch)
                 else:
@@ -62,5 +72,12 @@ def test_code_blocks_run(page, checkout, monkeypatch, tmp_path_factory):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", BLOCK.sub("", page.read_text()))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target, anchor in re.findall(LINK, BLOCK.sub("", page.read_text())):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        assert not anchor or anchor in anchors_of(path), f"{target}#{anchor}"
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.+)", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
