@@ -99,3 +99,14 @@ def test_a_secret_that_a_finding_quotes_is_masked(monkeypatch):
     review = Review(Sources(Path(), ["a"], {}), [Finding("a", 1, "low", secret, secret)])
     for format in ("text", "markdown", "json", "sarif"):
         assert "9f8e7d6c5b4a" not in review.render(format)
+
+
+def test_a_small_budget_finishes_some_files(model):
+    for number in range(12):
+        Path(f"src/{number}.py").write_text("one\n")
+    model.reply = None
+    limits = "--budget", "10000", "--concurrency", "1"
+    ran = cowo_command("review", "src", "--json", *limits, model=model)
+    report = json.loads(ran.stdout)
+    assert ran.returncode == 3 and report["unfinished"]
+    assert len(report["findings"]) == len(report["reviewed"]) >= 2

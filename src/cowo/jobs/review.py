@@ -73,7 +73,8 @@ def main(
 
         def refute(claim: Claim) -> cowo.Task[Verdict]:
             prompt, label = REFUTE.format(claim=claim, file=quoted), f"refute {file}:{claim.line}"
-            verdict = cowo.task(prompt, schema=Verdict, inputs=[file], label=label)
+            # Before further files are begun, so that a small budget still yields findings.
+            verdict = cowo.task(prompt, schema=Verdict, inputs=[file], label=label, priority=1)
             verdicts.append((file, claim, verdict))
             return verdict
 

@@ -16,11 +16,13 @@ _FRONT_MATTER = re.compile(r"\s*(---|\+\+\+) *\n(?=\s*(#|[\w-]+ *[:=])).*?\n\1 *
 # Not a YAML parser, which would refuse the unquoted colons and brackets that real files have.
 _SETTING = re.compile(r"^(name|title|description) *[:=] *(?:[|>][-+]?)?(.*(?:\n[ \t].*)*)", re.M)
 _MARKER = re.compile(r" *(#{1,6} |(\d+[.)]|[-*+](?=\s|$))\s*(\[[ xX]\] )?)")
+# Text that is copied from a web page can have one where Markdown needs a plain space.
+_NO_BREAK_SPACE = re.compile(r"^( *(?:\d+[.)]|[-*+]|#+))\xa0", re.M)
 
 
 def from_markdown(text: str, fallback_name: str) -> Procedure[Any]:
     """The title names it. Whatever is not a step reaches the model as instructions."""
-    settings, text = _split_front_matter(text)
+    settings, text = _split_front_matter(_NO_BREAK_SPACE.sub(r"\1 ", text))
     lines, blocks = text.split("\n"), blocks_of(text)
     title = next((b for b in blocks if b.level == 1 and _could_be_the_title(b)), None)
     steps = choose(sequences_in(blocks, lines), blocks, title)
