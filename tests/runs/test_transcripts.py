@@ -1,5 +1,9 @@
+import pytest
+
 import cowo
 from cowo import dag, runs, step, task
+from cowo.testing import Reply, shell
+from tests.support import in_turn
 from tests.views.common import command, json_of, record_fixes
 
 
@@ -34,7 +38,7 @@ def test_show_tells_the_outcome_and_each_tasks_story(model, checkout, capsys):
 
 
 def test_a_diff_that_git_has_lost_says_so(model, checkout, tmp_path):
-    model.reply = lambda request: "Done." if request.tool_outputs else cowo.testing.shell("touch a")
+    model.reply = lambda request: "Done." if request.tool_outputs else shell("touch a")
     dag(task("Edit", worktree=True)).run(run_id="r")
     run = runs.load("r")
     (tmp_path / ".git").rename(tmp_path / "gone")
@@ -60,3 +64,16 @@ def test_a_runs_result_is_that_of_its_own_code_and_is_cut_with_a_mark():
     assert result_of(list(range(1500))).endswith("999\n]\n[500 more items left out]")
     assert "[100,000 characters left out]" in result_of("x" * 200_000)
     assert "cannot be shown" in result_of(Unprintable())
+
+
+def test_the_views_say_how_much_of_the_spend_is_estimated(model, capsys):
+    model.reply = in_turn(Reply("half", cut=True), "whole")
+    cowo.spent.set_price("scripted", input=100, output=100)
+    dag(task("q")).run(run_id="r")
+    summary = runs.load("r").summary
+    assert summary.usd - summary.estimated_usd == pytest.approx(0.1)
+    part = f"${summary.estimated_usd:.2f} estimated"
+    for view in ("show", "watch"):
+        assert f"({part})" in command(capsys, view, "r")[1]
+    assert part in runs.report("r").read_text() and " ~$" in command(capsys, "runs")[1]
+    assert f"({summary.usage.estimated:,} estimated)" in command(capsys, "show", "r", "q")[1]

@@ -29,8 +29,7 @@ def watch(run: str, /, *, json: Flag = False) -> int:
         follower, board = journals.Follower(journal, path.stem), Board(path.stem, lean=True)
 
         def spend() -> Spend:
-            ledger = follower.ledger()
-            return Spend(ledger.usage.total, ledger.usd())
+            return Spend.of(follower.ledger())
 
         display: displays.Display = displays.Lines(sys.stdout, spend)
         if displays.can_redraw(sys.stdout):

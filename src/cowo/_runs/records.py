@@ -46,11 +46,13 @@ class RunSummary:
     usage: Usage = Usage()  # noqa: RUF009 (frozen)
     """Over all its starts."""
     usd: float | None = None
-    """An estimate at list prices. None if a model has no known price."""
+    """At list prices. None if a model has no known price."""
     error: RecordedError | None = None
     """What ended it, if it failed or ran out of budget."""
     exit_code: int | None = None
     """That of the script's own `sys.exit(n)`."""
+    estimated_usd: float | None = None
+    """The part of `usd` that is for requests whose usage no provider reported."""
     inner_runs: tuple[str, ...] = ()
     """The runs that its code opened. They hold their own tasks, and `usage` includes theirs."""
 
@@ -254,7 +256,11 @@ def _summary_at(path: Path, index: Index) -> RunSummary:
 
 def totals_of(ledger: Ledger) -> Json:
     """As data for the index, since pricing loads the price list and reads every request."""
-    return {"usage": asdict(ledger.usage), "usd": ledger.usd()}
+    return {
+        "usage": asdict(ledger.usage),
+        "usd": ledger.usd(),
+        "estimated_usd": ledger.estimated_usd(),
+    }
 
 
 def summary_of(path: Path, journal: Journal, totals: Json) -> RunSummary:
@@ -272,6 +278,7 @@ def summary_of(path: Path, journal: Journal, totals: Json) -> RunSummary:
         counts=counts,
         usage=Usage(**totals["usage"]),
         usd=totals["usd"],
+        estimated_usd=totals["estimated_usd"],
         inner_runs=tuple(notes.get("inner_runs", ())),
         error=RecordedError(*failure["error"]) if failure else None,
         exit_code=failure["exit_code"] if failure else None,

@@ -149,4 +149,4 @@ class _View:
         for model in list(budget.ledger.by_model):
             budget.ledger.price(model, Usage(input=1))  # Loads the price list, outside the lock.
         with self._runtime.admission.machine():
-            return Spend(budget.ledger.usage.total, budget.ledger.usd(), self._runtime.rehearsal)
+            return Spend.of(budget.ledger, rehearsed=self._runtime.rehearsal)

@@ -18,6 +18,7 @@ TASK_HEADINGS = "#", "STATE", "TIME", "TOKENS", "COST", "TASK"
 
 def run_row(run: RunSummary) -> Line:
     spend = words.dollars(run.usd) if run.usd else f"{words.amount(run.usage.total)} tok"
+    spend = "~" * bool(run.usage.estimated) + spend
     done = f"{run.counts.get('done', 0):,}/{run.tasks:,}"
     return [words.line(run.id), _status(run), _when(run), done, spend, words.line(run.program)]
 
@@ -25,7 +26,7 @@ def run_row(run: RunSummary) -> Line:
 def run_page(run: RunRecord) -> Iterator[Line]:
     summary, now = run.summary, time.time()
     took = words.duration((summary.ended_at or now) - (summary.started_at or now))
-    spend = words.Spend(summary.usage.total, summary.usd).against()
+    spend = words.Spend(summary.usage, summary.usd, summary.estimated_usd).against()
     yield [(summary.id, "bold"), "  ", _status(summary), f"  {words.line(summary.program)}"]
     yield [f"Started {_when(summary)} · {took} · {spend}"]
     counts = [words.counted(summary.tasks, "task"), words.tally(summary.counts)]
@@ -69,6 +70,7 @@ def task_page(run: RunRecord, task: TaskRecord) -> Iterator[Line]:
     for spend in run.spend(task):
         usage, usd = spend.usage, words.dollars(spend.usd)
         tokens = f"{usage.input:,} tokens in ({usage.cached:,} cached), {usage.output:,} out"
+        tokens += f" ({usage.estimated:,} estimated)" * bool(usage.estimated)
         yield [f"{words.line(spend.model)} · {tokens} · {usd}"]
     for entry in transcript(task):
         text = "\n".join(filter(None, [entry.subject, entry.text]))

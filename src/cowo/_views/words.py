@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from cowo._admission.ledger import Ledger
 from cowo._events import State
 from cowo._runs.board import TaskRecord
 from cowo._runs.records import RunSummary
 from cowo._text import headline, printable
+from cowo._usage import Usage
 
 MARKS: dict[State, tuple[str, str]] = {
     "done": ("✓", "green"),
@@ -30,18 +32,31 @@ _ENDINGS = {
 
 @dataclass(frozen=True, slots=True)
 class Spend:
-    tokens: int
+    usage: Usage
     usd: float | None
     """None if a model has no known price."""
+    estimated_usd: float | None
     rehearsed: bool = False
+
+    @classmethod
+    def of(cls, ledger: Ledger, *, rehearsed: bool = False) -> "Spend":
+        return cls(ledger.usage, ledger.usd(), ledger.estimated_usd(), rehearsed)
+
+    @property
+    def estimated(self) -> str:
+        """The part that no provider reported, if there is one."""
+        if not self.usage.estimated:
+            return ""
+        tokens = f"{amount(self.usage.estimated)} tokens"
+        return f"{dollars(self.estimated_usd) if self.estimated_usd else tokens} estimated"
 
     def against(self, cap: float | None = None, cap_usd: float | None = None) -> str:
         if self.rehearsed:
             return "a rehearsal, with nothing spent"
-        parts = [f"{amount(self.tokens)}{'' if cap is None else f' of {amount(cap)}'} tokens"]
+        parts = [f"{amount(self.usage.total)}{'' if cap is None else f' of {amount(cap)}'} tokens"]
         if self.usd or cap_usd is not None:
             parts += [f"{dollars(self.usd)}{'' if cap_usd is None else f' of {dollars(cap_usd)}'}"]
-        return " · ".join(parts)
+        return " · ".join(parts) + f" ({self.estimated})" * bool(self.estimated)
 
 
 def line(text: object, width: int = 200) -> str:

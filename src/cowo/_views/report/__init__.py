@@ -4,6 +4,7 @@ import base64
 import hashlib
 import html
 import json
+import operator
 import os
 import time
 from importlib.resources import files
@@ -25,6 +26,7 @@ from cowo._views import words
 from cowo._views.shape import critical_path
 
 _TEXT_KEPT = 20_000
+_TOKEN_COUNTS = operator.attrgetter("input", "cached", "output", "estimated")
 _SCRIPTS = "elements", "overview", "timeline", "details"
 _COLUMNS = (
     *("id", "name", "kind", "state", "reused", "upstream"),
@@ -79,6 +81,7 @@ def _overview(run: RunRecord) -> Json:
         "result": run.result,
         "ending": words.ending(summary),
         "urgency": words.URGENCY,
+        "estimated": words.Spend(summary.usage, summary.usd, summary.estimated_usd).estimated,
     }
     overview["seconds"] = max(0.001, _end_of(run) - (summary.started_at or 0))
     # Nobody should approve a question of which they saw only a part.
@@ -107,10 +110,7 @@ def _transcripts(run: RunRecord) -> dict[int, list[Any]]:
     """As lists, in the order that details.js reads them. With names, the page would double."""
 
     def about(task: TaskRecord) -> list[Any]:
-        models = [
-            [_shown(it.model), it.usd, it.usage.input, it.usage.cached, it.usage.output]
-            for it in run.spend(task)
-        ]
+        models = [[_shown(it.model), it.usd, *_TOKEN_COUNTS(it.usage)] for it in run.spend(task)]
         entries = [
             [
                 it.kind,

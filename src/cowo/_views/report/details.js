@@ -24,9 +24,10 @@ function links(title, linked) {
 function details(task) {
   transcripts ??= JSON.parse(byId("transcripts").textContent);
   const [models, entries] = transcripts[task.id] ?? [[], []];
-  const spend = ([model, usd, input, cached, output]) => [
+  const spend = ([model, usd, input, cached, output, estimated]) => [
     model,
-    `${dollars(usd)} · ${count(input)} in (${count(cached)} cached), ${count(output)} out`,
+    `${dollars(usd)} · ${count(input)} in (${count(cached)} cached), ${count(output)} out` +
+      (estimated ? ` (${count(estimated)} estimated)` : ""),
   ];
   const facts = [
     ["Task", `#${task.id}, ${task.kind}${onCriticalPath.has(task.id) ? ", on the critical path" : ""}`],

@@ -13,7 +13,7 @@ function showFigures() {
   const failed = many((task) => task.failure);
   const { input, cached, output } = run.usage;
   const figures = [
-    ["Cost", dollars(run.usd), run.estimate_note || "at list prices"],
+    ["Cost", dollars(run.usd), run.estimated ? `of which ${run.estimated}` : run.usd !== null && "at list prices"],
     ["Tokens", count(input + output), `${count(cached)} cached`],
     ["Time", duration(run.seconds), run.ended_at ? "since it last started" : "so far"],
     [
