@@ -2,10 +2,13 @@
 
 import contextlib
 import functools
+import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
+    from decimal import Decimal
+
     from genai_prices.types import PriceCalculation
 
 from cowo._public import public
@@ -68,13 +71,46 @@ class Price:
         return millionths / 1e6 * TIER_FACTORS.get(tier or "", 1)
 
 
-@functools.lru_cache(maxsize=4096)
 def list_price(model: str, request: Usage, tier: str | None = None) -> float | None:
     """The price of one request. A sum of requests would wrongly reach long-context rates."""
-    if (listed := _look_up(model, request, tier)) is None:
+    if (listed := _listed_rates(model, tier, int(time.time() // 60))) is None:
         return None
+    factor, by_size = listed
+    rates = by_size[max(size for size in by_size if size <= request.input)]
+    cached = min(request.cached, request.input)
+    written = min(request.cache_write, request.input - cached)
+    counts = 1, request.input - cached - written, cached, written, request.output
+    return float(sum(count * rate for count, rate in zip(counts, rates, strict=True))) * factor
+
+
+@functools.lru_cache(maxsize=256)
+def _listed_rates(
+    model: str, tier: str | None, minute: int
+) -> "tuple[float, dict[int, list[Decimal]]] | None":
+    """A look-up is too slow to make for each request, and some prices vary with the hour.
+
+    Gives the tier's factor and, for each input size at which they change, the prices of a request
+    and of a fresh, a cached, a written and an output token.
+    """
+    if (listed := _look_up(model, Usage(), tier)) is None:
+        return None
+
+    def rates(size: int) -> "list[Decimal]":
+        def price(more: Usage) -> "Decimal":
+            found = _look_up(model, Usage(size) + more, tier)
+            assert found
+            return found.total_price
+
+        tokens = Usage(1), Usage(1, cached=1), Usage(1, cache_write=1), Usage(output=1)
+        base = price(Usage())
+        each = [price(token) - base for token in tokens]
+        return [base - size * each[0], *each]
+
+    prices = vars(listed.model_price).values()
+    sizes = {0, *(step.start + 1 for price in prices for step in getattr(price, "tiers", ()))}
     tiers = {variant.when.get("service_tier") for variant in listed.model.price_variants or ()}
-    return float(listed.total_price) * (1 if tier in tiers else TIER_FACTORS.get(tier or "", 1))
+    factor = 1 if tier in tiers else TIER_FACTORS.get(tier or "", 1)
+    return factor, {size: rates(size) for size in sizes}
 
 
 @functools.cache
