@@ -90,6 +90,17 @@ def test_a_runs_budget_counts_its_earlier_starts(model):
     assert spent.total is None and cowo.run(agent("free"), budget=1_000) == "re: free"
 
 
+def test_each_budget_inside_a_run_counts_its_own_earlier_spend(model):
+    async def main():
+        for name in "ab":
+            graph = dag([task(f"{name}{n}") for n in range(3)])
+            await graph.arun(budget=2_000, return_exceptions=True)
+
+    for _ in range(2):
+        cowo.run(main(), run_id="r")
+        assert model.prompts == ["a0", "a1", "b0", "b1"]
+
+
 async def test_a_strict_process_makes_its_scopes_strict(model):
     spent.strict = True
     with pytest.raises(cowo.BudgetExceeded, match="strict"):

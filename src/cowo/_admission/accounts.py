@@ -26,6 +26,8 @@ class Account:
         self.cap: int | None = None
         self.cap_usd: float | None = None
         self.strict = False
+        self.name: str | None = None
+        """For the `budget=` of a call: what a resumed run knows the same call by."""
         self.slots = Pool()
         self.turns: set[Turn] = set()
         self.in_flight: set[Request] = set()

@@ -151,7 +151,7 @@ class Charges:
         if was_throttled and throttle.limit == math.inf:
             self._run.announce("throttle", None)
         if usage.total:
-            self._record(Bill(bill_id, signal.model, self._turn.label, usage, ask.tier), signal)
+            self._record(self._bill(bill_id, signal.model, usage, ask), signal)
         else:
             self._watch(self._run.journal.queue(bills.cancel, bill_id))
 
@@ -183,7 +183,7 @@ class Charges:
             ask = request.ask
             with self._admission.machine() as machine:
                 usage = machine.estimate(request)
-            estimate = Bill(self._bill_id(ask), ask.model, self._turn.label, usage, ask.tier)
+            estimate = self._bill(self._bill_id(ask), ask.model, usage, ask)
             self._watch(self._run.journal.queue(bills.expect, estimate))
 
     def _record(self, bill: Bill, signal: Billed) -> None:
@@ -203,6 +203,10 @@ class Charges:
                 journal.amend(key, paid=serial)
 
         self._watch(self._run.spend.add([bill], note_paid))
+
+    def _bill(self, bill_id: str, model: str, usage: Usage, ask: Ask) -> Bill:
+        budgets = " ".join(account.name for account in self._accounts if account.name)
+        return Bill(bill_id, model, self._turn.label, usage, ask.tier, budgets)
 
     def _bill_id(self, ask: Ask, serial: int | None = None) -> str:
         return f"{self._id}:{ask.number}" + ("" if serial is None else f":{serial}")

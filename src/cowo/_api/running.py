@@ -1,7 +1,7 @@
 """Running a coroutine as one run."""
 
 import contextlib
-from collections.abc import Coroutine, Iterator
+from collections.abc import AsyncIterator, Coroutine, Iterator
 from typing import Any, TypeVar, Unpack
 
 from cowo._admission import scopes
@@ -13,7 +13,7 @@ from cowo._checks import require_concurrency
 from cowo._concurrency.bridges import close_if_unstarted, loop_is_running, run_blocking
 from cowo._errors import InvalidArgument
 from cowo._runtime.runtime import current_runtime
-from cowo._runtime.scope import enclosing_scope, run_scope
+from cowo._runtime.scope import Scope, enclosing_scope, run_scope
 from cowo._views.live import showing
 
 T = TypeVar("T")
@@ -59,17 +59,28 @@ async def arun(
     try:
         limiter = None if concurrency is None else Limiter(require_concurrency(concurrency))
         given = reuse.checked(choices)
-        with within_budget(budget):
-            async with run_scope(run_id, limiter) as scope, reuse.reusing(scope.run, given):
-                result = await main
-                announce_result(scope, result)
-                return result
+        name = getattr(main, "__qualname__", type(main).__name__)
+        async with (
+            budgeted_run(run_id, limiter, budget, name) as scope,
+            reuse.reusing(scope.run, given),
+        ):
+            result = await main
+            announce_result(scope, result)
+            return result
     finally:
         close_if_unstarted(main)
 
 
-def within_budget(budget: int | str | None) -> contextlib.AbstractContextManager[object]:
-    return contextlib.nullcontext() if budget is None else Limits(budget=budget)
+@contextlib.asynccontextmanager
+async def budgeted_run(
+    run_id: str | None, limiter: Limiter | None, budget: int | str | None, call: object
+) -> AsyncIterator[Scope]:
+    """`run_scope`, under a budget of its own. `call` tells it from the run's other budgets."""
+    with contextlib.nullcontext() if budget is None else Limits(budget=budget) as limits:
+        async with run_scope(run_id, limiter) as scope:
+            if limits:
+                scope.run.spend.recognise(scopes.current_accounts()[-1], call)
+            yield scope
 
 
 @contextlib.contextmanager

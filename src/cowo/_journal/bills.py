@@ -15,10 +15,13 @@ class Bill(NamedTuple):
     label: str
     usage: Usage
     tier: str | None = None
+    budgets: str = ""
+    """The names of the `budget=` accounts that paid it, with spaces between them."""
 
 
-_COLUMNS = "bill, model, label, tier, input, cached, output, reasoning, cache_write, estimated"
-_VALUES = f"({_COLUMNS}) VALUES ({', '.join('?' * 10)})"
+_TOKENS = "input", "cached", "output", "reasoning", "cache_write", "estimated"
+_COLUMNS = ", ".join(["bill", "model", "label", "tier", "budgets", *_TOKENS])
+_VALUES = f"({_COLUMNS}) VALUES ({', '.join('?' * (5 + len(_TOKENS)))})"
 
 
 def add(journal: Journal, bills: Iterable[Bill]) -> None:
@@ -47,20 +50,9 @@ def take_over(journal: Journal) -> list[Bill]:
 
 def _read(journal: Journal, table: str) -> list[Bill]:
     rows = journal.database.read(f"SELECT {_COLUMNS} FROM {table} ORDER BY rowid")
-    return [
-        Bill(id, model, label, Usage(*tokens), tier) for id, model, label, tier, *tokens in rows
-    ]
+    return [Bill(row[0], row[1], row[2], Usage(*row[5:]), row[3], row[4]) for row in rows]
 
 
 def _row(bill: Bill) -> tuple[object, ...]:
-    usage = bill.usage
-    tokens = usage.input, usage.cached, usage.output, usage.reasoning
-    return (
-        bill.id,
-        bill.model,
-        masked(bill.label),
-        bill.tier,
-        *tokens,
-        usage.cache_write,
-        usage.estimated,
-    )
+    tokens = (getattr(bill.usage, name) for name in _TOKENS)
+    return bill.id, bill.model, masked(bill.label), bill.tier, bill.budgets, *tokens

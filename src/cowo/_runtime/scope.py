@@ -84,6 +84,7 @@ async def run_scope(
         else:
             opening = current_runtime().open_run(run_id, outer.run if outer else None, limiter)
             run = await stack.enter_async_context(opening)
-            run.spend.count_earlier_in(scopes.current_accounts())
+            if run_id is not None:  # Otherwise the run may be much more than this block.
+                run.spend.count_earlier_in(scopes.current_accounts())
             scope = Scope(run, outer.limiter if outer else run.controls.default)
         yield stack.enter_context(entered(replace(scope, limiter=limiter or scope.limiter)))

@@ -1,5 +1,6 @@
 """A run's bills: in its own journal, and in that of each run that it is inside."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 
@@ -9,6 +10,7 @@ from cowo._journal.bills import Bill
 from cowo._journal.journal import Journal
 from cowo._journal.writer import Writer
 from cowo._runtime.base import BaseRuntime
+from cowo._text import digest
 from cowo._usage import Price, Usage
 
 
@@ -21,6 +23,7 @@ class RunSpend:
         self._admission = runtime.admission
         self._writer = writer
         self._outer = outer
+        self._calls: Counter[str] = Counter()
         self._earlier = bills.take_over(journal)
         # Format 1 gave no ids to the bills that it copied from inner runs. It counted them.
         self._copied = {
@@ -37,14 +40,15 @@ class RunSpend:
             outer.add(self._earlier)
 
     def count_earlier_in(self, accounts: Iterable[Account]) -> None:
-        with self._admission.machine() as machine:
-            for account in accounts:
-                for bill in self._earlier:
-                    if bill.id not in account.counted:
-                        account.counted.add(bill.id)
-                        account.ledger.add(bill.model, bill.label, bill.usage, bill.tier)
-                account.counted |= self._copied
-            machine.review()
+        for account in accounts:
+            self._count(self._earlier, account)
+            account.counted |= self._copied
+
+    def recognise(self, account: Account, call: object) -> None:
+        """Count what a call with a `budget=` spent in earlier starts. Like calls go by order."""
+        self._calls[shape := digest(call)] += 1
+        account.name = name = digest(shape, self._calls[shape])[:12]
+        self._count([bill for bill in self._earlier if name in bill.budgets], account)
 
     def add(
         self, new: Iterable[Bill], also: Callable[[Journal], None] = lambda _: None
@@ -60,3 +64,11 @@ class RunSpend:
         if self._outer:
             self._outer.add(fresh)
         return self._writer.queue(record)
+
+    def _count(self, earlier: Iterable[Bill], account: Account) -> None:
+        with self._admission.machine() as machine:
+            for bill in earlier:
+                if bill.id not in account.counted:
+                    account.counted.add(bill.id)
+                    account.ledger.add(bill.model, bill.label, bill.usage, bill.tier)
+            machine.review()
