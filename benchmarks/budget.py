@@ -7,6 +7,7 @@ import random
 from collections.abc import Generator
 from dataclasses import dataclass
 
+from benchmarks.harness import Bench, table
 from cowo._admission.accounts import Request
 from cowo._admission.machine import MOST_INPUT, MOST_OUTPUT, Machine
 from cowo._backend import Ask
@@ -26,11 +27,14 @@ class Outcome:
     cap: float
     billed: float = 0
     dearest_request: float = 0
-    on_finished_agents: float = 0
+
+    @property
+    def bound(self) -> float:
+        return self.cap + max(self.dearest_request, 0.05 * self.cap)
 
     @property
     def kept_its_bound(self) -> bool:
-        return self.billed <= self.cap + max(self.dearest_request, 0.05 * self.cap)
+        return self.billed <= self.bound
 
 
 class Simulation:
@@ -84,7 +88,7 @@ class Simulation:
 
     def _agent(self) -> Agent:
         chance, machine, outcome = self.random, self.machine, self.outcome
-        turn, numbers, billed = machine.open_turn("agent"), itertools.count(), 0.0
+        turn, numbers = machine.open_turn("agent", agent=object()), itertools.count()
         thinks = self.usual_output * chance.lognormvariate(0, 0.5)
         known, new = 0, self.usual_prompt * chance.lognormvariate(0, 1)
         while True:
@@ -107,15 +111,13 @@ class Simulation:
             output = round(output * (chance.random() if is_cut else 1))
             usage = Usage(tokens, cached, output, cache_write=tokens - cached)
             yield 1 + output / chance.uniform(40, 150)  # So the cheap bills come first.
-            billed += (cost := self._cost(usage))
-            outcome.billed += cost
+            outcome.billed += (cost := self._cost(usage))
             outcome.dearest_request = max(outcome.dearest_request, cost)
             if is_cut:
                 machine.lose(request)
                 continue
             machine.bill(request, MODEL, usage)
             if chance.random() < 1 / self.usual_requests:
-                outcome.on_finished_agents += billed
                 break
             yield chance.expovariate(1 / 5)  # A command runs.
             known = usage.total if usage.total < 0.9 * MOST_INPUT else 2 * PREAMBLE  # Compacted.
@@ -127,3 +129,30 @@ class Simulation:
 
     def _between(self, low: float, high: float) -> float:
         return math.exp(self.random.uniform(math.log(low), math.log(high)))
+
+
+def caps(bench: Bench) -> None:
+    """1,000 simulated runs that have more work than budget."""
+    seeds = range(bench.scaled(1000))
+    report(
+        {
+            name: [Simulation(seed, strict=name == "Strict").run() for seed in seeds]
+            for name in ("Default", "Strict")
+        }
+    )
+
+
+def report(outcomes: dict[str, list[Outcome]]) -> None:
+    rows = []
+    for name, runs in outcomes.items():
+        used = sorted(run.billed / run.cap for run in runs)
+        counts = sum(share <= 1 for share in used), sum(run.kept_its_bound for run in runs)
+        shares = (
+            used[0],
+            used[len(used) // 2],
+            used[-1],
+            max(run.billed / run.bound for run in runs),
+        )
+        rows.append([name, *(f"{n:,}" for n in counts), *(f"{share:.1%}" for share in shares)])
+    counted = ["Within the cap", "Within its bound"]
+    table(["Mode", *counted, "Least of the cap used", "Median", "Most", "Most of the bound"], rows)

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 import psutil
 
 from benchmarks.trials import ANSWER, Ask, Figures, Setup, require, script, timed
-from cowo import agent, dag, limiter, task
+from cowo import agent, dag, limiter, spent, task
 from cowo._codex.backend import CodexBackend
 from cowo._runtime.runtime import current_runtime
 
@@ -23,6 +23,7 @@ def batch(agents: int, at_once: int, orders: Figures, descriptors: int | None = 
     if descriptors:
         _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, hard))
+    spent.total = agents * 1_000_000  # Every request is checked against it, and none is held.
     with timed() as figures:
         graph = dag([task(script(number, **orders)) for number in range(agents)])
         require(graph.run(concurrency=at_once), [ANSWER] * agents)

@@ -216,7 +216,8 @@ class Charges:
 
     async def _load_price_list(self) -> None:
         """Off the loop and outside admission's lock, as the first look-up takes 0.3 s."""
-        is_needed = self._turn.counts_dollars or self._turn.is_strict
+        has_own_price = self._job.model in self._admission.account.ledger.prices.by_model
+        is_needed = self._turn.is_strict or (self._turn.counts_dollars and not has_own_price)
         if is_needed and not listed_context_window.cache_info().currsize:
             await anyio.to_thread.run_sync(listed_context_window, self._job.model)
 

@@ -59,12 +59,13 @@ def _summary(pilot: Pilot, unfinished: Sequence[events.TaskAdded]) -> str:
     others = [
         task
         for task in unfinished
-        if (task.task_id, task.task) not in counted and task.parent not in counted_ids
+        if (task.task_id, task.name) not in counted and task.parent not in counted_ids
     ]
     parents = {task.parent for task in others if task.kind == "agent"}
     left = sum(task.kind == "agent" for task in others) + sum(pilot.calls_left.values())
     unknown = sum(
-        task.kind in ("map", "land") or (task.kind in ("each", "merge") and task.task_id not in parents)
+        task.kind in ("map", "land")
+        or (task.kind in ("each", "merge") and task.task_id not in parents)
         for task in others
     )
 
