@@ -6,14 +6,14 @@ import platform
 import time
 from importlib.metadata import version
 
-from benchmarks import agents, graphs, layers, reuse, startup, views, worktrees
+from benchmarks import agents, budget, graphs, layers, reuse, startup, views, worktrees
 from benchmarks.harness import bench
 
 ROWS = {
     row.__name__: row
     for row in (
         *(agents.throughput, agents.memory, agents.shell, agents.latency, agents.crowd),
-        *(agents.endurance, agents.deltas, agents.settings, agents.scheduling),
+        *(agents.endurance, agents.deltas, agents.settings, agents.scheduling, budget.caps),
         *(views.listing, views.reading),
         *(graphs.chains, graphs.steps, graphs.growth, startup.startup, layers.actors, layers.fleet),
         worktrees.worktrees,

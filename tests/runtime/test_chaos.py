@@ -77,7 +77,7 @@ class Chaos:
     def _kill(self):
         # A response that dies with the server is billed and never reported, so none may be on
         # its way. Other requests are waiting for the lock, and will get no reply.
-        eventually(lambda: cowo.spent.spent() == self._promised)
+        eventually(lambda: cowo.spent.spent() - cowo.spent.usage.estimated == self._promised)
         eventually(lambda: self._arrived >= self.answered.keys())
         [threads] = current_runtime()._engine.backend.pool.running
         [server] = servers(self.model)
@@ -111,5 +111,5 @@ def test_no_result_is_lost_and_the_bill_is_exact(model, seed):
     talk, *answers = cowo.run(everything(), concurrency=6)
     assert talk == [f"CHAT {n}" for n in range(5)] and answers == [f"Q{n}" for n in range(AGENTS)]
     assert len(chaos.happened) == 9
-    assert cowo.spent.usage == model.billed
+    assert cowo.spent.spent() - cowo.spent.usage.estimated == model.billed.total
     assert set(chaos.answered.values()) == {1}

@@ -4,9 +4,12 @@ import asyncio
 
 from cowo._actors.errors import ActorError, copy_of
 from cowo._actors.state import ActorState, Needs, Wait, current_letter, open_waits
+from cowo._admission.scopes import wait_for_agents
 
 
 async def wait_for(event: asyncio.Event, needs: Needs) -> None:
+    if not event.is_set():
+        wait_for_agents()
     letter = current_letter()
     if letter is None or event.is_set():
         await event.wait()

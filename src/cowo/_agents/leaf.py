@@ -1,5 +1,6 @@
 """From a prompt to a value: reused if a recorded one still holds, and paid for once if not."""
 
+import contextlib
 from collections.abc import Callable
 from operator import methodcaller
 from typing import Any
@@ -74,7 +75,13 @@ async def _reuse_or_work(job: Job) -> Any:
             unfinished = record if record and record.stage != "accepted" else None
             # A reused answer runs no tool or check, and so none of their agents.
             with run.noting_refusal(claim.content), tracking(repeated=False):
-                value, record = await work(job, unfinished)
+                pilot = run.runtime.pilot
+                async with (
+                    pilot.admitting(job.scope.tasks, job.slot)
+                    if pilot
+                    else contextlib.nullcontext()
+                ):
+                    value, record = await work(job, unfinished)
     except BaseException:
         if not call.anonymous:
             run.reuse.claims.failed(claim)

@@ -12,7 +12,7 @@ from cowo._agents.options import AgentOptions
 from cowo._api import reuse
 from cowo._api.controls import within_ceiling
 from cowo._api.results import announce_result
-from cowo._api.running import blocking_call, within_budget
+from cowo._api.running import blocking_call, budgeted_run
 from cowo._checks import require_concurrency
 from cowo._concurrency.bridges import run_blocking
 from cowo._errors import InvalidArgument, combined, fatal_part
@@ -24,7 +24,7 @@ from cowo._flows.tasks import Task, as_tasks
 from cowo._public import public
 from cowo._runs import answers
 from cowo._runtime.runtime import current_runtime
-from cowo._runtime.scope import enclosing_scope, run_scope
+from cowo._runtime.scope import enclosing_scope
 from cowo._runtime.task_run import TaskRun
 from cowo._text import printable
 from cowo._usage import Usage
@@ -140,8 +140,7 @@ class Dag(Generic[T]):
         standing = self._concurrency
         try:
             self._concurrency = standing if concurrency is None else concurrency
-            with within_budget(budget):
-                return await self._run(run_id, return_exceptions, fail_fast, choices)
+            return await self._run(run_id, budget, return_exceptions, fail_fast, choices)
         finally:
             self._limiter = None
             if concurrency is not None:  # It was for this run alone.
@@ -223,12 +222,20 @@ class Dag(Generic[T]):
         return svg(records)
 
     async def _run(
-        self, run_id: str | None, return_exceptions: bool, fail_fast: bool, choices: dict[str, Any]
+        self,
+        run_id: str | None,
+        budget: int | str | None,
+        return_exceptions: bool,
+        fail_fast: bool,
+        choices: dict[str, Any],
     ) -> Any:
         outer = enclosing_scope() or current_runtime()
         self._limiter = Limiter(self._concurrency, parent=outer.limiter)
         async with contextlib.AsyncExitStack() as stack:
-            scope = await stack.enter_async_context(run_scope(run_id, self._limiter))
+            labels = budget is not None and [task.label for task in self._terminals]
+            scope = await stack.enter_async_context(
+                budgeted_run(run_id, self._limiter, budget, labels)
+            )
             await stack.enter_async_context(reuse.reusing(scope.run, choices))
             stack.enter_context(applying(self._defaults))
             self.run_id = scope.run.id

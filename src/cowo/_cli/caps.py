@@ -1,8 +1,11 @@
 """The limits that a command's run starts with."""
 
+import re
+
 from cowo._api.controls import limiter, spent
 from cowo._backend import Json
 from cowo._cli.runtimes import CommandRuntime, export
+from cowo._errors import InvalidArgument
 from cowo._runtime import commands, settings
 from cowo._runtime.run import Run
 
@@ -27,6 +30,23 @@ def apply_limits(
         run.note(default_budget=default)
     has_budget = budget is not None or "tokens" in kept or "usd" in kept
     _reread_before_first_agent(runtime, run, has_budget=has_budget)
+
+
+def parse_reserve(text: str | None) -> float | None:
+    if text is None:
+        return None
+    if not re.fullmatch(r"0|\d{1,2}(\.\d+)? ?%", text.strip(), re.ASCII):
+        raise InvalidArgument(f"--reserve must be a percentage under 100, like 20%, not {text!r}")
+    return float(text.strip().removesuffix("%")) / 100
+
+
+def apply_safeguards(run: Run, notes: Json, strict: bool | None, reserve: float | None) -> None:
+    """Where one is not given, the run keeps to what is in its journal's `notes`."""
+    runtime = run.runtime
+    runtime.stays_strict = notes.get("strict_budget", False) if strict is None else strict
+    runtime.reserve = notes.get("reserve", 0) if reserve is None else reserve
+    spent.strict = runtime.stays_strict or spent.strict
+    run.note(strict_budget=runtime.stays_strict, reserve=runtime.reserve)
 
 
 def _reread_before_first_agent(runtime: CommandRuntime, run: Run, *, has_budget: bool) -> None:

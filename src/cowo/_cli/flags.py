@@ -66,6 +66,12 @@ class ResumeFlags(ModelFlags):
     """The most turns at once. A graph that asks for fewer gets fewer."""
     budget: str | None = None
     """The most to spend: tokens (500000) or dollars (5usd). "none" lifts it."""
+    strict_budget: bool | None = None
+    """Never pass the budget: each request reserves the most that its model can bill."""
+    reserve: str | None = None
+    """The share of a ChatGPT plan's window to leave unused, such as 20%."""
+    pilot: int | None = None
+    """Run this many agents, stop, and say what the rest will cost."""
     cache: Path | None = None
     """A folder in which runs share their verified results. By default COWO_CACHE."""
     outdated: Literal["redo", "keep"] | None = None

@@ -22,7 +22,15 @@ from cowo._runs.data import as_data
 from cowo._runtime.run import Run, status_of
 from cowo._runtime.runtime import current_runtime
 
-_SAFEGUARDS = "--rehearse", "--budget", "--concurrency", "--detach"
+_SAFEGUARDS = (
+    "--rehearse",
+    "--budget",
+    "--strict-budget",
+    "--reserve",
+    "--pilot",
+    "--concurrency",
+    "--detach",
+)
 
 
 def run(

@@ -9,9 +9,10 @@ from collections.abc import Iterator, Mapping
 from cowo._agents.defaults import validated_defaults
 from cowo._api import reuse
 from cowo._checks import require_concurrency
-from cowo._cli.caps import apply_limits
+from cowo._cli.caps import apply_limits, apply_safeguards, parse_reserve
 from cowo._cli.choices import apply_choices
 from cowo._cli.flags import RunFlags
+from cowo._cli.pilot import piloting
 from cowo._cli.runtimes import command_runtime
 from cowo._errors import InvalidArgument
 from cowo._journal.journal import Journal
@@ -31,6 +32,9 @@ def supervised(flags: RunFlags, title: str) -> Iterator[Run]:
         require_concurrency(concurrency)
     if budget is not None:
         commands.parse_budget(budget)
+    reserve = parse_reserve(flags.reserve)
+    if flags.pilot is not None and flags.pilot < 1:
+        raise InvalidArgument(f"--pilot must be 1 or more, not {flags.pilot}")
 
     runtime = command_runtime()
     runtime.reuse = _reuse(flags, runtime.env)
@@ -41,15 +45,17 @@ def supervised(flags: RunFlags, title: str) -> Iterator[Run]:
     ):
         runtime.main_run, notes = run, run.journal.wait_for(Journal.notes)
         apply_limits(runtime, run, notes, concurrency, budget)
+        apply_safeguards(run, notes, flags.strict_budget, reserve)
         apply_choices(run, notes, options)
         if not flags.quiet:  # The view loads the price list anyway. `cowo runs` then need not.
             run.at_end.append(lambda: records.recent(1))
-        with _interrupted_by_cancel(run):
-            yield run
-        if run.cancelled:  # The work may have swallowed the error.
-            raise run.cancelled.for_agent(None)
-        for refusal in list(run.refused.values()):
-            raise refusal.for_agent(None)
+        with piloting(run, flags.pilot):
+            with _interrupted_by_cancel(run):
+                yield run
+            if run.cancelled:  # The work may have swallowed the error.
+                raise run.cancelled.for_agent(None)
+            for refusal in list(run.refused.values()):
+                raise refusal.for_agent(None)
 
 
 def _reuse(flags: RunFlags, env: Mapping[str, str]) -> Reuse:

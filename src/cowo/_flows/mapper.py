@@ -2,7 +2,16 @@
 
 import asyncio
 import copy
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable, Sequence
+import math
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Coroutine,
+    Iterable,
+    Sequence,
+    Sized,
+)
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,7 +54,7 @@ class Mapper:
         self._name = scope.task.name
         self._deliver = deliver
         self._in_hand = 0
-        self._read_so_far = 0
+        self._read_so_far = self._answered = 0
         self._room = asyncio.Event()
         self._stopped = False
         self._fatal: FatalError | None = None
@@ -62,6 +71,14 @@ class Mapper:
             else:
                 broken = None
             self._send_batch()
+        if (
+            (pilot := self._scope.run.runtime.pilot)
+            and self._scope.task
+            and isinstance(items, Sized)
+        ):
+            pilot.calls_left[self._scope.task] = math.ceil(
+                (len(items) - self._answered) / self._batch
+            )
         if broken:
             raise broken
 
@@ -188,6 +205,7 @@ class Mapper:
         await self._succeed(entry, answer, is_new=self._question.rests_on_item_alone)
 
     async def _succeed(self, entry: Entry, answer: Answer, *, is_new: bool = True) -> None:
+        self._answered += 1 + len(entry.duplicates)
         if is_new:
             await self._question.record(entry.item, answer.text)
         self._settle(entry, answer)

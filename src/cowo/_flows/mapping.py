@@ -164,7 +164,7 @@ class MapTask(Operation[list[T]]):
         items = _checked(inputs[0][1] if len(inputs) == 1 else [value for _, value in inputs])
         if not inputs or not isinstance(items, Sequence):
             raise InvalidArgument("map() with no items needs an upstream task that gives a list")
-        values = iter(await self._plan.all_of((it for it in items if it is not SKIPPED), scope))
+        values = iter(await self._plan.all_of([it for it in items if it is not SKIPPED], scope))
         return [item if item is SKIPPED else next(values) for item in items]
 
 

@@ -44,6 +44,7 @@ _UPGRADES = {
         "ALTER TABLE spend ADD COLUMN estimated INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE spend ADD COLUMN tier TEXT",
         "ALTER TABLE spend ADD COLUMN bill TEXT",
+        "ALTER TABLE spend ADD COLUMN budgets TEXT NOT NULL DEFAULT ''",
         """UPDATE spend SET bill =
             (SELECT trim(value, '"') FROM meta WHERE name = 'identity') || ':' || id""",
         "CREATE UNIQUE INDEX spend_by_bill ON spend (bill)",
@@ -51,7 +52,7 @@ _UPGRADES = {
             bill TEXT PRIMARY KEY, model TEXT NOT NULL, label TEXT NOT NULL, tier TEXT,
             input INTEGER NOT NULL, cached INTEGER NOT NULL, output INTEGER NOT NULL,
             reasoning INTEGER NOT NULL, cache_write INTEGER NOT NULL,
-            estimated INTEGER NOT NULL)""",
+            estimated INTEGER NOT NULL, budgets TEXT NOT NULL)""",
     ),
 }
 """What makes each format out of the one before. `_TABLES` is the first."""

@@ -17,6 +17,7 @@ from cowo._folders import cowo_home
 from cowo._runtime import settings
 from cowo._runtime.children import Parent
 from cowo._runtime.engine import Engine
+from cowo._runtime.pilot import Pilot
 from cowo._runtime.reuse import Reuse
 
 THREADS = 32
@@ -54,6 +55,7 @@ class BaseRuntime:
         self.budget, self.throttle = self.admission.account, self.admission.throttle
         if cap := self.env.get("COWO_BUDGET"):
             self.admission.set_caps(self.budget, *settings.parse_budget(cap, "COWO_BUDGET"))
+        self.pilot: Pilot | None = None
         self.stays_strict = False
         """Whether the budget was made strict from outside, which the program cannot undo."""
         self.reserve = 0.0
