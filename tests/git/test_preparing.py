@@ -216,6 +216,14 @@ def test_python_imports_the_worktrees_code(repo, editable, open_worktree):
 
 
 @pytest.mark.parametrize("editable", ["path"], indirect=True)
+def test_the_projects_virtualenv_need_not_be_active(editable, open_worktree, monkeypatch):
+    monkeypatch.setenv("PATH", os.environ["PATH"].partition(":")[2])
+    worktree = open_worktree()
+    write(worktree.cwd, {"src/app/__init__.py": "X = 'worktree'"})
+    assert output(worktree, ".venv/bin/tool") == "worktree"
+
+
+@pytest.mark.parametrize("editable", ["path"], indirect=True)
 def test_compiled_code_needs_a_set_up(repo, editable, open_worktree):
     write(repo, {"src/app/fast.so": ""})
     with pytest.raises(GitError, match=r'fast\.so.*Worktree\(setup="python -m pip install -e \."'):

@@ -23,6 +23,9 @@ from cowo._text import digest
 
 T = TypeVar("T")
 
+_UV_RUN_AS_IS = {"UV_NO_CACHE": "1", "UV_NO_SYNC": "1"}
+"""Or `uv run` would fail in a sandbox, which cannot write to uv's cache."""
+
 _of_runs: "dict[Run, RunWorktrees]" = {}
 _lock = threading.Lock()
 
@@ -112,6 +115,8 @@ def worktrees_of(run: Run) -> RunWorktrees:
 def spec_in(prepared: git.PreparedFolder, spec: ThreadSpec) -> ThreadSpec:
     """`spec`, moved to a worktree."""
     env = prepared.environment | spec.env
+    if prepared.has_virtualenv and spec.sandbox != "full-access":
+        env = _UV_RUN_AS_IS | env
     if "PYTHONPATH" in spec.env:
         env["PYTHONPATH"] = f"{git.STARTUP}:{spec.env['PYTHONPATH']}"
     around = [str(prepared.path)] if prepared.cwd != prepared.path else []

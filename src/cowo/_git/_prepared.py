@@ -25,6 +25,7 @@ from cowo._git._files import (
 )
 from cowo._git._folder import Folder
 from cowo._git._preparing import Preparation
+from cowo._git._python import virtualenv_in
 from cowo._git._setup_edits import SetupEdits
 from cowo._git._staging import differing, joined, new_files, spare_index, stage_everything
 
@@ -39,6 +40,7 @@ class PreparedFolder:
         """Whether this process has seen all that was done in it."""
         self.environment: dict[str, str] = {}
         """The variables that make a command use the worktree's code and programs."""
+        self.has_virtualenv = False
         self._edits = SetupEdits(self.path, self.state / "edits")
         self._added: dict[str, int] = {}
         """What the preparation added, with its signatures."""
@@ -98,6 +100,7 @@ class PreparedFolder:
             raise GitError(f"{self.cwd} links out of its worktree. Remove the link.")
         self.cwd.mkdir(parents=True, exist_ok=True)  # Git does not check out an empty folder.
         self.environment = self.preparation.environment(self.path, self.state)
+        self.has_virtualenv = virtualenv_in(self.cwd, self.path) is not None
 
     def is_prepared_as(self, preparation: Preparation) -> bool:
         if preparation != self.preparation:

@@ -55,7 +55,7 @@ class Preparation:
         ignored = [it for it in ignored if not any(map(Path(it).is_relative_to, copied + linked))]
 
         copied += [name for name in ignored if Path(name).name in _INSTRUCTIONS]
-        copied += self._adopt_virtualenv(top, state, ignored)
+        copied += self._adopt_virtualenvs(top, state, ignored)
         packages = [
             it for it in linked + ignored * (not recipe.setup) if _is_node_modules(root / it)
         ]
@@ -91,7 +91,7 @@ class Preparation:
         paths["PYTHONPATH"].insert(0, str(python.STARTUP))
         env = {"COWO_WORKTREE": str(top)}
         own = python.virtualenv_in(top / self.subfolder, top) if self.recipe.setup else None
-        if not own and python.active_virtualenv() and (state / "venv").exists():
+        if not own and (state / "venv").exists():
             own = state / "venv"
         if own:
             paths["PATH"].insert(0, str(own / "bin"))
@@ -126,18 +126,25 @@ class Preparation:
             names += found
         return names
 
-    def _adopt_virtualenv(self, top: Path, state: Path, ignored: list[str]) -> list[str]:
-        """Stand in for the user's virtualenv. Returns generated modules that the project needs."""
+    def _adopt_virtualenvs(self, top: Path, state: Path, ignored: list[str]) -> list[str]:
+        """Stand in for the user's virtualenvs. Returns generated modules that the project needs."""
         root = self.repo.root
-        original = python.active_virtualenv() or python.virtualenv_in(root / self.subfolder, root)
-        installs = python.editable_installs(original, root) if original else []
-        if not original or not (installs or self.recipe.setup):
-            return []
-        python.make_stand_in(original, state / "venv")
+        installs: list[Path] = []
+        if active := python.active_virtualenv():
+            installs += python.editable_installs(active, root)
+            if installs or self.recipe.setup:
+                python.make_stand_in(active, state / "venv")
         if self.recipe.setup:
             return []
-        if (inside := os.path.relpath(original, root)) in ignored:
-            (top / inside).symlink_to(state / "venv")
+        # The project's own may be another, which commands then call by its path.
+        own = python.virtualenv_in(root / self.subfolder, root)
+        name = str(own.relative_to(root)) if own else None
+        if own and name in ignored and (found := python.editable_installs(own, root)):
+            installs += found
+            python.make_stand_in(own, state / "project-venv")
+            (top / own.relative_to(root)).symlink_to(state / "project-venv")
+        if not installs:
+            return []
         modules = [name for name in ignored if (top / name).with_name("__init__.py").exists()]
         compiled = [name for name in modules if name.endswith(".so")]
         compiled += [it.name for it in installs if it.name.endswith("_editable_loader.py")]

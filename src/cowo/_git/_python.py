@@ -55,10 +55,10 @@ def make_stand_in(original: Path, stand_in: Path) -> None:
         (own_site := stand_in / site.relative_to(original)).mkdir(parents=True)
         (own_site / "_cowo_startup.py").symlink_to(STARTUP / "sitecustomize.py")
         # Named to be read last, so that what is installed here comes first.
-        (own_site / "zz-cowo.pth").write_text(
-            f"import site, _cowo_startup; site.addsitedir({str(site)!a}); "
-            "_cowo_startup.redirect_imports()\n"
-        )
+        # The path has a line of its own too, by which pip knows to hide it from a build.
+        code = f"site.addsitedir({str(site)!a}); _cowo_startup.redirect_imports()"
+        lines = f"{site}\nimport site, _cowo_startup; {code}\n"
+        (own_site / "zz-cowo.pth").write_bytes(os.fsencode(lines))
 
 
 @contextmanager
