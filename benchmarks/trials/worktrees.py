@@ -2,6 +2,7 @@
 
 import random
 import subprocess
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -38,16 +39,23 @@ def plain_git(repo: str, count: int, at_once: int) -> Figures:
     return _verified(repo, count, figures)
 
 
-def pooled(repo: str, count: int, at_once: int) -> Figures:
-    """All that cowo does for an agent, from looking for uncommitted changes to the last removal."""
+def pooled(repo: str, count: int, at_once: int, overlap: bool) -> Figures:
+    """All that cowo does for an agent, from looking for uncommitted changes to the last removal.
+
+    With `overlap`, the first `at_once` are all open together, as slow agents' would be.
+    """
     from cowo import _git as git
 
     cwd = Path(repo).absolute()
     pool = git.Pool(Path("folders").absolute(), Path("links").absolute())
 
+    together = threading.Barrier(min(at_once, count))
+
     def one(number: int) -> None:
         worktree = git.AgentWorktree(pool, cwd, f"trial/{number}", git.Worktree())
         worktree.open(git.starting_point(pool.locate(cwd)[0], "refuse"))
+        if overlap and number < together.parties:
+            together.wait()
         _edit(worktree.cwd, number)
         require(worktree.close(worktree.commit("Edit")), None)
 
@@ -62,7 +70,7 @@ def _verified(repo: str, count: int, figures: Figures) -> Figures:
         changed = _git(repo, "diff", "--name-only", "HEAD", f"trial/{number}")
         require(changed.strip(), str(_file(Path(), number)))
     _git(repo, "branch", "-D", *(f"trial/{number}" for number in range(count)))
-    return figures
+    return {**figures, "cpu": figures["python_cpu"] + figures["codex_cpu"]}  # Here, that is git's.
 
 
 def _file(top: Path, number: int) -> Path:
@@ -78,7 +86,7 @@ def _git(cwd: str | Path, *arguments: str) -> str:
     # `git worktree` fails now and then when it meets the record that another is writing.
     for _ in range(5):
         done = subprocess.run(["git", *arguments], cwd=cwd, capture_output=True, text=True)
-        if "commondir" not in done.stderr:
+        if not done.returncode or arguments[0] != "worktree":
             break
         arguments = tuple("-B" if it == "-b" else it for it in arguments)
     require(done.returncode and done.stderr, 0)

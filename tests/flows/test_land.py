@@ -199,3 +199,29 @@ def test_nothing_to_land_makes_no_branch(model, checkout):
     assert landing() == cowo.Landing("out", None, [], {}) and not checkout(
         "branch", "--list", "out"
     )
+
+
+@pytest.mark.slow
+def test_64_changes_take_few_runs_of_the_check(checkout, tmp_path):
+    base = checkout("rev-parse", "main")
+
+    def change(name):
+        blob = checkout("rev-parse", "main:shared.txt")
+        listing = f"100644 blob {blob}\tshared.txt\n100644 blob {blob}\t{name}\n"
+        tree = subprocess.check_output(["git", "mktree"], input=listing, text=True).strip()
+        return cowo.Changes(
+            None, tmp_path, base, checkout("commit-tree", tree, "-pmain", "-mx"), name
+        )
+
+    good = [change(f"file{number}") for number in range(64)]
+    for into, changes, runs in (
+        ("all", good, 1),
+        ("most", [*good[:20], change("bad"), *good[21:]], 9),
+    ):
+        result = dag(
+            step(lambda _, it=changes: it) >> land(into=into, check=(tests := Tests()))
+        ).run()
+        assert tests.runs == runs and list(result.rejected) == ["bad"] * (runs > 1)
+        assert (
+            len(checkout("diff", "--name-only", "main", into).split()) == len(result.landed) >= 63
+        )

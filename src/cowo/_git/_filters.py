@@ -17,7 +17,12 @@ from cowo._git._repository import Repository
 _FILTER_SETTING = re.compile(r"(filter\..*)\.(clean|smudge|process)")
 # It runs nothing from its folder, and cuts a file short if another of that name is there.
 _GIT_LFS = re.compile(r'("?/[^"\s]*/|"?)git[- ]lfs"?( [\w%-]+)*')
-_CONFIG = {"core.ignoreStat": "false", "core.trustctime": "true", "core.checkStat": "default"}
+_CONFIG = {
+    "core.ignoreStat": "false",
+    "core.trustctime": "true",
+    "core.checkStat": "default",
+    "core.preloadIndex": "false",  # Its threads only cost time, with many worktrees at work.
+}
 
 
 def guarded_git(repo: Repository, folder: Path, git_dir: Path) -> Git:

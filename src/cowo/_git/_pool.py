@@ -12,7 +12,8 @@ import secrets
 import shutil
 import subprocess
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -25,6 +26,9 @@ from cowo._git._preparing import Preparation
 from cowo._git._recipe import Worktree
 from cowo._git._repository import Repository
 
+_CORES = os.cpu_count() or 1
+_POLL_SECONDS = 0.2
+
 
 class Pool:
     def __init__(self, home: Path, links: Path) -> None:
@@ -33,7 +37,8 @@ class Pool:
         self._home = home
         self._name = secrets.token_hex(4)
         self._numbers = itertools.count(1)
-        self._mutex = threading.Lock()
+        self._mutex = threading.Condition()
+        self._preparing = 0
         self._owner: IO[str] | None = None
         """A locked file, which tells other processes that this one's folders are in use."""
         self._places: dict[Path, tuple[Repository, str]] = {}
@@ -68,25 +73,21 @@ class Pool:
     ) -> PreparedFolder:
         """A folder with the files of `commit`. `stop` cuts a set-up short."""
         repo = preparation.repo
-        spare, is_ready = self._spare_for(preparation)
-        path = spare.path if spare else self._home / f"{self._name}-{next(self._numbers)}"
-        folder = None
-        try:
-            path.mkdir(exist_ok=True)
-            index = spare.state / "index" if spare else None
-            folder = Folder.register(repo, path, branch or commit, index)
-            prepared = spare or PreparedFolder(folder, preparation)
-            prepared.folder, prepared.preparation = folder, preparation
-            if is_ready:
-                prepared.switch(commit)
-            else:
-                prepared.prepare(commit, stop)
+        with ExitStack() as on_failure:
+            with self._turn(preparation, stop) as (spare, is_ready):
+                path = spare.path if spare else self._home / f"{self._name}-{next(self._numbers)}"
+                on_failure.callback(_destroy, repo, path)
+                path.mkdir(exist_ok=True)
+                index = spare.state / "index" if spare else None
+                folder = Folder.register(repo, path, branch or commit, index)
+                on_failure.callback(folder.unregister)
+                prepared = spare or PreparedFolder(folder, preparation)
+                prepared.folder, prepared.preparation = folder, preparation
+                if is_fresh := not (is_ready and prepared.has_current_copies()):
+                    prepared.prepare(commit, stop)
+            prepared.switch(commit, is_fresh=is_fresh)
             prepared.make_ready()
-        except BaseException:
-            if folder:
-                folder.unregister()
-            _destroy(repo, path)
-            raise
+            on_failure.pop_all()
         return prepared
 
     def reopen(self, preparation: Preparation, path: Path, branch: str) -> PreparedFolder:
@@ -108,6 +109,7 @@ class Pool:
         with self._mutex:
             if spare and not self._closed:
                 self._spares.append(spare)
+                self._mutex.notify()
                 return
         _destroy(prepared.folder.repo, prepared.path)
 
@@ -127,20 +129,43 @@ class Pool:
             (self._home / f"{self._name}.lock").unlink(missing_ok=True)
             self._owner.close()
 
-    def _spare_for(self, preparation: Preparation) -> tuple[PreparedFolder | None, bool]:
-        """The best spare, if any, and whether it is prepared already."""
+    @contextmanager
+    def _turn(
+        self, preparation: Preparation, stop: threading.Event
+    ) -> Iterator[tuple[PreparedFolder | None, bool]]:
+        """The best spare, if any, and whether it is prepared already.
+
+        Only as many are prepared at once as there are cores. Whoever waits for that takes a
+        prepared one as soon as it is given back.
+        """
+
+        def is_ready(spare: tuple[PreparedFolder, bool]) -> bool:
+            return spare[1] and spare[0].preparation == preparation
+
         with self._mutex:
-            if self._owner is None:
-                for folder in (self._home.parent, self._home):
-                    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-                self._owner = (self._home / f"{self._name}.lock").open("a")
-                fcntl.flock(self._owner, fcntl.LOCK_EX)
+            while self._preparing >= _CORES and not any(map(is_ready, self._spares)):
+                if stop.is_set():
+                    raise GitError("The worktree's set-up was stopped.")
+                self._mutex.wait(_POLL_SECONDS)
+            self._claim_home()
             usable = [it for it in self._spares if it[0].folder.repo == preparation.repo]
-            if not usable:
-                return None, False
-            best = max(usable, key=lambda it: it[1] and it[0].preparation == preparation)
-            self._spares.remove(best)
-        return best[0], best[1] and best[0].is_prepared_as(preparation)
+            if best := max(usable, key=is_ready, default=None):
+                self._spares.remove(best)
+            must_prepare = not (best and is_ready(best))
+            self._preparing += must_prepare
+        try:
+            yield best[0] if best else None, not must_prepare
+        finally:
+            with self._mutex:
+                self._preparing -= must_prepare
+                self._mutex.notify(must_prepare)
+
+    def _claim_home(self) -> None:
+        if self._owner is None:
+            for folder in (self._home.parent, self._home):
+                folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            self._owner = (self._home / f"{self._name}.lock").open("a")
+            fcntl.flock(self._owner, fcntl.LOCK_EX)
 
     def _remove_leftovers(self, repo: Repository) -> None:
         """Of processes that were killed. A folder that has a link holds work, and stays."""

@@ -76,14 +76,13 @@ class PreparedFolder:
         self._edits = SetupEdits(self.path, self.state / "edits")
         if preparation.recipe.setup or preparation.recipe.copy:
             self._edits.record(folder)
-        if preparation.recipe.setup:
-            wait_for_next_second()  # It may have compiled files that are about to change.
-        self.switch(commit, already_there=preparation.commit in (None, commit))
         self.reusable = not (folder.repo.root / ".gitmodules").exists()
 
-    def switch(self, commit: str, *, already_there: bool = False) -> None:
+    def switch(self, commit: str, *, is_fresh: bool) -> None:
         """Have the tracked files of `commit`, beside what the preparation made."""
-        if not already_there:
+        if is_fresh and self.preparation.recipe.setup:
+            wait_for_next_second()  # It may have compiled files that are about to change.
+        if not is_fresh or self.preparation.commit not in (None, commit):
             self.folder.check_out(commit)
             self._edits.apply(self.folder.git)
         folders = [folder for _, folder in self.folder.with_submodules()]
@@ -102,11 +101,10 @@ class PreparedFolder:
         self.environment = self.preparation.environment(self.path, self.state)
         self.has_virtualenv = virtualenv_in(self.cwd, self.path) is not None
 
-    def is_prepared_as(self, preparation: Preparation) -> bool:
-        if preparation != self.preparation:
-            return False
+    def has_current_copies(self) -> bool:
+        """Whether what it copied from the checkout is still the same there."""
         try:
-            root = preparation.repo.root
+            root = self.folder.repo.root
             return all((root / it).lstat().st_ctime_ns == was for it, was in self._sources.items())
         except OSError:
             return False

@@ -32,7 +32,6 @@ _SETUP_ENV = {
 }
 _OUTPUT_SHOWN = 4000
 _POLL_SECONDS = 0.05
-_cores = threading.Semaphore(os.cpu_count() or 1)
 
 
 @dataclass(frozen=True)
@@ -70,8 +69,7 @@ class Preparation:
         for line in recipe.setup:
             env = inherited_environment() | _SETUP_ENV | self.environment(top, state)
             env.pop("UV_PROJECT_ENVIRONMENT", None)
-            with _cores:
-                _run_setup(line, top / self.subfolder, env, recipe.timeout, stop)
+            _run_setup(line, top / self.subfolder, env, recipe.timeout, stop)
         return {path: it for name in copied for path, it in signatures(root, name) if it}
 
     def brought(self) -> Callable[[str, bool], bool]:
