@@ -10,13 +10,16 @@ import asyncio
 import inspect
 import os
 import re
+import runpy
 import subprocess
 import sys
 import types
 from pathlib import Path
 
 import pytest
+import yaml
 
+import cowo
 from cowo.testing import scripted_model, shell
 from tests.support import ROOT
 
@@ -81,3 +84,32 @@ def test_links_lead_somewhere(page):
 def anchors_of(page):
     headings = re.findall(r"^#+ (.+)", BLOCK.sub("", page.read_text()), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.slow
+def test_the_api_page_follows_the_docstrings():
+    made = runpy.run_path(str(ROOT / "docs/make_api.py"))["page"]()
+    assert (ROOT / "docs/api.md").read_text() == made, "run: python docs/make_api.py"
+    assert [name for name in cowo.__all__ if not re.search(rf"`(cowo\.)?{name}`", made)] == []
+
+
+@pytest.mark.codex
+def test_the_ci_job_pays_only_for_what_changed(checkout, tmp_path_factory, monkeypatch):
+    [(_, _, workflow)] = BLOCK.findall((ROOT / "docs/guides/ci.md").read_text())
+    steps = yaml.safe_load(workflow)["jobs"]["review"]["steps"]
+    [command] = [step["run"] for step in steps if step.get("name") == "Review"]
+    origin, runner = Path.cwd(), tmp_path_factory.mktemp("runner")
+    variables = {"GITHUB_BASE_REF": "main", "RUNNER_TEMP": str(runner)}
+    checkout("switch", "--create", "feature")
+
+    for file in ("first.py", "second.py"):
+        (origin / file).write_text("print(1)\n")
+        checkout("add", ".")
+        checkout("commit", "--message", file)
+        checkout("clone", "--quiet", ".", clone := tmp_path_factory.mktemp("clone"))
+        monkeypatch.chdir(clone)
+        with scripted_model(lambda request: [], model="gpt-6.2-sol") as model:
+            run_shell(command, model, **variables, GITHUB_STEP_SUMMARY=str(runner / file))
+        [prompt] = model.prompts
+        assert prompt.startswith(f"Review the file {file}")
+    assert "0 findings in 2 files" in (runner / "second.py").read_text()

@@ -52,3 +52,15 @@ def test_a_rehearsal_leaves_the_output_alone(model):
     ran = cowo_command(*COMMAND, "-o", "out.csv", "--batch", "3", "--rehearse", model=model)
     assert ran.returncode == 0 and "out.csv would begin:\nid;text;the note" in ran.stderr
     assert Path("out.csv").read_text() == "paid for" and not model.requests
+
+
+def test_a_pilot_shows_the_first_rows_and_a_cache_pays_for_new_ones(model):
+    command = *COMMAND, "-o", "out.csv", "--cache", "cache"
+    piloted = cowo_command(*command, "--pilot", "2", model=model)
+    assert "rest is 2 agents" in piloted.stderr and "not known" not in piloted.stderr
+    assert len(model.requests) == 2 and not Path("out.csv").exists()
+    assert Path("out.partial.csv").read_text().endswith("1;row 1;'=1;-1;\n")
+    assert cowo_command("resume", "last", model=model).returncode == 0
+    Path("in.csv").write_text("id;text\n9;row 9\n" + "".join(f"{n};row {n}\n" for n in range(4)))
+    assert cowo_command(*command, model=model).returncode == 0
+    assert len(model.requests) == 5 and Path("out.csv").read_text().count("\n") == 6

@@ -29,9 +29,9 @@ def table(content, name="in.csv", **options):
 def written(source, answers, name="out.csv"):
     async def write():
         left = iter(answers)
-        async for row in source:
+        async for _ in writer.rows:
             answer = next(left)
-            await writer.write(row, answer if isinstance(answer, Exception) else {"new": answer})
+            await writer.write(answer if isinstance(answer, Exception) else {"new": answer})
 
     with TableWriter(name, source, ["new"]) as writer:
         asyncio.run(write())
@@ -129,10 +129,15 @@ def test_no_cell_of_a_model_is_a_formula_whatever_separator_the_reader_expects(t
 
 
 def test_a_stop_leaves_the_earlier_output_alone():
+    async def write_one():
+        await anext(rows := aiter(writer.rows))
+        await writer.write({"new": 1})
+        await rows.aclose()
+
     source = table("a\n1\n2\n")
     Path("out.csv").write_text("earlier")
     with pytest.raises(KeyboardInterrupt), TableWriter("out.csv", source, ["new"]) as writer:
-        asyncio.run(writer.write({"a": "1"}, {"new": 1}))
+        asyncio.run(write_one())
         raise KeyboardInterrupt
     assert Path("out.csv").read_text() == "earlier"
     assert Path("out.partial.csv").read_text() == "a,new,error\n1,1,\n"
@@ -157,8 +162,8 @@ def test_outputs_that_are_refused(output, column, complaint):
 @pytest.mark.slow
 def test_rows_are_not_held_in_memory():
     async def copy():
-        async for row in source:
-            await writer.write(row, {"new": 1})
+        async for _ in writer.rows:
+            await writer.write({"new": 1})
 
     Path("in.csv").write_text("a,b\n" + f"1,{'x' * 1000}\n" * 8000)
     tracemalloc.start()

@@ -7,7 +7,8 @@ import json
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import AsyncIterable, AsyncIterator, Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self, TextIO
@@ -24,6 +25,22 @@ from cowo.jobs._tables import JSON_SUFFIXES, JsonRow, Table
 _FORMULA = re.compile(r"""^(?=\s*[=+\-@\uff1d\uff0b\uff0d\uff20])|(?<=[,;\t\r\n])(?="?[=+\-@])""")
 _REHEARSED_LINES = 4
 _CHARS_PER_WRITE = 65_536
+
+
+class _Rows:
+    """With a length, from which a pilot knows how much is left."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self.unanswered: deque[dict[str, Any]] = deque()
+
+    def __len__(self) -> int:
+        return self._table.length
+
+    async def __aiter__(self) -> AsyncIterator[dict[str, Any]]:
+        async for row in self._table:
+            self.unanswered.append(row)
+            yield row
 
 
 class TableWriter:
@@ -49,6 +66,7 @@ class TableWriter:
         self._separator = "\t" if suffix == ".tsv" else ","
         if table._layout and suffix == table.path.suffix.lower():
             self._separator = table._layout.separator
+        self._rows = _Rows(table)
         self.failed = 0
         """How many rows were written with an error."""
         self._error_column = "error"
@@ -67,8 +85,14 @@ class TableWriter:
             self._csv.writerow(names if self._table._layout else map(_cell, names))
         return self
 
-    async def write(self, row: Mapping[str, Any], answer: Mapping[str, Any] | Exception) -> None:
-        """Add a row. With an error for its answer, the new cells are empty and `error` says why."""
+    @property
+    def rows(self) -> AsyncIterable[dict[str, Any]]:
+        """The table's rows, to give to `cowo.map`. Each is kept until its answer is written."""
+        return self._rows
+
+    async def write(self, answer: Mapping[str, Any] | Exception) -> None:
+        """Add the next row. With an error for its answer, the column `error` says why."""
+        row = self._rows.unanswered.popleft()
         if isinstance(answer, Exception):
             self.failed += 1
             answer = {self._error_column: f"{type(answer).__name__}: {answer}"}

@@ -4,10 +4,8 @@ cowo run map.py reviews.csv "How does the writer feel?" --field 'mood:good|bad' 
 """
 
 import sys
-from collections import deque
-from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import cyclopts
 from cyclopts import Parameter
@@ -46,18 +44,11 @@ def main(
     writer = TableWriter(output, table, list(schema.model_json_schema()["properties"]))
     print(f"Read {table.length:,} rows, with the columns {table.columns}.", file=sys.stderr)
 
-    unanswered: deque[dict[str, Any]] = deque()
-
-    async def rows() -> AsyncIterator[dict[str, Any]]:
-        async for row in table:
-            unanswered.append(row)
-            yield row
-
     async def add_columns() -> None:
-        answers = cowo.map(prompt, rows(), schema=schema, batch=batch, return_exceptions=True)
+        answers = cowo.map(prompt, writer.rows, schema=schema, batch=batch, return_exceptions=True)
         async for answer in answers:
             cells = answer if isinstance(answer, Exception) else answer.model_dump(by_alias=True)
-            await writer.write(unanswered.popleft(), cells)
+            await writer.write(cells)
 
     with writer:
         cowo.run(add_columns())
