@@ -107,7 +107,7 @@ class Question:
         run, key = self._scope.run, digest(self._key, item)
         await run.journal.call(Journal.save, key, _record(text))
         if cache := run.reuse.cache:
-            await in_thread(cache.put, key, {"answer": text}, self._options.env)
+            await in_thread(cache.put, key, {"answer": text})
 
     async def accepted(self, text: str | None) -> Answer | None:
         """The answer, if it passes the schema and the check."""
