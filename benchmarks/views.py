@@ -11,16 +11,17 @@ from benchmarks.harness import Bench, megabytes, table
 from benchmarks.trials import Figures, timed
 
 COWO = str(Path(sys.executable).with_name("cowo"))
-# One real agent's events stand for all of them, since 100,000 turns would take an hour.
+# One real agent's events stand for all of them, since 100,000 turns would take too long.
 RECORD = """
 import dataclasses, json, sys
 import cowo
 from cowo import events
-from cowo._journal.journal import Journal
+from cowo._journal.bills import Bill
 from cowo._runtime.scope import current_scope
 
 async def main(size):
     heard = []
+    cowo.spent.set_price("scripted", input=1, output=10)
     with events.listen(heard.append):
         await cowo.agent(json.dumps({"asks": "Review this file. " * 10}), label="first")
     run = (await current_scope()).run
@@ -32,7 +33,7 @@ async def main(size):
                 changes = {"task_id": task.id, "name": task.name}
                 if isinstance(event, events.UsageReported):  # No two are priced alike.
                     changes |= {"model": "gpt-5", "usage": cowo.Usage(9000 + number, 0, 300)}
-                    run.journal.queue(Journal.add_spend, "gpt-5", task.name, changes["usage"])
+                    run.spend.add([Bill(str(number), "gpt-5", task.name, changes["usage"])])
                 run.emit(dataclasses.replace(event, **changes))
         task.succeed(None) if number % 100 else task.fail(cowo.CheckFailed("the tests fail"))
 
@@ -42,7 +43,7 @@ cowo.run(main(int(sys.argv[2])), run_id=sys.argv[1])
 
 def listing(bench: Bench) -> None:
     """`cowo runs`, as a whole process, in a project with many runs."""
-    _record(bench, "0", 100)
+    _record(bench, "0", 10)
     [first] = Path(bench.env["COWO_HOME"]).glob("projects/*/0.sqlite")
     rows = []
     for count in map(bench.scaled, (20, 1000, 10_000)):
