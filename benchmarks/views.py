@@ -51,9 +51,10 @@ def listing(bench: Bench) -> None:
             if not (copy := first.with_stem(str(number))).exists():
                 shutil.copy(first, copy)
         cold = _command(bench, "runs")["seconds"]
-        samples = bench.interleave({"runs": partial(_command, bench, "runs")}, 7)
-        rows.append([f"{count:,}", samples["runs"].spread(), f"{cold:.2f}"])
-    table(["Runs", "Seconds", "First time after copying them"], rows)
+        trials = {name: partial(_command, bench, name) for name in ("runs", "--help")}
+        samples = bench.interleave(trials, 9)
+        rows.append([f"{count:,}", *(it.spread() for it in samples.values()), f"{cold:.2f}"])
+    table(["Runs", "`cowo runs`", "`cowo --help`", "First, after copying them"], rows)
 
 
 def reading(bench: Bench) -> None:

@@ -2,6 +2,8 @@
 
 import contextlib
 import gc
+import os
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,19 +11,28 @@ from pathlib import Path
 from cowo._admission.ledger import Ledger
 from cowo._errors import InvalidArgument, JournalError
 from cowo._events import Event, encoding
+from cowo._folders import cowo_home
 from cowo._journal.database import Database, is_claimed, journal_path
 from cowo._journal.journal import Journal
 from cowo._journal.projects import project_folder, project_root
 from cowo._runs.index import Index
-from cowo._runtime.runtime import current_runtime
 from cowo._usage import Price
 
 LAST = "last"
 _OPEN_TRIES, _OPEN_PAUSE_SECONDS = 40, 0.05
 
 
+def _home() -> Path:
+    """Importing the runtime takes a quarter of `cowo runs`. Until then, none can move the home."""
+    if "cowo._runtime.runtime" not in sys.modules:
+        return cowo_home(os.environ)
+    from cowo._runtime.runtime import current_runtime
+
+    return current_runtime().home
+
+
 def folder() -> Path:
-    return project_folder(current_runtime().home)
+    return project_folder(_home())
 
 
 def all_paths() -> list[Path]:
@@ -37,7 +48,7 @@ def started_at(path: Path) -> float:
 
 
 def find(run_id: str) -> Path:
-    if (path := journal_path(current_runtime().home, run_id)).exists():
+    if (path := journal_path(_home(), run_id)).exists():
         return path
     if run_id == LAST:
         with Index(folder()) as index:

@@ -12,7 +12,6 @@ from typing import Literal
 from cowo import _checks as checks
 from cowo._admission.ledger import Ledger
 from cowo._backend import Json
-from cowo._codex.known_secrets import learn_logins
 from cowo._errors import InvalidArgument, JournalError, RunInUse
 from cowo._events import GateAsked, RunStatus, State, UsageReported
 from cowo._events.encoding import RecordedError
@@ -22,7 +21,6 @@ from cowo._journal.journal import Journal
 from cowo._runs import journals
 from cowo._runs.board import Board, TaskRecord
 from cowo._runs.index import Index, forget
-from cowo._runtime.commands import pick_task
 from cowo._usage import Usage
 
 Status = RunStatus | Literal["running", "paused", "died", "unreadable"]
@@ -101,6 +99,8 @@ class RunRecord:
 
     def task(self, task: int | str) -> TaskRecord:
         """By number or by name."""
+        from cowo._runtime.commands import pick_task
+
         if (number := pick_task({each.id: each.name for each in self.tasks}, task)) is None:
             raise InvalidArgument(f"the run {self.summary.id!r} has no task {task!r}")
         return self._board.tasks[number]
@@ -165,6 +165,8 @@ def recent(limit: int | None = 20) -> list[RunSummary]:
 def load(run_id: str) -> RunRecord:
     """All that is recorded of a run, live or not. "last" names the latest."""
     path = journals.find(run_id)
+    from cowo._codex.known_secrets import learn_logins
+
     learn_logins(os.environ)  # Journals of the first release hold secrets unmasked.
     with journals.opened(path) as journal:
         follower, board = journals.Follower(journal, path.stem), Board(path.stem, detailed=True)
@@ -255,7 +257,10 @@ def _summary_at(path: Path, index: Index) -> RunSummary:
 
 
 def totals_of(ledger: Ledger) -> Json:
-    """As data for the index, since pricing loads the price list and reads every request."""
+    """As data for the index, since pricing loads the price list and reads every request.
+
+    If its shape changes, the index needs a new name for it.
+    """
     return {
         "usage": asdict(ledger.usage),
         "usd": ledger.usd(),
