@@ -99,15 +99,15 @@ class Question:
         found = {key: it.answer for key, it in zip(item_keys, records, strict=True) if it}
         if (cache := run.reuse.cache) and (missing := set(item_keys) - found.keys()):
             cached = await in_thread(_read_cache, cache, missing)
-            await run.journal.call(Journal.save_all, {k: _record(it) for k, it in cached.items()})
+            await run.journal.call(_save, cached)
             found |= cached
         return [found.get(key) for key in item_keys]
 
-    async def record(self, item: str, text: str) -> None:
-        run, key = self._scope.run, digest(self._key, item)
-        await run.journal.call(Journal.save, key, _record(text))
-        if cache := run.reuse.cache:
-            await in_thread(cache.put, key, {"answer": text})
+    async def record(self, answers: Mapping[str, str]) -> None:
+        by_key = {digest(self._key, item): text for item, text in answers.items()}
+        await self._scope.run.journal.call(_save, by_key)
+        if cache := self._scope.run.reuse.cache:
+            await in_thread(_write_cache, cache, by_key, self._options.env)
 
     async def accepted(self, text: str | None) -> Answer | None:
         """The answer, if it passes the schema and the check."""
@@ -159,8 +159,14 @@ class Question:
         return answers
 
 
-def _record(text: str) -> Record:
-    return Record("accepted", text, {"item": True})
+def _save(journal: Journal, answers: Mapping[str, str]) -> None:
+    # A resume loads every record that has no details into memory.
+    journal.save_all({key: Record("accepted", it, {"item": True}) for key, it in answers.items()})
+
+
+def _write_cache(cache: Cache, answers: Mapping[str, str], env: Mapping[str, str]) -> None:
+    for key, text in answers.items():
+        cache.put(key, {"answer": text}, env)
 
 
 def _read_cache(cache: Cache, item_keys: Iterable[str]) -> dict[str, str]:

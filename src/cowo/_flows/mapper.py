@@ -1,6 +1,7 @@
 """Taking a stream of items through a question, a bounded number at a time."""
 
 import asyncio
+import contextlib
 import copy
 import math
 from collections.abc import (
@@ -9,6 +10,8 @@ from collections.abc import (
     Callable,
     Coroutine,
     Iterable,
+    Iterator,
+    Mapping,
     Sequence,
     Sized,
 )
@@ -131,7 +134,7 @@ class Mapper:
         new = []
         for entry in entries:
             self._read_so_far = entry.index + 1
-            if entry.outcome:
+            if entry.outcome is not None:
                 self._deliver(entry)
             elif not self._question.rests_on_item_alone:
                 self._start([entry], self._ask_alone(entry))
@@ -141,46 +144,52 @@ class Mapper:
                 first.duplicates.append(entry)
         if not new:
             return
-        recorded = await self._question.recorded([entry.item for entry in new])
-        for entry, text in zip(new, recorded, strict=True):
+        texts = await self._question.recorded([entry.item for entry in new])
+        recorded = {}
+        for entry, text in zip(new, texts, strict=True):
             if text is not None:
-                self._start([entry], self._reuse(entry, text))
+                recorded[entry] = text
                 continue
             self._next_batch.append(entry)
             if len(self._next_batch) == self._batch:
                 self._send_batch()
+        if recorded:
+            self._start(list(recorded), self._reuse(recorded))
 
     def _send_batch(self) -> None:
         entries, self._next_batch = self._next_batch, []
         if entries:
             alone = len(entries) == 1
-            self._start(entries, self._ask_alone(entries[0]) if alone else self._ask(entries))
+            self._start(
+                entries, self._ask_alone(entries[0]) if alone else self._ask_together(entries)
+            )
 
     def _start(self, entries: Sequence[Entry], work: Coroutine[Any, Any, None]) -> None:
         async def guarded() -> None:
-            try:
-                with branch(entries[0].index):
-                    await work
-            except (Exception, asyncio.CancelledError) as error:
-                failure = (
-                    error if isinstance(error, Exception) else self._group.stray_cancellation()
-                )
-                if failure is None:
-                    raise
-                self._fatal = self._fatal or fatal_part(failure)
-                for entry in entries:
-                    self._settle(entry, failure)
+            with branch(entries[0].index), self._failing(entries):
+                await work
 
         self._group.start(guarded()).add_done_callback(lambda _: work.close())
 
-    async def _reuse(self, entry: Entry, text: str) -> None:
-        if answer := await self._question.accepted(text):
-            self._scope.run.tasks.reused += 1
-            await self._succeed(entry, answer, is_new=False)
-        else:
-            await self._ask_alone(entry)
+    @contextlib.contextmanager
+    def _failing(self, entries: Sequence[Entry]) -> Iterator[None]:
+        """What the block raises is the outcome of those entries that have none."""
+        try:
+            yield
+        except (Exception, asyncio.CancelledError) as error:
+            failure = error if isinstance(error, Exception) else self._group.stray_cancellation()
+            if failure is None:
+                raise
+            self._fatal = self._fatal or fatal_part(failure)
+            for entry in entries:
+                self._settle(entry, failure)
 
-    async def _ask(self, entries: Sequence[Entry]) -> None:
+    async def _reuse(self, texts: Mapping[Entry, str]) -> None:
+        for entry, answer in (await self._accept_or_ask_alone(texts)).items():
+            self._scope.run.tasks.reused += 1
+            self._settle(entry, answer)
+
+    async def _ask_together(self, entries: Sequence[Entry]) -> None:
         self._raise_if_fatal()
         name = f"{self._name} [{entries[0].index}-{entries[-1].index}]"
         try:
@@ -189,29 +198,36 @@ class Mapper:
             raise  # Not the items' doing.
         except (AgentError, InvalidArgument):
             texts = [None] * len(entries)
-        for entry, text in zip(entries, texts, strict=True):
-            self._start([entry], self._accept_or_ask_alone(entry, text))
+        await self._record(await self._accept_or_ask_alone(dict(zip(entries, texts, strict=True))))
 
-    async def _accept_or_ask_alone(self, entry: Entry, text: str | None) -> None:
-        if answer := await self._question.accepted(text):
-            await self._succeed(entry, answer)
-        else:
-            await self._ask_alone(entry)
+    async def _accept_or_ask_alone(self, texts: Mapping[Entry, str | None]) -> dict[Entry, Answer]:
+        accepted = {}
+        for entry, text in texts.items():
+            with self._failing([entry]):
+                if answer := await self._question.accepted(text):
+                    accepted[entry] = answer
+                else:
+                    self._start([entry], self._ask_alone(entry))
+        return accepted
 
     async def _ask_alone(self, entry: Entry) -> None:
-        if self._question.rests_on_item_alone:  # Otherwise the leaf may yet have its answer.
+        name = f"{self._name} [{entry.index}]"
+        if self._question.rests_on_item_alone:
             self._raise_if_fatal()
-        answer = await self._question.ask_alone(entry.item, f"{self._name} [{entry.index}]")
-        await self._succeed(entry, answer, is_new=self._question.rests_on_item_alone)
+            await self._record({entry: await self._question.ask_alone(entry.item, name)})
+        else:  # The leaf keeps its record, and may have the answer even after a fatal error.
+            self._settle(entry, await self._question.ask_alone(entry.item, name))
 
-    async def _succeed(self, entry: Entry, answer: Answer, *, is_new: bool = True) -> None:
-        self._answered += 1 + len(entry.duplicates)
-        if is_new:
-            await self._question.record(entry.item, answer.text)
-        self._settle(entry, answer)
+    async def _record(self, answers: Mapping[Entry, Answer]) -> None:
+        await self._question.record({entry.item: it.text for entry, it in answers.items()})
+        for entry, answer in answers.items():
+            self._settle(entry, answer)
 
     def _settle(self, entry: Entry, outcome: Answer | Exception) -> None:
+        if entry.outcome is not None:
+            return
         self._unanswered.pop(entry.item, None)
+        self._answered += (1 + len(entry.duplicates)) * isinstance(outcome, Answer)
         entry.outcome = outcome
         self._deliver(entry)
         for duplicate in entry.duplicates:

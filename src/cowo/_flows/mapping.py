@@ -56,7 +56,7 @@ class _Plan:
             mapper.make_room()
             if isinstance(entry.outcome, Answer):
                 results[entry.index] = entry.outcome.value
-            elif entry.outcome:
+            elif entry.outcome is not None:
                 failures[entry.index] = entry.outcome
                 if self.fail_fast:
                     mapper.cancel()
