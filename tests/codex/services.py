@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 KEYS = {name: f"made-up-{name}-key-0123456789" for name in ("anthropic", "gemini", "chat")}
+SIGNATURE = "c2lnbmVk"
 FRESH, CACHED, WRITTEN, OUTPUT = 100, 2000, 300, 50
 
 
@@ -25,6 +26,7 @@ class Heard:
     """Of all messages, in order, each as (kind, content)."""
     tools: list
     schema: dict | None
+    connection: object = None
 
     def all(self, kind):
         return [content for each, content in self.parts if each == kind]
@@ -94,6 +96,8 @@ class Anthropic:
                         parts.append(("image", block["source"]["data"]))
                     case "tool_use":
                         calls.add(block["id"])
+                        if "thinking" in body:
+                            assert message["content"][0]["signature"] == SIGNATURE
                     case "tool_result":
                         calls.remove(block["tool_use_id"])
                         parts.append(("result", json.dumps(block["content"])))
@@ -112,6 +116,14 @@ class Anthropic:
             "type": "message_start",
             "message": {**message, "model": heard.body["model"], "usage": usage},
         }
+        index = int("thinking" in heard.body)
+        if index:
+            thinking = {"type": "thinking", "thinking": "", "signature": ""}
+            yield {"type": "content_block_start", "index": 0, "content_block": thinking}
+            for name, text in (("thinking", "Let me see."), ("signature", SIGNATURE)):
+                delta = {"type": f"{name}_delta", name: text}
+                yield {"type": "content_block_delta", "index": 0, "delta": delta}
+            yield {"type": "content_block_stop", "index": 0}
         block = {"type": "text", "text": ""}
         deltas = [{"type": "text_delta", "text": piece} for piece in split(says.text, says.pieces)]
         if says.call:
@@ -123,15 +135,15 @@ class Anthropic:
             }
             pieces = split(json.dumps(says.call[1]))
             deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
-        yield {"type": "content_block_start", "index": 0, "content_block": block}
+        yield {"type": "content_block_start", "index": index, "content_block": block}
         yield {"type": "ping"}
         for delta in deltas:
-            yield {"type": "content_block_delta", "index": 0, "delta": delta}
+            yield {"type": "content_block_delta", "index": index, "delta": delta}
         if says.ending == "error":
             yield self.error("down")[1]
         if says.ending in ("cut", "error"):
             return
-        yield {"type": "content_block_stop", "index": 0}
+        yield {"type": "content_block_stop", "index": index}
         reasons = {"done": "tool_use" if says.call else "end_turn", "length": "max_tokens"}
         stop = {"stop_reason": reasons.get(says.ending, "refusal"), "stop_sequence": None}
         yield {"type": "message_delta", "delta": stop, "usage": {"output_tokens": OUTPUT}}
@@ -170,7 +182,7 @@ class Gemini:
             elif "functionresponse" in part:
                 parts.append(("result", json.dumps(part["functionresponse"]["response"])))
             elif "functioncall" in part:
-                assert part["thoughtsignature"] == "c2lnbmVk", "a call must keep its signature"
+                assert part["thoughtsignature"] == SIGNATURE, "a call must keep its signature"
         system = "\n".join(p["text"] for p in body.get("system_instruction", {}).get("parts", ()))
         groups = body.get("tools", ())
         tools = [tool["name"] for group in groups for tool in group["function_declarations"]]
@@ -185,7 +197,7 @@ class Gemini:
         parts = [{"text": piece} for piece in split(says.text, says.pieces)]
         if says.call:
             call = {"name": says.call[0], "args": says.call[1]}
-            parts = [{"functionCall": call, "thoughtSignature": "c2lnbmVk"}]
+            parts = [{"functionCall": call, "thoughtSignature": SIGNATURE}]
         *chunks, last = ({"content": {"role": "model", "parts": [part]}} for part in parts)
         yield from ({"candidates": [chunk]} for chunk in chunks)
         if says.ending == "error":
@@ -285,6 +297,7 @@ class Handler(BaseHTTPRequestHandler):
             self.server.malformed.append((error, body))
             reply = Fails("invalid")
         else:
+            heard.connection = self.connection
             self.server.heard.append(heard)
             reply = self.server.reply(heard)
         with contextlib.suppress(ConnectionError):

@@ -7,6 +7,7 @@ import pytest
 import cowo
 from cowo import agent
 from cowo._runtime.runtime import current_runtime
+from cowo.events import LimitChanged, listen
 from cowo.testing import Call, Fault, scripted_model
 
 pytestmark = [pytest.mark.anyio, pytest.mark.codex]
@@ -71,7 +72,10 @@ async def test_flex_is_refused_with_a_chatgpt_login():
 async def test_a_full_flex_tier_is_waited_for_until_the_timeout(scripted_model, code):
     full = Fault(429, "Resource unavailable", {"code": code})
     scripted_model.reply = lambda request: full if len(scripted_model.requests) < 4 else "ok"
-    assert await agent("x", lean=True, tier="flex", retries=0) == "ok"
+    seen = []
+    with listen(seen.append):
+        assert await agent("x", lean=True, tier="flex", retries=0) == "ok"
+    assert not [it for it in seen if isinstance(it, LimitChanged) and it.limit == "throttle"]
 
     scripted_model.reply = lambda request: full
     with pytest.raises(cowo.AgentTimeout):

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import sys
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -86,14 +87,14 @@ def test_a_full_agent_uses_the_shell_and_a_python_tool_under_a_schema(shared, ro
         Says('{"total": 4242}'),
     ]
     shared.reply = lambda heard: steps[len(heard.all("result"))]
-    assert (
-        ask(**route, lean=False, tools=[double], schema=Sum, instructions="Be exact.").total == 4242
-    )
+    options = {"tools": [double], "schema": Sum, "instructions": "Be exact.", "effort": "low"}
+    assert ask(**route, lean=False, **options).total == 4242
 
     last = shared.heard[-1]
     output, doubled = last.all("result")
     assert "2121" in output and "4242" in doubled and "made-up" not in output
     assert {"exec_command", "double"} <= set(last.tools) and "Be exact." in last.system
+    assert "thinking" in str(last.body) or route["model"] == "vendor/some-model"
     assert last.schema or '"total"' in last.system
     assert last.key in KEYS.values() and "x-cowo-secret" not in last.headers
 
@@ -109,6 +110,18 @@ def test_a_schema_an_image_and_the_usage_come_through(shared, route):
     assert route["model"] in (heard.body.get("model") or heard.path)
     usage = graph.usage
     assert (usage.input, usage.cached, usage.output) == (2400, 2000, 50)
+
+
+def test_a_model_has_the_price_that_its_provider_asks(shared):
+    def usd(**route):
+        with cowo.Limits() as limits:
+            ask(**route)
+        return limits.spent.usd()
+
+    claude = wire.FRESH * 1 + wire.CACHED * 0.1 + wire.WRITTEN * 1.25 + wire.OUTPUT * 5
+    assert usd(**routes(shared)["anthropic"]) == pytest.approx(claude / 1e6)
+    assert usd(provider="groq", model="llama-3.3-70b-versatile") > 0
+    assert shared.heard[-1].body["model"] == "llama-3.3-70b-versatile"
 
 
 def test_claude_is_asked_to_cache_only_what_will_be_read_again(shared):
@@ -168,8 +181,47 @@ def test_errors_keep_their_kind(shared, route):
         assert type(caught.value) is kind and len(shared.heard) == 1, reply
 
 
+def test_an_interrupted_turn_hangs_up_on_the_service(shared):
+    hung_up = []
+    shared.reply = lambda heard: hung_up.append(heard.connection.recv(1) == b"") or Says("late")
+
+    async def interrupt():
+        asking = asyncio.create_task(cowo.agent("Go.", lean=True, **routes(shared)["anthropic"]))
+        await asyncio.to_thread(eventually, lambda: shared.heard)
+        asking.cancel()
+        await asyncio.wait([asking])
+
+    cowo.run(interrupt())
+    eventually(lambda: hung_up == [True])
+
+
+def test_a_model_from_codexs_catalogue_keeps_its_tools_on_a_chat_service(shared):
+    script = {"content": "text(await tools.double({n: 21}))"}
+    shared.reply = lambda heard: (
+        Says("".join(heard.all("result"))) if heard.all("result") else Says(call=("exec", script))
+    )
+    route = routes(shared)["chat"] | {"model": "openai/gpt-6.2-sol"}
+    assert "42" in ask(**route, lean=False, tools=[double])
+
+
+def test_an_mcp_tool_comes_through(shared):
+    Path("server.py").write_text(
+        "from mcp.server import MCPServer\n"
+        "server = MCPServer('sums')\n"
+        "server.tool(name='answer')(lambda: 4242)\n"
+        "server.run()"
+    )
+    shared.reply = lambda heard: (
+        Says("".join(heard.all("result")))
+        if heard.all("result")
+        else Says(call=(next(name for name in heard.tools if "answer" in name), {}))
+    )
+    mcp = {"sums": {"command": sys.executable, "args": [str(Path("server.py").resolve())]}}
+    assert "4242" in ask(**routes(shared)["anthropic"], mcp=mcp)
+
+
 def test_a_service_that_cannot_be_reached_is_named(dead_url):
-    with pytest.raises(cowo.ProviderUnreachable):
+    with pytest.raises(cowo.ProviderUnreachable, match=dead_url):
         ask(provider=cowo.Provider(dead_url, api="chat"), model="m")
 
 

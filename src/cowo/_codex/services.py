@@ -17,8 +17,7 @@ async def settings(server: Server, spec: ThreadSpec) -> Json:
         model = spec.model or given.get("model")
         chosen = await server.translator.settings(provider, model)
         chosen |= {
-            name: given[name]
-            for name in chosen.keys() & given.keys() - {"model_providers", "model_provider"}
+            name: given[name] for name in ("web_search", "model_context_window") if name in given
         }
         chosen["service_tier"] = "default"
     else:
@@ -32,12 +31,19 @@ async def settings(server: Server, spec: ThreadSpec) -> Json:
     return chosen
 
 
+async def model_name(server: Server, spec: ThreadSpec) -> str | None:
+    """With a translated provider's name in front, as the same model has many prices."""
+    provider, model = await server.provider(spec), spec.model or spec.config.get("model")
+    is_named = isinstance(provider, str) and await _is_translated(server, spec)
+    return f"{provider}/{model}" if is_named and model else spec.model
+
+
 async def require_tier(server: Server, spec: ThreadSpec, model: str) -> None:
     """Refuse a tier that would be dropped in silence, or turned down on every request."""
     if spec.tier not in ("flex", "fast"):
         return
     provider = await server.provider(spec)
-    if is_translated(provider, overlay(await server.config(spec.cwd), nested(spec.config))):
+    if await _is_translated(server, spec):
         raise InvalidArgument(f"tier={spec.tier!r} is OpenAI's; give this agent tier='standard'")
     if spec.tier == "flex" and provider == "openai" and "chatgpt" in (server.credential or ""):
         raise InvalidArgument(
@@ -54,3 +60,8 @@ async def require_tier(server: Server, spec: ThreadSpec, model: str) -> None:
             raise InvalidArgument(
                 f"codex has no fast tier for {model!r}, only for {', '.join(fast)}"
             )
+
+
+async def _is_translated(server: Server, spec: ThreadSpec) -> bool:
+    config = overlay(await server.config(spec.cwd), nested(spec.config))
+    return is_translated(await server.provider(spec), config)

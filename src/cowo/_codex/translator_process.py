@@ -16,7 +16,7 @@ import os
 import re
 import socket
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -38,39 +38,61 @@ async def respond(request: web.Request) -> web.StreamResponse:
     arguments = _arguments(await request.json(), request.headers)
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
 
-    async def send(event: str) -> None:
+    async def send(event: Json) -> None:
         if not response.prepared:
             await response.prepare(request)
-        await response.write(f"data: {event}\n\n".encode())
+        await response.write(f"data: {json.dumps(event)}\n\n".encode())
 
     try:
         # Retries are cowo's, which counts and bills each one.
         events: Any = await litellm.aresponses(**arguments, stream=True, max_retries=0)
         async with contextlib.aclosing(events):
-            async for event in events:
-                await send(event.model_dump_json(exclude_none=True))
+            async for event in _with_signed_reasoning(events):
+                await send(event)
     except Exception as error:
         status, body = _as_openai_error(error, arguments)
         if not response.prepared:
             said = getattr(error, "litellm_response_headers", None) or {}
             headers = {"Retry-After": said["retry-after"]} if "retry-after" in said else None
             return web.json_response({"error": body}, status=status, headers=headers)
-        await send(json.dumps({"type": "response.failed", "response": {"error": body}}))
+        await send({"type": "response.failed", "response": {"error": body}})
     return response
 
 
+async def _with_signed_reasoning(events: AsyncIterator[Any]) -> AsyncIterator[Json]:
+    """Claude must get its signatures back. Codex keeps each item as it is when it is done, but
+    LiteLLM gives them only in the last event. So reasoning, and the items after it, wait for that.
+    """
+    held: list[Json] = []
+    async for each in events:
+        event = each.model_dump(mode="json", exclude_none=True)
+        is_done = event["type"] == "response.output_item.done"
+        if is_done and (held or event["item"]["type"] == "reasoning"):
+            held.append(event)
+            continue
+        if held and "response" in event:
+            final = {item.get("id"): item for item in event["response"]["output"]}
+            for done in held:
+                if signed := final.get(done["item"].get("id"), {}).get("encrypted_content"):
+                    done["item"]["encrypted_content"] = signed
+                yield done
+            held = []
+        yield event
+
+
 def _arguments(body: Json, headers: Mapping[str, str]) -> Json:
-    model, provider = body["model"], headers["X-Cowo-Provider"]
+    provider, url = headers["X-Cowo-Provider"], headers.get("X-Cowo-Chat-Url")
+    model = body["model"] if url else body["model"].removeprefix(f"{provider}/")
     arguments = {name: body[name] for name in _PASSED_ON if body.get(name)}
     arguments |= {"model": f"{provider}/{model}", "drop_params": True}
     if effort := (body.get("reasoning") or {}).get("effort"):
         arguments["reasoning"] = {"effort": effort}
-    if url := headers.get("X-Cowo-Chat-Url"):
+    if url:
         key = headers.get("Authorization", "").removeprefix("Bearer ") or "none"
         arguments |= {"api_base": url.partition("?")[0], "api_key": key}
         arguments |= {"client": _chat_client(url, key), "use_chat_completions_api": True}
 
-    has_tools = "tools" in arguments or body["input"][0].get("type") == "additional_tools"
+    has_tools = "tools" in arguments or any(item.get("tools") for item in body["input"])
     shape = arguments.pop("text", {}).get("format")
     if shape and _can_enforce_a_schema(provider, model, has_tools):
         arguments["text"] = {"format": shape}
@@ -127,7 +149,8 @@ def _as_openai_error(error: Exception, arguments: Json) -> tuple[int, Json]:
     ):
         return 402, body
     if any(type(cause).__name__ == "ConnectError" for cause in causes):
-        return _UNREACHABLE, body
+        service = arguments.get("api_base") or arguments["model"].partition("/")[0]
+        return _UNREACHABLE, {"message": f"cannot reach {service}: {body['message']}"}
     return 502 if status >= 500 else status, body  # Codex hides the message of a 500.
 
 
