@@ -107,7 +107,7 @@ class Question:
         by_key = {digest(self._key, item): text for item, text in answers.items()}
         await self._scope.run.journal.call(_save, by_key)
         if cache := self._scope.run.reuse.cache:
-            await in_thread(_write_cache, cache, by_key, self._options.env)
+            await in_thread(_write_cache, cache, by_key)
 
     async def accepted(self, text: str | None) -> Answer | None:
         """The answer, if it passes the schema and the check."""
@@ -164,9 +164,9 @@ def _save(journal: Journal, answers: Mapping[str, str]) -> None:
     journal.save_all({key: Record("accepted", it, {"item": True}) for key, it in answers.items()})
 
 
-def _write_cache(cache: Cache, answers: Mapping[str, str], env: Mapping[str, str]) -> None:
+def _write_cache(cache: Cache, answers: Mapping[str, str]) -> None:
     for key, text in answers.items():
-        cache.put(key, {"answer": text}, env)
+        cache.put(key, {"answer": text})
 
 
 def _read_cache(cache: Cache, item_keys: Iterable[str]) -> dict[str, str]:

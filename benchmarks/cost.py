@@ -1,0 +1,147 @@
+"""Rows about money. The requests are real, and the dollars are simulated: see `billing`."""
+
+import asyncio
+import json
+import os
+import random
+import re
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+from benchmarks.billing import Bill, cut_to, tokens_in
+from benchmarks.harness import SETUP, Bench, table
+from benchmarks.trials.cost import LABEL
+from cowo._codex.translator import Translator
+from cowo.testing import Reply, Request, shell
+
+LARGE, SMALL = "gpt-6.2-sol", "gpt-6-luna"
+_WORDS = "the order came late and my card was charged twice so please send a new one or refund it"
+_OUTPUT_PER_STEP = 500
+_DOLLARS = ["Simulated dollars", "Ratio", "With one cache for all", "Ratio"]
+
+
+def rows(bench: Bench) -> None:
+    """1,000 rows of 50 tokens get a one-word label, on a model that takes 1 s, at 16 slots."""
+    words = random.Random(0).choices
+    texts = [" ".join(words(_WORDS.split(), k=400)) for _ in range(bench.scaled(1000) + 1)]
+    work = {"instruction": cut_to(400, texts.pop()), "rows": [cut_to(50, it) for it in texts]}
+    (bench.folder / "rows.json").write_text(json.dumps(work))
+
+    def labelling(delay: float) -> Callable[[Request], tuple[Reply, int]]:
+        def label(request: Request) -> tuple[Reply, int]:
+            keys = (request.schema or {}).get("required")
+            answer = (
+                json.dumps(dict.fromkeys(keys, LABEL), separators=(",", ":")) if keys else LABEL
+            )
+            return Reply(answer, delay=0 if bench.quick else delay), tokens_in(answer)
+
+        return label
+
+    results = {
+        "`cowo.map`, `batch=20`": _billed(
+            bench, labelling(1), "rows_by_map", model=LARGE, batch=20
+        ),
+        "One plain API call for each": _billed(
+            bench, labelling(0), "rows_by_api", model=LARGE, url=bench.model.url
+        ),
+        "`AsyncCodex`, tuned": _billed(
+            bench, labelling(1), "rows_by_sdk", model=LARGE, setup=SETUP
+        ),
+    }
+    _compare("Client", results)
+    ours, _, theirs = (figures["seconds"] for figures, _ in results.values())
+    print(f"Seconds: cowo {ours:.1f}, `AsyncCodex` {theirs:.1f}, ratio {theirs / ours:.1f}\n")
+
+
+def ladder(bench: Bench) -> None:
+    """100 fixes in worktrees, of which the small model passes 70."""
+
+    def fix(request: Request) -> tuple[Reply, int]:
+        number = int(re.search(r"Fix bug (\d+)", request.prompts[0])[1])
+        is_right = request.model == LARGE or number % 10 >= 3
+        steps = ["cat code.txt", f"echo {'fixed' if is_right else 'wrong'} > code.txt"]
+        calls = [shell(step) for step in steps[len(request.tool_outputs) :][:1]]
+        return Reply(None if calls else "Done.", calls=calls), _OUTPUT_PER_STEP
+
+    count = bench.scaled(100)
+    _compare(
+        "`model=`",
+        {
+            f"`{json.dumps(model)}`": _billed(bench, fix, "fixes", model=model, count=count)
+            for model in ([SMALL, LARGE], LARGE)
+        },
+    )
+
+
+def translator(bench: Bench) -> None:
+    """What the translator adds to a request, against a stand-in for each service."""
+    import httpx
+
+    from cowo import Provider, agent, run
+    from tests.codex.services import Says, services
+
+    bench.model.reply = lambda request: bodies.append(request.body) or "Done."
+    bodies: list[dict[str, Any]] = []
+    for lean in (True, False):
+        run(agent("Go.", lean=lean))
+
+    def median_ms(url: str, body: object, headers: dict[str, str]) -> float:
+        seconds = []
+        for _ in range(bench.scaled(50)):
+            began = time.perf_counter()
+            client.post(url, json=body, headers=headers).raise_for_status()
+            seconds.append(time.perf_counter() - began)
+        return statistics.median(seconds) * 1000
+
+    async def measure() -> list[list[str]]:
+        process, lines = Translator({**os.environ, **service.env}), []
+        for name, provider, model in (
+            ("Anthropic", "anthropic", "claude-haiku-4-5"),
+            ("Gemini", "gemini", "gemini-2.5-flash"),
+            ("Chat Completions", Provider(service.url, api="chat"), "any"),
+        ):
+            began = time.perf_counter()
+            config = await process.settings(provider, model)
+            if not lines:
+                print(f"It started in {time.perf_counter() - began:.1f} s\n")
+            (entry,) = config["model_providers"].values()
+            lines.append([name])
+            for body in bodies:
+                url, body = f"{entry['base_url']}/responses", {**body, "model": model}
+                through = median_ms(url, body, entry["http_headers"])
+                sent = service.heard[-1]
+                direct = median_ms(service.url + sent.path, sent.body, {"anthropic-version": "1"})
+                lines[-1].append(f"{through - direct:.0f} ms")
+        await process.aclose()
+        return lines
+
+    with services() as service, httpx.Client(trust_env=False) as client:
+        service.reply = lambda heard: Says("A short answer. " * 10, pieces=20)
+        table(["Service", "A lean request", "A full agent's"], asyncio.run(measure()))
+
+
+def _billed(
+    bench: Bench, answer: Callable[[Request], tuple[Reply, int]], trial: str, **arguments: Any
+) -> tuple[dict[str, Any], list[Bill]]:
+    bills = [Bill(shared=False), Bill(shared=True)]
+
+    def reply(request: Request) -> Reply:
+        said, output = answer(request)
+        for bill in bills:
+            bill.add(request, output)
+        return said
+
+    bench.model.reply = reply
+    return bench.trial(f"cost.{trial}", **arguments), bills
+
+
+def _compare(title: str, results: dict[str, tuple[dict[str, Any], list[Bill]]]) -> None:
+    _, first = next(iter(results.values()))
+    lines = []
+    for name, (_, bills) in results.items():
+        lines.append([name, f"{bills[0].requests:,}", f"{bills[0].usage.total:,}"])
+        for bill, ours in zip(bills, first, strict=True):
+            lines[-1] += [f"{bill.usd:.3f}", f"{bill.usd / ours.usd:.1f}"]
+    table([title, "Requests", "Tokens", *_DOLLARS], lines)
