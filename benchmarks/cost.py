@@ -85,7 +85,13 @@ def translator(bench: Bench) -> None:
     bench.model.reply = lambda request: bodies.append(request.body) or "Done."
     bodies: list[dict[str, Any]] = []
     for lean in (True, False):
-        run(agent("Go.", lean=lean))
+        run(agent("Go.", lean=lean, config={"web_search": "disabled"}))
+    history = []
+    for number in range(50):
+        call = {"call_id": f"call_{number}", "name": "exec_command", "arguments": '{"cmd": "ls"}'}
+        output = {"type": "function_call_output", "call_id": call["call_id"], "output": _WORDS * 60}
+        history += [{"type": "function_call", **call}, output]
+    bodies.append({**bodies[-1], "input": bodies[-1]["input"] + history})
 
     def median_ms(url: str, body: object, headers: dict[str, str]) -> float:
         seconds = []
@@ -119,7 +125,10 @@ def translator(bench: Bench) -> None:
 
     with services() as service, httpx.Client(trust_env=False) as client:
         service.reply = lambda heard: Says("A short answer. " * 10, pieces=20)
-        table(["Service", "A lean request", "A full agent's"], asyncio.run(measure()))
+        table(
+            ["Service", "A lean request", "A full agent's", "With 250 kB of history"],
+            asyncio.run(measure()),
+        )
 
 
 def _billed(

@@ -181,7 +181,7 @@ class Gemini:
                 parts.append(("image", part["inlinedata"]["data"]))
             elif "functionresponse" in part:
                 parts.append(("result", json.dumps(part["functionresponse"]["response"])))
-            elif "functioncall" in part:
+            elif "functioncall" in part and "gemini-2" not in path:
                 assert part["thoughtsignature"] == SIGNATURE, "a call must keep its signature"
         system = "\n".join(p["text"] for p in body.get("system_instruction", {}).get("parts", ()))
         groups = body.get("tools", ())

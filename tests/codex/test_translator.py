@@ -94,7 +94,7 @@ def test_a_full_agent_uses_the_shell_and_a_python_tool_under_a_schema(shared, ro
     output, doubled = last.all("result")
     assert "2121" in output and "4242" in doubled and "made-up" not in output
     assert {"exec_command", "double"} <= set(last.tools) and "Be exact." in last.system
-    assert "thinking" in str(last.body) or route["model"] == "vendor/some-model"
+    assert wire.SIGNATURE in str(last.body) or route["model"] == "vendor/some-model"
     assert last.schema or '"total"' in last.system
     assert last.key in KEYS.values() and "x-cowo-secret" not in last.headers
 
