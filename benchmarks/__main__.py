@@ -6,7 +6,7 @@ import platform
 import time
 from importlib.metadata import version
 
-from benchmarks import agents, budget, graphs, layers, reuse, startup, views, worktrees
+from benchmarks import agents, budget, cost, graphs, layers, reuse, startup, views, worktrees
 from benchmarks.harness import bench
 
 ROWS = {
@@ -16,6 +16,7 @@ ROWS = {
         *(agents.endurance, agents.deltas, agents.settings, agents.scheduling, budget.caps),
         *(views.listing, views.reading),
         *(graphs.chains, graphs.steps, graphs.growth, startup.startup, layers.actors, layers.fleet),
+        *(cost.rows, cost.ladder, cost.translator),
         worktrees.worktrees,
         reuse.reuse,
     )

@@ -45,7 +45,7 @@ class Ledger:
         self.prices.edition = object()
 
     def price(self, model: str, usage: Usage, tier: str | None = None) -> float | None:
-        own = self.prices.by_model.get(model)
+        own = self.prices.by_model.get(model) or self.prices.by_model.get(model.partition("/")[2])
         return own.of(usage, tier) if own else list_price(model, usage, tier)
 
     def usd(self) -> float | None:

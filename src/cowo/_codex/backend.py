@@ -133,6 +133,6 @@ class CodexBackend:
             identity = {"model": model, "provider": provider}
             if await permissions.is_read_only_by_config(spec, config, server.env):
                 identity["sandbox"] = "read-only"
-            model = model or await server.default_model()
+            model = await services.model_name(server, spec) or model or await server.default_model()
             await services.require_tier(server, spec, model)
             return Profile(model, identity, name)

@@ -55,7 +55,7 @@ async def thread_params(server: Server, spec: ThreadSpec) -> Json:
     has_own_base = "instructions" in given or "model_instructions_file" in given
     return {
         "cwd": spec.cwd,
-        "model": spec.model,
+        "model": await services.model_name(server, spec),
         "approvalPolicy": "never",
         # A thread that starts writable marks its repository as trusted in the user's
         # config.toml. The real sandbox comes with each turn.
