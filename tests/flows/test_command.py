@@ -92,3 +92,11 @@ def test_a_long_failure_keeps_its_start_its_cause_and_its_summary():
         text.startswith("100%\ntest_0 ok") and text.endswith("x\n1 failed") and len(text) < 13_000
     )
     assert "\nE   assert 1 == 2\ntest_0 ok" in text and text.count("lines left out]") == 2
+
+
+@pytest.mark.parametrize("line", ["false", "! test -e a"])
+def test_an_agent_is_not_blamed_for_a_base_that_fails(model, checkout, line):
+    model.reply = lambda r: "Done" if r.tool_outputs else shell("touch a")
+    with pytest.raises(cowo.CheckFailed) as raised:
+        cowo.run(agent("Go", worktree=True, check=command(line), repairs=0))
+    assert ("already fails on its base" in str(raised.value)) == (line == "false")

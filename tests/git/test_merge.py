@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+import cowo
 from cowo._api.merging import merge_branches
 from cowo._errors import GitError, InvalidArgument
 
@@ -67,3 +68,15 @@ def test_two_edits_of_one_submodule_are_merged_in_it(tmp_path, repo, git, change
     assert merge.conflicts == {"cowo/r/clash": ["lib"]}
     inner = git("rev-parse", "all:lib")
     assert git("show", f"{inner}:a.txt", f"{inner}:b", cwd=repo / "lib") == "AB"
+
+
+def test_merges_that_a_resume_makes_in_another_order_lose_nothing(git, change):
+    changes = [change(name, {name: ""}) for name in "xyz"]
+    for order in (changes, changes[::-1], changes[1:] + changes[:1]):
+
+        def merge_each(ups, order=order):
+            for one in order:
+                merge_branches([one], into="all")
+
+        cowo.dag(cowo.step(merge_each)).run(run_id="r")
+        assert git("diff", "--name-only", "main", "all").split() == list("xyz")

@@ -24,6 +24,11 @@ class CommandBase:
     """A check that runs in a sandbox, with an environment of its own."""
 
     line: str
+    identity: str
+
+    async def complaint(self, like: ThreadSpec, scope: Scope) -> str | None:
+        """From running it in the folder, and with the environment, of `like`."""
+        raise NotImplementedError
 
 
 async def complaint_of(

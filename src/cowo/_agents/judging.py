@@ -1,15 +1,16 @@
 """Whether an answer will do: its schema first, then the caller's `check`."""
 
+import contextlib
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cowo._agents.checking import announce, complaint_of, in_a_worktree, sendable
+from cowo._agents.checking import CommandBase, announce, complaint_of, in_a_worktree, sendable
 from cowo._agents.job import Job
 from cowo._concurrency.bridges import required_arguments
-from cowo._errors import AgentError, CheckFailed, InvalidOutput
+from cowo._errors import AgentError, CheckFailed, GitError, InvalidOutput
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +50,17 @@ async def judge(job: Job, answer: str, cwd: Path) -> Any | Rejection:
     return Rejection(
         f"A check of your work failed:\n{complaint}\n\nFix it, and answer again.", error
     )
+
+
+async def final_error(job: Job, rejection: Rejection) -> AgentError:
+    """Once repairs are used up. It says so if the agent's command was failing before it began."""
+    error, check, workspace = rejection.error, job.options.check, job.conversation.workspace
+    if isinstance(error, CheckFailed) and isinstance(check, CommandBase) and workspace:
+        with contextlib.suppress(GitError):
+            if base := await workspace.failing_base(check, job.options, job.scope):
+                error.message = f"the check already fails on its base, {base:.12}; {error.message}"
+                error.args = (error.message,)
+    return error
 
 
 def takes_folder(check: Callable[..., Any]) -> bool:

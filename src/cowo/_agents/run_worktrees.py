@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import anyio
 
 from cowo import _git as git
+from cowo._admission.limiter import Limiter
 from cowo._agents.context import Snapshot
 from cowo._agents.options import Options, Uncommitted
 from cowo._backend import ThreadSpec
@@ -39,7 +40,10 @@ class RunWorktrees:
         """By commit: the conversation that made it."""
         self.callers: set[git.Caller] = set()
         """Those that have merged since the run last started."""
+        self.base_verdicts: dict[str, str | None] = {}
+        self.checking_a_base = Limiter(1)
         self._merges: Counter[str] = Counter()
+        self._given: dict[str, set[str]] = {}
         self._run = run
 
     def new_caller(self, scope: Scope, into: str) -> git.Caller:
@@ -48,7 +52,8 @@ class RunWorktrees:
         place = digest([task.name for task in scope.tasks], into)
         with _lock:
             self._merges[place] += 1
-            caller = git.Caller(digest(identity)[:8], digest(place, self._merges[place])[:8])
+            call = digest(place, self._merges[place])[:8]
+            caller = git.Caller(digest(identity)[:8], call, self._given.setdefault(into, set()))
             self.callers.add(caller)
         return caller
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from cowo import _git as git
+from cowo._agents.checking import CommandBase
 from cowo._agents.context import Snapshot
 from cowo._agents.options import Options
 from cowo._agents.run_worktrees import off_loop, spec_in, stoppable, worktrees_of
@@ -85,6 +86,18 @@ class Workspace:
         prepared.reusable = was_reusable
         with git.file_errors(f"clean up after a check in {prepared.path}"):
             await off_loop(prepared.undo_check)
+
+    async def failing_base(self, check: CommandBase, options: Options, scope: Scope) -> str | None:
+        """The commit that it started from, if the command fails there too."""
+        assert self._worktree
+        shared, base = worktrees_of(scope.run), self._worktree.base
+        key = digest(check.identity, base, self._recipe, self._cwd)
+        async with shared.checking_a_base:
+            if key not in shared.base_verdicts:
+                async with shared.borrowed(self._cwd, self._recipe, base) as prepared:
+                    spec = spec_in(prepared, options.thread_spec())
+                    shared.base_verdicts[key] = await check.complaint(spec, scope)
+        return base if shared.base_verdicts[key] else None
 
     async def save(self, scope: Scope, prompt: str, answer: str | None, *, close: bool) -> Json:
         """Commit the work, and describe it for the journal. `answer` is None if there is none."""

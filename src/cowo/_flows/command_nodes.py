@@ -12,7 +12,7 @@ from cowo._agents.commands import CommandLine
 from cowo._agents.defaults import current_defaults
 from cowo._agents.options import Options, validated
 from cowo._agents.run_worktrees import off_loop, spec_in, worktrees_of
-from cowo._backend import Sandbox
+from cowo._backend import Sandbox, ThreadSpec
 from cowo._errors import CommandFailed, InvalidArgument
 from cowo._flows.landing import Landing, flattened
 from cowo._flows.node import Input, Node
@@ -49,7 +49,9 @@ class Command(Operation[str], CommandBase):
         """As a check: its complaint, if any."""
         scope = await current_scope()
         like = checked_spec.get() or self._options(scope).thread_spec()
-        like = dataclasses.replace(like, cwd=str(Path(cwd).absolute()))
+        return await self.complaint(dataclasses.replace(like, cwd=str(Path(cwd).absolute())), scope)
+
+    async def complaint(self, like: ThreadSpec, scope: Scope) -> str | None:
         try:
             await self._command.run(like, scope.run.runtime)
         except CommandFailed as failure:

@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 from cowo._errors import GitError, InvalidArgument
 from cowo._git._history import MERGE_TRAILER
@@ -16,11 +15,14 @@ Rehearsed = dict[tuple[Path, str], str]
 """Where a rehearsal's merges would have left each branch."""
 
 
-class Caller(NamedTuple):
+@dataclass(frozen=True)
+class Caller:
     """Who merges. It is the same when the run is resumed, and is written in each merge commit."""
 
     run: str
     call: str
+    given: set[str] = field(default_factory=set, compare=False)
+    """All that the run has asked to have on the branch, since it last started."""
 
 
 NOBODY = Caller("-", "-")
@@ -96,7 +98,7 @@ class Target:
         for line in self.repo.git("rev-list", *options, stdin=wanted).splitlines():
             commit, parents, trailer = (part.split() for part in line.split(",", 2))
             if len(trailer) == 3 and len(parents) == 2:
-                steps.append(Step(commit[0], parents, Caller(*trailer[:2]), trailer[2]))
+                steps.append(Step(commit[0], parents, Caller(trailer[0], trailer[1]), trailer[2]))
             else:
                 steps.append(Step(commit[0], parents, None, None))
         return steps
@@ -121,6 +123,9 @@ class Target:
         They can be taken off the branch only if all on top of them can be merged again.
         """
         git = self.repo.git
+        if caller != NOBODY:  # Calls in a loop may get their changes in another order this time.
+            caller.given.update(wanted)
+            wanted = caller.given.copy()
         stale = [
             step
             for step in steps
