@@ -9,7 +9,7 @@ import anyio
 
 from cowo._agents import keys, ladder
 from cowo._agents.job import Job
-from cowo._agents.judging import Rejection, judge
+from cowo._agents.judging import Rejection, final_error, judge
 from cowo._agents.retries import take_turn
 from cowo._concurrency.bridges import result_of, wait_shielded
 from cowo._errors import (
@@ -52,7 +52,7 @@ async def work(job: Job, unfinished: Record | None) -> tuple[Any, Record]:
                 if not isinstance(value := await _judge(job, text, cwd), Rejection):
                     break
                 if repairs == options.repairs:
-                    raise value.error
+                    raise await final_error(job, value)
                 repairs, prompt = repairs + 1, value.repair
             except AgentError as error:
                 repairs, prompt = 0, await ladder.climb(job, error)
