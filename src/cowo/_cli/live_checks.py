@@ -1,0 +1,149 @@
+"""`cowo doctor --live`: what only the provider's own service can show, for a few cents."""
+
+import dataclasses
+import datetime
+import secrets
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field
+
+import cowo
+from cowo._admission.machine import largest_request
+from cowo._usage import Usage, list_price
+
+FIXES = {
+    "schema": "If the provider has no strict mode, schemas rely on repair turns.",
+    "tool": "Check the credential and the model's name, and that the model can call tools.",
+    "cache": "Forks still work, but pay for their shared history in full.",
+    "history": "Resuming, and retrying after a crash, may fail with this provider.",
+    "bill": "Budgets rest on estimates with this provider.",
+}
+_STOP_AT_TOKENS = 40_000
+_USUAL = Usage(input=22_000, cached=12_000, output=1_000)
+# OpenAI caches nothing shorter than 1,024 tokens.
+_FILLER = " ".join(f"Shelf {number} of the archive is empty." for number in range(150))
+_CACHE_TRIES = 2
+
+
+class Unconfirmed(cowo.CowoError):
+    """The service answered, but not as cowo relies on."""
+
+
+class _Stop(BaseModel):
+    place: str = Field(pattern="^[A-Z][a-z]+$")
+    kind: Literal["start", "end"]
+
+
+class _Trip(BaseModel):
+    """Has each form that cowo rewrites for strict mode."""
+
+    day: datetime.date
+    stops: list[_Stop] = Field(min_length=1)
+    position: tuple[float, float]
+    fares: dict[str, Annotated[int, Field(ge=0)]]
+    note: str = ""
+    extra: Any = None
+
+
+@asynccontextmanager
+async def live_probes(model: str) -> AsyncIterator[dict[str, Callable[[], Awaitable[str]]]]:
+    """Says what they will cost. They must run in order, as the later ones build on "tool"."""
+    checks = _Checks(model)
+    print(checks.announcement(), file=sys.stderr, flush=True)
+    try:
+        yield {name: getattr(checks, name) for name in FIXES}
+    finally:
+        await checks.aclose()
+
+
+class _Checks:
+    def __init__(self, model: str) -> None:
+        self._model = model
+        self._code = str(secrets.randbelow(900_000) + 100_000)
+        self._opening = f"This is check {secrets.token_hex(4)}."
+        """So that neither a journal nor the provider's cache has seen these prompts."""
+        self._stop = cowo.Limits(budget=_STOP_AT_TOKENS)
+        # Nothing but the model bounds one request, so a lower strict cap would admit none.
+        self._largest = largest_request(model)
+        self._cap = cowo.Limits(budget=_STOP_AT_TOKENS + self._largest.total)
+        self._cap.spent.strict = True
+        self._chat: cowo.Session[str] | None = None
+        self._has_conversation = False
+
+    def announcement(self) -> str:
+        usual, most = (list_price(self._model, usage) for usage in (_USUAL, self._largest))
+        cost = f" (${usual:.2f} at list prices)" if usual else ""
+        worst = f" (${most:.2f})" if most else ""
+        return (
+            f"Sending 5 or 6 requests to {self._model}, one at a time, for about "
+            f"{_USUAL.total:,} tokens{cost}. None starts after {_STOP_AT_TOKENS:,} tokens. The "
+            f"strict cap is that plus the largest request that the model can bill{worst}."
+        )
+
+    async def aclose(self) -> None:
+        if self._chat:
+            await self._chat.close()
+
+    @contextmanager
+    def _capped(self) -> Iterator[None]:
+        options = cowo.defaults(lean=True, effort="low", retries=1, repairs=0)
+        with self._stop, self._cap, options:
+            yield
+
+    async def schema(self) -> str:
+        with self._capped():
+            await cowo.agent(f"{self._opening} Make up a short train trip in Norway.", schema=_Trip)
+        return "a strict schema was accepted, and the answer fitted it"
+
+    async def tool(self) -> str:
+        def locker_code(locker: Annotated[int, Field(ge=1, le=99)]) -> str:
+            """Look up a locker's code."""
+            return self._code if locker == 7 else "There is no such locker."
+
+        with self._capped():
+            chat = self._chat = cowo.session(tools=[locker_code])
+            task = "Look up the code of locker 7, and say only that."
+            self._require_code(await chat.send(f"{self._opening} {_FILLER}\n\n{task}"))
+        self._has_conversation = True
+        return "a Python tool was called, and its result came back"
+
+    async def cache(self) -> str:
+        for _ in range(_CACHE_TRIES):  # A cache may miss once.
+            before = self._stop.spent.usage
+            await self._recall()
+            after = self._stop.spent.usage
+            if cached := after.cached - before.cached:
+                return (
+                    f"a fork read {cached:,} of its {after.input - before.input:,} tokens from it"
+                )
+        raise Unconfirmed("no fork read any of its history from the cache")
+
+    async def history(self) -> str:
+        # Other instructions rule out a fork, so the thread is rebuilt, as on a resume.
+        await self._recall(instructions="Be brief.")
+        return "a rebuilt thread was accepted, and remembered the tool's result"
+
+    async def bill(self) -> str:
+        usage, usd = self._stop.spent.usage, self._stop.spent.usd()
+        if not usage.total:
+            raise Unconfirmed("no request was billed")
+        if usage.estimated:
+            raise Unconfirmed(f"{usage.estimated:,} of {usage.total:,} tokens had to be estimated")
+        parts = ", ".join(f"{n:,} {name}" for name, n in dataclasses.asdict(usage).items() if n)
+        price = "no known price" if usd is None else f"${usd:.4f} at list prices"
+        return f"{parts}: {price}. Compare this with the provider's usage page"
+
+    async def _recall(self, instructions: str | None = None) -> None:
+        if not self._has_conversation:
+            raise Unconfirmed("not tried, as it builds on the check of a tool")
+        prompt = "Without calling a tool, say only the code again."
+        with self._capped():
+            answer = await cowo.agent(prompt, context=self._chat, instructions=instructions)
+        self._require_code(answer)
+
+    def _require_code(self, answer: str) -> None:
+        if self._code not in answer:
+            raise Unconfirmed(f"the model answered {answer!r:.80}, and not {self._code}")
