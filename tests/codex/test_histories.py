@@ -40,9 +40,6 @@ def compacting(request):
 )
 @pytest.mark.codex
 def test_a_resume_goes_on_from_the_summary(login, transport, forked):
-    if forked and not login:
-        pytest.xfail("a fork does not yet learn its responses' ids")
-
     async def talk(*prompts):
         async with session(**COMPACTING) as source:
             await source.send("read")
@@ -60,7 +57,6 @@ def test_a_resume_goes_on_from_the_summary(login, transport, forked):
 
 
 @pytest.mark.codex
-@pytest.mark.xfail(reason="a fork does not yet learn its responses' ids")
 async def test_forks_that_compact_together_each_keep_their_own_summary():
     together = threading.Barrier(6)
 

@@ -96,7 +96,7 @@ async def test_half_an_answer_or_a_refusal_is_no_answer(login, transport):
                 (Reply("half", **cut), None, "incomplete: max_output_tokens"),
                 (Reply("half", **failed), cowo.ProviderError, "failed: it broke"),
             ]:
-                for context in (None,) if reply.ending else (None, source):
+                for context in None, source:
                     model.reply = in_turn(reply)
                     with pytest.raises(kind or cowo.RequestRejected, match=words):
                         await agent("q", context=context, lean=True, retries=0)
@@ -108,12 +108,14 @@ async def test_half_an_answer_or_a_refusal_is_no_answer(login, transport):
 
 
 async def test_only_a_real_memory_citation_is_left_out(model):
-    for text in (
-        "The tag <oai-mem-citation> is codex's.",
-        "<oai-mem-citation>a</oai-mem-citation>",
-    ):
-        model.reply = in_turn(Reply(items=[message(text)]))
-        assert await agent("q") == text
+    async with cowo.session() as source:
+        await source.send("read")
+        for text in (
+            "The tag <oai-mem-citation> is codex's.",
+            "<oai-mem-citation>a</oai-mem-citation>",
+        ):
+            model.reply = in_turn(text)
+            assert [await agent("q"), await agent("q", context=source)] == [text] * 2
     entries = "<citation_entries>\nMEMORY.md:1-2|note=[why]\n</citation_entries>"
     model.reply = in_turn(f"answer<oai-mem-citation>{entries}</oai-mem-citation>")
     assert await agent("q") == "answer"
@@ -171,16 +173,20 @@ async def test_an_unusable_response_is_counted_and_never_retried(model):
         assert spent.by_label[complaint].total > model.requests[0].size / 4
 
 
-def test_a_403_about_one_request_fails_that_agent_alone(model):
-    refusals = [
-        'some-model requires moderation. Your input was flagged for "harassment"',
-        "Violated guardrail policy",
-        "Project `p` does not have access to model `m`",
-    ]
-    model.reply = lambda request: "fine" if request.prompt == "q" else Fault(403, request.prompt)
-    graph = dag([task(prompt) for prompt in (*refusals, "q")])
-    *refused, answer = graph.run(concurrency=1, return_exceptions=True)
-    assert [type(error) for error in refused] == [cowo.RequestRejected] * 3 and answer == "fine"
+def test_a_403_fails_that_agent_alone_while_others_succeed(model):
+    blocked = Fault(403, "Request blocked by the web application firewall")
+    model.reply = lambda request: blocked if request.prompt.endswith("3") else "fine"
+    graph = dag([task(f"q{n}", lean=True) for n in range(25)])
+    outcomes = graph.run(concurrency=2, return_exceptions=True)
+    assert outcomes.count("fine") == 22
+    assert [type(each) for each in outcomes[3::10]] == [cowo.RequestRejected] * 3
+
+
+def test_a_403_for_everyone_spares_the_queue(model):
+    model.reply = in_turn(Fault(403, "Your input was flagged"))
+    with pytest.raises(cowo.AuthError, match="forbids every request"):
+        dag([task(f"q{n}", lean=True) for n in range(25)]).run(concurrency=1)
+    assert len(set(model.prompts)) < 8
 
 
 def test_commands_do_not_inherit_the_servers_log_settings(model, monkeypatch):

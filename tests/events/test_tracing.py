@@ -41,6 +41,7 @@ def test_spans_nest_and_carry_no_text(model, exported):
         "gen_ai.provider.name": "scripted",
         "gen_ai.request.stream": True,
         "gen_ai.response.finish_reasons": ("stop",),
+        "gen_ai.usage.cache_write.input_tokens": 0,
         "gen_ai.usage.reasoning.output_tokens": 0,
         "gen_ai.request.model": "scripted",
         "gen_ai.usage.input_tokens": 1800,

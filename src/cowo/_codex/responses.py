@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from cowo._backend import Json
 
+_CUT_AT = "<oai-mem-citation>"
 _KEPT = 4096  # Nobody asks about a warm-up, or about a sub-agent's response.
 _ERRORS_KEPT = 64
 _COMPACTION_SECONDS = 60
@@ -63,7 +64,7 @@ class Responses:
                 self._compactions.append(_Compaction(item, position))
             case {"type": "response.output_item.done", "item": {"type": "message"} as item}:
                 alone = Response(item.get("status") or "completed", output=[item])
-                if alone.status == "incomplete" or alone.refusal:
+                if alone.status == "incomplete" or alone.refusal or _CUT_AT in str(item):
                     self._keep(item["id"], alone)
             case {"type": "response.completed", "response": body}:
                 details = body.get("error") or body.get("incomplete_details") or {}
@@ -85,6 +86,11 @@ class Responses:
             if alone.status == "incomplete" and response.status != "failed":
                 response.status = alone.status
         return response
+
+    def uncut_message(self, message_id: str) -> Json | None:
+        """As the provider sent it, if codex will have cut it short."""
+        alone = self._by_id.get(message_id)
+        return alone.output[0] if alone else None
 
     def take_compaction(self, response: Response) -> Json | None:
         """The item that `response` brought. None rather than one that may be another's."""

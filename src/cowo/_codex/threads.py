@@ -32,6 +32,8 @@ class Thread:
     """Codex's running token count, to tell a new report from a repeated one."""
     tier: str | None = None
     """The service tier that codex sends, which is none for a model that lacks it."""
+    response_id: str | None = None
+    """That of its latest request, from the hook that reports it. A fork has no other source."""
     effort: str | None = None
     turn: str | None = None
     cut_off: bool = True

@@ -111,8 +111,7 @@ class Transcript:
             self._compaction_items += history.from_raw(raw)
 
     def _response_ended(self, usage: Usage | None, response_id: str | None) -> None:
-        self._response = self._thread.log.responses().take(response_id, self._message_ids)
-        self._message_ids = []
+        self._take_response(response_id)
         if self._called_tool:
             self._answer.withdraw()
         else:
@@ -120,6 +119,11 @@ class Transcript:
         self._tools_pending, self._called_tool, self._steered = self._called_tool, False, False
         if usage is None and items.UNMETERED not in self._history:
             self._remember([items.UNMETERED])
+
+    def _take_response(self, response_id: str | None) -> None:
+        response_id, self._thread.response_id = response_id or self._thread.response_id, None
+        self._response = self._thread.log.responses().take(response_id, self._message_ids)
+        self._message_ids = []
 
     def _fork_response_ended(self, usage: Usage) -> None:
         """Some calls leave no item, so a later response shows that an earlier was no answer."""
@@ -150,6 +154,8 @@ class Transcript:
     def _item_completed(self, item: Json) -> None:
         self.open_items.discard(item["id"])
         if self._thread.forked:
+            if raw := self._thread.log.responses().uncut_message(item["id"]):
+                item["text"] = item["text"] if item.get("memoryCitation") else items.text_of(raw)
             self._remember(history.from_fork(item, self._thread.images))
         match item["type"]:
             case "userMessage":
@@ -169,6 +175,8 @@ class Transcript:
 
     def _compacted(self) -> None:
         """OpenAI answers with an encrypted item. Other providers are asked for a message."""
+        if self._thread.forked and self._thread.response_id:  # No usage has marked its end.
+            self._take_response(None)
         written = [item for item in self._response.output if item["type"] == "message"]
         summary, self._compaction_items = self._compaction_items or [], None
         if not summary and self._response.is_only_text:

@@ -164,6 +164,7 @@ class Spans:
             turn.set_attribute("gen_ai.usage.input_tokens", usage.input)
             turn.set_attribute("gen_ai.usage.output_tokens", usage.output)
             turn.set_attribute("gen_ai.usage.cache_read.input_tokens", usage.cached)
+            turn.set_attribute("gen_ai.usage.cache_write.input_tokens", usage.cache_write)
             turn.set_attribute("gen_ai.usage.reasoning.output_tokens", usage.reasoning)
             self._end(turn, event, error)
 
