@@ -328,6 +328,11 @@ def unmetered_refusal(turn: Turn, ask: Ask) -> CodexUnavailable | None:
 
 
 @functools.cache
+def largest_request(model: str) -> Usage:
+    """What a strict cap reserves for a request, unless codex is given a larger window."""
+    return _full_request(listed_context_window(model) or MOST_INPUT)
+
+
 def _full_request(window: int) -> Usage:
     return Usage(window, output=MOST_OUTPUT, cache_write=window)
 

@@ -9,6 +9,7 @@ import anyio
 import cowo
 from cowo._agents.options import validated
 from cowo._backend import SANDBOXES
+from cowo._cli import live_checks
 from cowo._cli.flags import Flag
 from cowo._cli.output import print_json
 from cowo._codex.binary import find_binary, raise_descriptor_limit
@@ -19,7 +20,7 @@ from cowo._runtime import settings
 from cowo._text import printable
 
 TIME_LIMIT = 30
-_PING_TIME_LIMIT = 120
+_MODEL_TIME_LIMIT = 120
 _ENOUGH_DESCRIPTORS = 1024
 _LEAK = "Agents are not confined as docs/safety.md says. Do not run them here until they are."
 _FIXES = {
@@ -34,6 +35,7 @@ _FIXES = {
     **dict.fromkeys(("reads", "writes", "network", "variables"), _LEAK),
     "descriptors": "Raise the hard limit (`ulimit -Hn`), or lower the concurrency.",
     "ping": "Check the network, the credential and the model's name.",
+    **live_checks.FIXES,
 }
 
 
@@ -45,16 +47,17 @@ class Check:
     fix: str | None = None
 
 
-def doctor(*, json: Flag = False, ping: Flag = False) -> int:
+def doctor(*, json: Flag = False, ping: Flag = False, live: Flag = False) -> int:
     """Check that agents can run here, and try what they can read, write and reach.
 
     Args:
         json: Print the checks as JSON.
         ping: Also spend one tiny turn on the model.
+        live: Also spend a few cents on a schema, a tool, a fork's cache hit and a rebuilt history.
     """
 
     async def collect() -> list[Check]:
-        return [check async for check in _checks(ping)]
+        return [check async for check in _checks(ping, live)]
 
     checks = asyncio.run(collect())
     ok = all(check.ok for check in checks)
@@ -68,7 +71,7 @@ def doctor(*, json: Flag = False, ping: Flag = False) -> int:
     return 0 if ok else 1
 
 
-async def _checks(ping: bool) -> AsyncIterator[Check]:
+async def _checks(ping: bool, live: bool) -> AsyncIterator[Check]:
     working_folder()  # Without one, every check would fail, with the wrong fix.
     yield (variables := await _check("settings", _settings))
     yield await _check("descriptors", _descriptors)
@@ -82,16 +85,20 @@ async def _checks(ping: bool) -> AsyncIterator[Check]:
             return
         yield await _check("config", codex.config)
         yield (credential := await _check("credential", codex.credential))
-        yield await _check("model", codex.model)
+        yield (model := await _check("model", codex.model))
         yield (commands := await _check("sandbox", codex.sandbox))
         for probe in (codex.reads, codex.writes, codex.network, codex.variables) * commands.ok:
             yield await _check(probe.__name__, probe)
     if ping and credential.ok and variables.ok:
         yield await _check("ping", _ping)
+    if live and credential.ok and variables.ok and model.ok:
+        async with live_checks.live_probes(model.detail) as probes:
+            for name, live_probe in probes.items():
+                yield await _check(name, live_probe)
 
 
 async def _check(name: str, probe: Callable[[], Awaitable[str]]) -> Check:
-    limit = _PING_TIME_LIMIT if name == "ping" else TIME_LIMIT
+    limit = _MODEL_TIME_LIMIT if name in ("ping", *live_checks.FIXES) else TIME_LIMIT
     try:
         with anyio.move_on_after(limit):
             return Check(name, True, await probe())

@@ -199,6 +199,8 @@ class Meter:
         report = _report_in(run)
         if report is None or (ask := thread.sent) is None:
             return
+        if thread is self._own:
+            self._thread.response_id = report["response_id"]
         tokens, error = report["token_usage"], report["error"] or ""
         if tokens and tokens["input_tokens"] + tokens["output_tokens"]:
             usage = Usage(

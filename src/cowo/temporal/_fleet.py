@@ -5,6 +5,7 @@ import math
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import anyio
 
@@ -42,7 +43,8 @@ class FleetBackend:
         self._patience = settings.fleet_patience(env)
         self._link: Link | None = None
         self._asking = anyio.Lock(fast_acquire=True)
-        self._models: dict[str, str] = {}
+        self._models: dict[str, tuple[str, str]] = {}
+        """Each spec's model and provider."""
         self._answered_at = -math.inf
         self._failed: tuple[float, FleetUnavailable] | None = None
         self._threads: dict[str, tuple[str, str]] = {}
@@ -58,7 +60,8 @@ class FleetBackend:
                     self._models[key] = await self._ask_any_worker(sent)
         # Not the workers' defaults: whichever answered first would decide what is paid for again.
         identity = {"queue": self._address.queue, "model": spec.model, "provider": spec.provider}
-        return Profile(self._models[key], identity)
+        model, provider = self._models[key]
+        return Profile(model, identity, provider)
 
     async def run_turn(self, request: TurnRequest, observer: Observer) -> None:
         try:
@@ -143,8 +146,8 @@ class FleetBackend:
             if anyio.current_time() - self._answered_at > self._patience:
                 await self._ask_any_worker(None)
 
-    async def _ask_any_worker(self, spec: ThreadSpec | None) -> str:
-        """The model that `spec` resolves to. With no spec, only check that a worker answers."""
+    async def _ask_any_worker(self, spec: ThreadSpec | None) -> Any:
+        """The model and provider of `spec`. With no spec, only check that a worker answers."""
         # A thousand queued agents must not each wait for what has just failed.
         if self._failed and anyio.current_time() < self._failed[0]:
             raise self._failed[1].for_agent(None)
@@ -166,7 +169,7 @@ class FleetBackend:
             self._failed = anyio.current_time() + _FAILURE_CACHE_SECONDS, error.for_agent(None)
             raise
         self._answered_at = anyio.current_time()
-        return str(answer)
+        return answer
 
 
 async def _spec_for_worker(spec: ThreadSpec) -> ThreadSpec:

@@ -102,9 +102,7 @@ class Link:
         with contextlib.suppress(FleetUnavailable):
             await self._send(self.address.inbox(worker), wire.NOTE, note, self.patience)
 
-    async def ask(
-        self, queue: str, activity: str, message: object, wait: float
-    ) -> str | bool | None:
+    async def ask(self, queue: str, activity: str, message: object, wait: float) -> Any:
         """None if no worker takes the question up within `wait` seconds, or answers it."""
         handle = await self._send(queue, activity, message, wait)
         try:

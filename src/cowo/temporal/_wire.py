@@ -101,7 +101,8 @@ class Note:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    value: str | bool = False
+    value: bool | tuple[str, str] = False
+    """For a profile, its model and provider."""
     failure: Failure | None = None
 
 

@@ -108,7 +108,8 @@ class FleetWorker:
     async def _profile(self, argument: RawValue) -> RawValue:
         try:
             spec = self.policy.admit(wire.unpack(ThreadSpec, argument.payload))
-            return wire.pack(wire.Reply((await self._backend.profile(spec)).model))
+            profile = await self._backend.profile(spec)
+            return wire.pack(wire.Reply((profile.model, profile.provider)))
         except CowoError as error:
             return wire.pack(wire.Reply(failure=wire.Failure.of(error)))
 
