@@ -39,7 +39,7 @@ class Verdict:
 
 async def verify(job: Job, record: Record) -> Verdict:
     watcher, basis = job.scope.run.reuse.watcher, Basis.load(record.details["basis"])
-    await watcher.catch_up(basis.root, job.began)
+    await watcher.catch_up(basis.root, job.began, _all_that_it_rests_on(job, basis))
     if record.stage != "accepted":  # Its process may have died before it saw to this.
         await in_thread(watcher.watch, basis.root, basis.paths(), basis.began)
     checked_at = time.time()
@@ -142,6 +142,15 @@ def _refuse_undone_work(run: Run) -> None:
                 found[basis.task] = outdated
     if found:
         raise outdated_run(found)
+
+
+def _all_that_it_rests_on(job: Job, basis: Basis) -> set[str] | None:
+    """None unless that is a few known files, which are quicker to look at than the project."""
+    reaches = [command.reach(basis.root) for command in basis.commands]
+    if job.options.check or basis.may_have_written or not basis.complete or not job.place:
+        return None
+    is_known = all(reach.only_reads and not reach.searches for reach in reaches)
+    return {*basis.paths(), *job.place.instructions} if is_known else None
 
 
 def _against_actor(log: ChangeLog, key: str, basis: Basis, changed: set[str]) -> Outdated | None:

@@ -3,8 +3,10 @@
 In a repository git says where to look, so the cost follows the changes and not the project's size.
 """
 
+import functools
 import hashlib
 import itertools
+import math
 import os
 import re
 import stat
@@ -31,6 +33,7 @@ _MOST_IN_NAMED_FOLDER = 1000
 _MOST_HASHED_AT_FIRST = 300
 _LARGEST_HASHED_AT_FIRST = 256 << 10
 _LARGEST_HASHED = 16 << 20
+_COWOS_BRANCHES = " refs/heads/cowo", " refs/cowo/"
 _NOT_WALKED = {"__pycache__", "node_modules", "venv"}
 
 
@@ -67,6 +70,7 @@ class Folder:
         """Paths that a scan would pass over, had no agent named them."""
         self.scanned_at: float | None = None
         self._ignored: set[str] = set()
+        self._last_branches: tuple[float, list[str]] = -math.inf, []
         self._anything = os.urandom(8).hex()
         """The version of what cannot be watched: every start of the run finds it changed."""
         self._cowos_folders = skipped
@@ -107,6 +111,17 @@ class Folder:
                     found.append(Found(path, "unknown", version, at, ignored=True))
         return found
 
+    def may_have_changed(self, paths: Iterable[str]) -> bool:
+        """Since the last scan, and judging by their times alone. Of a folder it cannot say."""
+        since = (self.scanned_at or 0) - CLOCK_SLACK
+        for path in map(Path, paths):
+            nearest = next(filter(os.path.exists, (path, *path.parents)))
+            if nearest == path and path.is_dir():
+                return True
+            if max(nearest.stat().st_ctime, nearest.lstat().st_ctime) >= since:
+                return True
+        return False
+
     def relative(self, path: str) -> str:
         return (
             "." if path == str(self.root) else path.removeprefix(str(self.root).rstrip("/") + "/")
@@ -144,7 +159,7 @@ class Folder:
 
     def _ask_git(self, listing: _Listing) -> list[str]:
         """Returns the repositories inside this one, in which an agent may have set git up."""
-        git = _git_without_filters(self.root)
+        git = self._git
         head, staged, inner = "", [], _submodules(self.root)
         options = (
             "--branch --no-ahead-behind --no-renames --ignore-submodules=all --ignored=matching"
@@ -163,9 +178,7 @@ class Folder:
                 listing.paths[path] = _blob(fields[6])
                 staged += [path, fields[7]] if fields[1][0] != "." else []
 
-        branches = git("for-each-ref", "--format=%(HEAD)%(refname) %(objectname)").splitlines()
-        branches = [line for line in branches if not line.startswith(" refs/heads/cowo")]
-        listing.states[GIT_STATE] = f"{head} {digest(staged, branches)}"
+        listing.states[GIT_STATE] = f"{head} {digest(staged, self._branches())}"
         earlier = self.known.get(GIT_STATE, (None, head))[1].partition(" ")[0]
         if earlier != head and earlier.isalnum() and head.isalnum():
             moved = git.entries("diff-tree", "-r", "-z", "--ignore-submodules", earlier, head, "--")
@@ -173,14 +186,30 @@ class Folder:
                 listing.paths[path] = _blob(about.split()[2])
         return inner
 
+    @functools.cached_property
+    def _git(self) -> Git:
+        """A filter may be a script that an agent has edited, and this is outside the sandbox."""
+        query = "config", "-z", "--name-only", "--get-regexp", r"^filter\."
+        names = os.fsdecode(Git(self.root).run(*query, ok=(0, 1)).stdout).split("\0")[:-1]
+        return Git(self.root, config={**dict.fromkeys(names, ""), "protocol.allow": "never"})
+
+    def _branches(self) -> list[str]:
+        listed_at, branches = self._last_branches
+        if (self._git_moved_at() or math.inf) >= listed_at - CLOCK_SLACK:
+            listed_at = time.time()
+            lines = self._git("for-each-ref", "--format=%(HEAD)%(refname) %(objectname)")
+            branches = [it for it in lines.splitlines() if not it.startswith(_COWOS_BRANCHES)]
+            self._last_branches = listed_at, branches
+        return branches
+
     def _git_moved_at(self) -> float | None:
         git_dir = self.root / ".git"
         refs = [
             Path(folder)
             for folder, _, _ in os.walk(git_dir / "refs")
-            if "/heads/cowo" not in folder
+            if "/cowo" not in folder.removeprefix(str(git_dir))
         ]
-        parts = [git_dir / "HEAD", git_dir / "index", *refs]
+        parts = [*(git_dir / name for name in ("HEAD", "index", "packed-refs", "reftable")), *refs]
         return max((part.stat().st_mtime for part in parts if os.path.lexists(part)), default=None)
 
     def _walk(self, top: str, ignored: set[str]) -> Iterator[str]:
@@ -218,13 +247,6 @@ class Folder:
         # A second write in the same tick of the clock would leave the signature as it is.
         settled = info.st_ctime < time.time() - CLOCK_SLACK
         return signature if settled else None, version.hexdigest(), info.st_ctime
-
-
-def _git_without_filters(root: Path) -> Git:
-    """A filter may be a script that an agent has edited, and this git is outside the sandbox."""
-    names = Git(root).run("config", "-z", "--name-only", "--get-regexp", r"^filter\.", ok=(0, 1))
-    filters = dict.fromkeys(os.fsdecode(names.stdout).split("\0")[:-1], "")
-    return Git(root, config={**filters, "protocol.allow": "never"})
 
 
 def _submodules(root: Path) -> list[str]:

@@ -71,13 +71,16 @@ class Watcher:
             entered = self._places[cwd]
         return entered.result() if entered.done() else await result_of(entered)
 
-    async def catch_up(self, root: str, moment: float) -> None:
-        """Have the log hold what changed before `moment`."""
-        if (
-            self._is_behind(root, moment)
-            or self._watched[root].scanned_at < moment - _FRESH_SECONDS
-        ):
-            await result_of(self.scan(root))
+    async def catch_up(self, root: str, moment: float, only: Iterable[str] | None = None) -> None:
+        """Have the log hold what changed before `moment`, or `only` what did of these files."""
+        watched = self._watched[root]
+        if watched.scanned_at >= moment - _FRESH_SECONDS and not self._is_behind(root, moment):
+            return
+        if only is not None and watched.scanned_at > -math.inf and not watched.in_use.locked():
+            with contextlib.suppress(OSError):
+                if not await result_of(start_thread(watched.folder.may_have_changed, only)):
+                    return
+        await result_of(self.scan(root))
 
     def catch_up_soon(self, root: str) -> None:
         if self._is_behind(root, time.time()):
