@@ -54,8 +54,10 @@ def reuse(bench: Bench) -> None:
             for case, it in rows
         ),
     )
-    readers = [name for name in files if {name, _imported((first / name).read_text())} & {*changed}]
-    print(f"Agents that read one of the 3 files: {len(readers)}\n")
+    read = [{name, _imported((first / name).read_text())} for name in files]
+    usual = sum(len(names.intersection(files)) for names in read) / len(files)
+    print(f"{sum(not names.isdisjoint(changed) for names in read)} agents read one of the 3 files.")
+    print(f"On average, {usual:.2f} agents read a file.\n")
 
 
 def _reviewer(request: Request) -> Reply:
