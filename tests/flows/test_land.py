@@ -80,6 +80,8 @@ def test_authors_mend_conflicts_and_clashes_on_the_new_base(model, checkout):
     assert any("left and right" in asked[-1] for asked in repairs)
 
     model.requests.clear()
+    checkout("reflog", "expire", "--expire=now", "--all")
+    checkout("gc", "--quiet", "--prune=now")
     assert landing(*prompts, run_id="r", check=(tests := Tests())) == result
     assert not model.requests and not tests.runs and checkout("rev-parse", "out") == result.commit
     assert len(landing("touch added", *prompts, run_id="r").landed) == 4

@@ -14,6 +14,7 @@ def commit_all(git, **where):
     git("commit", "-qm", "More", **where)
 
 
+@pytest.mark.slow
 def test_an_encrypting_filter_runs_both_ways(repo, git, open_worktree):
     git("config", "filter.crypt.clean", "base64")
     git("config", "filter.crypt.smudge", "base64 -d")
@@ -44,6 +45,7 @@ def test_a_filter_that_opens_its_file_gets_the_worktrees(repo, git, change):
     assert git("show", f"{changes.commit}:pkg/b.txt") == "pkg/b.txt 100%\nPagent's"
 
 
+@pytest.mark.slow
 def test_what_a_filter_strips_does_not_reach_the_next_agent(repo, git, change, open_worktree):
     git("config", "filter.strip.clean", "head -n1")
     (repo / ".gitattributes").write_text("a.txt filter=strip\n")
@@ -52,6 +54,7 @@ def test_what_a_filter_strips_does_not_reach_the_next_agent(repo, git, change, o
     assert (open_worktree().cwd / "a.txt").read_text() == "one\n"
 
 
+@pytest.mark.slow
 def test_git_crypt(repo, git, open_worktree):
     git("crypt", "init")
     (repo / ".gitattributes").write_text("*.env filter=git-crypt diff=git-crypt\n")
@@ -67,6 +70,7 @@ def test_git_crypt(repo, git, open_worktree):
     assert worktree.close() is None and (repo / ".git/git-crypt/keys/default").exists()
 
 
+@pytest.mark.slow
 def test_git_lfs(repo, git, open_worktree):
     git("lfs", "install", "--local")
     git("lfs", "track", "*.bin")

@@ -41,6 +41,7 @@ def commit(repo, git):
     return committed
 
 
+@pytest.mark.slow
 def test_the_preparation_is_seen_and_is_no_part_of_the_change(repo, git, commit, open_worktree):
     commit({"lock": "a\nb\nc\nd\ne\n", "data/.gitkeep": "", ".gitignore": "AGENTS.md\n"})
     write(repo, {".env": "secret", "data/big": "1", "models/m": "2", "pkg/AGENTS.md": "Rules"})
@@ -61,6 +62,7 @@ def test_the_preparation_is_seen_and_is_no_part_of_the_change(repo, git, commit,
     assert (repo / "data/big").exists() and (repo / ".env").read_text() == "secret"
 
 
+@pytest.mark.slow
 def test_a_folder_is_used_again_with_nothing_of_the_last_agent(tmp_path, repo, open_worktree):
     write(repo, {".env": "first"})
     setup = f"echo >> '{tmp_path}/runs'; mkdir node_modules; echo lib > node_modules/lib.js"
@@ -83,6 +85,7 @@ def test_a_folder_is_used_again_with_nothing_of_the_last_agent(tmp_path, repo, o
     assert turn("follows", "true") == ({**fresh, ".env": "second"}, 3)
 
 
+@pytest.mark.slow
 def test_the_set_up_runs_nothing_that_an_agent_wrote(git, commit, open_worktree):
     commit({"setup.sh": "echo users > made\n"})
     first = open_worktree("first")
@@ -224,6 +227,7 @@ def test_the_projects_virtualenv_need_not_be_active(editable, open_worktree, mon
 
 
 @pytest.mark.parametrize("editable", ["path"], indirect=True)
+@pytest.mark.slow
 def test_compiled_code_needs_a_set_up(repo, editable, open_worktree):
     write(repo, {"src/app/fast.so": ""})
     with pytest.raises(GitError, match=r'fast\.so.*Worktree\(setup="python -m pip install -e \."'):

@@ -42,7 +42,7 @@ class Workspace:
         revision = source.start if isinstance(source, git.Worktree) else source
         self._revision = revision if isinstance(revision, str) else None
         self._recipe = git.recipe_of(source)
-        self._parents = source.parents if isinstance(source, git.Conflicted) else None
+        self._conflicted = source if isinstance(source, git.Conflicted) else None
         self._uncommitted = options.uncommitted
         self._has_full_access = options.sandbox == "full-access"
         self._cwd = options.cwd
@@ -104,7 +104,7 @@ class Workspace:
         run, task = scope.run, scope.task
         assert self._worktree and task
         message = masked(_commit_message(prompt, answer))
-        changes = await off_loop(self._worktree.commit, message, run.id, self._parents)
+        changes = await off_loop(self._worktree.commit, message, run.id, self._conflicted)
         self.latest = dataclasses.replace(changes, worktree=self._recipe)
         saved = {
             "repo": str(changes.repo),

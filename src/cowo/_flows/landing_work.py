@@ -150,7 +150,7 @@ class LandingWork:
 
     async def _waves(self) -> list[list[Entry[Change]]]:
         """Changes that a resume adds come after the rest, whose repairs then stay valid."""
-        journal, key = self._scope.run.journal, digest("land waves", self._caller)
+        journal, key = self._scope.run.journal, digest("land waves", self._caller.call)
         record = await journal.call(Journal.record, key)
         waves = [
             [it for it in wave if it in self._entries] for wave in (record.answer if record else ())
@@ -259,7 +259,8 @@ class LandingWork:
             f"Bring {latest.branch} up to date with {into}\n\nIt was at {latest.commit}.\n\n"
             f"{git.WORK_TRAILER}: {self._scope.run.id}"
         )
-        commit = self._commit_once(tree, parents, message)
+        # One with conflicts is on no branch for long, so git may collect it before a resume.
+        commit = (repo.repeatable_commit if files else self._commit_once)(tree, parents, message)
         place = None, repo.root, tip, commit, latest.branch, None, git.recipe_of(latest)
         start = git.Conflicted(*place, parents) if files else git.Changes(*place)
 

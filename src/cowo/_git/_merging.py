@@ -84,8 +84,10 @@ def _merged_submodule(folder: Path, ours: str, theirs: str) -> str | None:
     tree, conflicts = merge_trees(repo, ours, theirs)
     if conflicts:
         return None
-    commit = repo.commit(tree, [ours, theirs], f"Merge {theirs:.12}")
-    repo.git("update-ref", f"refs/cowo/merged/{commit}", commit)  # Or git would collect it.
+    ref = f"refs/cowo/merged/{ours:.16}-{theirs:.16}"  # Or git would collect it.
+    if not (commit := repo.git.find(ref)):
+        commit = repo.commit(tree, [ours, theirs], f"Merge {theirs:.12}")
+        repo.git("update-ref", ref, commit)
     return commit
 
 

@@ -66,6 +66,13 @@ class Repository:
                 error.add_note("commit.gpgsign is on: unlock the key, so that it needs no prompt.")
             raise
 
+    def repeatable_commit(self, tree: str, parents: list[str], message: str) -> str:
+        """Unsigned, and with a fixed author and date, so that the same content has the same id."""
+        date = f"@{self.git.describe(parents[0], '%ct')} +0000"
+        git = self.git.with_env(**COWO_IDENTITY, GIT_AUTHOR_DATE=date, GIT_COMMITTER_DATE=date)
+        options = "--no-gpg-sign", f"-m{message}", *(f"-p{parent}" for parent in parents)
+        return git("commit-tree", *options, tree)
+
     @cached_property
     def _committer(self) -> Git:
         known = all(

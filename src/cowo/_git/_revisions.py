@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from cowo._errors import GitError, InvalidArgument
-from cowo._git._command import COWO_IDENTITY, Git, file_errors
+from cowo._git._command import Git, file_errors
 from cowo._git._repository import Repository
 from cowo._git._staging import spare_index, stage_everything
 
@@ -69,10 +69,7 @@ def _snapshot(repo: Repository, head: str, left_out: set[str]) -> str:
     git, message = repo.git, "Snapshot of uncommitted changes"
     if tree == git.tree(head):
         return head
-    # A fixed author and date give the same content the same id.
-    date = f"@{git('rev-list', '-1', '--timestamp', head, '--').split()[0]} +0000"
-    git = git.with_env(**COWO_IDENTITY, GIT_AUTHOR_DATE=date, GIT_COMMITTER_DATE=date)
-    snapshot = git("commit-tree", "--no-gpg-sign", f"-p{head}", f"-m{message}", tree)
+    snapshot = repo.repeatable_commit(tree, [head], message)
     if not repo.signs_commits:
         return snapshot
     ref = f"refs/cowo/signed/{snapshot}"  # Two signatures of one commit differ.

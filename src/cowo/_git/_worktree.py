@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from cowo._errors import GitError
-from cowo._git._changes import Changes
+from cowo._git._changes import Changes, Conflicted
 from cowo._git._command import Git, file_errors
 from cowo._git._files import is_real_folder, remove
 from cowo._git._folder import Folder
@@ -77,9 +77,9 @@ class AgentWorktree:
         return self
 
     def commit(
-        self, message: str, run_id: str = "-", parents: list[str] | None = None
+        self, message: str, run_id: str = "-", replacing: Conflicted | None = None
     ) -> Changes[None]:
-        """Save the folder as it is now to the branch. `parents` replace the branch's history."""
+        """Save the folder as it is now to the branch."""
         with self._mutex, file_errors(f"commit in {self.folder}"):
             if self._closed or not is_real_folder(self.folder):
                 raise GitError(f"The worktree {self.folder} is gone. Open it again to go on.")
@@ -97,8 +97,9 @@ class AgentWorktree:
                 heads = git("merge-base", "--independent", *heads).split()
             with self.prepared.staged("", top) as (tree, index):
                 commit = heads[0]
-                if len(heads) > 1 or tree != (tip_tree if commit == tip else git.tree(commit)):
-                    parents = parents or heads
+                is_new = len(heads) > 1 or tree != (tip_tree if commit == tip else git.tree(commit))
+                if is_new or (replacing and commit == replacing.commit):
+                    parents = replacing.parents if replacing else heads
                     text = _with_files(message, git, parents[0], tree, run_id)
                     commit = self._repo.commit(tree, parents, text)
                 if commit != tip:
