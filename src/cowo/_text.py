@@ -60,9 +60,20 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda found: ascii(found.group())[1:-1], masked(text))
 
 
-def headline(text: str, width: int = 48) -> str:
-    line = " ".join(masked(text).lstrip()[: width * 4].split("\n", 1)[0].split())
-    return line if len(line) <= width else line[: width - 1].rstrip() + "…"
+class Headline(str):
+    """A text's start, safe to show. Prompts and keys use `unmasked`, which no secret changes."""
+
+    unmasked: str
+
+
+def headline(text: str, width: int = 48) -> Headline:
+    def start(text: str) -> str:
+        line = " ".join(text.lstrip()[: width * 4].split("\n", 1)[0].split())
+        return line if len(line) <= width else line[: width - 1].rstrip() + "…"
+
+    shown = Headline(start(masked(text)))  # Masked first, or the cut could leave half a secret.
+    shown.unmasked = start(text)
+    return shown
 
 
 def shortened(text: str, kept: int) -> str:

@@ -125,6 +125,22 @@ async def test_the_users_denials_follow_an_agent_into_its_worktree(model, checko
         assert "original" in changes.value and "CANARY" not in changes.value
 
 
+@pytest.mark.parametrize("sandbox", ["read-only", None])
+async def test_other_worktrees_are_hidden(model, checkout, sandbox):
+    async with cowo.session(worktree=True) as neighbour:
+        model.reply = using_tool(shell("echo CANARY > mine"))
+        await neighbour.send("go")
+        command = f"cat shared.txt; grep -r CANARY {current_runtime().home}"
+        changes = await output_of(model, command, worktree=True, sandbox=sandbox)
+    assert "original" in changes.value and "CANARY" not in changes.value
+
+
+async def test_other_conversations_are_hidden(model):
+    async with cowo.session() as other:
+        await other.send("CANARY")
+        assert "sqlite" not in await output_of(model, f"grep -rls CANAR[Y] {model.codex_home}")
+
+
 async def test_the_temp_folder_can_be_taken_away(model, tmp_path):
     (tmp_path / "work").mkdir()
     add_config(model, "[sandbox_workspace_write]\nexclude_slash_tmp = true")

@@ -197,3 +197,10 @@ def test_a_deep_graph_needs_no_recursion():
     for _ in range(4_999):
         last = last >> step(add_one)
     assert dag(last).run() == 5_000
+
+
+def test_a_secret_in_a_label_is_masked_in_views_and_not_in_prompts(model, monkeypatch):
+    monkeypatch.setenv("JIRA_PROJECT_KEY", "BILLING")
+    graph = dag(task("List BILLING") >> task("Rank."))
+    assert "## List BILLING" in graph.run()
+    assert [*graph.states] == ["List [secret JIRA_PROJECT_KEY]", "Rank."]

@@ -23,7 +23,7 @@ _MOVED_BY = """
 # Not the whole folder, as skills are in it. The config may hold tokens, and the sessions anything.
 _IN_CODEX_HOME = re.compile(
     r"(auth|account).*\.json|credential|secret|token|^\.env$|config\.toml|^shell_snapshots$"
-    r"|sessions$|^history\.jsonl$"
+    r"|sessions$|^history\.jsonl$|\.sqlite|^log$"
 )
 
 
@@ -71,7 +71,7 @@ def _apart_from(granted: Collection[Path], path: Path) -> Iterator[Path]:
         return
     if not any(each.is_relative_to(path) for each in granted):
         yield path
-    elif path.name != "worktrees":  # There may be hundreds, and git has their content anyway.
+    else:
         for child in _existing(_children(path)):
             if child.is_relative_to(path):
                 yield from _apart_from(granted, child)

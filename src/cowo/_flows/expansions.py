@@ -78,4 +78,8 @@ def _over(tree: MergeTree[Any], group: list[Input]) -> Any:
 
 def _merger(tree: MergeTree[Any], prompt: Any) -> Task[Any]:
     merger = tree.merger
-    return AgentTask(f"{tree.label} part", None, "all", prompt, merger.options, merger.defaults)
+    part = AgentTask[Any](
+        f"{tree.label} part", None, "all", prompt, merger.options, merger.defaults
+    )
+    part.heading = f"{tree.heading} part"
+    return part

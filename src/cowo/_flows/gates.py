@@ -96,7 +96,9 @@ class GateRun:
         schema = gate.schema.original if gate.schema else None
         # An answer holds for what was asked about: changed work upstream is asked about again.
         at_stake = exact_digest([ups, node.effects])
-        content = digest("gate", gate.label, question, at_stake, *([schema] if gate.schema else ()))
+        content = digest(
+            "gate", gate.heading, question, at_stake, *([schema] if gate.schema else ())
+        )
         key = digest(content, self._scope.run.occurrences.claim(content))
         authors = [author.run.name for author in self._revisions.authors_of(node)]
         name = printable(" ".join(node.run.name.split()))  # It is typed in a command.

@@ -88,7 +88,7 @@ def inputs_for(node: Node) -> list[Input] | Skip:
         usable |= present
         vetoed |= not present and _is_essential(source, node, passes)
         if passes and (present or not lenient):
-            inputs.append((source.task.label, value))
+            inputs.append((source.task.heading, value))
     return inputs if usable and not vetoed else Skip(cause)
 
 

@@ -100,7 +100,7 @@ class Races:
         for each in self._wiring.ancestry([task], known=known):
             prompt = each.prompt if isinstance(each, AgentTask) else None
             before = [known[up] for up in self._wiring.upstream(each)]
-            known[each] = digest(each.label, prompt if isinstance(prompt, str) else None, before)
+            known[each] = digest(each.heading, prompt if isinstance(prompt, str) else None, before)
         return known[task]
 
     def _keep_only(self, winner: Node, node: Node, race: _Race) -> None:

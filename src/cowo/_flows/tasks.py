@@ -26,7 +26,7 @@ from cowo._agents.options import AgentOptions, WorktreeFrom, validated
 from cowo._concurrency.bridges import can_take
 from cowo._errors import InvalidArgument
 from cowo._public import public
-from cowo._text import require_text
+from cowo._text import Headline, require_text
 
 if TYPE_CHECKING:
     from cowo._git import Changes
@@ -72,10 +72,12 @@ class Task(TaskBase, Generic[T]):
     """A node that yields a `T`. An edge is stored on its downstream end only."""
 
     takes_one_input: ClassVar[bool] = False
-    __slots__ = ("join", "label", "upstream", "when")
+    __slots__ = ("heading", "join", "label", "upstream", "when")
 
     def __init__(self, label: str, when: Callable[[Ups], Any] | None, join: Join) -> None:
-        self.label = require_text("label", label)
+        self.label = str(require_text("label", label))
+        self.heading = label.unmasked if isinstance(label, Headline) else label
+        """The label as prompts and keys have it."""
         self.when = None if when is None else takes_ups("when", when)
         self.join: Join = checks.one_of(*get_args(Join))("join", join)
         self.upstream: dict[Task[Any], bool] = {}
@@ -268,6 +270,7 @@ class MergeTree(Task[T]):
 
     def __init__(self, merger: AgentTask[T], width: int) -> None:
         super().__init__(merger.label, merger.when, merger.join)
+        self.heading = merger.heading
         self.merger = merger
         """The pattern for each of the tree's agents."""
         self.width = width
