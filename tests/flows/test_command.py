@@ -100,3 +100,19 @@ def test_an_agent_is_not_blamed_for_a_base_that_fails(model, checkout, line):
     with pytest.raises(cowo.CheckFailed) as raised:
         cowo.run(agent("Go", worktree=True, check=command(line), repairs=0))
     assert ("already fails on its base" in str(raised.value)) == (line == "false")
+
+
+def test_a_chain_of_commands_runs_on_the_changes_and_rests_on_copies(model, checkout, tmp_path):
+    model.reply = lambda r: "Done" if r.tool_outputs else shell("touch a")
+    (tmp_path / ".env").write_text("good")
+
+    def graph():
+        fix = task("Go", worktree=cowo.Worktree(copy=".env"))
+        with cowo.defaults(env={"WORD": "good"}):
+            tests = command("test -e a && grep -q $WORD .env")
+        return dag(fix >> command("true") >> tests >> cowo.land(into="out"))
+
+    assert graph().run(run_id="r").landed[0].files == ["a"]
+    (tmp_path / ".env").write_text("bad")
+    with pytest.raises(cowo.WorkFailed, match="CommandFailed"):
+        graph().run(run_id="r")

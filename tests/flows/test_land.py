@@ -227,3 +227,21 @@ def test_64_changes_take_few_runs_of_the_check(checkout, tmp_path):
         assert (
             len(checkout("diff", "--name-only", "main", into).split()) == len(result.landed) >= 63
         )
+
+
+@pytest.mark.parametrize("cwd", [None, "."])
+def test_the_check_sees_every_authors_folder(model, checkout, tmp_path, cwd):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / ".env").touch()
+    (tmp_path / ".git/info/exclude").write_text(".env\n")
+
+    def check(folder):
+        return any(folder.rglob(".env")) and not any(folder.rglob("bad"))
+
+    tree = cowo.Worktree(copy=".env")
+    edits = {"a": "touch good", "b": "touch bad", ".": "true"}
+    fixes = [task(line, cwd=it, worktree=it == "." or tree) for it, line in edits.items()]
+    result = dag(fixes >> land(into="out", check=check, repairs=0, cwd=cwd)).run()
+    assert files(checkout) == ["a/good"] and len(result.rejected) == 1
+    assert str(result).startswith("Landed 1 on out, rejected 1. 1 changed nothing.")

@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import dataclasses
+import os
 import threading
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import anyio
 
@@ -18,6 +19,7 @@ from cowo._agents.options import Options, Uncommitted
 from cowo._backend import ThreadSpec
 from cowo._concurrency.bridges import start_thread, wait_shielded
 from cowo._journal.journal import Journal
+from cowo._reuse.credentials import is_credential
 from cowo._runtime.run import Run
 from cowo._runtime.scope import Scope
 from cowo._text import digest
@@ -29,6 +31,13 @@ _UV_RUN_AS_IS = {"UV_NO_CACHE": "1", "UV_NO_SYNC": "1"}
 
 _of_runs: "dict[Run, RunWorktrees]" = {}
 _lock = threading.Lock()
+
+
+class Site(NamedTuple):
+    """Where a command tests changes: the folder, variables and preparation that an agent had."""
+
+    options: Options
+    recipe: git.Worktree
 
 
 class RunWorktrees:
@@ -73,12 +82,30 @@ class RunWorktrees:
         brought = git.Preparation(repo, subfolder, recipe, None).brought()
         return git.starting_point(repo, uncommitted, brought)
 
-    def options_for(self, changes: git.Changes[Any], fallback: Options) -> Options:
-        """Those of its author, so that a command sees the folder and variables that it saw."""
-        if author := self.authors.get(changes.commit):
-            return Options.resolve(author.options, self._run.runtime.env)
-        is_inside = fallback.cwd.is_relative_to(changes.repo)
-        return fallback if is_inside else dataclasses.replace(fallback, cwd=changes.repo)
+    def sites_of(
+        self, changes: Sequence[git.Changes[Any]], own: Options, cwd: Path | None = None
+    ) -> list[Site]:
+        """One for each folder that their authors worked in, or with `cwd` one for them all."""
+        groups: dict[Path, tuple[Options, list[git.Worktree]]] = {}
+        for it in changes:
+            if author := self.authors.get(it.commit):
+                options = Options.resolve(author.options, self._run.runtime.env)
+                options = dataclasses.replace(options, env=options.env | own.env)
+            elif not (options := own).cwd.is_relative_to(it.repo):
+                options = dataclasses.replace(own, cwd=it.repo)
+            folder = cwd or options.cwd
+            _, recipes = groups.setdefault(folder, (dataclasses.replace(options, cwd=folder), []))
+            way = os.path.relpath(options.cwd, folder)
+            recipes.append(git.seen_from_elsewhere(git.recipe_of(it), way))
+        return [Site(options, git.combined(recipes)) for options, recipes in groups.values()]
+
+    def key_of(self, site: Site) -> str:
+        """Of all but the commit that a command's outcome rests on there. Reads the disk."""
+        options, recipe = site
+        env = {name: "" if is_credential(name, it) else it for name, it in options.env.items()}
+        with git.file_errors("read the files to copy"):
+            preparation = git.Preparation(*self.pool.locate(options.cwd), recipe, None)
+            return digest(preparation.subfolder, recipe, preparation.copied_content(), env)
 
     @contextlib.asynccontextmanager
     async def borrowed(

@@ -11,10 +11,10 @@ from cowo._agents.checking import CommandBase, checked_spec
 from cowo._agents.commands import CommandLine
 from cowo._agents.defaults import current_defaults
 from cowo._agents.options import Options, validated
-from cowo._agents.run_worktrees import off_loop, spec_in, worktrees_of
+from cowo._agents.run_worktrees import Site, off_loop, spec_in, worktrees_of
 from cowo._backend import Sandbox, ThreadSpec
 from cowo._errors import CommandFailed, InvalidArgument
-from cowo._flows.landing import Landing, flattened
+from cowo._flows.landing import Landing, results_before
 from cowo._flows.node import Input, Node
 from cowo._flows.operations import Operation
 from cowo._flows.tasks import Join, Ups
@@ -59,41 +59,45 @@ class Command(Operation[str], CommandBase):
         return None
 
     async def perform(self, node: Node, inputs: list[Input], scope: Scope) -> str:
-        ups = [value for _, value in inputs]
         run, options = scope.run, self._options(scope)
         if run.runtime.rehearsal:
             return ""
-        shared = worktrees_of(run)
-        work = [it for it in flattened(ups) if isinstance(it, git.Changes | git.Merge | Landing)]
+        shared, before = worktrees_of(run), list(results_before(node))
+        results = (it for _, it in before if isinstance(it, git.Changes | git.Merge | Landing))
+        work = list({it.commit: it for it in results}.values())
         if len(work) > 1:
             raise InvalidArgument(
-                f"a command runs in one folder, and it was given {len(work)} changes; "
+                f"a command runs on one commit, and it was given {len(work)} changes; "
                 "put it inside the each(), or make it the check of cowo.land()"
             )
-        if not work and not self._worktree:
+        earlier = (it.task._worktree for it, _ in before if isinstance(it.task, Command))
+        recipe = self._worktree or next(filter(None, earlier), None)
+        if not work and not recipe:
             return await self._command.run(options.thread_spec(), run.runtime)
 
-        commit = work[0].commit if work else None
         changes = work[0].landed if work and isinstance(work[0], Landing) else work
-        recipe = self._worktree or git.combined(map(git.recipe_of, changes))
-        if changes and isinstance(changes[0], git.Changes):
-            options = shared.options_for(changes[0], options)
+        by_agents = [it for it in changes if isinstance(it, git.Changes)]
+        sites = await off_loop(shared.sites_of, by_agents, options)
+        outputs = []
+        for site in sites or [Site(options, git.Worktree())]:
+            site = site._replace(recipe=recipe or site.recipe)
+            if not (commit := work[0].commit if work else None):
+                place = site.options.cwd, site.recipe.start, site.recipe
+                commit = await off_loop(shared.start_of, *place, options.uncommitted)
+            outputs.append(await self._run_once(commit, site, scope))
+        return "".join(outputs)
 
-        if not commit:
-            start = self._worktree and self._worktree.start
-            commit = await off_loop(
-                shared.start_of, options.cwd, start, recipe, options.uncommitted
-            )
-
-        # Output that differs each time, as a test's timing does, would outdate all that follows.
-        place = recipe, str(options.cwd), sorted(options.env)
-        key = run.reuse.facts.digest("command", self.identity, commit, place)
-        if record := await run.journal.call(Journal.record, key):
-            assert scope.task
-            scope.task.reused = True
+    async def _run_once(self, commit: str, site: Site, scope: Scope) -> str:
+        """Output that differs each time, such as timings, would outdate all that follows."""
+        run, shared = scope.run, worktrees_of(scope.run)
+        key = digest("command", self.identity, commit, await off_loop(shared.key_of, site))
+        assert scope.task
+        scope.task.reused = bool(record := await run.journal.call(Journal.record, key))
+        if record:
             return str(record.answer)
-        async with shared.borrowed(options.cwd, recipe, commit) as prepared:
-            output = await self._command.run(spec_in(prepared, options.thread_spec()), run.runtime)
+        async with shared.borrowed(site.options.cwd, site.recipe, commit) as prepared:
+            spec = spec_in(prepared, site.options.thread_spec())
+            output = await self._command.run(spec, run.runtime)
         await run.journal.call(Journal.save, key, Record("accepted", output))
         return output
 

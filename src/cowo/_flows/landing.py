@@ -2,23 +2,24 @@
 
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from cowo import _git as git
+from cowo._agents.checking import CommandBase
 from cowo._agents.defaults import current_defaults
 from cowo._agents.options import Options, validated
-from cowo._agents.run_worktrees import off_loop, worktrees_of
+from cowo._agents.run_worktrees import off_loop
 from cowo._errors import GitError, InvalidArgument
 from cowo._flows.agent_nodes import options_of
 from cowo._flows.landing_work import LandingWork, Settings, reason_for
 from cowo._flows.node import Input, Node
 from cowo._flows.operations import Operation
-from cowo._flows.tasks import SKIPPED, AgentTask, Gate, Join, Task, Ups
+from cowo._flows.tasks import SKIPPED, AgentTask, Each, Gate, Join, Task, Ups
 from cowo._public import public
 from cowo._runtime.scope import Scope
-from cowo._text import require_text
+from cowo._text import as_text, headline, require_text
 
 
 @public
@@ -33,10 +34,16 @@ class Landing:
     """The changes that the branch has, each as it was after any repairs."""
     rejected: dict[str, str]
     """Why the others are left out, by their branch. A task that failed is here by its name."""
+    unchanged: list[git.Changes[Any]] = field(default_factory=list)
+    """The results of the agents that changed nothing. Their answers may say why."""
 
     def __str__(self) -> str:
         summary = f"Landed {len(self.landed)} on {self.branch}, rejected {len(self.rejected)}."
-        return "\n\n".join([summary, *(f"{name}: {why}" for name, why in self.rejected.items())])
+        if self.unchanged:
+            summary += f" {len(self.unchanged)} changed nothing."
+        reasons = [f"{name}: {why}" for name, why in self.rejected.items()]
+        answers = [f"Changed nothing: {headline(as_text(it.value), 200)}" for it in self.unchanged]
+        return "\n\n".join([summary, *reasons, *answers])
 
 
 class Land(Operation[Landing]):
@@ -67,11 +74,8 @@ class Land(Operation[Landing]):
         await off_loop(self._require_movable, cwd)
 
     async def perform(self, node: Node, inputs: list[Input], scope: Scope) -> Landing:
-        changes = _changes_in(inputs)
-        options = self._options(scope)
-        if changes:
-            options = worktrees_of(scope.run).options_for(changes[0], options)
-        work = await off_loop(LandingWork, self.settings, changes, options, scope)
+        changes = _changes_before(node)
+        work = await off_loop(LandingWork, self.settings, changes, self._options(scope), scope)
         commit, entries = await work.run()
         landed = [entry.change.latest for entry in entries if entry.landed]
         rejected = {
@@ -79,7 +83,9 @@ class Land(Operation[Landing]):
             for entry in entries
             if not entry.landed
         }
-        return Landing(self.settings.into, commit, landed, rejected | dict(_failures_before(node)))
+        rejected |= dict(_failures_before(node))
+        unchanged = [it for it in changes if not it.changed]
+        return Landing(self.settings.into, commit, landed, rejected, unchanged)
 
     def _options(self, scope: Scope) -> Options:
         return Options.resolve({**current_defaults(), **self.defaults}, scope.run.runtime.env)
@@ -109,31 +115,55 @@ def land(
             commits that have passed the check.
         check: A `cowo.command`, or a function of the folder, or of the changes and the folder.
         repairs: How often a change that conflicts or fails may go back to its author.
-        cwd: The repository, if it is not the current folder's, for refusing a bad `into` early.
+        cwd: Where in the checkout to run the check. By default, in each author's `cwd`.
     """
     validated({"check": check})
     validated({"repairs": repairs})
-    defaults = {**current_defaults(), **validated({"cwd": cwd})}
-    return Land(label, when, join, Settings(require_text("into", into), check, repairs), defaults)
+    given = validated({"cwd": cwd})
+    settings = Settings(require_text("into", into), check, repairs, given.get("cwd"))
+    return Land(label, when, join, settings, {**current_defaults(), **given})
 
 
-def flattened(value: Any) -> Iterator[Any]:
+def results_before(node: Node) -> Iterator[tuple[Node, Any]]:
+    """Each upstream result, with its node. A command gives None, and then what it ran on."""
+    for source, passes in node.upstream.items():
+        if passes:
+            yield from _results_of(source)
+
+
+def _results_of(node: Node) -> Iterator[tuple[Node, Any]]:
+    def is_command(it: Node) -> bool:
+        is_gate = isinstance(it.task, Gate)
+        return isinstance(it.task, CommandBase) or (is_gate and any(map(is_command, it.upstream)))
+
+    if isinstance(node.task, Each) and node.parts is not None:
+        for part in filter(None, node.parts):
+            yield from _results_of(part)
+    elif node.done and is_command(node):
+        yield node, None
+        yield from results_before(node)
+    elif node.done:
+        yield from ((node, value) for value in _flattened(node.run.result))
+
+
+def _flattened(value: Any) -> Iterator[Any]:
     if isinstance(value, list | tuple):
         for item in value:
-            yield from flattened(item)
+            yield from _flattened(item)
     elif value is not None and value is not SKIPPED:
         yield value
 
 
-def _changes_in(inputs: list[Input]) -> list[git.Changes[Any]]:
+def _changes_before(node: Node) -> list[git.Changes[Any]]:
     changes: list[git.Changes[Any]] = []
-    for label, value in inputs:
-        for item in flattened(value):
-            if not isinstance(item, git.Changes):
-                raise InvalidArgument(
-                    f"land takes the results of worktree tasks, and {label!r} gave {item!r:.60}"
-                )
-            changes.append(item)
+    for source, item in results_before(node):
+        if item is None:
+            continue
+        if not isinstance(item, git.Changes):
+            raise InvalidArgument(
+                f"land takes worktree tasks' results, and {source.run.name!r} gave {item!r:.60}"
+            )
+        changes.append(item)
     if len(repos := {str(item.repo) for item in changes}) > 1:
         raise InvalidArgument(f"land takes changes to one repository, not {sorted(repos)}")
     return changes

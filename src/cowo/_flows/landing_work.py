@@ -7,6 +7,7 @@ was before its first merge, and so reaches the same commits without doing any of
 import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from cowo import _git as git
@@ -15,9 +16,9 @@ from cowo._agents.context import Snapshot
 from cowo._agents.follow_ups import follow_up
 from cowo._agents.judging import takes_folder
 from cowo._agents.options import Options
-from cowo._agents.run_worktrees import off_loop, spec_in, worktrees_of
+from cowo._agents.run_worktrees import Site, off_loop, spec_in, worktrees_of
 from cowo._concurrency.task_group import TaskGroup
-from cowo._errors import BrokenBase, CowoError, FatalError, GitError
+from cowo._errors import BrokenBase, CowoError, FatalError, GitError, InvalidArgument
 from cowo._events import Noted, WorkSaved
 from cowo._flows.merge_queue import Entry, MergeQueue, Problem
 from cowo._journal.journal import Journal, Record
@@ -34,6 +35,7 @@ class Settings:
     into: str
     check: Callable[..., Any] | None
     repairs: int
+    cwd: Path | None
 
 
 @dataclass
@@ -59,14 +61,16 @@ class LandingWork:
     ) -> None:
         """Waits for git."""
         run, runtime = scope.run, scope.run.runtime
-        self._scope, self._options, self._shared = scope, options, worktrees_of(run)
+        self._scope, self._shared = scope, worktrees_of(run)
         self._check = None if runtime.rehearsal else settings.check
-        self._recipe = git.combined(map(git.recipe_of, changes))
-        hashed = run.reuse.facts.digest
-        self._check_key = hashed(
-            fingerprint_of(self._check, hashed), self._recipe, str(options.cwd)
-        )
-        self._repo, _ = self._shared.pool.locate(options.cwd)
+        changed = [it for it in changes if it.changed] or changes
+        self._sites = self._shared.sites_of(changed, options, settings.cwd)
+        self._sites = self._sites or [Site(options, git.Worktree())]
+        self._repo, _ = self._shared.pool.locate(self._sites[0].options.cwd)
+        if changes and self._repo.root != changes[0].repo:
+            raise InvalidArgument(f"cwd is not in {changes[0].repo}, which the changes are to")
+        fingerprint = fingerprint_of(self._check, run.reuse.facts.digest)
+        self._check_key = digest(fingerprint, sorted(map(self._shared.key_of, self._sites)))
         rehearsed = runtime.rehearsed_branches if runtime.rehearsal else None
         self._target = git.Target(self._repo, settings.into, rehearsed)
         self._target.require_movable()
@@ -222,14 +226,16 @@ class LandingWork:
         assert self._check
         what = f"with {len(entries)} more of the changes" if entries else "the base"
         self._note(f"Checking {commit:.12}, {what}")
-        async with self._shared.borrowed(self._options.cwd, self._recipe, commit) as prepared:
-            changes = [entry.change.latest for entry in entries]
-            arguments = [changes, prepared.cwd] if takes_folder(self._check) else [prepared.cwd]
-            spec = spec_in(prepared, self._options.thread_spec())
-            with in_a_worktree(self._check):
-                complaint = await complaint_of(self._check, arguments, spec, self._scope)
-        self._has_passed |= complaint is None
-        return complaint
+        changes = [entry.change.latest for entry in entries]
+        for options, recipe in self._sites:
+            async with self._shared.borrowed(options.cwd, recipe, commit) as prepared:
+                arguments = [changes, prepared.cwd] if takes_folder(self._check) else [prepared.cwd]
+                spec = spec_in(prepared, options.thread_spec())
+                with in_a_worktree(self._check):
+                    if complaint := await complaint_of(self._check, arguments, spec, self._scope):
+                        return complaint
+        self._has_passed = True
+        return None
 
     async def _repair(self, tip: str, entry: Entry[Change]) -> bool:
         change = entry.change

@@ -11,7 +11,7 @@ from cowo._git._pool import Pool
 from cowo._git._prepared import PreparedFolder
 from cowo._git._preparing import Preparation
 from cowo._git._python import STARTUP, redirecting_subprocesses
-from cowo._git._recipe import Worktree, combined
+from cowo._git._recipe import Worktree, combined, seen_from_elsewhere
 from cowo._git._repository import Repository
 from cowo._git._revisions import has_commit, resolve, starting_point
 from cowo._git._target import NOBODY, Caller, Target
@@ -44,5 +44,6 @@ __all__ = [
     "recipe_of",
     "redirecting_subprocesses",
     "resolve",
+    "seen_from_elsewhere",
     "starting_point",
 ]

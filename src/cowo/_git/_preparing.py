@@ -1,6 +1,7 @@
 """Making a fresh worktree behave like the checkout: its ignored files, packages and set-up."""
 
 import glob
+import hashlib
 import os
 import shutil
 import signal
@@ -82,6 +83,17 @@ class Preparation:
             return not (copied if is_tracked else either).isdisjoint(around)
 
         return is_brought
+
+    def copied_content(self) -> dict[str, str]:
+        """A hash of each file that `copy` names."""
+        root, hashes = self.repo.root, {}
+        for name in (name for pattern in self.recipe.copy for name in self._matches(pattern)):
+            for file in (root / name, *(root / name).rglob("*")):
+                if file.is_file():
+                    with file.open("rb") as content:
+                        hashed = hashlib.file_digest(content, "sha256").hexdigest()
+                    hashes[str(file.relative_to(root))] = hashed
+        return hashes
 
     def environment(self, top: Path, state: Path) -> dict[str, str]:
         """The variables that make a command use the worktree's code and programs."""

@@ -1,6 +1,7 @@
 """How the user wants a worktree prepared."""
 
 import os
+import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -64,6 +65,18 @@ def combined(recipes: Iterable[Worktree]) -> Worktree:
         copy=list(dict.fromkeys(path for it in distinct for path in it.copy)),
         link=list(dict.fromkeys(path for it in distinct for path in it.link)),
         timeout=max(it.timeout for it in distinct),
+    )
+
+
+def seen_from_elsewhere(recipe: Worktree, way: str) -> Worktree:
+    """The same preparation, for another folder. `way` leads from that to the recipe's own."""
+    if way == ".":
+        return recipe
+    return Worktree(
+        setup=[f"cd ./{shlex.quote(way)} || exit; {line}" for line in recipe.setup],
+        copy=[f"{way}/{path}" for path in recipe.copy],
+        link=[f"{way}/{path}" for path in recipe.link],
+        timeout=recipe.timeout,
     )
 
 
