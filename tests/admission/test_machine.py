@@ -53,6 +53,20 @@ def test_one_agents_rate_limits_slow_the_others_once():
     assert limits == [8, 8.25, 8.5]
 
 
+@pytest.mark.parametrize(("cancelled", "sent"), [(False, 6), (True, 20)])
+def test_requests_that_never_report_bar_only_their_own_kind(cancelled, sent):
+    machine, granted = Machine(), 0
+    machine.account.cap = 500_000
+    for _ in range(20):
+        turn = machine.open_turn("a", kind="slow")
+        if (request := machine.ask(turn, Ask(0, "slow"))).granted:
+            granted += 1
+            machine.lose(request, cancelled=cancelled)
+        machine.close_turn(turn, answered=False)
+    assert granted == sent
+    assert machine.ask(machine.open_turn("b", kind="fast"), Ask(0, "fast")).granted
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_slots_are_never_overdrawn_and_never_left_idle(seed):
     chance, arrivals = random.Random(seed), itertools.count()

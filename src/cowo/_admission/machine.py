@@ -108,16 +108,17 @@ class Machine:
         request.turn.forecast.learn_request(request.ask, usage, self._age(request))
         request.turn.tokens_by_request.append(usage.total)
         self.throttle.succeeded(request.turn.agent)
-        return self._charge(
-            request,
-            model,
-            self.estimate(request) if usage.estimated and request.turn.is_strict else usage,
-        )
+        if usage.estimated and request.turn.is_strict:
+            usage = self.estimate(request)
+        return self._charge(request, model, usage)
 
-    def lose(self, request: Request) -> Usage:
-        """It ended with no report. Returns what was charged for it."""
+    def lose(self, request: Request, *, cancelled: bool = False) -> Usage:
+        """It ended with no report. Returns what was charged for it.
+
+        One that was `cancelled`, like the loser of a race, is no sign of a request gone wrong.
+        """
         forecast, usage = request.turn.forecast, self.estimate(request)
-        if not forecast.samples and not request.turn.is_strict:
+        if not (forecast.samples or request.turn.is_strict or cancelled):
             cost = self._cost(request, usage)
             for account in request.turn.accounts:
                 losses = account.blind_losses.setdefault(forecast, BlindLosses(request))
@@ -192,7 +193,7 @@ class Machine:
         return self.account if is_full or self._now < self.throttle.closed_until else None
 
     def _verdict(self, account: Account, request: Request) -> _Verdict | CowoError:
-        turn, doubt = request.turn, self._doubt(account)
+        turn, doubt = request.turn, self._doubt(account, request.turn.forecast)
         left = Cost(account.remaining() - doubt.tokens, account.remaining_usd() - doubt.usd)
 
         # A cap that covers the worst case of every turn slows nothing.
@@ -250,13 +251,15 @@ class Machine:
             for cost, free, cap in zip(request.expected, left, caps, strict=True)
         )
 
-    def _doubt(self, account: Account) -> Cost:
+    def _doubt(self, account: Account, asking: Forecast) -> Cost:
         """How much more than their estimates the requests that were lost blind may have cost."""
         doubts = []
         for forecast, losses in account.blind_losses.items():
             request, count = losses.last, losses.count
             if forecast.samples:
                 each = self._cost(request, forecast.expected(request.ask))
+            elif forecast is not asking:  # A mere guess stops only the kind that it is about.
+                continue
             else:  # One is forgiven, as a cap may be passed by one request.
                 share = _times(account.caps(), 1 / _BLIND_LOSSES_PER_CAP)
                 each, count = Cost(*map(min, self._dear(request), share)), count - 1

@@ -214,7 +214,7 @@ class Attempt:
 
     def _stop(self, reason: BaseException) -> None:
         """From any thread."""
-        self._stopped_by = self._stopped_by or reason
+        self._stopped_by, self._charges.cancelled = self._stopped_by or reason, True
         self._engine.soon(lambda: self._clock.scope.cancel() if self._clock else None)
 
     def _apply_error_to_run(self, error: errors.CowoError) -> errors.CowoError:

@@ -28,6 +28,7 @@ class Charges:
         self, job: Job, request: TurnRequest, watch: Callable[[Future[None]], None]
     ) -> None:
         self.last_sent: Request | None = None
+        self.cancelled = False
         self._job = job
         self._request = request
         self._watch = watch
@@ -141,7 +142,7 @@ class Charges:
         was_throttled, bill_id = throttle.limit < math.inf, self._bill_id(ask, signal.serial)
         with self._admission.machine() as machine:
             if signal.usage is None:
-                usage = machine.lose(request)
+                usage = machine.lose(request, cancelled=self.cancelled)
             elif (usage := signal.usage).total:
                 usage = machine.bill(request, signal.model, usage)
             else:
