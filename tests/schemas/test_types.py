@@ -34,6 +34,7 @@ from typing_extensions import TypedDict
 
 from cowo._errors import InvalidArgument
 from cowo._schemas import Mismatch, output_schema
+from cowo._schemas._reading import Reader
 from cowo.testing._schemas import invent, strict_violation
 
 
@@ -269,7 +270,7 @@ def test_a_deep_recursive_union_is_read_in_linear_time():
     answer = 1
     for _ in range(60):
         answer = {"left": answer, "op": "*"}
-    reading = output_schema(Product)._root.read(answer)
+    reading = output_schema(Product)._root.read(answer, Reader())
     assert (reading.value, reading.distance) == (answer, 0)
 
 
@@ -323,3 +324,20 @@ class Unfinished(BaseModel):
 def test_what_cannot_be_expressed_is_refused(annotation, message):
     with pytest.raises(InvalidArgument, match=message):
         output_schema(annotation)
+
+
+def test_classes_that_an_answer_cannot_tell_apart_are_refused():
+    def model(name, **fields):
+        return create_model(name, **fields)
+
+    reason, x, y = {"reason": (str, ...)}, {"x": (int, 1)}, {"y": (int, 2)}
+    for first, later in [(reason, reason), (x, y), (reason, reason | y), (reason | y, reason)]:
+        with pytest.raises(InvalidArgument, match="meant as B could come back as A"):
+            output_schema(list[model("A", **first) | model("B", **later)])
+
+    for later, answer in [
+        (reason | {"kind": (Literal["b"], "b")}, {"reason": "r", "kind": "b"}),
+        (reason | {"y": (int, ...)}, {"reason": "r", "y": 2}),
+        ({"reason": (int, ...)}, {"reason": 1}),
+    ]:
+        assert type(parse(model("A", **reason) | model("B", **later), answer)).__name__ == "B"

@@ -22,7 +22,7 @@ FIXES = {
     "bill": "Budgets rest on estimates with this provider.",
 }
 _STOP_AT_TOKENS = 40_000
-_USUAL = Usage(input=22_000, cached=12_000, output=1_000)
+_USUAL = Usage(input=11_000, cached=4_000, output=1_000)
 # OpenAI caches nothing shorter than 1,024 tokens.
 _FILLER = " ".join(f"Shelf {number} of the archive is empty." for number in range(150))
 _CACHE_TRIES = 2

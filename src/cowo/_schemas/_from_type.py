@@ -7,7 +7,8 @@ from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaError
 
-from cowo._schemas._keywords import INEXPRESSIBLE, KEY_SCHEMA, Schema
+from cowo._schemas._keywords import CLASS_NAME, INEXPRESSIBLE, KEY_SCHEMA, Schema
+from cowo._schemas._lookalikes import refuse_lookalikes
 from cowo._schemas._problems import Problem, mismatch, refusal
 from cowo._text import answer_dataclasses
 
@@ -28,6 +29,7 @@ class TypeSource:
         ) as error:
             reason = str(error).partition("\n")[0]
             raise refusal((), f"pydantic cannot describe {annotation!r}: {reason}") from error
+        refuse_lookalikes(self.annotated)
         self._has_rich_keys = annotator.saw_rich_keys
         self._by_name = annotator.saw_alias_path or None
 
@@ -67,7 +69,10 @@ class _Annotator(_Generator):
 
     def dataclass_schema(self, schema: Any) -> Schema:
         answer_dataclasses.add(schema["cls"])
-        return super().dataclass_schema(schema)
+        return _of_class(super().dataclass_schema(schema), schema["cls"])
+
+    def model_schema(self, schema: Any) -> Schema:
+        return _of_class(super().model_schema(schema), schema["cls"])
 
     def generate_inner(self, schema: Any) -> Schema:
         alias = schema.get("validation_alias")
@@ -86,3 +91,7 @@ class _Annotator(_Generator):
         if "enum" in keys or "const" in keys:
             return keys.get("type") == "string"
         return keys.get("type") in ("string", "integer", "number", "boolean")
+
+
+def _of_class(generated: Schema, kind: type) -> Schema:
+    return generated | {CLASS_NAME: kind.__name__} if "properties" in generated else generated

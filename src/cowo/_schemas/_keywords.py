@@ -11,6 +11,8 @@ KEY_SCHEMA = "x-cowo-keys"
 """The schema of a map's keys. JSON Schema itself knows only strings as keys."""
 INEXPRESSIBLE = "x-cowo-inexpressible"
 """Marks a Python type that has no JSON form, so that its field can be named."""
+CLASS_NAME = "x-cowo-class"
+"""Marks an object that becomes an instance of a class."""
 
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
 BY_TYPE = {

@@ -1,0 +1,50 @@
+"""Refuses a union of classes in which an answer meant for one would come back as another.
+
+Pydantic takes the class that uses most of an answer's fields, and of equals the first.
+"""
+
+import itertools
+from typing import Any
+
+from cowo._schemas._keywords import CLASS_NAME, Schema, without
+from cowo._schemas._problems import refusal
+
+
+def refuse_lookalikes(annotated: Schema) -> None:
+    definitions = annotated.get("$defs", {})
+
+    def resolved(branch: Schema) -> Any:
+        return definitions.get(branch.get("$ref", "").removeprefix("#/$defs/"), branch)
+
+    unvisited: list[Any] = [annotated]
+    while unvisited:
+        node = unvisited.pop()
+        if isinstance(node, list):
+            unvisited += node
+        elif isinstance(node, dict):
+            unvisited += node.values()
+            branches = node["anyOf"] if isinstance(node.get("anyOf"), list) else ()
+            schemas = (resolved(branch) for branch in branches if isinstance(branch, dict))
+            classes = [schema for schema in schemas if CLASS_NAME in schema]
+            for first, later in itertools.combinations(classes, 2):
+                if first is not later and _is_taken_for(later, first):
+                    raise refusal(
+                        (),
+                        f"an answer meant as {later[CLASS_NAME]} could come back as "
+                        f"{first[CLASS_NAME]}; give each a field such as `kind: Literal['a']`",
+                    )
+
+
+def _is_taken_for(meant: Schema, other: Schema) -> bool:
+    """Whether some answer fits both, and has only fields that `other` uses too."""
+    ours, theirs = meant["properties"], other["properties"]
+    tags = (name for name, field in ours.items() if "const" in field)
+    present = {*meant.get("required", ()), *tags, *other.get("required", ())}
+    return all(
+        name in ours and name in theirs and _type(ours[name]) == _type(theirs[name])
+        for name in present
+    )
+
+
+def _type(field: Schema) -> Schema:
+    return without(field, "title", "description", "default", "examples")
