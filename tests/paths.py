@@ -11,11 +11,17 @@ from tests.support import MODELS, ROOT
 
 PATHS = [{"model": name, "transport": way} for name in MODELS for way in ("http", "websocket")]
 SPREAD = [
+    "admission/test_budget.py",
+    "admission/test_limits.py",
     "agents/test_agent.py",
     "agents/test_content.py",
     "agents/test_faults.py",
+    "agents/test_resume.py",
+    "agents/test_session.py",
     "agents/test_tools.py",
+    "codex/test_forks.py",
     "codex/test_histories.py",
+    "codex/test_meter.py",
     "codex/test_responses.py",
 ]
 
