@@ -11,6 +11,7 @@ from cowo.testing import Call, Fault, Reply, scripted_model, shell
 from tests.support import NEVER, in_turn, python, until
 
 
+@pytest.mark.only_on(model="scripted")
 async def test_the_breakdown_counts_failed_turns_too(model):
     model.usage = Usage(input=100, cached=40, output=20, reasoning=5)
     model.reply = in_turn("fine", shell("true"), Fault(400))
@@ -78,6 +79,7 @@ async def test_an_agents_own_cap(model):
     assert spent.by_label["loop"].total == 3_000
 
 
+@pytest.mark.only_on(model="scripted")
 async def test_a_cap_in_usd(model):
     spent.total_usd = 0.05
     with pytest.raises(cowo.InvalidArgument, match="price for the model 'scripted'"):
@@ -135,6 +137,7 @@ async def test_forks_that_wait_in_tools_cannot_overshoot(model):
     assert 8_000 <= model.billed.total <= 11_000
 
 
+@pytest.mark.only_on(model="scripted")
 def test_few_requests_go_at_once_until_their_bills_are_known(model):
     model.reply = lambda request: Reply("ok", usage=Usage(14_000, output=30_000), delay=0.1)
     spent.set_price("scripted", input=1.25, output=10)
@@ -160,6 +163,7 @@ def test_near_the_cap_agents_finish_before_others_start(model):
     assert len(raised.value.results) >= 4 and model.billed.total <= 6_300_000
 
 
+@pytest.mark.only_on(model="scripted")
 def test_a_strict_cap_is_never_passed(model):
     bills = [Usage(1_000, output=10)] * 8 + [Usage(10_000, output=10_000)] * 40
     model.reply = in_turn(*(Reply("ok", usage=usage, delay=0.05) for usage in bills))
@@ -178,6 +182,7 @@ async def test_a_strict_cap_counts_a_models_whole_window(model):
 
 
 @pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.only_on(model="scripted")
 def test_requests_that_never_report_still_use_up_the_cap(model, strict):
     model.reply, spent.total, spent.strict = in_turn(Reply("half", cut=True)), 400_000, strict
     with pytest.raises(cowo.BudgetExceeded):
@@ -186,6 +191,7 @@ def test_requests_that_never_report_still_use_up_the_cap(model, strict):
     assert spent.usage.estimated == spent.spent() > 0
 
 
+@pytest.mark.only_on(model="scripted")
 def test_a_request_in_flight_at_a_crash_is_charged_on_resume(model):
     model.reply = in_turn(NEVER, "ok")
     script = """

@@ -40,6 +40,7 @@ def test_a_graph_goes_on_when_one_steps_limits_run_out(model):
     assert list(graph.results.values()) == ["re: other"]
 
 
+@pytest.mark.only_on(model="scripted")
 async def test_scopes_nest_and_all_count_against_the_process(model):
     outer, inner = Limits(budget=5_000), Limits(budget="1usd")
     spent.set_price("scripted", input=10, output=10)

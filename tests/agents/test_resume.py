@@ -102,7 +102,7 @@ def test_a_resumed_session_has_its_history(model):
     assert cowo.run(talk("a", "b", "c"), run_id="r") == ["one", "two", "three"]
     last = model.requests[-1]
     assert len(model.requests) == 4 and last.prompts == ["a", "b", "c"]
-    assert "from-the-tool\\n" in str(last.body)
+    assert any("from-the-tool" in str(item.get("output")) for item in last.body["input"])
 
 
 def test_an_answer_is_kept_when_its_check_crashes(model):
@@ -170,9 +170,10 @@ def test_an_agent_does_not_outdate_itself_by_editing_its_input(model, tmp_path):
     ("status", "kind"), [(402, cowo.UsageLimitReached), (400, cowo.RequestRejected)]
 )
 def test_a_refusal_in_mid_turn_keeps_the_progress(model, status, kind):
-    model.reply = in_turn(shell("echo first"), Fault(status), "done")
+    model.reply = in_turn(shell("echo first"), Fault(status))
     with pytest.raises(kind):
         cowo.run(agent("q"), run_id="r")
+    model.reply = in_turn("done")
     assert cowo.run(agent("q"), run_id="r") == "done"
     assert model.requests[-1].tool_outputs == ["first\n"]
 

@@ -24,6 +24,7 @@ async def test_simultaneous_sends_are_turns_in_order(model):
         await chat.send("more")
 
 
+@pytest.mark.only_on(model="scripted")
 async def test_schema_and_effort_last_for_one_turn(scripted_model):
     async with session() as chat:
         assert isinstance(await chat.send("a", schema=int, effort="high"), int)

@@ -95,6 +95,7 @@ async def test_a_request_that_dies_with_the_server_is_charged_an_estimate(model)
 
 
 @pytest.mark.parametrize("cap", [None, 300_000])
+@pytest.mark.only_on(model="scripted")
 async def test_sub_agents_ask_and_are_billed_too(model, cap):
     def reply(request):
         outputs = request.tool_outputs
