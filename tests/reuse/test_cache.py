@@ -12,6 +12,7 @@ import pytest
 
 import cowo
 from cowo import agent, dag, session, task
+from cowo._journal.projects import relocated
 from cowo._reuse.cache import Cache
 from cowo._text import digest
 from cowo.testing import Call, scripted_model
@@ -81,6 +82,19 @@ def test_a_cached_answer_is_judged_and_can_be_redone(model, cache):
     assert cowo.run(agent("q", check=lambda it: len(it) > 1 or "More."), cache=cache) == "aa"
     assert len(paid(model)) == 2
     assert cowo.run(agent("q"), cache=cache, run_id="r", redo="q") == "a" and len(paid(model)) == 1
+
+
+def test_a_fork_goes_on_with_the_model_that_gave_the_cached_answer(model, cache):
+    model.reply = lambda request: request.model
+    first = task("q", model=["small", "large"], check=lambda it: it == "large", repairs=0)
+    dag(first).run(cache=cache)
+    assert dag(task("more", context=first)).run(cache=cache) == "large"
+
+
+def test_only_paths_of_the_project_move_in_an_answer():
+    answer = "GET /app/login, '@/app/src/a' and /app/src/a.py in /app."
+    moved = "GET /app/login, '@/app/src/a' and /new/src/a.py in /new."
+    assert relocated(answer, "/app", "/new", {"src"}) == moved
 
 
 def test_only_agents_that_changed_nothing_are_kept(model, checkout, cache):

@@ -1,14 +1,19 @@
 """What sets calls apart, and that a resume sees what the first run saw."""
 
+import argparse
 import asyncio
 import dataclasses
+import datetime
 import functools
+import ipaddress
 import itertools
 import os
 import signal
 import subprocess
 import sys
 import threading
+import time
+import uuid
 from pathlib import Path
 
 import pytest
@@ -16,14 +21,10 @@ from pydantic import BaseModel
 
 import cowo
 from cowo import agent, dag, pipeline, session, step, task
+from cowo._reuse.captured import values_of
 from cowo.testing import Call, Reply
 from tests.reuse.support import paid, write
-from tests.support import eventually, using_tool
-
-
-def orders(customer: str) -> str:
-    """This customer's orders."""
-    return f"orders of {customer}"
+from tests.support import eventually, python, using_tool
 
 
 def closure(customer):
@@ -46,10 +47,48 @@ class Account:
         return f"orders of {self._customer}"
 
 
+def carrying(**values):
+    def orders(key=None) -> str:
+        return ""
+
+    return values_of(functools.partial(orders, **values))
+
+
 @pytest.mark.parametrize(
-    "tool_for",
-    [lambda name: functools.partial(orders, customer=name), closure, lambda n: Account(n).orders],
+    "value_for",
+    [
+        lambda name: name,
+        lambda name: f"postgres://app:madeUp123@db/{name}",
+        lambda name: argparse.Namespace(customer=name),
+        lambda name: str(uuid.uuid5(uuid.NAMESPACE_DNS, name)),
+        lambda name: ipaddress.ip_address(ord(name)),
+        lambda name: cowo.Usage(input=ord(name)),
+        lambda name: pytest.Mark(name, (), {}, _ispytest=True),
+    ],
 )
+def test_values_of_many_kinds_are_told_apart(value_for):
+    assert (
+        carrying(key=value_for("a")) == carrying(key=value_for("a")) != carrying(key=value_for("b"))
+    )
+
+
+def test_credentials_and_the_clock_are_no_such_values():
+    def made(password):
+        url = f"postgres://app:{password}@db/a"
+        return carrying(api_key=password, url=url, began=time.time(), now=datetime.datetime.now())
+
+    assert made("old") == made("new")
+
+
+def with_a_log(customer):
+    def orders(state) -> str:
+        state["seen"].append(1)
+        return f"orders of {state['customer']}"
+
+    return functools.partial(orders, state={"customer": customer, "seen": []})
+
+
+@pytest.mark.parametrize("tool_for", [with_a_log, closure, lambda name: Account(name).orders])
 def test_values_that_tools_carry_set_calls_apart(model, tool_for):
     async def main(names):
         return [await agent("Summarise", tools=[tool_for(name)]) for name in names]
@@ -68,6 +107,29 @@ def test_a_tools_own_state_does_not(model):
     model.reply = using_tool(Call("orders"))
     assert cowo.run(main(), run_id="r") == cowo.run(main(), run_id="r")
     assert paid(model) == ["x", "y"]
+
+
+def test_an_object_that_differs_may_be_the_same_call(model):
+    model.reply = using_tool(Call("orders"))
+    cowo.run(agent("q", tools=[Account("a").orders]), run_id="r"), paid(model)
+    with pytest.raises(cowo.OutdatedRun, match="a value that its tools"):
+        cowo.run(agent("q", tools=[Account("b").orders]), run_id="r")
+    for choice in ("keep", "stop"):
+        kept = cowo.run(agent("q", tools=[Account("b").orders]), run_id="r", outdated=choice)
+        assert kept == "got: orders of a" and not model.requests
+
+
+def test_a_rotated_credential_in_a_recorded_result_costs_nothing(model):
+    source = """
+        import os
+        from cowo import dag, step, task
+        url = step(lambda ups: f"postgres://u:{os.environ['DB_PASSWORD']}@h/new", once="db")
+        print(dag(url, url >> task("say mail")).run(run_id="r")[0])
+    """
+    for password in ("MadeUp-111", "MadeUp-222"):
+        with python(source, model, DB_PASSWORD=password) as process:
+            assert process.communicate()[0].startswith("postgres://u:")
+    assert len(model.requests) == 1
 
 
 def test_a_setting_in_env_counts_and_a_credential_does_not(model):

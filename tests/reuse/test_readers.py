@@ -10,7 +10,7 @@ from cowo import agent, dag, session, step, task
 from cowo._reuse.folder import Folder
 from cowo.testing import Fault, scripted_model, shell
 from tests.reuse.support import obedient, paid, reasons, write
-from tests.support import MODELS
+from tests.support import MODELS, add_config
 
 
 @pytest.mark.codex
@@ -68,7 +68,11 @@ def test_what_the_run_changed_later_outdates_nothing(model, checkout, repeated):
 
 
 def test_nor_does_it_when_something_else_has_changed(model, checkout, repeated):
-    graph = dag(task("cat shared.txt") >> task("echo fixed > shared.txt"))
+    def is_quoted(answer):
+        return answer.startswith(Path("shared.txt").read_text())
+
+    read = task("cat shared.txt ;; grep -c original shared.txt", check=is_quoted)
+    graph = dag(read >> task("echo fixed > shared.txt"))
     graph.run(run_id="r"), paid(model)
     for text in "ab":
         write(notes=text)
@@ -225,3 +229,24 @@ def test_file_names_of_any_kind_and_folders_of_any_size(model, monkeypatch):
     for text in ("PASS", "FAIL"):
         Path("deep/er/t").write_text(text)
         assert dag(task("cat deep/*/t")).run(run_id="r") == text
+
+
+@pytest.mark.parametrize("options", [{}, {"inputs": ["doc"]}])
+def test_a_file_that_the_program_sets_up_again_is_an_input(model, options):
+    async def main(*texts):
+        return [write(doc=text) or await agent("cat doc", **options) for text in texts]
+
+    cowo.run(main("a", "b"), run_id="r")
+    assert cowo.run(main("b"), run_id="r") == ["b"]
+
+
+def test_other_names_for_agents_md_and_files_that_git_skips(model, checkout):
+    add_config(model, 'project_doc_fallback_filenames = ["CLAUDE.md"]')
+    checkout("update-index", "--skip-worktree", "shared.txt")
+    graph = dag(task("say a"), task("cat shared.txt"))
+    graph.run(run_id="r"), paid(model)
+    write(**{"shared.txt": "edited"})
+    assert graph.run(run_id="r")[1] == "edited" and graph.reused == 1
+    write(**{"CLAUDE.md": "Be brief."})
+    graph.run(run_id="r")
+    assert graph.reused == 0

@@ -42,6 +42,19 @@ def test_redo_does_them_again_and_keep_is_remembered(model):
     assert graph.run(run_id="r") == "MINE" and not paid(model)
 
 
+def test_a_reader_that_runs_again_does_not_repeat_an_act_after_it(model):
+    graph = dag(task("cat t") >> task("echo sent >> mail"))
+    write(t="1")
+    graph.run(run_id="r"), paid(model)
+    write(t="2")
+    for _ in range(2):
+        with pytest.raises(cowo.OutdatedRun, match="what it depends on changed"):
+            graph.run(run_id="r")
+    assert paid(model) == ["cat t"]
+    graph.run(run_id="r", outdated="redo")
+    assert Path("mail").read_text() == "sent\nsent\n"
+
+
 def test_a_writer_rests_on_the_files_that_it_named_too(model, checkout):
     graph = dag(task("cat shared.txt > copy"))
     graph.run(run_id="r"), paid(model)
@@ -101,6 +114,9 @@ def test_work_in_a_worktree_stays_valid(model, checkout, repeated):
     write(**{"shared.txt": "edited"})
     checkout("commit", "--all", "--message=Edit"), paid(model)
     assert graph.run(run_id="r") == first and not paid(model) and not repeated
+    checkout("branch", "--delete", "--force", first.branch)
+    judged = dag(task("cat shared.txt > copy", worktree=True, check=lambda answer: True))
+    assert judged.run(run_id="r").commit == first.commit and not paid(model)
     again = graph.run(run_id="r", redo="cat shared.txt > copy")
     assert "+edited" in again.diff and again.branch != first.branch
 

@@ -12,9 +12,9 @@ from cowo._concurrency.bridges import result_of
 from cowo._concurrency.sync_calls import in_thread
 from cowo._events import Recalled
 from cowo._journal.journal import Record
-from cowo._journal.projects import relocated
+from cowo._journal.projects import names_in, relocated
 from cowo._reuse.commands import ROOT, Command
-from cowo._text import digest, encodable
+from cowo._text import digest
 
 _OUTPUT_SHOWN = 10_000
 
@@ -43,7 +43,7 @@ async def recall(job: Job, key: str) -> Record | None:
     for entry in await in_thread(cache.get, key):
         if (parsed := _parsed(entry, job)) is None:
             continue
-        answer, commands, images = parsed
+        answer, commands, images, job.rung = parsed
         began = time.time()
         results = await validity.repeat(job, commands, root)
         if not all(it.gave(result, root) for it, result in zip(commands, results, strict=True)):
@@ -63,6 +63,7 @@ async def recall(job: Job, key: str) -> Record | None:
         await result_of(job.save("answered", answer))
         run.emit(Recalled(run.id, job.task.id, job.task.name, job.call.prompt, answer))
         return Record("answered", answer, job.details())
+    job.rung = 0
     return None
 
 
@@ -80,8 +81,10 @@ async def offer(job: Job, key: str, record: Record) -> str | None:
         return None
 
     versions = await in_thread(keys.versions_of, images) if images else []
+    names = await in_thread(names_in, root) if root in record.answer else ()
     entry = {
-        "answer": relocated(record.answer, root, ROOT),
+        "answer": relocated(record.answer, root, ROOT, names),
+        "rung": job.rung,
         "commands": [dataclasses.asdict(command) for command in commands],
         "images": dict(zip(relocated(images, root, ROOT), versions, strict=True)),
     }
@@ -94,12 +97,12 @@ def _root(job: Job) -> str:
     return job.place.root if job.place else job.scope.run.reuse.facts.root
 
 
-def _parsed(entry: Json, job: Job) -> tuple[str, list[Command], dict[str, str]] | None:
+def _parsed(entry: Json, job: Job) -> tuple[str, list[Command], dict[str, str], int] | None:
     with contextlib.suppress(KeyError, TypeError):
-        answer, images = entry["answer"], entry["images"]
+        images, rung = entry["images"], entry["rung"]
         commands = [Command(**command) for command in entry["commands"]]
-        is_sound = isinstance(answer, str) and answer == encodable(answer)
+        is_sound = type(rung) is int and 0 <= rung < len(job.rungs)
         is_sound &= isinstance(images, dict) and all(it.is_sound() for it in commands)
         if is_sound and not (job.options.lean and (commands or images)):
-            return answer, commands, images
+            return entry["answer"], commands, images, rung
     return None

@@ -148,7 +148,7 @@ class Job:
     ) -> Future[None]:
         """Queue its state for the journal. An answer may be used only once the future is done."""
         history, run = self.conversation.history, self.scope.run
-        journal, stored = run.journal, run.reuse.facts.stored
+        journal, facts = run.journal, run.reuse.facts
         start, new = self._saved, history[self._saved :]
         details = self.details() | (extra or {})
         if self.options.fleet:
@@ -158,7 +158,10 @@ class Job:
             if (attached := attachment.details(stage, history, start)) is None:
                 return journal.queue(lambda _: None)
             details |= attached
-        record, afresh = Record(stage, stored(answer), stored(details)), self._afresh
+        record, afresh = (
+            Record(stage, facts.stored_prose(answer), facts.stored(details)),
+            self._afresh,
+        )
         self.mark_saved()
         return journal.queue(Journal.save_with_history, self.key, record, new, start, afresh=afresh)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -17,12 +18,19 @@ from cowo._journal.projects import relocated
 from cowo._reuse import captured
 from cowo._reuse.claims import Claim
 from cowo._reuse.commands import ROOT
-from cowo._reuse.credentials import is_credential
 from cowo._runtime.run import Run
-from cowo._text import digest, looks_secret, plain
+from cowo._secrets import without_credentials
+from cowo._text import digest, plain
 
 _IMAGE_TYPES = {".gif", ".jpeg", ".jpg", ".png", ".webp"}
 _NOT_INPUT = {".git", "__pycache__"}
+# Stored keys depend on these two, so they can never change. `_settings` makes up for them.
+_NAME_LEFT_OUT = re.compile(
+    r"KEY|SECRET|TOKEN|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|WEBHOOK|PRIVATE|CONNECTION_?STRING"
+    r"|(^|_)(PASS|PAT|DSN|JWT|AUTH|AUTHORIZATION|BEARER)(_|$)|_PWD$",
+    re.IGNORECASE,
+)
+_VALUE_LEFT_OUT = re.compile(r"://[^/\s:@]*:[^/\s]+@|-----BEGIN [A-Z ]*PRIVATE KEY")
 
 
 _AS_KEYED: dict[str, Callable[[Any], object]] = {
@@ -35,7 +43,7 @@ _AS_KEYED: dict[str, Callable[[Any], object]] = {
         for name, server in servers.items()
     },
     # A rotated credential is no reason to pay again.
-    "env": lambda env: {name: "" if looks_secret(name, it) else it for name, it in env.items()},
+    "env": lambda env: {name: "" if _is_left_out(name, it) else it for name, it in env.items()},
     "schema": lambda schema: schema and schema.original,
     "check": lambda check: getattr(check, "__name__", bool(check)),
 }
@@ -52,6 +60,8 @@ WHY_CHANGED = {
     "values": "a value that its tools or its env carry changed",
 }
 """For the names in `parts_of` that are not those of options."""
+FROM_UPSTREAM = {"upstream", "after", "history", "prompt"}
+"""The parts that another agent's answer can change."""
 
 
 def claim(job: Job) -> tuple[Claim, bool]:
@@ -106,7 +116,7 @@ async def portable(run: Run, options: Options, text: str) -> str:
     profile = await run.runtime.engine().call(lambda backend: backend.profile(spec))
     paths: tuple[str, ...] = ()
     if not options.lean:
-        place = await run.reuse.watcher.place(options.cwd)
+        place = await run.reuse.watcher.place(options.cwd, profile.instruction_files)
         root, paths = place.root, place.instructions
 
     def files() -> object:
@@ -138,10 +148,14 @@ def _shaping(job: Job) -> dict[str, Any]:
     return {name: value for name, value in shaping.items() if value}
 
 
+def _is_left_out(name: str, value: str) -> bool:
+    return bool(_NAME_LEFT_OUT.search(name) or _VALUE_LEFT_OUT.search(value))
+
+
 def _settings(options: Options) -> dict[str, str]:
-    """The variables that keys leave out for their names, although they hold no credential."""
-    blanked = {name: it for name, it in options.env.items() if looks_secret(name, it)}
-    return {name: value for name, value in blanked.items() if not is_credential(name, value)}
+    """What is no credential, of the variables that a key leaves out. SORT_KEY=date is one."""
+    left_out = {name: it for name, it in options.env.items() if _is_left_out(name, it)}
+    return {name: rest for name, it in left_out.items() if (rest := without_credentials(name, it))}
 
 
 def require_files(options: Options) -> None:

@@ -27,7 +27,7 @@ async def find(job: Job, claim: Claim, identity: Json, *, is_repeat: bool) -> Re
     job.key = own_key = keys.key_of(claim, claim.number, identity, files)
     is_elsewhere = options.fleet or job.conversation.workspace
     if not is_elsewhere and (not options.lean or options.inputs or options.images):
-        job.place = await run.reuse.watcher.place(options.cwd)
+        job.place = await run.reuse.watcher.place(options.cwd, job.rungs[0][1].instruction_files)
 
     record, reason = None, None
     if run.resumed or is_repeat:
@@ -49,7 +49,7 @@ async def find(job: Job, claim: Claim, identity: Json, *, is_repeat: bool) -> Re
     if claim.key != job.key and not job.call.anonymous:
         parts = keys.parts_of(job, claim, identity, files)
         if not (record or reason or is_repeat):
-            reason = _what_differs(job, claims.earlier_parts(claim, job.task.name), parts)
+            record, reason = await _in_place_of(job, claim, parts)
         claims.assign(claim, job.key, job.task.name, parts)
     if reason:
         run.emit(RunsAgain(run.id, job.task.id, job.task.name, reason))
@@ -71,11 +71,15 @@ async def _read(job: Job, key: str) -> Record | None:
     if record is None:
         return None
     restored = job.scope.run.reuse.facts.restored
-    return Record(record.stage, restored(record.answer), restored(record.details))
+    return Record(
+        record.stage,
+        job.scope.run.reuse.facts.restored_prose(record.answer),
+        restored(record.details),
+    )
 
 
 async def _read_despite_own_edits(job: Job, claim: Claim) -> Record | None:
-    """The record from before the run itself changed the job's `inputs`, if only it did."""
+    """The record from before the run's agents changed the job's `inputs`, if only they did."""
     own_key, watcher = job.key, job.scope.run.reuse.watcher
     if claim.key and (record := await _read(job, claim.key)) and "basis" in record.details:
         basis, inputs = Basis.load(record.details["basis"]), keys.input_paths(job.options)
@@ -89,6 +93,7 @@ async def _read_despite_own_edits(job: Job, claim: Claim) -> Record | None:
         with watcher.lock:
             worked, log = (basis.began, basis.until), watcher.log
             changed = log.disturbed(job.key, basis.root, worked, job.task.added_at)
+            changed |= log.changed_by_run(basis.root, basis.began, by_agent=False)
             if touches(log.changed_by_run(basis.root, basis.began)) and not touches(changed):
                 return record
     return await _read(job, own_key)
@@ -120,13 +125,10 @@ async def _if_valid(
         verdict = await validity.verify(job, record)
         outdated, disturbed = verdict.outdated, verdict.disturbed
 
-    choice = run.reuse.choices.outdated
-    if outdated and outdated.acted and choice == "stop":
-        run.halt(error := validity.outdated_run({job.task.name: outdated}))
-        raise error.for_agent(None)
-    if outdated and not (outdated.acted and choice == "keep"):
+    if outdated and not (outdated.acted and _is_kept(job, outdated)):
         # What follows an agent that changes nothing stays valid, if the answer does not change.
-        is_harmless = not outdated.acted
+        if is_harmless := not outdated.acted:
+            run.reuse.note_unasked_rerun()
         if not is_harmless or record.stage == "accepted":
             job.effects = job.effects_of(record) if is_harmless else None
         return None, outdated.reason
@@ -135,10 +137,7 @@ async def _if_valid(
         settled = outdated or record.stage != "accepted"
         run.reuse.watcher.use(job.key, confirmed=time.time() if settled else None)
     if record.stage == "accepted" and _needs_judging(job, record, disturbed=disturbed):
-        has_branch = record.details.get("git", {}).get("branch")
-        return Record(
-            "answered", record.answer, record.details | ({} if has_branch else {"clean": True})
-        ), None
+        return Record("answered", record.answer, record.details), None
     return record, None
 
 
@@ -161,10 +160,41 @@ async def _supersede(job: Job) -> None:
     run.reuse.watcher.retire(old_key)
 
 
-def _what_differs(job: Job, earlier: dict[str, str], parts: dict[str, str]) -> str | None:
-    if job.scope.run.reuse.is_redone(job.task):
-        return _REDONE
-    names = [name for name in {**parts, **earlier} if parts.get(name) != earlier.get(name)]
-    if not (earlier and names):
-        return None
-    return keys.WHY_CHANGED.get(names[0], f"its option {names[0]} changed")
+async def _in_place_of(
+    job: Job, claim: Claim, parts: dict[str, str]
+) -> tuple[Record | None, str | None]:
+    """For a new call where another was made before: its record if that is kept, or what differs."""
+    run, own_key = job.scope.run, job.key
+    if run.reuse.is_redone(job.task):
+        return None, _REDONE
+    if not (earlier := run.reuse.claims.predecessor(claim, job.task.name)):
+        return None, None
+    names = [name for name in parts | earlier.parts if parts.get(name) != earlier.parts.get(name)]
+    if not (names and earlier.key):
+        return None, None
+    reason = keys.WHY_CHANGED.get(names[0], f"its option {names[0]} changed")
+
+    # To edit a task is to ask for it again. These two can happen with nobody asking.
+    follows_rerun = run.reuse.has_unasked_rerun and set(names) <= keys.FROM_UPSTREAM
+    has_new_object = names == ["values"] and run.reuse.claims.differ_in_attributes(claim, earlier)
+    if (follows_rerun or has_new_object) and not job.conversation.workspace:
+        record = await _read(job, earlier.key)
+        if record and job.has_acted(record):
+            if _is_kept(job, Outdated(reason, acted=True)):
+                await run.journal.call(
+                    Journal.save, own_key, Record("accepted", None, {"same_as": job.key})
+                )
+                run.reuse.watcher.use(job.key, confirmed=time.time())
+                return record, None
+            run.reuse.watcher.retire(job.key)
+        await _read(job, own_key)
+    return None, reason if earlier.task == job.task.name else None
+
+
+def _is_kept(job: Job, outdated: Outdated) -> bool:
+    """For work that has had effects, which the user must decide on."""
+    run = job.scope.run
+    if run.reuse.choices.outdated == "stop":
+        run.halt(error := validity.outdated_run({job.task.name: outdated}))
+        raise error.for_agent(None)
+    return run.reuse.choices.outdated == "keep"

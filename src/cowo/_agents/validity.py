@@ -34,7 +34,7 @@ class Outdated:
 class Verdict:
     outdated: Outdated | None = None
     disturbed: bool = False
-    """Whether anything had changed at all."""
+    """Whether files have changed, and no agent of the run has edited any since."""
 
 
 async def verify(job: Job, record: Record) -> Verdict:
@@ -53,6 +53,7 @@ async def verify(job: Job, record: Record) -> Verdict:
             return Verdict()
         acted = basis.has_acted(job.key, log)
         own = basis.absolute(log.changed_by_run(basis.root, basis.began))
+        edited = log.changed_by_run(basis.root, basis.began, by_agent=True)
         outdated = _against_actor(log, job.key, basis, changed) if acted else None
 
     outside, recorded = basis.absolute(changed), basis.commands
@@ -70,7 +71,7 @@ async def verify(job: Job, record: Record) -> Verdict:
                 outdated = outdated or Outdated(_says_otherwise(command))
     if not outdated:
         watcher.use(job.key, confirmed=checked_at)
-    return Verdict(outdated, disturbed=changed != {GIT_STATE})
+    return Verdict(outdated, disturbed=changed != {GIT_STATE} and not edited)
 
 
 async def _differing(job: Job, recorded: Sequence[Command], root: str) -> list[Command]:

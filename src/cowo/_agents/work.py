@@ -31,9 +31,12 @@ async def work(job: Job, unfinished: Record | None) -> tuple[Any, Record]:
     try:
         if workspace:
             run.raise_if_halted(job.scope.since)
-            cwd, has_earlier_work = await workspace.open(run, job.task.name, job.key)
+            # An answer that is judged again has a commit, even if its branch is gone.
+            saved = unfinished.details.get("git") if unfinished else None
+            has_commit = saved is not None and await workspace.replay(saved)
+            cwd, has_branch = await workspace.open(run, job.task.name, job.key)
             wrote = unfinished and unfinished.details["acted"] and "clean" not in unfinished.details
-            if wrote and not has_earlier_work:
+            if wrote and not (has_commit or has_branch):
                 unfinished = None  # Its history would speak of changes that are gone.
         if unfinished:
             await job.restore_history()

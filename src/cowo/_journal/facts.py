@@ -13,9 +13,10 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from cowo._journal.journal import Journal
-from cowo._journal.projects import project_root, relocated
+from cowo._journal.projects import names_in, project_root, relocated
 from cowo._journal.writer import Writer
-from cowo._text import digest, plain
+from cowo._masking import without_credentials_json
+from cowo._text import digest_of_json, plain
 
 T = TypeVar("T")
 _Batch = dict[tuple[str, str], Any]
@@ -32,7 +33,10 @@ class Facts:
         self._loaded: dict[str, dict[str, Any]] = defaultdict(dict)
         for kind, name, value in journal.facts():
             self._loaded[kind][json.loads(name)] = value
-        self._batch: _Batch = {}
+        self._names = names_in(self.root) if self.root != self._first_root else set()
+        # The keys of a run that began in format 1 hold credentials as they were.
+        self._masks = journal.database.is_new or bool(self.of("keys"))
+        self._batch: _Batch = {("keys", json.dumps("masked")): True} if self._masks else {}
         self._is_queued = False
         self._lock = threading.RLock()
 
@@ -71,11 +75,19 @@ class Facts:
     def restored(self, data: T) -> T:
         return relocated(data, self._first_root, self.root)
 
+    def stored_prose(self, text: T) -> T:
+        return relocated(text, self.root, self._first_root, self._names)
+
+    def restored_prose(self, text: T) -> T:
+        return relocated(text, self._first_root, self.root, self._names)
+
     def digest(self, *parts: object) -> str:
-        """The same wherever the project has been moved."""
-        if self.root == self._first_root:
-            return digest(*parts)
-        return digest(*self.stored(plain(parts, lambda opaque: type(opaque).__qualname__)))
+        """The same wherever the project has been moved, and after a credential is rotated."""
+        data = self.stored(plain(parts, lambda opaque: type(opaque).__qualname__))
+        text = json.dumps(data, sort_keys=True)
+        if self._masks and (masked := without_credentials_json(text)) != text:
+            text = json.dumps(json.loads(masked), sort_keys=True)
+        return digest_of_json(text)
 
     def _keep_if_lost(self, batch: _Batch, committed: Future[None]) -> None:
         """They go with the next ones. If the disk stays full, saving an answer stops the run."""

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+from collections.abc import Container
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -47,10 +48,16 @@ def describe_project(folder: Path) -> None:
     draft.replace(folder / _DESCRIPTION)
 
 
-def relocated(data: T, old: str, new: str) -> T:
-    """Text or JSON data, with the paths in the folder `old` moved to `new`."""
+def relocated(data: T, old: str, new: str, names: Container[str] | None = None) -> T:
+    """Text or JSON data, with the paths in the folder `old` moved to `new`.
+
+    In prose, "/app/login" may be no file. With `names`, only paths that go on with one are moved.
+    """
     if old == new or old == "/":
         return data
+
+    def replace(found: re.Match[str]) -> str:
+        return new if names is None or found[1] is None or found[1] in names else old
 
     def move(part: Any) -> Any:
         if isinstance(part, dict):
@@ -58,11 +65,18 @@ def relocated(data: T, old: str, new: str) -> T:
         if isinstance(part, list | tuple):
             return [move(item) for item in part]
         if isinstance(part, str) and old in part:
-            return re.sub(rf"(?<![\w.-]){re.escape(old)}(?![\w-]|\.\w)", lambda _: new, part)
+            path = rf"(?<![\w.@-]){re.escape(old)}(?![\w-]|\.\w)(?=(?:/([\w.-]*[\w-]))?)"
+            return re.sub(path, replace, part)
         return part
 
     moved: T = move(data)
     return moved
+
+
+def names_in(folder: str) -> set[str]:
+    with contextlib.suppress(OSError):
+        return {path.name for path in Path(folder).iterdir()}
+    return set()
 
 
 def _folder_before_a_move(projects: Path, root: Path) -> Path | None:

@@ -1,7 +1,6 @@
 """What an answer rests on, gathered from the signals of its turns."""
 
 import concurrent.futures
-import dataclasses
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -19,7 +18,7 @@ from cowo._reuse.watcher import Watcher
 _LATE_NOTICE_SECONDS = 0.25
 
 
-@dataclass(slots=True)
+@dataclass
 class Basis:
     task: str
     root: str
@@ -42,7 +41,8 @@ class Basis:
         return cls(**{**stored, "commands": [Command(**it) for it in stored["commands"]]})
 
     def dump(self) -> Json:
-        return dataclasses.asdict(self)
+        commands = [vars(command) for command in self.commands]
+        return {**vars(self), "commands": commands, "images": list(self.images)}
 
     def has_acted(self, key: str, log: ChangeLog) -> bool:
         """An agent that only read is not the author of what changed meanwhile."""

@@ -14,8 +14,9 @@ from pathlib import Path
 
 from cowo._backend import Json
 from cowo._errors import InvalidArgument
-from cowo._reuse.credentials import holds_secret
-from cowo._text import digest
+from cowo._masking import masked
+from cowo._secrets import secret_parts
+from cowo._text import digest, encodable
 
 log = logging.getLogger("cowo")
 
@@ -24,6 +25,7 @@ DEFAULT_MEGABYTES = 500
 _VALUES_PER_KEY = 4
 _LARGEST_FILE = 4 << 20
 _BLOCK = 4096
+_NO_NAME = re.compile(r"\d|[A-Za-z]{16}")
 _OUR_FILE = re.compile(r"[0-9a-f]{32}\.(json|\w+\.tmp)")
 
 
@@ -42,7 +44,7 @@ class Cache:
             raise InvalidArgument(f"cache: cannot use the folder {folder}: {error}") from None
 
     def get(self, key: str) -> list[Json]:
-        """The values stored under `key`, the newest first."""
+        """The values stored under `key`, the newest first. Each has a text as its "answer"."""
         path = self.folder / f"{key}.json"
         try:
             with os.fdopen(
@@ -58,13 +60,13 @@ class Cache:
             return []
         with contextlib.suppress(OSError):  # The least recently used go first.
             os.utime(path, follow_symlinks=False)
-        return [value for value in values[:_VALUES_PER_KEY] if isinstance(value, dict)]
+        return [value for value in values[:_VALUES_PER_KEY] if _has_answer(value)]
 
     def put(self, key: str, value: Json) -> None:
         """Add a value, unless it holds a secret."""
         if value in (earlier := self.get(key))[:1]:
             return
-        if holds_secret("\n".join(_texts(value))):
+        if _holds_secret("\n".join(_texts(value))):
             return
         values = [value, *(other for other in earlier if other != value)][:_VALUES_PER_KEY]
         while len(text := json.dumps(_sealed(key, values))) > _LARGEST_FILE:
@@ -100,6 +102,16 @@ class Cache:
             if (room := room - blocks) < 0:
                 with contextlib.suppress(OSError):
                     Path(path).unlink()
+
+
+def _has_answer(value: object) -> bool:
+    answer = value.get("answer") if isinstance(value, dict) else None
+    return isinstance(answer, str) and answer == encodable(answer)
+
+
+def _holds_secret(text: str) -> bool:
+    # In quoted code, such as `password=password`, the part is mostly a name.
+    return masked(text) != text or any(map(_NO_NAME.search, secret_parts(text)))
 
 
 def _sealed(key: str, values: object) -> Json:

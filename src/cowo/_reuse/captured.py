@@ -9,15 +9,21 @@ import inspect
 import itertools
 import sys
 import sysconfig
+import time
 import types
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Set
 from pathlib import PurePath
 from typing import Any
 
-from cowo._reuse.credentials import is_credential
+from cowo._secrets import without_credentials
 from cowo._text import digest
 
+ATTRIBUTE = "->."
+"""In the name of a value, comes before that of an object's attribute."""
+
+_IMPORTED_AT, _START_UP_SECONDS = time.time(), 60
+_DEEPEST_SPREAD, _MOST_SPREAD = 3, 100
 _DEEPEST = 6
 _MOST_ITEMS = 1000
 _LIBRARIES = tuple({sysconfig.get_path(part) for part in ("stdlib", "purelib", "platlib")})
@@ -54,11 +60,8 @@ def _variables(target: Any, depth: int, *, with_code: bool) -> Iterator[tuple[st
         for name, value in values.items():
             if _is_function(value):
                 yield from _variables(value, depth - 1, with_code=with_code)
-            elif depth and (attributes := _attributes(value)):
-                # One by one, so that a counter among them does not hide the others.
-                yield from ((f"{owner}.{name}.{part}", it) for part, it in attributes.items())
             else:
-                yield f"{owner}.{name}", value
+                yield from _parts(f"{owner}.{name}", value, _DEEPEST_SPREAD)
 
     if depth <= 0 or isinstance(target, type):
         return
@@ -89,12 +92,34 @@ def _variables(target: Any, depth: int, *, with_code: bool) -> Iterator[tuple[st
         yield from _variables(target.__call__, depth - 1, with_code=with_code)
 
 
+def _parts(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
+    """One by one, so that a counter among them does not hide the others."""
+    is_dict = isinstance(value, dict)
+    parts = value if is_dict else _attributes(value)
+    if not depth or not 0 < len(parts) <= _MOST_SPREAD or not all(type(it) is str for it in parts):
+        yield name, value
+        return
+    for part, item in list(parts.items()):
+        yield from _parts(
+            f"{name}.{part}" if is_dict else f"{name}{ATTRIBUTE}{part}", item, depth - 1
+        )
+
+
+def _is_from_the_clock(value: Any) -> bool:
+    """Such as when an object was made, which differs in every process."""
+    if isinstance(value, datetime.datetime) and value.microsecond and 1970 < value.year < 3000:
+        value = value.timestamp()
+    return type(value) is float and _IMPORTED_AT - _START_UP_SECONDS <= value <= time.time()
+
+
 def _outline(name: str, value: Any, depth: int) -> Any:
     def inner(item: Any, label: str = name) -> Any:
         return _outline(label, item, depth - 1)
 
     if isinstance(value, str):
-        return "" if is_credential(name, value) else value
+        return without_credentials(name, value)
+    if _is_from_the_clock(value):
+        return ""
     if value is None or isinstance(value, _SPELLED_OUT):
         return str(value)
     if depth:
@@ -106,20 +131,33 @@ def _outline(name: str, value: Any, depth: int) -> Any:
         if fields := value if isinstance(value, dict) else _attributes(value):
             pairs = itertools.islice(fields.items(), _MOST_ITEMS)
             return sorted(([inner(key, ""), inner(it, str(key))] for key, it in pairs), key=repr)
+    if _is_a_value(type(value)) and " at 0x" not in (text := repr(value)):
+        return without_credentials(name, text)  # A library's value, such as an address.
     return getattr(value if isinstance(value, type) else type(value), "__name__", "")
 
 
 def _attributes(value: Any) -> dict[str, Any]:
-    """None of a library's object, such as a connection: its insides differ in every process."""
+    """Of data and of the user's objects. The insides of a connection differ in every process."""
     kind = type(value)
     if isinstance(value, (type, *_SPELLED_OUT)):
         return {}
-    if kind is not types.SimpleNamespace and not _is_users(kind):
+    if _is_ours(kind):  # Only its values count, such as `Changes`.
+        is_data = kind.__module__ == "cowo" and dataclasses.is_dataclass(kind) and _is_a_value(kind)
+    else:
+        is_data = dataclasses.is_dataclass(kind) or hasattr(kind, "model_fields")
+        is_data |= kind.__name__ in ("Namespace", "SimpleNamespace")
+    if not (is_data or _is_users(kind)):
         return {}
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    if hasattr(kind, "model_fields"):
+        return {**vars(value), **(getattr(value, "model_extra", None) or {})}
     slots = {name: getattr(value, name, None) for name in getattr(kind, "__slots__", ())}
     return {**slots, **getattr(value, "__dict__", {})}
+
+
+def _is_a_value(kind: Any) -> bool:
+    return kind.__eq__ is not object.__eq__ and kind.__hash__ is not None
 
 
 def _cells(function: types.FunctionType) -> dict[str, Any]:

@@ -77,6 +77,8 @@ class ChangeLog:
         """When an answer was last found to hold, or kept, although files had changed."""
         self.edits: dict[str, dict[tuple[str, str], int]] = {}
         """For each agent and each file it edited, how many changes the file had by then."""
+        self.rewritten: dict[str, set[str]] = {}
+        """By root, what this sitting's program may have written, even with the same content."""
         self._of_file: dict[tuple[str, str], list[Change]] = defaultdict(list)
         self._of_sitting: dict[int | None, list[Change]] = defaultdict(list)
         self._latest: dict[int | None, float] = defaultdict(float)
@@ -106,6 +108,8 @@ class ChangeLog:
             if change.root == root and change.at > since
         }
 
+        rewritten = self.rewritten.get(root, set())
+
         def is_disturbed(path: str) -> bool:
             changes = self._of_file[root, path][self.edits.get(key, {}).get((root, path), 0) :]
             changes = [change for change in changes if change.at > since]
@@ -113,19 +117,24 @@ class ChangeLog:
             if any(change.sitting is None and change.at <= until for change in changes):
                 return True
             expected = {change.before for change in changes[:1]}
+            # Code that has set a file up again means it as an input, as in a loop over documents.
+            is_input = path in rewritten and expected != {ABSENT}
             for change in changes:
+                follows = change.sitting in self.used[key] and (change.by_agent or not is_input)
                 is_sibling = change.by_agent and change.at >= beside
-                if change.before in expected and (change.sitting in self.used[key] or is_sibling):
+                if change.before in expected and (follows or is_sibling):
                     expected.add(change.after)
             return bool(changes) and changes[-1].after not in expected
 
-        return set(filter(is_disturbed, suspects))
+        return set(
+            filter(is_disturbed, suspects | {it for it in rewritten if (root, it) in self._of_file})
+        )
 
-    def changed_by_run(self, root: str, since: float) -> set[str]:
+    def changed_by_run(self, root: str, since: float, by_agent: bool | None = None) -> set[str]:
         return {
             change.path
             for sitting, changes in self._of_sitting.items()
             if sitting is not None and self._latest[sitting] > since
             for change in changes
-            if change.root == root and change.at > since
+            if change.root == root and change.at > since and by_agent in (None, change.by_agent)
         }

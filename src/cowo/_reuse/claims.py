@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import threading
 import weakref
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -16,6 +16,7 @@ from typing import Any
 
 from cowo._journal.facts import Facts
 from cowo._journal.occurrences import Occurrences
+from cowo._reuse.captured import ATTRIBUTE
 
 _branch = ContextVar("cowo_branch", default="")
 _previous = ContextVar("cowo_previous_call", default="")
@@ -55,6 +56,12 @@ class Claim:
     def id(self) -> str:
         return f"{self.content}.{self.number}"
 
+    def places(self, task: str) -> list[tuple[str | None, ...]]:
+        """Ways to say where in the program it is, the closest first."""
+        branch, previous = self.branch, self.previous
+        after_another = [(None, branch, previous)] if previous else []
+        return [(task, branch, previous), *after_another, (task, branch, None)]
+
     def likenesses(self, varying: set[str]) -> list[tuple[Any, ...]]:
         """What it may have in common with another call, the closest first."""
         values = sorted(item for item in self.values.items() if item[0] not in varying)
@@ -67,7 +74,10 @@ class Claims:
         self._facts, self._occurrences = facts, occurrences
         self._varying = self._now_varying = set(facts.of("varying"))
         self._recorded = {id: Claim(**it) for id, it in facts.of("claim").items()}
-        self._by_place = {(it.task, it.branch): it.parts for it in self._recorded.values()}
+        self._by_place = {
+            place: it for it in self._recorded.values() for place in it.places(it.task)
+        }
+        self._asked = Counter(it.question for it in self._recorded.values())
         self._unclaimed: dict[tuple[Any, ...], deque[Claim]] = defaultdict(deque)
         for claim in sorted(self._recorded.values(), key=lambda claim: claim.number):
             for likeness in claim.likenesses(self._varying):
@@ -94,9 +104,20 @@ class Claims:
         claim.key, claim.task, claim.parts = key, task, parts
         self._facts.put("claim", {claim.id: dict(vars(claim))})
 
-    def earlier_parts(self, claim: Claim, task: str) -> dict[str, str]:
-        """Those of the call that an earlier start of the run made in the same place."""
-        return claim.parts or self._by_place.get((task, claim.branch), {})
+    def predecessor(self, claim: Claim, task: str) -> Claim | None:
+        """The call that an earlier start of the run made in the same place."""
+        if claim.parts:
+            return claim
+        found = filter(None, map(self._by_place.get, claim.places(task)))
+        return next((it for it in found if it.id not in self._occurrences.taken), None)
+
+    def differ_in_attributes(self, claim: Claim, earlier: Claim) -> bool:
+        """Whether the only call of its kind has a tool whose object is a little different now.
+
+        That may be another customer, or merely another random id.
+        """
+        names = {name for name, _ in claim.values.items() ^ earlier.values.items()} - self._varying
+        return self._asked[claim.question] == 1 and all(ATTRIBUTE in name for name in names)
 
     def note_varying(self, before: dict[str, str], after: dict[str, str]) -> None:
         """A value that changes while an agent works is a tool's state, and sets no call apart."""

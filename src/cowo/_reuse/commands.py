@@ -20,7 +20,7 @@ _BATCH_SCRIPT = 25_000
 _LEAST_SECONDS, _MOST_SECONDS = 20, 1800
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Command:
     script: str
     cwd: str

@@ -3,6 +3,7 @@
 In a repository git says where to look, so the cost follows the changes and not the project's size.
 """
 
+import contextlib
 import functools
 import hashlib
 import itertools
@@ -28,6 +29,7 @@ UNWATCHED = "(more files than cowo watches)"
 CLOCK_SLACK = 0.02
 """How far a file's time may lag behind the clock."""
 
+_IMPORTED_AT = time.time() - CLOCK_SLACK
 _MOST_WALKED = 5000
 _MOST_IN_NAMED_FOLDER = 1000
 _MOST_HASHED_AT_FIRST = 300
@@ -69,6 +71,9 @@ class Folder:
         self.named: set[str] = set()
         """Paths that a scan would pass over, had no agent named them."""
         self.scanned_at: float | None = None
+        self.rewritten: set[str] = set()
+        """What this program may have written since it started, even with the same content."""
+        self._started_at = math.inf
         self._ignored: set[str] = set()
         self._last_branches: tuple[float, list[str]] = -math.inf, []
         self._anything = os.urandom(8).hex()
@@ -78,6 +83,7 @@ class Folder:
     def scan(self) -> list[Found]:
         """What has changed since the last scan, even one by another process."""
         since, now = self.scanned_at, time.time()
+        self._started_at = min(self._started_at, max(since or now, _IMPORTED_AT))
         listing = self._list()
         self._ignored, found = listing.ignored, []
         for count, path in enumerate(sorted({*listing.paths, *self.known, *listing.states})):
@@ -89,6 +95,8 @@ class Folder:
                 signature, version, at = self._look(path, _LARGEST_HASHED if since else at_first)
             before = self.known[path][1] if path in self.known else listing.paths.get(path, ABSENT)
             self.known[path] = signature, version
+            if version != ABSENT and at and at >= self._started_at:
+                self.rewritten.add(path)
             if since is not None and version != before:
                 at = at if at and since - CLOCK_SLACK <= at <= time.time() else None
                 found.append(Found(path, before, version, at, self._is_ignored(path)))
@@ -99,7 +107,8 @@ class Folder:
         """Have scans cover these absolute paths. Returns those that changed after `since`."""
         found = []
         for path in {self.relative(os.path.realpath(path)) for path in paths} - self.named:
-            if not self._is_ignored(path) or f"{self.root / path}/".startswith(self._skipped):
+            is_hidden = self._is_ignored(path) or path in self._skipped_by_git
+            if not is_hidden or f"{self.root / path}/".startswith(self._skipped):
                 continue
             if self.root.is_relative_to(self.root / path):  # As in `ls ..`: it holds everything.
                 continue
@@ -192,6 +201,14 @@ class Folder:
         query = "config", "-z", "--name-only", "--get-regexp", r"^filter\."
         names = os.fsdecode(Git(self.root).run(*query, ok=(0, 1)).stdout).split("\0")[:-1]
         return Git(self.root, config={**dict.fromkeys(names, ""), "protocol.allow": "never"})
+
+    @functools.cached_property
+    def _skipped_by_git(self) -> set[str]:
+        """Tracked files that are marked skip-worktree or assume-unchanged."""
+        with contextlib.suppress(GitError):
+            entries = self._git.entries("ls-files", "-z", "-v") if is_checkout(self.root) else []
+            return {entry[2:] for entry in entries if entry[0] != "H"}
+        return set()
 
     def _branches(self) -> list[str]:
         listed_at, branches = self._last_branches

@@ -33,6 +33,7 @@ _WRITING_OPTIONS = {
     "git": re.compile(r"--output|-O|--open-files"),
     "sed": re.compile(r"-(?!n$)"),
 }
+_SWITCH = re.compile(r"-[nilcvaFS]+")
 _PRINT_LINES = re.compile(r"([\d,$]+p;?)+")
 
 
@@ -65,7 +66,7 @@ def reach_of(script: str, cwd: str) -> Reach:
     commands = _simple_commands(script)
     words = [word for command in commands for word in command[1:]]
     if commands and all(map(_only_reads, commands)):
-        searches = any(command[0] not in _FILTERS for command in commands)
+        searches = any(map(_searches, commands))
         unordered = commands[0][0] in _UNORDERED and all(map(_keeps_lines, commands[1:]))
         return Reach(_paths(words, [cwd]), True, searches, unordered)
     found = _WORD.findall(script)
@@ -106,6 +107,18 @@ def _only_reads(command: list[str]) -> bool:
     if program == "git":
         return bool(arguments) and arguments[0] in _GIT_QUERIES
     return program in _FILTERS or program in _SEARCHES
+
+
+def _searches(command: list[str]) -> bool:
+    """Whether it may read files other than those in the paths that it is given."""
+    program, *arguments = command
+    operands = [word for word in arguments if not word.startswith("-")]
+    # After any other option, a word could be that option's value and no path.
+    is_plain = all(_SWITCH.fullmatch(word) for word in arguments if word.startswith("-"))
+    paths = len(operands) - (program != "ls")
+    return program not in _FILTERS and not (
+        program in ("rg", "grep", "ls") and is_plain and paths > 0
+    )
 
 
 def _keeps_lines(command: list[str]) -> bool:

@@ -54,7 +54,7 @@ class Watcher:
         """cowo's own folders."""
         self._facts, self._env = facts, env
         self._watched: dict[str, _Watched] = {}
-        self._places: dict[Path, concurrent.futures.Future[Place]] = {}
+        self._places: dict[object, concurrent.futures.Future[Place]] = {}
         self._activities: dict[str, Activity] = {}
         """Those that some folder's next scan has yet to take into account."""
         self._numbers = itertools.count()
@@ -63,12 +63,12 @@ class Watcher:
         self._active_at = -math.inf
         self._load()
 
-    async def place(self, cwd: Path) -> Place:
-        """Begin to watch the project that `cwd` lies in."""
+    async def place(self, cwd: Path, names: tuple[str, ...]) -> Place:
+        """Begin to watch the project that `cwd` lies in. `names` are those of AGENTS.md."""
         with self.lock:
-            if cwd not in self._places:
-                self._places[cwd] = start_thread(self._enter, cwd)
-            entered = self._places[cwd]
+            if (cwd, names) not in self._places:
+                self._places[cwd, names] = start_thread(self._enter, cwd, names)
+            entered = self._places[cwd, names]
         return entered.result() if entered.done() else await result_of(entered)
 
     async def catch_up(self, root: str, moment: float, only: Iterable[str] | None = None) -> None:
@@ -211,11 +211,10 @@ class Watcher:
         active_at = math.inf if self._code_owners else self._active_at
         return self._watched[root].scanned_at < min(moment, active_at)
 
-    def _enter(self, cwd: Path) -> Place:
+    def _enter(self, cwd: Path, names: tuple[str, ...]) -> Place:
         root = project_root(cwd)
         self.scan_once(str(root))
         folders = [folder for folder in (cwd, *cwd.parents) if folder.is_relative_to(root)]
-        names = "AGENTS.md", "AGENTS.override.md"
         files = [
             str(folder / name) for folder in (*folders, codex_home(self._env)) for name in names
         ]
@@ -244,6 +243,7 @@ class Watcher:
         news = {path: it for path, it in folder.known.items() if watched.saved.get(path) != it}
         watched.saved |= news
         with self.lock, self._facts.together():
+            self.log.rewritten[root] = folder.rewritten.copy()
             for one in found:
                 change = attributed(root, one, self._activities.values(), now)
                 self._facts.put("change", {f"{self.log.count:09}": dataclasses.asdict(change)})

@@ -59,6 +59,8 @@ class RunReuse:
         """The look for undone edits that comes before any spending."""
         self.interrupted_steps = set(facts.of("interrupted step"))
         """The `once=` steps that returned, but whose commands Ctrl-C may have ended."""
+        self.has_unasked_rerun = bool(facts.of("unasked rerun"))
+        """Whether files have made an agent run again, since the run last finished."""
         self._cancelled_steps: list[str] = []
         self._default, self._env, self._rehearsal = default, env, rehearsal
         self._caches: dict[Path, Cache] = {}
@@ -105,6 +107,10 @@ class RunReuse:
     def redone_names(self) -> set[str]:
         return {*self.choices.redo, *(task.name for task in list(self._redone.values()))}
 
+    def note_unasked_rerun(self) -> None:
+        self.has_unasked_rerun = True
+        self.facts.put("unasked rerun", {"": True})
+
     def doubt_step(self, key: str, *, if_interrupted: bool) -> None:
         """With `if_interrupted`, the doubt is lifted unless Ctrl-C turns out to end the run."""
         self.interrupted_steps.add(key)
@@ -119,6 +125,8 @@ class RunReuse:
     def close(self, *, finished: bool, interrupted: bool) -> None:
         for key in () if interrupted else self._cancelled_steps:
             self.trust_step(key)
+        if finished and self.has_unasked_rerun:
+            self.facts.put("unasked rerun", {"": None})
         self.watcher.close(finished=finished)
         for cache in self._caches.values():
             cache.trim()
