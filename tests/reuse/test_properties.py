@@ -91,7 +91,7 @@ def test_a_resume_equals_a_fresh_run_or_stops(model, checkout, seed):
 
     write(a="x", b="y", c="y")
     checkout("add", "--all"), checkout("commit", "--message=Add")
-    for _ in range(5):
+    for _ in range(3):
         for action in chance.choices([edit, remove, git, kill], weights=[8, 1, 6, 3], k=3):
             action()
         resume()

@@ -67,7 +67,7 @@ class Observations:
         elif (call := self._calls.pop(raw.get("call_id", ""), None)) is None:
             return
         elif call["name"] == "exec":  # JavaScript, which calls the tools.
-            if call["input"].count("exec_command(") > self._commands - call["commands_before"]:
+            if call["input"].count("exec_command") > self._commands - call["commands_before"]:
                 self._notice(Observed("unknown"))
         elif call["name"] == "exec_command" and (result := _RESULT.search(str(raw["output"]))):
             arguments, output = json.loads(call["arguments"]), raw["output"][result.end() :]
