@@ -12,10 +12,11 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from operator import methodcaller
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from cowo._secrets import is_secret, secret_parts
+from cowo._secrets import credentials_in, is_secret, secret_parts
 
 log = logging.getLogger("cowo")
 
@@ -94,6 +95,15 @@ def masked(text: str) -> str:
 
 def masked_json(text: str) -> str:
     return _in_strings(text, masked) if _found_in_json(text) else text
+
+
+def without_credentials_json(text: str) -> str:
+    """For keys: only those of the environment, which every start of a run knows alike."""
+    for value, secret in _found_in_json(text).items():
+        if secret.in_environment and credentials_in(secret.name, os.environ.get(secret.name, "")):
+            mark = f"[secret {secret.name}]"
+            text = _in_strings(text, methodcaller("replace", value, mark))
+    return text
 
 
 def sealed_json(text: str, *, environment_only: bool) -> str:

@@ -11,6 +11,11 @@ _INNOCENT_WORDS = re.compile(
     r"KEY(BOARD|CLOAK|MAP|RING|TIMEOUT)|(HOT|LESS|MON|PUBLIC_)KEY|TOKENIZER|TIKTOKEN"
     r"|MAX_([A-Z]+_)?TOKENS|COOKIECUTTER|^GOPRIVATE$|(ASK|BY|COM)PASS|^OLDPWD$"
 )
+_CREDENTIAL_NAME = re.compile(
+    r"(API|ACCESS|PRIVATE|SIGNING|LICENSE)_?KEY|SECRET|PASS|PW|CRED|COOKIE|WEBHOOK"
+    r"|._TOKEN$|(^|_)(PAT|JWT|AUTH|AUTHORIZATION|BEARER)$"
+)
+_RANDOM = re.compile(r"[sr]k[-_].*|-----BEGIN.*|(?=.*\d)(?![\da-f]{8}-)[\w+/=.-]{16,}", re.DOTALL)
 _SWITCHES = {"0", "1", "false", "no", "off", "on", "true", "yes"}
 _SECRET_FIELD = (
     r"(?:passw(?:or)?d|passphrase|pwd|[_.-]pass|secret|token|authorization|cookie|[?&](?:key|code)"
@@ -58,3 +63,18 @@ def without_secret_parts(value: str, stand_in: str) -> str:
         return value[found.start() : start] + stand_in + value[end : found.end()]
 
     return _SECRET_PARTS.sub(replace, value)
+
+
+def credentials_in(name: str, value: str) -> list[str]:
+    """Those secrets whose change is only a rotation. SORT_KEY=date and `key=customer` are none."""
+    if parts := secret_parts(value):
+        return parts
+    words = re.sub(r"\W", "_", name).upper()
+    is_certain = _CREDENTIAL_NAME.search(words) or (words != "KEY" and _RANDOM.fullmatch(value))
+    return [value] if value and is_certain and is_secret(name, value) else []
+
+
+def without_credentials(name: str, value: str) -> str:
+    for credential in credentials_in(name, value):
+        value = value.replace(credential, "")
+    return value

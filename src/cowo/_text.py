@@ -18,12 +18,6 @@ from cowo._masking import masked
 
 MAX_PROMPT_CHARS = 1_048_576
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_SECRET_NAME = re.compile(
-    r"KEY|SECRET|TOKEN|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|WEBHOOK|PRIVATE|CONNECTION_?STRING"
-    r"|(^|_)(PASS|PAT|DSN|JWT|AUTH|AUTHORIZATION|BEARER)(_|$)|_PWD$",
-    re.IGNORECASE,
-)
-_SECRET_VALUE = re.compile(r"://[^/\s:@]*:[^/\s]+@|-----BEGIN [A-Z ]*PRIVATE KEY")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SCALARS = {type(None), bool, int, float, str}
 _canonical_json = json.JSONEncoder(sort_keys=True).encode
@@ -83,10 +77,6 @@ def shortened(text: str, kept: int) -> str:
         return text
     head, lost = kept // 2, len(text) - kept
     return f"{text[:head]}\n[{lost:,} characters left out]\n{text[head + lost :]}"
-
-
-def looks_secret(name: str, value: str) -> bool:
-    return bool(_SECRET_NAME.search(name) or _SECRET_VALUE.search(value))
 
 
 def as_text(value: object) -> str:
@@ -156,4 +146,8 @@ def plain(
 
 
 def _hash(data: Any) -> str:
-    return hashlib.sha256(_canonical_json(data).encode()).hexdigest()[:32]
+    return digest_of_json(_canonical_json(data))
+
+
+def digest_of_json(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]

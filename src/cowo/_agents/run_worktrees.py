@@ -19,9 +19,9 @@ from cowo._agents.options import Options, Uncommitted
 from cowo._backend import ThreadSpec
 from cowo._concurrency.bridges import start_thread, wait_shielded
 from cowo._journal.journal import Journal
-from cowo._reuse.credentials import is_credential
 from cowo._runtime.run import Run
 from cowo._runtime.scope import Scope
+from cowo._secrets import without_credentials
 from cowo._text import digest
 
 T = TypeVar("T")
@@ -102,7 +102,7 @@ class RunWorktrees:
     def key_of(self, site: Site) -> str:
         """Of all but the commit that a command's outcome rests on there. Reads the disk."""
         options, recipe = site
-        env = {name: "" if is_credential(name, it) else it for name, it in options.env.items()}
+        env = {name: without_credentials(name, it) for name, it in options.env.items()}
         with git.file_errors("read the files to copy"):
             preparation = git.Preparation(*self.pool.locate(options.cwd), recipe, None)
             return digest(preparation.subfolder, recipe, preparation.copied_content(), env)

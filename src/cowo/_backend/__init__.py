@@ -90,6 +90,8 @@ class Profile:
     """The settings that decide who answers. A change in them invalidates recorded results."""
     provider: str = ""
     """Its name in codex's config, or its base URL."""
+    instruction_files: tuple[str, ...] = ()
+    """The names under which an agent finds a folder's instructions, such as AGENTS.md."""
 
 
 @dataclass(frozen=True, slots=True)

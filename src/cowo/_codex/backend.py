@@ -16,6 +16,7 @@ from cowo._codex import (
     obstacles,
     params,
     permissions,
+    project_docs,
     services,
     settings,
 )
@@ -135,4 +136,5 @@ class CodexBackend:
                 identity["sandbox"] = "read-only"
             model = await services.model_name(server, spec) or model or await server.default_model()
             await services.require_tier(server, spec, model)
-            return Profile(model, identity, name)
+            set_here = {key: it for key, it in (config | spec.config).items() if it is not None}
+            return Profile(model, identity, name, project_docs.file_names(set_here))

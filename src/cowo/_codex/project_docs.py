@@ -7,12 +7,16 @@ from pathlib import Path
 from cowo._backend import Json
 
 
+def file_names(config: Json) -> tuple[str, ...]:
+    return "AGENTS.md", "AGENTS.override.md", *config.get("project_doc_fallback_filenames", ())
+
+
 def settings(cwd: Path, config: Json) -> Json:
     """Looks at the disk."""
     markers = config.get("project_root_markers", [".git"])
     folders = [cwd, *cwd.parents]
     root = next((each for each in folders if any(_marks(each / name) for name in markers)), cwd)
-    names = ["AGENTS.md", "AGENTS.override.md", *config.get("project_doc_fallback_filenames", ())]
+    names = file_names(config)
     searched = folders[: folders.index(root) + 1]
     if not any(os.path.lexists(folder / name) for folder in searched for name in names):
         return {"project_doc_max_bytes": 0}  # No search, and so no sandbox to start.
