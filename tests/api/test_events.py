@@ -24,7 +24,7 @@ def test_a_callback_hears_a_whole_run(model):
     assert kinds(heard)[0] == "RunStarted"
     assert set(kinds(heard)) == {
         *("RunStarted", "LimitChanged", "TaskAdded", "TaskChanged", "TurnStarted", "TurnEnded"),
-        *("Retrying", "ToolCalled", "UsageReported", "TextReceived", "RunEnded"),
+        *("Retrying", "ToolCalled", "UsageReported", "TextReceived", "Returned", "RunEnded"),
     }
     pieces = [event.text for event in heard if isinstance(event, events.TextReceived)]
     assert len(pieces) == 3 and "".join(pieces) == "one two three"
@@ -46,7 +46,7 @@ def test_a_stuck_or_failing_listener_neither_stalls_nor_breaks_the_run(monkeypat
         assert heard == []
         go_on.set()
     dropped = sum(event.count for event in heard if isinstance(event, events.EventsDropped))
-    assert dropped + len(heard) - kinds(heard).count("EventsDropped") == 3 + 3 * 50
+    assert dropped + len(heard) - kinds(heard).count("EventsDropped") == 4 + 3 * 50
     assert dropped and kinds(heard)[-1] == "RunEnded"
     assert caplog.text.count("An event listener failed") == 1
 
