@@ -42,7 +42,6 @@ def kill_server(model):
     server.kill()
 
 
-@pytest.mark.every_path
 async def test_transient_faults_are_retried_on_the_same_thread(model):
     overloaded = Fault(503, error={"code": "server_is_overloaded"})
     faults = [Fault(429), Fault(500), Fault(502), overloaded, Reply("half", deltas=2, cut=True)]

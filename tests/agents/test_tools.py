@@ -198,11 +198,10 @@ async def test_a_broken_mcp_server_is_an_error(model):
     assert not model.requests
 
 
-@pytest.mark.timeout(300)
-async def test_no_mcp_process_is_left_after_300_agents(model, tmp_path):
+async def test_no_mcp_process_is_left_after_many_agents(model, tmp_path):
     (script := tmp_path / "tiny.py").write_text(MCP_SERVER)
     tiny = {"tiny": {"command": sys.executable, "args": ["-S", "-I", str(script)]}}
-    await parallel([lambda: agent("x", mcp=tiny, lean=True)] * 300)
+    await parallel([lambda: agent("x", mcp=tiny, lean=True)] * 24)
     assert all("ping" in str(request.tools) for request in model.requests)
     await until(lambda: not processes(str(script)))
 

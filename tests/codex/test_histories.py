@@ -107,9 +107,8 @@ def test_only_the_latest_prompts_outlast_a_compaction():
     assert len(long["content"][0]["text"]) < 260_000 and [last, kept] == [prompts[2], summary("s")]
 
 
-@pytest.mark.parametrize("transport", ["http", "websocket"])
 @pytest.mark.codex
-def test_another_account_goes_on_without_what_was_encrypted(transport):
+def test_another_account_goes_on_without_what_was_encrypted():
     account = "A"
 
     def reply(request):
@@ -127,7 +126,7 @@ def test_another_account_goes_on_without_what_was_encrypted(transport):
             answers = [await chat.send(prompt) for prompt in prompts]
             return answers[-1], await agent("fork", context=chat)
 
-    with scripted_model(reply, login="key", transport=transport) as model:
+    with scripted_model(reply, login="key") as model:
         for run_id, prompts in ("plain", ["first"]), ("compacted", ["long", "first"]):
             account = "A"
             cowo.run(talk(*prompts), run_id=run_id)

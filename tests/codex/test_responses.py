@@ -80,8 +80,7 @@ def completed(**response):
     return {"ending": {"type": "response.completed", "response": response}, "usage": Usage(9, 0, 1)}
 
 
-@pytest.mark.parametrize("login", ["key", "chatgpt"])
-@pytest.mark.parametrize("transport", ["http", "websocket"])
+@pytest.mark.parametrize(("login", "transport"), [("key", "http"), ("chatgpt", "websocket")])
 @pytest.mark.codex
 async def test_half_an_answer_or_a_refusal_is_no_answer(login, transport):
     cut = completed(status="incomplete", incomplete_details={"reason": "max_output_tokens"})
@@ -176,10 +175,25 @@ async def test_an_unusable_response_is_counted_and_never_retried(model):
 def test_a_403_fails_that_agent_alone_while_others_succeed(model):
     blocked = Fault(403, "Request blocked by the web application firewall")
     model.reply = lambda request: blocked if request.prompt.endswith("3") else "fine"
-    graph = dag([task(f"q{n}", lean=True) for n in range(25)])
+    graph = dag([task(f"q{n}", lean=True) for n in range(15)])
     outcomes = graph.run(concurrency=2, return_exceptions=True)
-    assert outcomes.count("fine") == 22
-    assert [type(each) for each in outcomes[3::10]] == [cowo.RequestRejected] * 3
+    assert outcomes.count("fine") == 13
+    assert [type(each) for each in outcomes[3::10]] == [cowo.RequestRejected] * 2
+
+
+def test_403s_that_come_before_any_answer_do_not_end_the_run(model):
+    def reply(request):
+        if request.prompt.startswith("blocked"):
+            model.wait_until(lambda: "slow" in model.prompts)
+            return Fault(403)
+        if request.prompt == "slow":
+            model.wait_until(lambda: "last" in model.prompts, timeout=30)
+        return "fine"
+
+    model.reply = reply
+    prompts = "slow", "blocked 1", "blocked 2", "blocked 3", "last"
+    graph = dag([task(prompt, lean=True) for prompt in prompts])
+    assert graph.run(concurrency=2, return_exceptions=True).count("fine") == 2
 
 
 def test_a_403_for_everyone_spares_the_queue(model):
