@@ -23,6 +23,8 @@ class Throttle:
         self._limited: dict[object, int] = {}
         """The agents that have not succeeded since a rate limit, and `_successes` at that time."""
         self._forbidden: set[object] = set()
+        self._witnesses: set[object] | None = None
+        """The requests that were in flight when the 403s had become several."""
 
     def rate_limited(self, agent: object, sent_at: float, now: float, load: int) -> None:
         # An agent that is refused again while others succeed may be too large for any rate.
@@ -39,14 +41,22 @@ class Throttle:
         self._limited.pop(agent, None)
         self.provider_has_answered = True
         self._forbidden.clear()
+        self._witnesses = None
         if self.limit < math.inf:
             risen = self.limit + _RISE_PER_REQUEST
             self.limit = risen if risen <= self._ceiling + 1 else math.inf
 
-    def forbids_everyone(self, agent: object) -> bool:
-        """Note a 403. It is about the account once several agents have had nothing else."""
+    def forbids_everyone(self, agent: object, in_flight: set[object]) -> bool:
+        """Note a 403. It is about the account once several agents have had nothing else.
+
+        A firewall answers sooner than a model, so the requests beside those must have ended too.
+        """
         self._forbidden.add(agent)
-        return len(self._forbidden) >= _FORBIDDEN_IN_A_ROW
+        if len(self._forbidden) < _FORBIDDEN_IN_A_ROW:
+            return False
+        if self._witnesses is None:
+            self._witnesses = in_flight
+        return self._witnesses.isdisjoint(in_flight)
 
     def backoff(self, failures: int) -> float:
         longest = min(self.first_backoff * 2.0 ** min(failures - 1, 30), _LONGEST_BACKOFF)

@@ -170,7 +170,9 @@ class Charges:
             machine.throttle.closed_until = max(machine.throttle.closed_until, unix_time)
 
     def forbidden_for_everyone(self) -> bool:
-        return self._admission.throttle.forbids_everyone(self._agent)
+        with self._admission.machine() as machine:
+            others = (each for each in machine.account.in_flight if each.turn is not self._turn)
+            return machine.throttle.forbids_everyone(self._agent, set(others))
 
     def _request_for(self, ask: Ask) -> Request:
         if ask not in self._granted:
