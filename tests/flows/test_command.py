@@ -62,7 +62,7 @@ def test_its_children_end_with_it(model, sandbox):
 
 
 def test_no_more_run_at_once_than_there_are_cores(model, tmp_path):
-    line = "mkdir running-{0}; sleep 0.3; ls -d running-* | wc -l; rmdir running-{0}"
+    line = "mkdir running-{0}; sleep 0.3; echo running-* | wc -w; rmdir running-{0}"
     counts = dag([command(line.format(n)) for n in range(os.cpu_count() + 2)] >> step(list)).run()
     assert max(map(int, counts)) <= os.cpu_count()
 

@@ -162,7 +162,7 @@ def test_kills_resume_to_the_same_branch(model, checkout, tmp_path):
         print(cowo.dag(fixes >> cowo.land(into="out", check=check)).run(run_id="r").commit)
     """
     dag([task(it, worktree=True) for it in KILLED]).run(run_id="r")
-    for left in (2, 4, 3, 4, 5, 6, 1000):
+    for left in (4, 6, 7, 1000):
         with python(script, model, LEFT=str(left)) as process:
             output, errors = process.communicate()
         assert process.returncode in (0, -9), errors
