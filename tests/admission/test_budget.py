@@ -225,7 +225,7 @@ def test_dollars_follow_the_tier_and_cache_writes(model, tier, factor):
     cowo.run(agent("q", model="gpt-6.2-sol", config={"service_tier": tier}), run_id="r")
     usd = pytest.approx((10_000 * 2 + 20_000 * 0.1 + 70_000 * 2.5 + 1_000 * 10) / 1e6 * factor)
     assert spent.usage == model.usage
-    assert spent.usd() == usd and runs.load("r").usd() == usd
+    assert spent.usd() == usd and runs.load("r").summary.usd == usd
 
 
 def test_a_tool_that_runs_out_of_budget_stops_its_agent(model):
