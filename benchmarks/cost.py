@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from benchmarks.billing import Bill, cut_to, tokens_in
-from benchmarks.harness import SETUP, Bench, table
+from benchmarks.harness import SETUP, Bench, megabytes, table
 from benchmarks.trials.cost import LABEL
 from cowo._codex.translator import Translator
 from cowo.testing import Reply, Request, shell
@@ -53,6 +53,16 @@ def rows(bench: Bench) -> None:
     _compare("Client", results)
     ours, _, theirs = (figures["seconds"] for figures, _ in results.values())
     print(f"Seconds: cowo {ours:.1f}, `AsyncCodex` {theirs:.1f}, ratio {theirs / ours:.1f}\n")
+
+
+def stream(bench: Bench) -> None:
+    """A million rows through `async for`, 500 to a request, on an instant model."""
+    bench.model.reply = lambda request: dict.fromkeys(request.schema["required"], LABEL)
+    count = bench.scaled(1_000_000)
+    figures = bench.trial("cost.stream", count=count, batch=500, parts=5)
+    sizes = figures["memory_at"]
+    table(["Up to row", *sizes], [["Python's resident memory", *map(megabytes, sizes.values())]])
+    print(f"{figures['python_cpu'] / count * 1e6:.0f} µs of Python's CPU a row\n")
 
 
 def ladder(bench: Bench) -> None:

@@ -69,6 +69,25 @@ def rows_by_sdk(model: str, setup: Setup) -> Figures:
     return figures
 
 
+def stream(count: int, batch: int, parts: int) -> Figures:
+    import psutil
+
+    import cowo
+
+    memory_at = {}
+
+    async def consume() -> None:
+        done = 0
+        async for label in cowo.map("Label it.", map("Row {}".format, range(count)), batch=batch):
+            require(label, LABEL)
+            if (done := done + 1) % (count // parts) == 0:
+                memory_at[f"{done:,}"] = psutil.Process().memory_info().rss
+
+    with timed() as figures:
+        cowo.run(consume(), concurrency=SLOTS)
+    return {**figures, "memory_at": memory_at}
+
+
 def fixes(model: str | list[str], count: int) -> Figures:
     import cowo
 

@@ -32,6 +32,8 @@ class BatchSchema(OutputSchema[list[str | None]]):
             "additionalProperties": False,
             "$defs": definitions,
         }
+
+    def require_within_limits(self) -> None:
         check_limits(self.strict)
 
     def parse(self, text: str) -> list[str | None]:
