@@ -13,6 +13,7 @@ from typing import Any
 from benchmarks.billing import Bill, cut_to, tokens_in
 from benchmarks.harness import SETUP, Bench, megabytes, table
 from benchmarks.trials.cost import LABEL
+from cowo import Provider, agent, run
 from cowo._codex.translator import Translator
 from cowo.testing import Reply, Request, shell
 
@@ -20,6 +21,18 @@ LARGE, SMALL = "gpt-6.2-sol", "gpt-6-luna"
 _WORDS = "the order came late and my card was charged twice so please send a new one or refund it"
 _OUTPUT_PER_STEP = 500
 _DOLLARS = ["Simulated dollars", "Ratio", "With one cache for all", "Ratio"]
+
+
+def sizes(bench: Bench) -> None:
+    """The bytes of the request for a one-letter prompt."""
+    bench.model.reply = lambda request: str(request.size)
+    table(
+        ["Model", "Lean", "Full"],
+        (
+            [f"`{name}`", *(run(agent("x", model=name, lean=lean)) for lean in (True, False))]
+            for name in (LARGE, "unlisted")
+        ),
+    )
 
 
 def rows(bench: Bench) -> None:
@@ -56,12 +69,12 @@ def rows(bench: Bench) -> None:
 
 
 def stream(bench: Bench) -> None:
-    """A million rows through `async for`, 500 to a request, on an instant model."""
+    """200,000 rows through `async for`, 500 to a request, on an instant model."""
     bench.model.reply = lambda request: dict.fromkeys(request.schema["required"], LABEL)
-    count = bench.scaled(1_000_000)
+    count = bench.scaled(200_000)
     figures = bench.trial("cost.stream", count=count, batch=500, parts=5)
-    sizes = figures["memory_at"]
-    table(["Up to row", *sizes], [["Python's resident memory", *map(megabytes, sizes.values())]])
+    memory = figures["memory_at"]
+    table(["Up to row", *memory], [["Python's resident memory", *map(megabytes, memory.values())]])
     print(f"{figures['python_cpu'] / count * 1e6:.0f} µs of Python's CPU a row\n")
 
 
@@ -89,7 +102,6 @@ def translator(bench: Bench) -> None:
     """What the translator adds to a request, against a stand-in for each service."""
     import httpx
 
-    from cowo import Provider, agent, run
     from tests.codex.services import Says, services
 
     bench.model.reply = lambda request: bodies.append(request.body) or "Done."
