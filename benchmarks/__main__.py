@@ -16,7 +16,7 @@ ROWS = {
         *(agents.endurance, agents.deltas, agents.settings, agents.scheduling, budget.caps),
         *(views.listing, views.reading),
         *(graphs.chains, graphs.steps, graphs.growth, startup.startup, layers.actors, layers.fleet),
-        *(cost.rows, cost.ladder, cost.translator),
+        *(cost.sizes, cost.rows, cost.stream, cost.ladder, cost.translator),
         worktrees.worktrees,
         reuse.reuse,
     )
