@@ -84,6 +84,7 @@ async def test_a_batch_that_fails_as_a_whole_is_asked_item_by_item(model, whole)
 
 async def test_failures_are_as_in_parallel(model):
     model.reply = answering(lambda item, alone: "bad" if item == 1 else item)
+    cowo.limiter.limit = 2
     options = {"schema": int, "batch": 2, "repairs": 0}
     with pytest.raises(cowo.WorkFailed) as caught:
         await cowo.map("Echo.", range(4), **options)
