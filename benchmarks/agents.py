@@ -20,12 +20,14 @@ CLIENTS = {
     SDK_DEFAULTS: "sdk_client.connect_with_defaults",
     EXEC: "exec_client.connect",
 }
+LIKE_THE_PEERS = {"COWO_SANDBOX": "read-only"}
 CA_BUNDLE = ssl.get_default_verify_paths().cafile
 
 
 def throughput(bench: Bench) -> None:
     """128 agents, 64 at once, on a model that takes 2 s."""
-    trials = _batches(bench, bench.scaled(128), 64, {"delay": 0 if bench.quick else 2})
+    orders = {"delay": 0 if bench.quick else 2}
+    trials = _batches(bench, bench.scaled(128), 64, orders, env=LIKE_THE_PEERS)
     samples = bench.interleave({name: trials[name] for name in (COWO, RAW, RAW_OPEN, SDK)}, 5)
     samples |= bench.interleave({name: trials[name] for name in (EXEC, SDK_DEFAULTS)}, 1)
     _compare(samples, bench.scaled(128))
@@ -43,8 +45,7 @@ def memory(bench: Bench) -> None:
 
 def shell(bench: Bench) -> None:
     """32 agents, 16 at once, that each run 5 commands in the sandbox."""
-    like_the_raw_client = {"COWO_SANDBOX": "read-only"}
-    trials = _batches(bench, bench.scaled(32), 16, {"commands": 5}, env=like_the_raw_client)
+    trials = _batches(bench, bench.scaled(32), 16, {"commands": 5}, env=LIKE_THE_PEERS)
     _compare(bench.interleave({name: trials[name] for name in (COWO, RAW)}, 5), bench.scaled(32))
 
 

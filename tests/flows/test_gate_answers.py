@@ -1,6 +1,7 @@
 """Gates that ask for a value, and gates that send work back."""
 
 import asyncio
+import contextlib
 import os
 import pty
 import select
@@ -13,7 +14,7 @@ from pydantic import BaseModel, field_validator
 import cowo
 from cowo import SKIPPED, dag, each, gate, runs, step, task
 from cowo.testing import Fault, shell
-from tests.support import cowo_command, python, until
+from tests.support import cowo_command, in_turn, python, until
 from tests.views.common import command, json_of, script
 
 
@@ -252,3 +253,20 @@ def test_a_rehearsal_invents_the_value():
     """
     rehearsal = cowo_command("run", script(source), "--rehearse", "--approve-gates")
     assert rehearsal.stdout.startswith("got staging\n"), rehearsal.stderr
+
+
+@pytest.mark.anyio
+async def test_an_approval_after_a_failed_revision_survives_a_resume(model):
+    model.reply = in_turn("first", Fault(400), "second", "unwanted")
+    graph = cowo.dag(cowo.task("Draft.", lean=True) >> cowo.gate("Good?", timeout=30))
+    running = asyncio.create_task(graph.arun(run_id="r"))
+
+    def answered(how):
+        with contextlib.suppress(cowo.InvalidArgument):  # It is not waiting yet.
+            return how() or True
+
+    for _ in range(2):
+        await until(lambda: answered(lambda: graph.reject(feedback="More.")))
+    await until(lambda: answered(graph.approve))
+    assert await running == await graph.arun(run_id="r") == "second"
+    assert len(model.requests) == 3

@@ -210,3 +210,45 @@ def test_with_tools_each_item_is_an_ordinary_agent(doubler):
 async def test_slips_are_refused_before_any_request(items, options, words):
     with pytest.raises(cowo.InvalidArgument, match=words):
         await cowo.map("Echo.", items, **options)
+
+
+async def test_a_batch_that_was_renumbered_gives_no_item_its_neighbours_answer(model):
+    def reply(request):
+        items = json.loads(request.prompts[0])
+        rest = [item.upper() for item in items.values() if item != "b"]
+        return items["item"].upper() if "item" in items else dict(zip("123", rest, strict=True))
+
+    model.reply = reply
+    assert await cowo.map("Upper.", list("abcd"), batch=4) == list("ABCD")
+
+
+async def test_an_item_with_no_text_is_refused(model):
+    with pytest.raises(cowo.CowoError, match="has no text"):
+        await cowo.map("Label.", [object()])
+    assert not model.requests
+
+
+def test_a_batch_is_not_paid_for_again_when_its_check_raised(doubler):
+    def mapped(check):
+        return cowo.run(cowo.map("Double it.", list("abcd"), batch=4, check=check), run_id="r")
+
+    with pytest.raises(cowo.WorkFailed):
+        mapped(lambda value: 1 / 0)
+    assert mapped(lambda value: True) == ["aa", "bb", "cc", "dd"] and len(doubler.requests) == 1
+
+
+async def test_the_items_of_a_batch_that_is_too_long_stay_on_their_rung(model):
+    model.reply = lambda request: "ok" if '"item"' in request.prompt else Fault.context_too_long()
+    assert await cowo.map("Label.", list("abc"), batch=3, model=["small", "large"]) == ["ok"] * 3
+    assert {request.model for request in model.requests} == {"small"}
+
+
+async def test_a_failure_is_raised_while_the_source_has_nothing_more(model):
+    async def source():
+        yield "bad"
+        await asyncio.Event().wait()
+
+    model.reply = lambda request: Fault(400)
+    with pytest.raises(cowo.WorkFailed):
+        async for _ in cowo.map("Label.", source()):
+            pass

@@ -41,7 +41,11 @@ async def tool_result(value: Any) -> str:
 
 def for_model(value: object, subject: str) -> str:
     """Text as it is, and anything else as JSON."""
+    data = data_for_model(value, subject)
+    return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
 
+
+def data_for_model(value: object, subject: str) -> Any:
     def whole_text(opaque: Any) -> str:
         text = str(opaque)
         if isinstance(opaque, Iterator) or _ONLY_AN_ADDRESS.fullmatch(text):
@@ -57,12 +61,11 @@ def for_model(value: object, subject: str) -> str:
         return text
 
     try:
-        data = plain(value, whole_text, errors="strict")
+        return plain(value, whole_text, errors="strict")
     except UnicodeDecodeError:
         raise InvalidArgument(
             f"{subject} holds bytes that are not UTF-8 text; decode them, or write them to a file"
         ) from None
-    return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -36,6 +36,8 @@ class Call:
     """For this call alone, over those of the conversation."""
     upstream: str = ""
     """A digest of what it depends on, besides its prompt and options."""
+    is_batch: bool = False
+    """Whether it asks about several of a map's items."""
     replay_only: bool = False
     """Raise `NotRecorded` where an answer would have to be paid for."""
     attachment: Attachment | None = None

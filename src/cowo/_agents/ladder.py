@@ -34,6 +34,8 @@ async def climb(job: Job, error: errors.AgentError) -> str:
     """The prompt for the next model. Raises `error` if there is none, or it would do no better."""
     if not (job.can_climb and isinstance(error, _MODELS_FAULTS)):
         raise error
+    if job.call.is_batch and not isinstance(error, errors.TransientError):
+        raise error  # Its items are asked alone first, which this model may well manage.
     conversation, run, failed = job.conversation, job.scope.run, job.model
     old_id = conversation.id
     # Its background commands must end before the next model works in the same folder.

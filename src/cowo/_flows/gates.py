@@ -18,6 +18,7 @@ from cowo._flows.revisions import Revisions
 from cowo._flows.tasks import Gate, Ups
 from cowo._journal import gate_records
 from cowo._journal.gate_records import Answer, GateRecord
+from cowo._reuse.claims import branch
 from cowo._runtime.scope import Scope
 from cowo._text import digest, exact_digest, printable, require_text
 
@@ -77,7 +78,10 @@ class GateRun:
                 if answer.text and answer.approved:
                     self._read_value(answer.text)
                 elif answer.text:
-                    await self._revisions.revise(self._node, answer.text, answer.to, self._scope)
+                    with branch(f"try {asked.tries}"):
+                        await self._revisions.revise(
+                            self._node, answer.text, answer.to, self._scope
+                        )
                 return answer
             except Exception as error:
                 if fatal_part(error):  # A resume acts on the same answer.

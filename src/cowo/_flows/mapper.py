@@ -60,6 +60,7 @@ class Mapper:
         self._read_so_far = self._answered = 0
         self._room = asyncio.Event()
         self._stopped = False
+        self._fetching: asyncio.Timeout | None = None
         self._fatal: FatalError | None = None
         self._unanswered: dict[str, Entry] = {}
         self._next_batch: list[Entry] = []
@@ -91,6 +92,8 @@ class Mapper:
 
     def stop_reading(self) -> None:
         self._stopped = True
+        if self._fetching and not self._fetching.expired():
+            self._fetching.reschedule(0)
         self._room.set()
 
     def cancel(self) -> None:
@@ -101,7 +104,10 @@ class Mapper:
         chunk: list[Entry] = []
         index = 0
         try:
-            async for item in items if isinstance(items, AsyncIterable) else _each_of(items):
+            source = (
+                self._until_stopped(items) if isinstance(items, AsyncIterable) else _each_of(items)
+            )
+            async for item in source:
                 chunk.append(entry := Entry(index))
                 index += 1
                 try:
@@ -118,6 +124,21 @@ class Mapper:
             await self._take(chunk)
             raise
         await self._take(chunk)
+
+    async def _until_stopped(self, items: AsyncIterable[Any]) -> AsyncIterator[Any]:
+        """The source may have nothing more for a long time, which must not hold up a failure."""
+        source = aiter(items)
+        while not self._stopped:
+            try:
+                async with asyncio.timeout(None) as self._fetching:
+                    item = await anext(source)
+            except (StopAsyncIteration, TimeoutError) as end:
+                if isinstance(end, TimeoutError) and not self._stopped:
+                    raise
+                return
+            finally:
+                self._fetching = None
+            yield item
 
     async def _wait_for_room(self) -> None:
         while not self._stopped:
@@ -198,7 +219,11 @@ class Mapper:
             raise  # Not the items' doing.
         except (AgentError, InvalidArgument):
             texts = [None] * len(entries)
-        await self._record(await self._accept_or_ask_alone(dict(zip(entries, texts, strict=True))))
+        answers = dict(zip(entries, texts, strict=True))
+        # Recorded before they are judged, as a check may raise. A resume judges them again.
+        await self._question.record({e.item: it for e, it in answers.items() if it is not None})
+        for entry, answer in (await self._accept_or_ask_alone(answers)).items():
+            self._settle(entry, answer)
 
     async def _accept_or_ask_alone(self, texts: Mapping[Entry, str | None]) -> dict[Entry, Answer]:
         accepted = {}
@@ -214,14 +239,11 @@ class Mapper:
         name = f"{self._name} [{entry.index}]"
         if self._question.rests_on_item_alone:
             self._raise_if_fatal()
-            await self._record({entry: await self._question.ask_alone(entry.item, name)})
+            answer = await self._question.ask_alone(entry.item, name)
+            await self._question.record({entry.item: answer.text})
+            self._settle(entry, answer)
         else:  # The leaf keeps its record, and may have the answer even after a fatal error.
             self._settle(entry, await self._question.ask_alone(entry.item, name))
-
-    async def _record(self, answers: Mapping[Entry, Answer]) -> None:
-        await self._question.record({entry.item: it.text for entry, it in answers.items()})
-        for entry, answer in answers.items():
-            self._settle(entry, answer)
 
     def _settle(self, entry: Entry, outcome: Answer | Exception) -> None:
         if entry.outcome is not None:

@@ -30,6 +30,8 @@ class GateRecord:
     authors: list[str] = field(default_factory=list)
     """The agents whose work it asks about, and which can take feedback."""
     answer: Answer | None = None
+    tries: int = 0
+    """How often an answer could not be acted on, and it was asked again."""
 
     def how_to_answer(self, run_id: str) -> str:
         gate = f"{run_id} {'--gate=' * self.name.startswith('-')}{shlex.quote(self.name)}"
@@ -50,7 +52,9 @@ def reached(journal: Journal, key: str | None = None) -> list[GateRecord]:
         more = record.details if (record := journal.record(found)) else {}  # Format 1 has none.
         answer = None if approved is None else Answer(bool(approved), *more.get("answer", ()))
         about = more.get("task_id"), more.get("schema"), more.get("authors", [])
-        gates.append(GateRecord(found, name, json.loads(question), *about, answer))
+        gates.append(
+            GateRecord(found, name, json.loads(question), *about, answer, more.get("tries", 0))
+        )
     return gates
 
 
@@ -63,20 +67,20 @@ def open_gate(journal: Journal, gate: GateRecord) -> GateRecord:
         names = itertools.chain([gate.name], (f"{gate.name} #{n}" for n in itertools.count(2)))
         gate = replace(gate, name=next(name for name in names if name not in taken))
         for earlier in reached(journal, gate.key):
-            gate = replace(gate, answer=earlier.answer)
+            gate = replace(gate, answer=earlier.answer, tries=earlier.tries)
         _save(journal, gate)
     return gate
 
 
 def reopen_gate(journal: Journal, gate: GateRecord) -> GateRecord:
     """Forget an answer that could not be acted on."""
-    _save(journal, gate := replace(gate, answer=None))
+    _save(journal, gate := replace(gate, answer=None, tries=gate.tries + 1))
     return gate
 
 
 def _save(journal: Journal, gate: GateRecord) -> None:
     answer = gate.answer
-    details = {name: asdict(gate)[name] for name in ("task_id", "schema", "authors")}
+    details = {name: asdict(gate)[name] for name in ("task_id", "schema", "authors", "tries")}
     details["answer"] = [answer.text, answer.to] if answer else []
     row = gate.key, gate.name, json.dumps(gate.question), answer.approved if answer else None
     with journal.database.transaction():

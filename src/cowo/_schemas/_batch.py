@@ -41,9 +41,11 @@ class BatchSchema(OutputSchema[list[str | None]]):
         try:
             answers = decode_answer(text)
         except (ValueError, RecursionError):
-            answers = None
-        # With other keys it may have counted from 0, and every answer would be its neighbour's.
-        if not isinstance(answers, dict) or answers.keys() - set(self._numbers):
+            answers = {}
+        # With other keys, or without the last, it may have counted from 0 or skipped an item.
+        # Answers would then be their neighbours'.
+        keys = answers.keys() if isinstance(answers, dict) else set()
+        if keys - set(self._numbers) or self._numbers[-1] not in keys:
             raise mismatch([Problem((), "not a JSON object with the items' numbers as its keys")])
         return [self._alone(answers[n]) if n in answers else None for n in self._numbers]
 

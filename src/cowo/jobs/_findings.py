@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import textwrap
 import urllib.parse
 from collections.abc import Iterator
@@ -127,8 +128,9 @@ def _as_sarif(finding: Finding) -> dict[str, Any]:
 
 
 def _message(text: str) -> dict[str, str]:
-    """In SARIF, square brackets make a link."""
-    return {"text": TEXT.text(text).replace("[", "\\[").replace("]", "\\]")}
+    """In SARIF, square brackets make a link, and braces a placeholder."""
+    escaped = re.sub(r"[\\\[\]]", r"\\\g<0>", TEXT.text(text))
+    return {"text": escaped.replace("{", "{{").replace("}", "}}")}
 
 
 def _some(names: list[str]) -> str:
