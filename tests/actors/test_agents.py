@@ -44,7 +44,8 @@ async def test_an_agent_is_a_session_until_it_crashes(model):
         assert await critic.ask("last") == "re: last"
         assert len((await ask_server("thread/loaded/list"))["data"]) <= 2 < len(crowd)
     assert await all_threads_unload()
-    assert cowo.spent.by_label == {"critic": model.billed} and system.turns == 6
+    [(label, usage)] = cowo.spent.by_label.items()  # The hung request is charged an estimate.
+    assert (label, usage.total - usage.estimated, system.turns) == ("critic", model.billed.total, 6)
     block, *turns = [event for event in seen if isinstance(event, events.TaskAdded)]
     assert [(turn.name, turn.parent) for turn in turns] == [("critic", block.task_id)] * 6
 

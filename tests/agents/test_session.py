@@ -98,7 +98,7 @@ async def test_a_forks_usage_is_exact_through_faults(model):
         script = [Fault.context_too_long(), "a", NEVER, shell("sleep 60"), Reply(cut=True), "b"]
         model.reply = in_turn(*script)
         await parallel([lambda: branch.send("x")] * len(script), return_exceptions=True)
-    assert cowo.spent.usage == model.billed and model.billed.total >= 4_000
+    assert cowo.spent.spent() - cowo.spent.usage.estimated == model.billed.total >= 4_000
 
 
 async def test_a_fork_of_a_fork_or_with_other_instructions_has_the_history(model):

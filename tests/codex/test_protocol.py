@@ -17,6 +17,9 @@ from tests.support import NEVER, in_turn
 # Passes everything on to the real server, but first refuses some requests and adds some noise.
 MEDDLER = """#!{python}
 import json, subprocess, sys, threading
+import os
+if sys.argv[1] != 'app-server':
+    os.execv({codex!r}, [{codex!r}, *sys.argv[1:]])
 server = subprocess.Popen([{codex!r}, *sys.argv[1:]], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 lock, overloads = threading.Lock(), 7
 def say(line):
@@ -86,7 +89,7 @@ async def test_all_that_we_send_is_in_the_schema(model, schema, monkeypatch):
         )
     [reply] = [message["result"] for message in sent if "result" in message]
     jsonschema.validate(reply, schema("DynamicToolCallResponse"))
-    assert len({message.get("method") for message in sent}) == 13
+    assert len({message.get("method") for message in sent}) == 14
 
 
 @pytest.mark.codex
@@ -114,6 +117,7 @@ def test_every_request_for_approval_has_a_valid_refusal(schema):
         )
 
 
+@pytest.mark.codex
 def test_overload_noise_and_approvals(tmp_path):
     meddler = tmp_path / "meddler"
     meddler.write_text(MEDDLER.format(python=sys.executable, codex=find_binary({})))

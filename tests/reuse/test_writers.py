@@ -69,7 +69,8 @@ def test_a_writer_rests_on_the_files_that_it_named_too(model, checkout):
 
 
 def test_agents_side_by_side_each_answer_for_their_own_edits(model):
-    graph = dag([task(f"sleep 0.2; echo 1 > {name}") for name in "abc"], task("sleep 0.3; cat t"))
+    reader = task("sleep 0.3; cat t", sandbox="read-only")
+    graph = dag([task(f"sleep 0.2; echo 1 > {name}") for name in "abc"], reader)
     write(t="1")
     graph.run(run_id="r"), paid(model)
     write(b="2", t="2")
