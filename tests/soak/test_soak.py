@@ -1,5 +1,6 @@
 """The features together, under faults, kills and resumes. `SOAK_SEEDS=0:1000` runs more seeds."""
 
+import contextlib
 import json
 import os
 import random
@@ -8,6 +9,7 @@ import sys
 import threading
 from pathlib import Path
 
+import psutil
 import pytest
 
 import cowo
@@ -45,7 +47,8 @@ class Disturbances:
                 return Reply("half", deltas=2, cut=True)
             case "server":
                 for server in servers(self.model):
-                    server.kill()
+                    with contextlib.suppress(psutil.NoSuchProcess):
+                        server.kill()
                 return NEVER
             case "script":
                 self.script.kill()
