@@ -19,6 +19,7 @@ from tests.soak import workflow
 from tests.support import NEVER, ROOT, eventually, processes, servers
 
 SEEDS = range(*map(int, os.environ.get("SOAK_SEEDS", "0:4").split(":")))
+TRANSPORTS = "http", "websocket"
 SECRET = "made-up-soak-secret-7f3a"
 DEAREST_REQUEST = 12_000
 
@@ -76,7 +77,11 @@ class Disturbances:
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(
+    ("seed", "scripted_model"),
+    [pytest.param(seed, {"transport": TRANSPORTS[seed % 2]}, id=str(seed)) for seed in SEEDS],
+    indirect=["scripted_model"],
+)
 def test_a_disturbed_run_ends_as_an_undisturbed_one(model, checkout, monkeypatch, tmp_path, seed):
     for number in range(workflow.FILES):
         Path(f"file{number}.txt").write_text(f"line {number}\n")
