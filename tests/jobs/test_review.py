@@ -94,6 +94,21 @@ def test_what_a_model_wrote_stays_text():
     )
 
 
+@pytest.mark.parametrize(
+    ("said", "shown"),
+    [
+        ("See https://example.com/a_b?c=*d*.", "See `https://example.com/a_b?c=*d*`."),
+        ("(WWW.example.com), ann@example.com", "(`WWW.example.com`), `ann@example.com`"),
+        ("Ask @ann or @org/team", "Ask `@ann` or `@org/team`"),
+        ("Fixes #12, org/repo#3 and GH-4", "Fixes `#12`, `org/repo#3` and `GH-4`"),
+        ("`@ann`|<b>@bo", r"\``@ann`\`\|\<b\>`@bo`"),
+    ],
+)
+def test_links_and_mentions_in_markdown_are_code(said, shown):
+    review = Review(Sources(Path(), ["a"], {}), [Finding("a", 1, "low", said, said)])
+    assert review.render("markdown").split("\n\n")[:3] == [f"### Low: {shown}", "a:1", shown]
+
+
 def test_a_secret_that_a_finding_quotes_is_masked(monkeypatch):
     monkeypatch.setenv("DEPLOY_TOKEN", secret := "made-up_*9f8e7d6c5b4a")
     review = Review(Sources(Path(), ["a"], {}), [Finding("a", 1, "low", secret, secret)])

@@ -13,7 +13,11 @@ from cowo._text import printable
 
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7e]")
 # Lists are harmless, and an underscore inside a word means nothing.
-_MARKUP = re.compile(r"[\\`*\[\]<>&~|$#]|(?<![^\W_])_|_(?![^\W_])|^[-=](?=[-= \t]*$)", re.MULTILINE)
+_MARKUP = r"[\\`*\[\]<>&~|$#]|(?<![^\W_])_|_(?![^\W_])|^[-=](?=[-= \t]*$)"
+# GitHub finds links, mentions and issues after it has undone any escapes, but not inside code.
+_WORD = r"""[^\s\\`|<>\[\]()"']"""
+_LINK = rf"(?<!{_WORD})(?={_WORD}*(?:://|www\.|@|#\d|gh-\d)){_WORD}+(?<![.,;:!?])"
+_ACTIVE = re.compile(f"(?P<link>{_LINK})|{_MARKUP}", re.MULTILINE | re.IGNORECASE)
 
 
 def json_text(value: Any, indent: int | None = 2) -> str:
@@ -45,7 +49,8 @@ class Style:
 class Markdown(Style):
     def text(self, text: str) -> str:
         # An indented line would be code, in which the escapes show.
-        return _MARKUP.sub(r"\\\g<0>", "\n".join(map(str.lstrip, super().text(text).split("\n"))))
+        flush = "\n".join(map(str.lstrip, super().text(text).split("\n")))
+        return _ACTIVE.sub(lambda it: f"`{it[0]}`" if it["link"] else f"\\{it[0]}", flush)
 
     def heading(self, text: str, level: int) -> str:
         return f"{'#' * level} {self.line(text)}"
