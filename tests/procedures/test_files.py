@@ -159,6 +159,11 @@ def test_front_matter(front):
         ("## Steps\n1. a\n## Steps\n1. b", 'line 4 starts a second sequence.*named "Steps"'),
         ("## Steps\n- a\n1. disk\n- b", "line 3 starts a second sequence"),
         ("---\nname: x\n---\n- a\n\nOn Sundays:\n- b", "line 7 starts a second sequence"),
+        ("## Edit workflow\n1. a\n## Checks\n1. b\n2. c", "line 4 starts a second sequence"),
+        (
+            "## Diagnosis\n1. a\n" + "   more\n" * 20 + "## Mitigation\n1. b\n2. c",
+            "line 24 starts a second sequence",
+        ),
         ("## Steps\n1. a\n### Only if that failed\n2. b", "line 3 lies between.*each step"),
         ("## Steps\n1. a\n## Rollback\n2. b", "line 3 lies between"),
         ("## Steps\n1. a\n\nOnly if that failed:\n\n2. b", "line 4 lies between"),

@@ -9,6 +9,7 @@ from cowo._procedures.markdown.sequences import LAYOUT, Sequence, unclear
 
 
 class _Evidence(enum.IntEnum):
+    SHORT_AND_UNNAMED = -1  # Never the steps, but it can put another list in doubt.
     NONE = 0
     STEPS_OF_AN_ASIDE = 1  # Under "Rollback steps".
     BULLETS_UNDER_NO_HEADING = 2
@@ -25,9 +26,9 @@ def choose(sequences: list[Sequence], blocks: list[Block], title: Block | None) 
     """The one with the best evidence. Two with the same are two readings."""
     is_bare = all(b is title or b.type != "heading" for b in blocks)
     evidence = {each: _evidence(each, blocks, title, is_bare) for each in sequences}
-    if not (best := max(evidence.values(), default=_Evidence.NONE)):
+    if (best := max(evidence.values(), default=_Evidence.NONE)) <= _Evidence.NONE:
         raise InvalidArgument(f"there is no list of steps; {LAYOUT}")
-    match [each for each in sequences if evidence[each] == best]:
+    match _claimants(evidence, best):
         case [only]:
             return only
         case [summary, full] if _summarises(summary, full):
@@ -36,6 +37,23 @@ def choose(sequences: list[Sequence], blocks: list[Block], title: Block | None) 
             first, second, *_ = (each.first for each in rivals)
             problem = f"starts a second sequence of steps, after line {first.lines.start + 1}"
             raise unclear(second, problem)
+
+
+def _claimants(evidence: dict[Sequence, _Evidence], best: _Evidence) -> list[Sequence]:
+    """A list that is not under "Steps" is in doubt, if unnamed lists have more items than it."""
+    leading = [each for each in evidence if evidence[each] == best]
+    if best == _Evidence.NAMED_STEPS or len(leading) > 1 or leading[0].first.level:
+        return leading
+    rivals = [
+        each
+        for each, found in evidence.items()
+        if found in (_Evidence.SHORT_AND_UNNAMED, _Evidence.UNNAMED)
+        and each not in leading
+        and each.first.type != "bullet_list"
+    ]
+    if sum(map(len, rivals)) <= len(leading[0]):
+        return leading
+    return sorted([*leading, *rivals], key=lambda each: each.first.index)
 
 
 def _summarises(summary: Sequence, full: Sequence) -> bool:
@@ -68,4 +86,4 @@ def _evidence(
     if is_named:
         return _Evidence.NAMED_LIKE_STEPS
     share = (blocks[sequence.end - 1].lines.stop - first.lines.start) / blocks[-1].lines.stop
-    return _Evidence.UNNAMED if not labels or share >= _LEAST_SHARE else _Evidence.NONE
+    return _Evidence.SHORT_AND_UNNAMED if labels and share < _LEAST_SHARE else _Evidence.UNNAMED
