@@ -98,13 +98,13 @@ class CodexBackend:
     async def _run_turn(self, threads: Threads, request: TurnRequest, observer: Observer) -> None:
         settings.check_effort(request)
         server, watch = threads.server, obstacles.CommandWatch(observer)
-        await obstacles.require_sandbox(server, request.spec)
         await server.translator.revive()
         skipped_before = len(server.skipped_config)
         thread = await threads.for_turn(request)
         if skipped := server.skipped_config[skipped_before:]:  # A thread reads the rules anew.
             await threads.release(request.conversation)
             raise advice.config_failure(skipped[0])
+        await obstacles.require_sandbox(server, request.spec)
         try:
             await Turn(threads, thread, request, watch).run()
         except NoAnswer:

@@ -120,7 +120,7 @@ class Diagnosis:
         return "; ".join(f"{can} {verb} {self._shown(ps)}" for can, ps in found.items() if ps)
 
     def _private_paths(self) -> list[Path]:
-        return private_paths.hidden(self._env, [Path(self._spec.cwd)])
+        return private_paths.find(self._env, [Path(self._spec.cwd)]).hidden
 
     def _state_folders(self) -> list[Path]:
         return private_paths.cowo_homes(self._env) + private_paths.codex_homes(self._env)

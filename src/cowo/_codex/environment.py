@@ -26,6 +26,23 @@ _CODEX_EXCLUDES = ("*KEY*", "*SECRET*", "*TOKEN*")
 _GIT_SETTING = re.compile(r"GIT_CONFIG_(COUNT|(KEY|VALUE)_\d+)")
 
 
+class Live:
+    """Variables that the program may change at any time."""
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._env = env
+        # The dict behind os.environ compares a hundred times faster.
+        self._tables = [getattr(each, "_data", each) for each in getattr(env, "maps", [env])]
+        self._seen: list[dict[object, object]] = []
+        self._usable: dict[str, str] = {}
+
+    def usable(self) -> dict[str, str]:
+        if self._tables != self._seen:
+            seen = list(map(dict, self._tables))
+            self._usable, self._seen = usable(self._env), seen
+        return self._usable
+
+
 def usable(env: Mapping[str, str]) -> dict[str, str]:
     """Without what is not UTF-8: with one such variable, codex can start no command at all."""
     kept = {name: value for name, value in env.items() if _is_utf8(name + value)}

@@ -1,5 +1,6 @@
 """An agent's permission profile: at each path, the lesser of the user's rights and cowo's."""
 
+import functools
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -32,6 +33,9 @@ _BUILT_IN: dict[str, Json] = {
 }
 
 
+_Pairs = tuple[tuple[Path, str], ...]
+
+
 @dataclass(slots=True)
 class _Rights:
     paths: dict[Path, str] = field(default_factory=dict)
@@ -52,13 +56,14 @@ def profile(spec: ThreadSpec, config: Json, env: Mapping[str, str], binary: str)
     """`config` is the user's, with the agent's `config=` laid over it. Looks at the disk."""
     cwd = Path(spec.cwd).resolve()
     users_profile = _users_profile(config)
+    private = private_paths.find(env, [cwd, *(Path(path).resolve() for path in spec.readable)])
     users = _users_rights(users_profile, cwd, env)
     if users.at(cwd) == "deny":
         raise InvalidArgument(
             f"the permission profile {config['default_permissions']!r} in codex's config does "
             f"not let agents read {spec.cwd!r}; choose another cwd, or change the profile"
         )
-    if users.at(codex := Path(binary).resolve().parent) == "deny":
+    if users.at(codex := _folder_of(binary)) == "deny":
         users.paths[codex] = "read"  # Codex runs itself inside the sandbox.
 
     writable, network = [], spec.network
@@ -71,14 +76,14 @@ def profile(spec: ThreadSpec, config: Json, env: Mapping[str, str], binary: str)
                 users.paths[root] = "write"
         writable = [cwd, *extra, *_temp_folders(config, env)]
 
-    granted = [cwd, *(Path(path).resolve() for path in spec.readable)]
-    ours = _our_rights(cwd, writable, granted, env)
-    # Codex protects these by itself, but not against an entry that names them.
-    for path in (root / name for root in writable for name in _PROTECTED):
-        if path not in writable and any(each.is_relative_to(path) for each in users.paths):
-            ours.limit(path, "read")
+    if cwd in private.cowo_homes:
+        raise InvalidArgument(f"{str(cwd)!r} is COWO_HOME, which agents may not see; move it")
+    # Whoever can write to these can approve a gate, or have a hook run outside the sandbox.
+    guarded = dict.fromkeys([*private.cowo_homes, *private.codex_homes], "read")
+    guarded |= dict.fromkeys(private.hidden, "deny")
+    entries = _entries(cwd, tuple(writable), tuple(guarded.items()), tuple(users.paths.items()))
     return {
-        "filesystem": overlay(users.patterns, _entries(_intersection(users, ours), cwd)),
+        "filesystem": overlay(users.patterns, entries),
         "network": {**users_profile.get("network", {}), "enabled": network},
     }
 
@@ -127,7 +132,7 @@ def _users_rights(users_profile: Json, cwd: Path, env: Mapping[str, str]) -> _Ri
         if not isinstance(value, dict) and (glob := _GLOB.search(key)):
             folder = key[: glob.start()].rpartition("/")[0]
             key, scoped = folder or "/", {key[len(folder) + 1 :]: value}
-        for base in bases.get(key, [_absolute(key, cwd, env)]):
+        for base in bases[key] if key in bases else [_absolute(key, cwd, env)]:
             for below, access in scoped.items():
                 access = "deny" if access == "none" else access
                 if access == "deny" and _GLOB.search(below):
@@ -150,15 +155,20 @@ def _users_rights(users_profile: Json, cwd: Path, env: Mapping[str, str]) -> _Ri
     return rights
 
 
-def _our_rights(
-    cwd: Path, writable: list[Path], granted: list[Path], env: Mapping[str, str]
-) -> _Rights:
-    if cwd in (state := private_paths.cowo_homes(env)):
-        raise InvalidArgument(f"{str(cwd)!r} is COWO_HOME, which agents may not see; move it")
+@functools.lru_cache(maxsize=64)
+def _entries(cwd: Path, writable: tuple[Path, ...], guarded: _Pairs, allowed: _Pairs) -> Json:
+    """Each in the form `{base: {".": access}}`, in which no character makes a path a glob."""
+    users, ours = _Rights(dict(allowed)), _our_rights(cwd, writable, dict(guarded))
+    # Codex protects these by itself, but not against an entry that names them.
+    for path in (root / name for root in writable for name in _PROTECTED):
+        if path not in writable and any(each.is_relative_to(path) for each in users.paths):
+            ours.limit(path, "read")
+    paths, names = _intersection(users, ours), {_ROOT: ":root", cwd: _WORKSPACE}
+    return {names.get(path, str(path)): {".": access} for path, access in paths.items()}
+
+
+def _our_rights(cwd: Path, writable: tuple[Path, ...], guarded: dict[Path, str]) -> _Rights:
     rights = _Rights({_ROOT: "read", **dict.fromkeys(writable, "write")})
-    # Whoever can write to these can approve a gate, or have a hook run outside the sandbox.
-    guarded = dict.fromkeys([*state, *private_paths.codex_homes(env)], "read")
-    guarded |= dict.fromkeys(private_paths.hidden(env, granted), "deny")
     rights.paths |= {path: access for path, access in guarded.items() if path != cwd}
     # Renaming a folder would take what is in it out from under its rule. A folder with an
     # entry of its own is a mount point, and cannot be renamed.
@@ -180,10 +190,9 @@ def _intersection(users: _Rights, ours: _Rights) -> dict[Path, str]:
     return both.paths
 
 
-def _entries(paths: dict[Path, str], cwd: Path) -> Json:
-    """Each in the form `{base: {".": access}}`, in which no character makes a path a glob."""
-    names = {_ROOT: ":root", cwd: _WORKSPACE}
-    return {names.get(path, str(path)): {".": paths[path]} for path in sorted(paths)}
+@functools.cache
+def _folder_of(binary: str) -> Path:
+    return Path(binary).resolve().parent
 
 
 def _temp_folders(config: Json, env: Mapping[str, str]) -> Iterator[Path]:
@@ -196,10 +205,10 @@ def _temp_folders(config: Json, env: Mapping[str, str]) -> Iterator[Path]:
 
 def _checkout_and_worktree(cwd: Path, env: Mapping[str, str]) -> tuple[Path, ...]:
     """Nothing, unless `cwd` is in one of cowo's worktrees."""
-    if not any(map(cwd.is_relative_to, private_paths.cowo_homes(env))):
-        return ()
     for folder in (cwd, *cwd.parents):
         if (link := folder / ".git").is_file():
+            if not any(map(cwd.is_relative_to, private_paths.cowo_homes(env))):
+                break
             target = link.read_text(errors="replace").removeprefix("gitdir:").strip()
             checkout, is_linked, _ = str((folder / target).resolve()).partition("/.git/worktrees/")
             return (Path(checkout), folder) if is_linked else ()

@@ -1,10 +1,12 @@
 """The files that agents may not read unless they are granted. Looks at the disk."""
 
 import contextlib
+import functools
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from cowo._errors import InvalidArgument
 from cowo._folders import codex_home, cowo_home, user_home
@@ -41,40 +43,57 @@ def cowo_homes(env: Mapping[str, str]) -> list[Path]:
     return _existing(homes)
 
 
-def hidden(env: Mapping[str, str], granted: Collection[Path]) -> list[Path]:
+class Private(NamedTuple):
+    cowo_homes: list[Path]
+    codex_homes: list[Path]
+    hidden: list[Path]
     """Only paths that exist: for others, codex may put an empty file in their place."""
-    paths = [*cowo_homes(env), *_existing([*_key_stores(env), *_codex_secrets(env)])]
-    denied = [part for path in dict.fromkeys(paths) for part in _apart_from(granted, path)]
+
+
+def find(env: Mapping[str, str], granted: Collection[Path]) -> Private:
+    cowos, codexes = cowo_homes(env), codex_homes(env)
+    secrets = [path for home in codexes for path in _codex_secrets(home)]
+    paths = dict.fromkeys([*cowos, *_existing(_key_stores(env)), *secrets])
+    around = {folder for path in granted for folder in path.parents}
+    denied = [part for path in paths for part in _apart_from(granted, around, path)]
     # With no denial at all, codex runs a command that a saved rule allows outside the sandbox.
-    return denied or [codex_home(env).resolve() / "installation_id"]
+    return Private(cowos, codexes, denied or [codex_home(env).resolve() / "installation_id"])
 
 
 def _key_stores(env: Mapping[str, str]) -> Iterator[Path]:
     if home := user_home(env):
-        yield from (home / name for name in IN_HOME)
-        for folder in {home / ".config", home / env.get("XDG_CONFIG_HOME", ".config")}:
-            yield from (folder / name for name in IN_CONFIG)
-    for variable in _MOVED_BY:
-        paths = map(Path, env.get(variable, "").split(os.pathsep))
+        yield from _usual_key_stores(home, env.get("XDG_CONFIG_HOME", ".config"))
+    for variable in env.keys() & _MOVED_BY:
+        paths = map(Path, env[variable].split(os.pathsep))
         yield from (path for path in paths if path.is_absolute() and path != Path(os.devnull))
 
 
-def _codex_secrets(env: Mapping[str, str]) -> Iterator[Path]:
-    for home in codex_homes(env):
-        yield from (path for path in _children(home) if _IN_CODEX_HOME.search(path.name))
+@functools.lru_cache(maxsize=4)
+def _usual_key_stores(home: Path, config_folder: str) -> list[Path]:
+    folders = home / ".config", home / config_folder
+    return [home / name for name in IN_HOME] + [it / name for it in folders for name in IN_CONFIG]
 
 
-def _apart_from(granted: Collection[Path], path: Path) -> Iterator[Path]:
+def _codex_secrets(home: Path) -> Iterator[Path]:
+    """`home` is resolved."""
+    with contextlib.suppress(OSError), os.scandir(home) as entries:
+        for entry in entries:
+            if _IN_CODEX_HOME.search(entry.name):
+                path = home / entry.name
+                yield from _existing([path]) if entry.is_symlink() else [path]
+
+
+def _apart_from(granted: Collection[Path], around: set[Path], path: Path) -> Iterator[Path]:
     """On Linux, codex cannot open a path for reading under a denied folder. So this denies all
-    that is beside it."""
+    that is beside it. `around` has the folders that hold a granted path."""
     if path in granted:
         return
-    if not any(each.is_relative_to(path) for each in granted):
+    if path not in around:
         yield path
     else:
         for child in _existing(_children(path)):
             if child.is_relative_to(path):
-                yield from _apart_from(granted, child)
+                yield from _apart_from(granted, around, child)
 
 
 def _children(folder: Path) -> list[Path]:
@@ -84,9 +103,9 @@ def _children(folder: Path) -> list[Path]:
         return []
 
 
-def _existing(paths: list[Path]) -> list[Path]:
+def _existing(paths: Iterable[Path]) -> list[Path]:
     """Resolved, because codex's sandbox does not start if a denied path is a symbolic link."""
-    real = (path for path in paths if os.path.exists(path) and not _is_placeholder(path))  # noqa: PTH110
+    real = {path for path in paths if os.access(path, os.F_OK) and not _is_placeholder(path)}
     return sorted({path.resolve() for path in real})
 
 

@@ -1,5 +1,6 @@
 """One running app-server: its start, its credential, and where its messages go."""
 
+import time
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -159,10 +160,12 @@ class Server:
         """The user's settings as they apply in `cwd`, without those that are unset."""
         if encodable(cwd) != cwd:
             raise InvalidArgument(f"codex cannot work in {encodable(cwd)}, whose name is not UTF-8")
+        if time.monotonic() > self._configs_expire:
+            self._configs.clear()
+            self._configs_expire = time.monotonic() + _CONFIG_KEPT_SECONDS
+        if cwd in self._configs:
+            return self._configs[cwd]
         async with self._looking_up:
-            if anyio.current_time() > self._configs_expire:
-                self._configs.clear()
-                self._configs_expire = anyio.current_time() + _CONFIG_KEPT_SECONDS
             if cwd not in self._configs:
                 try:
                     config = (await self.request("config/read", {"cwd": cwd}))["config"]
