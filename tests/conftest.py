@@ -54,6 +54,8 @@ def isolated(request, tmp_path, monkeypatch, dead_url):
     for name in list(os.environ):
         if name.startswith(("COWO_", "CODEX_", "OPENAI_", "GIT_")) or "PROXY" in name.upper():
             monkeypatch.delenv(name)
+    # With it, every Python that a test starts would compile cowo and its libraries anew.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     homes = tmp_path.with_name(f"{tmp_path.name}-homes")
     for name in ("HOME", "CODEX_HOME", "COWO_HOME"):
         (homes / name).mkdir(parents=True)
