@@ -64,7 +64,7 @@ class Journal:
                 key,
                 it.stage,
                 _dump(it.answer, of_agent=bool(it.details)),
-                _dump(it.details, of_agent=True),
+                _dump(it.details, of_agent=True) if it.details else "{}",
             )
             for key, it in records.items()
         ]

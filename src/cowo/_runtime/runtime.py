@@ -9,8 +9,6 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterator, Mapping
 from concurrent.futures import Future, wait
 
-import anyio
-
 from cowo._admission.limiter import Limiter
 from cowo._concurrency.bridges import result_of, start_thread, wait_shielded
 from cowo._events import RunStatus
@@ -77,8 +75,7 @@ class Runtime(BaseRuntime):
             error = raised
             raise
         finally:
-            with anyio.CancelScope(shield=True):
-                await wait_shielded(start_thread(leave))
+            await wait_shielded(start_thread(leave))
 
     async def implicit_run(self) -> Run:
         """The run of calls made outside `cowo.run` and any graph. It ends with their loop."""
