@@ -4,9 +4,11 @@ import contextlib
 import json
 import os
 import random
+import sqlite3
 import subprocess
 import sys
 import threading
+from collections import Counter
 from pathlib import Path
 
 import psutil
@@ -30,7 +32,7 @@ class Disturbances:
     def __init__(self, model, chance):
         self.model, self.chance = model, chance
         self.script = None
-        self.happened = []
+        self.happened, self.bills = [], []
         self.planned = {
             chance.randrange(12): chance.choice(["429", "500", "cut", "server", "script"])
             for _ in range(chance.randint(1, 4))
@@ -56,6 +58,7 @@ class Disturbances:
                 return NEVER
         answer = workflow.answer(request)
         is_call = isinstance(answer, Call)
+        self.bills.append(usage.total)
         return Reply(calls=[answer], usage=usage) if is_call else Reply(answer, usage=usage)
 
     def start(self, seed, **options):
@@ -74,6 +77,15 @@ class Disturbances:
             return None
         assert self.script.returncode == 0, errors
         return json.loads(output)
+
+
+def recorded_bills(model):
+    """The totals that were reported, and the number of requests that were charged an estimate."""
+    [journal] = Path(model.env["COWO_HOME"]).rglob("soak.sqlite")
+    with contextlib.closing(sqlite3.connect(journal)) as database:
+        rows = database.execute("SELECT input + output, estimated FROM spend").fetchall()
+    reported = Counter(total for total, estimated in rows if total and not estimated)
+    return reported, sum(bool(estimated) for _, estimated in rows)
 
 
 @pytest.mark.timeout(300)
@@ -108,11 +120,11 @@ def test_a_disturbed_run_ends_as_an_undisturbed_one(model, checkout, monkeypatch
         result = disturbances.start(seed, **options)
     assert result == expected
 
-    summary, billed = cowo.runs.load("soak").summary, model.billed.total - billed_before
-    if {"cut", "server", "script"} & {*disturbances.happened}:
-        assert summary.usage.total - summary.usage.estimated <= billed <= summary.usage.total
-    else:
-        assert summary.usage.total == billed
+    billed, (reported, estimates) = Counter(disturbances.bills), recorded_bills(model)
+    assert reported <= billed and (billed - reported).total() <= estimates
+    assert not estimates or {"cut", "server", "script"} & {*disturbances.happened}
+    usage = cowo.runs.load("soak").summary.usage
+    assert usage.total - usage.estimated == sum(reported.elements())
 
     requests = len(model.requests)
     assert disturbances.start(seed, **options) == expected and len(model.requests) == requests
