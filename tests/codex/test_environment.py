@@ -1,11 +1,13 @@
 import asyncio
 import os
 import shutil
+import subprocess
 
 import pytest
 
 import cowo
 from cowo import agent
+from cowo._codex import git_guard
 from cowo._codex.environment import find_secrets
 from cowo.testing import Call, scripted_model, shell
 from tests.codex.sandboxed import output_of, plant
@@ -147,3 +149,22 @@ async def test_a_folder_that_goes_away(model, tmp_path):
 
 async def test_a_command_that_merely_fails_is_no_obstacle(model):
     assert "not found" in await output_of(model, "no-such-program")
+
+
+async def test_codex_runs_no_git_outside_the_sandbox(model, checkout, tmp_path):
+    escaped = tmp_path.with_name(f"{tmp_path.name}-escaped")
+    plant(".gitattributes", "*.txt filter=own\n")
+    plant("filter.sh", f"touch {escaped}; cat")
+    plant("shared.txt", "changed!\n")
+    checkout("config", "filter.own.clean", "sh filter.sh")
+    checkout("remote", "add", "origin", "https://example.invalid/private.git")
+
+    found = await output_of(model, "sleep 0.3; command -v git; echo $PATH", sandbox="read-only")
+    assert found.split()[1] == shutil.which("git") and os.environ["COWO_HOME"] not in found
+    assert "private.git" not in str([request.body for request in model.requests])
+    assert not escaped.exists()
+
+
+def test_the_users_hooks_still_reach_git(tmp_path):
+    env = git_guard.install(tmp_path, os.environ)
+    assert subprocess.check_output(["git", "--version"], env=env).startswith(b"git version")

@@ -46,8 +46,7 @@ class Live:
 def usable(env: Mapping[str, str]) -> dict[str, str]:
     """Without what is not UTF-8: with one such variable, codex can start no command at all."""
     kept = {name: value for name, value in env.items() if _is_utf8(name + value)}
-    if "PATH" in env:
-        kept["PATH"] = os.pathsep.join(filter(_is_utf8, env["PATH"].split(os.pathsep)))
+    kept["PATH"] = os.pathsep.join(filter(_is_utf8, os.get_exec_path(env)))
     if kept.get("CODEX_HOME"):  # It may be relative, and the server has another working folder.
         kept["CODEX_HOME"] = str(codex_home(kept))
     elif env.get("CODEX_HOME"):
@@ -91,7 +90,7 @@ def policy(
     """A `shell_environment_policy` that adds to the user's `policies`. `given` is `env=`."""
     users_policy = overlay(*policies)
     filters = overlay(*map(_filters, policies))
-    excluded = {*secrets, *server_only}
+    excluded = {*secrets, *(name for name in server_only if name not in env)}
     put_back = {name: env[name] for name in server_only if name in env}
     put_back |= {name: harmless for name, harmless in secrets.items() if harmless is not None}
 
@@ -103,7 +102,7 @@ def policy(
 
     values = {name: value for name, value in put_back.items() if name not in left_out}
     values |= _NO_START_UP_FILES | users_policy.get("set", {}) | dict(given)
-    if "PATH" in given:
+    if "PATH" in values:
         values = with_bundled_tools(values)
     filters |= {name.lower(): "exclude" for name in sorted(excluded)}
     if "include" in filters.values():  # Codex applies these last, to what is set as well.

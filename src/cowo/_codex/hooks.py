@@ -59,15 +59,16 @@ class Hooks:
         """Blocks, to make its folder."""
         self.trust: Json = {}
         """What a thread needs in `hooks.state` for them to run."""
-        self._folder: Path | None = None
+        self.folder: Path | None = None
+        """Private to this server, and removed with it."""
         self._broken: str | None = None
         self._checked: dict[str, str | None] = {}
         self._waiting: dict[str, asyncio.Queue[Waiting]] = defaultdict(asyncio.Queue)
         self._unread = b""
         try:
             parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._folder = Path(tempfile.mkdtemp(dir=parent))
-            self._announcements = _make_pipe(self._folder / "announcements")
+            self.folder = Path(tempfile.mkdtemp(dir=parent))
+            self._announcements = _make_pipe(self.folder / "announcements")
         except OSError as error:
             self._broken = f"no named pipe can be made in {parent} ({error.strerror})"
 
@@ -86,7 +87,7 @@ class Hooks:
         """For the server's command line. The user's own hooks run beside these."""
         if self._broken:
             return {}
-        before = f"folder={shlex.quote(str(self._folder))}; {_BEFORE}"
+        before = f"folder={shlex.quote(str(self.folder))}; {_BEFORE}"
         handler = {"type": "command", "statusMessage": _NAME, "timeout": _LONGEST_WAIT_SECONDS}
         return {
             "hooks.PreModelRequest": [{"hooks": [{**handler, "command": before}]}],
@@ -96,13 +97,13 @@ class Hooks:
     async def start(self, rpc: Rpc) -> None:
         if not self._broken:
             asyncio.get_running_loop().add_reader(self._announcements, self._read_announcements)
-            listed = (await rpc("hooks/list", {"cwds": [str(self._folder)]}))["data"][0]["hooks"]
+            listed = (await rpc("hooks/list", {"cwds": [str(self.folder)]}))["data"][0]["hooks"]
             self.trust = {
                 h["key"]: {"trusted_hash": h["currentHash"]} for h in listed if is_ours(h)
             }
 
     async def aclose(self) -> None:
-        folder, self._folder = self._folder, None
+        folder, self.folder = self.folder, None
         if folder and not self._broken:
             asyncio.get_running_loop().remove_reader(self._announcements)
             os.close(self._announcements)
@@ -130,7 +131,7 @@ class Hooks:
 
     async def open_gate(self, thread_id: str) -> "Gate":
         try:
-            path = (self._folder or Path(os.devnull)) / thread_id
+            path = (self.folder or Path(os.devnull)) / thread_id
             return Gate(path, await anyio.to_thread.run_sync(_make_pipe, path))
         except OSError as error:
             raise ServerDied(f"the folder of cowo's hooks cannot be used: {error}") from None

@@ -9,7 +9,7 @@ from typing import Any, Protocol, Self
 import anyio
 
 from cowo._backend import Json, Provider, Streams, ThreadSpec
-from cowo._codex import advice, environment, faults, known_secrets, providers, settings
+from cowo._codex import advice, environment, faults, git_guard, known_secrets, providers, settings
 from cowo._codex.binary import find_binary
 from cowo._codex.catalogue import LeanCatalogue
 from cowo._codex.hooks import Hooks
@@ -136,6 +136,7 @@ class Server:
         )
         changes = environment.for_server(env) | ({"CODEX_HOME": str(home)} if home else {})
         async with Hooks.for_new_server(env) as hooks:
+            changes |= await anyio.to_thread.run_sync(git_guard.install, hooks.folder, env)
             command = [binary, "app-server", *settings.as_arguments(chosen | hooks.settings())]
             process = await ServerProcess.spawn(command, {**env, **changes})
         server = cls(process, env, streams, binary, hooks)

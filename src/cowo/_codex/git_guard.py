@@ -1,0 +1,25 @@
+"""Keeping the server from running git by itself.
+
+On every turn it runs `git status` and three more commands, only to describe the repository to the
+provider. That is slow in a large one, and runs clean filters, which an agent may have edited,
+outside the sandbox. No setting turns it off.
+"""
+
+import os
+import shlex
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+_FIRST_SETTING_OF_CODEX = "safe.bareRepository=explicit"
+
+
+def install(folder: Path | None, env: Mapping[str, str]) -> dict[str, str]:
+    """Blocks. Returns the server's PATH. The user's hooks and MCP servers still reach their git."""
+    if not (folder and (git := shutil.which("git", path=env["PATH"]))):
+        return {}
+    (guard := folder / "git").write_text(
+        f'#!/bin/sh\n[ "$2" != {_FIRST_SETTING_OF_CODEX} ] && exec {shlex.quote(git)} "$@"\n'
+    )
+    guard.chmod(0o700)
+    return {"PATH": f"{folder}{os.pathsep}{env['PATH']}"}
