@@ -36,21 +36,39 @@ def test_a_wave_of_rate_limits_halves_once_and_a_full_flex_tier_not_at_all():
     machine = Machine()
     machine.set_time(1)
     assert limit_after_429(machine, send(machine, 1, "flex")[0], 2) == math.inf
-    assert [limit_after_429(machine, each, 3) for each in send(machine, 7)[:3]] == [4, 4, 4]
+    assert [limit_after_429(machine, each, 3) for each in send(machine, 7)[:3]] == [math.inf, 4, 4]
     assert not send(machine, 1)[0].granted
 
 
-def test_one_agents_rate_limits_slow_the_others_once():
-    machine, limits = Machine(), []
-    request, *others = send(machine, 16)
-    for other in others:
+@pytest.mark.parametrize("others_are_slow", [False, True])
+@pytest.mark.parametrize(("hopeless", "limit"), [(1, math.inf), (2, 8)])
+def test_requests_too_large_for_any_rate_slow_others_once_at_most(hopeless, limit, others_are_slow):
+    machine = Machine()
+    machine.set_time(1)
+    requests = send(machine, 16)
+    for other in () if others_are_slow else requests[hopeless:]:
         machine.bill(other, "m", Usage(1))
-    for now in (1, 3, 5):
-        limits.append(limit_after_429(machine, request, now))
+    for now in (2, 4, 8, 16):
+        for request in requests[:hopeless]:
+            limit_after_429(machine, request, now)
         machine.set_time(now + 1)
-        machine.bill(machine.ask(others[0].turn, Ask(1, "m")), "m", Usage(1))
-        request = machine.ask(request.turn, Ask(1, "m"))
-    assert limits == [8, 8.25, 8.5]
+        if not others_are_slow:
+            machine.bill(machine.ask(requests[-1].turn, Ask(1, "m")), "m", Usage(1))
+        requests[:hopeless] = [machine.sent_unasked(r.turn, r.ask) for r in requests[:hopeless]]
+    assert limit <= machine.throttle.limit <= limit + 1
+
+
+def test_a_strict_cap_holds_if_every_turn_sends_one_request_unasked():
+    machine, working = Machine(), []
+    machine.account.cap, machine.account.strict = 100_000, True
+    machine.maxima["m"] = Usage(20_000, output=10_000)
+    for _ in range(20):
+        if (request := machine.ask(machine.open_turn("a"), Ask(0, "m"))).granted:
+            machine.bill(request, "m", Usage(9_000, output=1_000))
+            working.append(request.turn)
+    for turn in working:
+        machine.lose(machine.sent_unasked(turn, Ask(1, "m", input=10_000, unmetered="no hook")))
+    assert len(working) == 2 and 40_000 < machine.account.ledger.usage.total <= 100_000
 
 
 @pytest.mark.parametrize(("cancelled", "sent"), [(False, 6), (True, 20)])

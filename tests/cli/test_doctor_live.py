@@ -40,7 +40,8 @@ def doctor(reply, **how):
 def test_all_is_confirmed_for_a_few_cents(login):
     model, ran, checks = doctor(Service(), login=login)
     assert ran.returncode == 0, checks
-    assert "to gpt-6.2-sol" in ran.stderr and "strict cap" in ran.stderr
+    assert re.search(r"to gpt-6-luna.*strict cap.*\$0\.0\d at most", ran.stderr)
+    assert {request.body["model"] for request in model.requests} == {"gpt-6-luna"}
     assert (len(model.requests), model.peak) == (5, 1)
     source, fork, rebuilt = (request.body["prompt_cache_key"] for request in model.requests[2:])
     assert source == fork != rebuilt
@@ -52,12 +53,14 @@ def test_each_failure_has_its_line():
     service = Service(caches=False)
 
     def reply(request):
+        if request.body["model"] == "gpt-6-luna":
+            return Fault.unknown_model()
         if request.schema or "Be brief." in request.instructions:
             return Fault(400, "Not like that.")
         return service(request)
 
     _, ran, checks = doctor(reply, login="key")
-    assert ran.returncode == 1
+    assert ran.returncode == 1 and "to gpt-6.2-sol" in ran.stderr
     assert [name for name in LIVE if checks[name]["ok"]] == ["tool", "bill"]
     assert "Not like that." in checks["history"]["detail"] and checks["cache"]["fix"]
 

@@ -45,6 +45,19 @@ async def test_what_no_try_can_mend_is_stopped_at_once(openai):
 
 
 @pytest.mark.codex
+async def test_a_request_whose_refusal_codex_hides_slows_nobody():
+    heard = []
+    with (
+        scripted_model(lambda request: Fault(429, TOO_LARGE)) as model,
+        events.listen(heard.append),
+    ):
+        with pytest.raises(cowo.RateLimited, match="larger than the account's limit"):
+            await agent("q", lean=True, retries=2)
+        assert len(model.requests) == 3
+    assert not [event for event in heard if getattr(event, "limit", None) == "throttle"]
+
+
+@pytest.mark.codex
 async def test_a_request_that_only_came_too_soon_is_tried_again(openai):
     openai.reply = in_turn(Fault(429, TOO_SOON), failing("rate_limit_exceeded", TOO_SOON), "fine")
     assert await agent("q", lean=True) == "fine"

@@ -1,10 +1,12 @@
 """The hooks around each request, on the real binary."""
 
 import asyncio
+import itertools
 import json
 import re
 import shutil
 import sys
+import threading
 import time
 
 import pytest
@@ -169,21 +171,50 @@ async def test_without_hooks_a_cap_is_refused_and_spend_is_still_counted(model):
     assert len(model.requests) == sent
 
 
-@pytest.mark.parametrize("cap", [None, 10**6])
-async def test_a_hook_that_cannot_start_ends_a_capped_agent(model, tmp_path, cap):
+@pytest.mark.parametrize(("cap", "during"), [(None, "tool"), (10**7, "tool"), (10**7, "request")])
+async def test_a_hook_that_cannot_start_ends_a_capped_agent(model, tmp_path, cap, during):
     def remove() -> None:
         shutil.rmtree(folder)
 
+    def reply(request):
+        if request.tool_outputs:
+            return Reply("done", delay=30 if cap else 0)
+        return Call("remove") if during == "tool" else remove() or shell("true")
+
     (folder := tmp_path / "folder").mkdir()
-    model.reply = lambda r: Reply("done", delay=0.5) if r.tool_outputs else Call("remove")
-    spent.total = cap
+    model.reply, spent.total, spent.strict = reply, cap, True
     work = [lambda: agent("q", cwd=folder, tools=[remove])]
     [outcome] = await parallel(work, return_exceptions=True)
-    if cap:
+    if during == "request":
         assert "the hook that asks before a request failed" in str(outcome)
-        assert spent.usage.estimated
+        assert 0 < spent.usage.estimated < 10_000
+    elif cap:
+        assert "no longer exists" in str(outcome) and len(model.requests) == 1
     else:
         assert outcome == "done" and spent.usage == model.billed
+
+
+async def test_spent_is_the_bill_while_the_server_and_the_engine_are_starved(model):
+    def reply(request):
+        usage = Usage(1_000 + len(model.requests), 300, 70)
+        return Reply("ok", [] if request.tool_outputs[1:] else [shell("true")], usage=usage)
+
+    async def starve():
+        [server] = servers(model)
+        for turn in itertools.count():
+            await asyncio.sleep(0.02)
+            if turn % 2:
+                current_runtime().engine().soon(lambda: threading.Event().wait(0.1))
+            else:
+                server.suspend()
+                await asyncio.to_thread(lambda: (time.sleep(0.06), server.resume()))
+
+    model.reply, spent.total = reply, 10**7
+    work = asyncio.ensure_future(parallel([lambda: agent("q")] * 4))
+    await until(lambda: model.requests)
+    starving = asyncio.create_task(starve())
+    assert await work == ["ok"] * 4 and starving.cancel()
+    assert spent.usage == model.billed and len(model.requests) == 12
 
 
 def test_the_users_own_hooks_run_only_if_they_are_trusted(model, tmp_path):

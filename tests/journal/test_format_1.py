@@ -5,6 +5,7 @@ other is every_feature.py, run to its end. Never write them again: a release tha
 needs a migration.
 """
 
+import asyncio
 import contextlib
 import datetime
 import shutil
@@ -87,3 +88,18 @@ def test_every_feature_resumes_with_no_request(model):
     assert procedures == [ruling, ruling.steps, results["quick"]]
     assert old_solution.to_markdown() == solution.to_markdown() and metadata.goal == "Order bolts"
     assert parts[:3] == (cowo.SKIPPED, solution.sections, solution.artifacts)
+
+
+@pytest.mark.parametrize("order", [("v1", "outer"), ("outer", "v1")])
+def test_the_bills_that_an_outer_run_copied_count_once(model, order):
+    inner, outer = (journal_path(current_runtime().home, name) for name in ("v1", "outer"))
+    inner.parent.mkdir(parents=True)
+    for path in inner, outer:
+        shutil.copy(FIXTURE, path)
+    with contextlib.closing(sqlite3.connect(outer)) as journal, journal:  # One bill is its own.
+        [[identity]] = journal.execute("SELECT value FROM meta WHERE name = 'identity'")
+        journal.execute("UPDATE meta SET value = '\"other\"' WHERE name = 'identity'")
+        journal.execute("INSERT INTO meta VALUES ('inner_spend', ?)", [f"{{{identity}: 4}}"])
+    for run_id in (*order, *order):
+        cowo.run(asyncio.sleep(0), run_id=run_id)
+    assert cowo.spent.spent() == 6_000

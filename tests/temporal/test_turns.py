@@ -228,6 +228,32 @@ async def test_turns_together_send_only_what_the_cap_pays_for(fleet, unit, cap):
     assert len(fleet.model.requests) in (9, 10)
 
 
+async def test_a_strict_cap_is_never_passed(fleet):
+    def reply(request):
+        return Reply("ok", usage=LARGE if fleet.model.requests[4:] else cowo.Usage(100))
+
+    fleet.model.reply, cowo.spent.total, cowo.spent.strict = reply, 25_000, True
+    cowo.spent.set_largest_request("scripted", input=9_000, output=1_000)
+    before = fleet.model.billed.total
+    with pytest.raises(cowo.BudgetExceeded, match="strict"):
+        await cowo.dag([cowo.task(f"part {n}", lean=True) for n in range(10)]).arun()
+    assert 15_000 < cowo.spent.spent() == fleet.model.billed.total - before <= 25_000
+
+
+def test_a_reserve_goes_by_the_workers_login(temporal, tmp_path):
+    def reply(request):
+        model.account.used_percent += 5
+        return "ok"
+
+    with scripted_model(reply, login="chatgpt") as model, Fleet(temporal, model, tmp_path) as fleet:
+        model.account.used_percent, current_runtime().reserve = 70, 0.2
+        fleet.start("a")
+        graph = cowo.dag([cowo.task(f"part {n}") for n in range(4)], fleet=fleet.address)
+        with pytest.raises(cowo.UsageLimitReached, match="20% is to be left") as raised:
+            graph.run(concurrency=1)
+    assert len(model.requests) == 2 and raised.value.resets_at == int(model.account.resets_at)
+
+
 @pytest.mark.parametrize("lifted", [False, True])
 async def test_a_turn_that_grows_under_an_ample_cap_keeps_its_command(fleet, lifted):
     def reply(request):

@@ -9,6 +9,7 @@ from cowo._admission.ledger import Ledger
 from cowo._admission.slots import Pool
 from cowo._backend import Ask
 from cowo._errors import BudgetExceeded, CowoError, TokenCapExceeded
+from cowo._usage import Usage
 
 
 class Cost(NamedTuple):
@@ -27,13 +28,13 @@ class Account:
         self.cap_usd: float | None = None
         self.strict = False
         self.name: str | None = None
-        """For the `budget=` of a call: what a resumed run knows the same call by."""
+        """What its bills call it, so that a resumed run can count them again."""
         self.slots = Pool()
         self.turns: set[Turn] = set()
         self.in_flight: set[Request] = set()
         self.blind_losses: dict[Forecast, BlindLosses] = {}
-        self.counted: set[str] = set()
-        """The ids of the journals' bills that the ledger has."""
+        self.counted: dict[str, tuple[str, str, Usage] | None] = {}
+        """The ids of the bills that the ledger has, with the amounts of those from journals."""
 
     @property
     def is_capped(self) -> bool:
@@ -87,6 +88,7 @@ class Turn:
     """The same for all the turns of one agent."""
     tokens_by_request: list[int] = field(default_factory=list)
     next_cost: Cost = field(default_factory=Cost)
+    most: Cost = field(default_factory=Cost)
     in_flight: int = 0
     waiting: int = 0
     resting: bool = True

@@ -9,7 +9,6 @@ active, so holding can never deadlock.
 import bisect
 import dataclasses
 import enum
-import functools
 import itertools
 from collections.abc import Iterable
 
@@ -116,9 +115,10 @@ class Machine:
         """It ended with no report. Returns what was charged for it.
 
         One that was `cancelled`, like the loser of a race, is no sign of a request gone wrong.
+        Nor is one that left without asking, as it ended before its answer was under way.
         """
         forecast, usage = request.turn.forecast, self.estimate(request)
-        if not (forecast.samples or request.turn.is_strict or cancelled):
+        if not (forecast.samples or request.turn.is_strict or cancelled or request.ask.unmetered):
             cost = self._cost(request, usage)
             for account in request.turn.accounts:
                 losses = account.blind_losses.setdefault(forecast, BlindLosses(request))
@@ -128,7 +128,7 @@ class Machine:
     def estimate(self, request: Request) -> Usage:
         """What it is charged if it never reports."""
         usage = most = self._largest(request)
-        if not request.turn.is_strict:
+        if request.ask.unmetered or not request.turn.is_strict:
             usage = request.turn.forecast.lost_after(request.ask, self._age(request))
         output = min(usage.output, most.output)
         return dataclasses.replace(usage, output=output, estimated=usage.input + output)
@@ -140,7 +140,8 @@ class Machine:
     def rate_limited(self, request: Request) -> None:
         if request.ask.tier != "flex":  # That tier's 429 only says that it is full.
             load = sum(turn.is_active for turn in self.account.turns)
-            self.throttle.rate_limited(request.turn.agent, request.sent_at, self._now, load)
+            others = {each.turn.agent for each in self.account.in_flight}
+            self.throttle.rate_limited(request.turn.agent, request.sent_at, self._now, load, others)
 
     def set_time(self, now: float) -> None:
         """The Unix time of the events that follow."""
@@ -208,12 +209,13 @@ class Machine:
                 return _Verdict.HOLD
             return account.exceeded(_why_not(account, request, doubt))
 
-        if account.in_flight:
-            needed = (
-                worst if turn.is_strict_in(account) else self._reserved(request, account.in_flight)
-            )
-            if not _fits(needed, left):
+        if turn.is_strict_in(account):
+            # A turn between requests keeps its reserve: if its hook cannot start, one gets out.
+            spare = (each.most for each in account.turns if each.is_active and not each.in_flight)
+            if not _fits(_sum([worst, *spare]), left):
                 return _Verdict.HOLD
+        elif account.in_flight and not _fits(self._reserved(request, account.in_flight), left):
+            return _Verdict.HOLD
 
         # Finish before starting: older turns have first call on what is left.
         older = [other for other in account.turns if other.rank < turn.rank]
@@ -272,7 +274,7 @@ class Machine:
         request.expected = request.turn.next_cost = self._cost(
             request, forecast.expected(request.ask)
         )
-        request.most = self._cost(request, self._largest(request))
+        request.most = request.turn.most = self._cost(request, self._largest(request))
         # After n bills, the next is taken to have one chance in n + 1 of being as dear as can be.
         n, dear = forecast.samples, self._dear(request)
         request.dear = dear
@@ -290,7 +292,8 @@ class Machine:
         if ask.model in self.maxima:
             return self.maxima[ask.model]
         listed = listed_context_window(ask.model) if request.turn.is_strict else None
-        return _full_request(max(listed or MOST_INPUT, ask.context_window or 0))
+        window = max(listed or MOST_INPUT, ask.context_window or 0)
+        return Usage(window, output=MOST_OUTPUT, cache_write=window)
 
     def _cost(self, request: Request, usage: Usage) -> Cost:
         ask, ledger = request.ask, self.account.ledger
@@ -328,16 +331,6 @@ def unmetered_refusal(turn: Turn, ask: Ask) -> CodexUnavailable | None:
     if ask.unmetered and any(account.is_capped for account in turn.accounts):
         return CodexUnavailable(f"a cap cannot be kept, as {ask.unmetered}")
     return None
-
-
-@functools.cache
-def largest_request(model: str) -> Usage:
-    """What a strict cap reserves for a request, unless codex is given a larger window."""
-    return _full_request(listed_context_window(model) or MOST_INPUT)
-
-
-def _full_request(window: int) -> Usage:
-    return Usage(window, output=MOST_OUTPUT, cache_write=window)
 
 
 def _to_finish(turns: Iterable[Turn]) -> Cost:

@@ -2,10 +2,18 @@
 
 import math
 import random
+from typing import NamedTuple
 
 _RISE_PER_REQUEST = 0.25
 _LONGEST_BACKOFF = 60
 _FORBIDDEN_IN_A_ROW = 3
+_RATE_WINDOW_SECONDS = 60
+
+
+class _Refusal(NamedTuple):
+    agent: object = None
+    at: float = -math.inf
+    load: int = 0
 
 
 class Throttle:
@@ -19,6 +27,7 @@ class Throttle:
         self.provider_has_answered = False
         self._ceiling = 0
         self._last_cut = -math.inf
+        self._last_refusal = _Refusal()
         self._successes = 0
         self._limited: dict[object, int] = {}
         """The agents that have not succeeded since a rate limit, and `_successes` at that time."""
@@ -26,12 +35,20 @@ class Throttle:
         self._witnesses: set[object] | None = None
         """The requests that were in flight when the 403s had become several."""
 
-    def rate_limited(self, agent: object, sent_at: float, now: float, load: int) -> None:
-        # An agent that is refused again while others succeed may be too large for any rate.
-        is_its_own = self._limited.get(agent, self._successes) < self._successes
+    def rate_limited(
+        self, agent: object, sent_at: float, now: float, load: int, in_flight: set[object]
+    ) -> None:
+        """One request may be too large for any rate, which is no reason to slow the others."""
+        since = self._limited.get(agent)
         self._limited.setdefault(agent, self._successes)
+        if since is not None and (since < self._successes or in_flight - self._limited.keys()):
+            return  # It is refused again, while others get through.
+        last, self._last_refusal = self._last_refusal, _Refusal(agent, now, load)
+        if last.agent == agent or now - last.at > _RATE_WINDOW_SECONDS:
+            return  # It is the only one.
         # A wave of refusals counts once: its requests were sent before the cut.
-        if sent_at > self._last_cut and not is_its_own:
+        if sent_at > self._last_cut:
+            load = max(load, last.load) if last.at >= sent_at else load
             self._last_cut = now
             self._ceiling = max(self._ceiling, load)
             self.limit = max(1, min(load, self.limit) // 2)

@@ -15,9 +15,11 @@ from cowo._admission.machine import unmetered_refusal
 from cowo._agents.job import Job
 from cowo._backend import Ask, Billed, TurnRequest
 from cowo._backend.sizes import BYTES_PER_TOKEN
+from cowo._errors import AgentError
 from cowo._journal import bills
 from cowo._journal.bills import Bill
 from cowo._journal.journal import Journal
+from cowo._runtime.spend import payers_of
 from cowo._usage import Usage, listed_context_window
 
 
@@ -36,6 +38,7 @@ class Charges:
         self._agent = run.id, job.task.id
         self._admission = run.runtime.admission
         self._accounts = [*_own_account(job), *reversed(scopes.current_accounts())]
+        self._payers = payers_of(job.key)
         self._goes_first = request.prompt is None or scopes.wait_for_agents()
         ceiling, *outer = (each.controls.turns for each in run.lineage())
         self._ceilings = Slot(ceiling, job.options.priority, *outer)
@@ -81,6 +84,11 @@ class Charges:
         return any(slot.overdrawn for slot in self._slots)
 
     async def take_slots(self) -> None:
+        """Before a turn starts, and before it goes on from a Python tool."""
+        cwd = self._request.spec.cwd
+        if self.last_sent and self.is_capped and not await anyio.Path(cwd).is_dir():
+            # Codex could not start its hook there, and would send the next request unasked.
+            raise AgentError(f"the folder {cwd!r} no longer exists")
         if all(slot.take_if_free() for slot in self._slots) and not self.is_overdrawn:
             return
         self.set_resting(True)
@@ -148,7 +156,7 @@ class Charges:
             else:
                 machine.withdraw(request)
             for account in self._turn.accounts:
-                account.counted.add(bill_id)
+                account.counted[bill_id] = None
         if was_throttled and throttle.limit == math.inf:
             self._run.announce("throttle", None)
         if usage.total:
@@ -208,8 +216,7 @@ class Charges:
         self._watch(self._run.spend.add([bill], note_paid))
 
     def _bill(self, bill_id: str, model: str, usage: Usage, ask: Ask) -> Bill:
-        budgets = " ".join(account.name for account in self._accounts if account.name)
-        return Bill(bill_id, model, self._turn.label, usage, ask.tier, budgets)
+        return Bill(bill_id, model, self._turn.label, usage, ask.tier, self._payers)
 
     def _bill_id(self, ask: Ask, serial: int | None = None) -> str:
         return f"{self._id}:{ask.number}" + ("" if serial is None else f":{serial}")

@@ -1,6 +1,7 @@
 """Getting one turn answered, through whatever faults may pass."""
 
 import logging
+import math
 import time
 
 import anyio
@@ -70,6 +71,8 @@ def _raise_unless_retryable(
     if failures > retries:
         if retries:
             error.message += f" (tried {failures} times)"
+        if isinstance(error, errors.RateLimited) and run.runtime.throttle.limit == math.inf:
+            error.message += "; its request may be larger than the account's limit per minute"
         raise error
 
 

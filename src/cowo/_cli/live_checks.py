@@ -5,13 +5,16 @@ import datetime
 import secrets
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import aclosing, asynccontextmanager, contextmanager
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
 import cowo
-from cowo._admission.machine import largest_request
+from cowo._admission.machine import MOST_OUTPUT
+from cowo._backend import ThreadSpec
+from cowo._codex.backend import CodexBackend
+from cowo._folders import working_folder
 from cowo._usage import Usage, list_price
 
 FIXES = {
@@ -21,7 +24,9 @@ FIXES = {
     "history": "Resuming, and retrying after a crash, may fail with this provider.",
     "bill": "Budgets rest on estimates with this provider.",
 }
-_STOP_AT_TOKENS = 40_000
+_STOP_AT_TOKENS = 30_000
+_MOST_INPUT = _STOP_AT_TOKENS + 5_000
+"""A request has only what earlier ones were billed for, and a short prompt."""
 _USUAL = Usage(input=11_000, cached=4_000, output=1_000)
 # OpenAI caches nothing shorter than 1,024 tokens.
 _FILLER = " ".join(f"Shelf {number} of the archive is empty." for number in range(150))
@@ -51,36 +56,49 @@ class _Trip(BaseModel):
 @asynccontextmanager
 async def live_probes(model: str) -> AsyncIterator[dict[str, Callable[[], Awaitable[str]]]]:
     """Says what they will cost. They must run in order, as the later ones build on "tool"."""
-    checks = _Checks(model)
-    print(checks.announcement(), file=sys.stderr, flush=True)
+    checks = _Checks(model, await _cheapest_model() or model)
     try:
         yield {name: getattr(checks, name) for name in FIXES}
     finally:
         await checks.aclose()
 
 
+async def _cheapest_model() -> str | None:
+    """Of those in codex's list, which says nothing about other providers than OpenAI."""
+    async with aclosing(CodexBackend()) as backend:
+        server = await backend.server()
+        if await server.provider(ThreadSpec(str(working_folder()), "read-only")) != "openai":
+            return None
+        names = [each["model"] for each in await server.models() if not each["hidden"]]
+    priced = [(price, name) for name in names if (price := list_price(name, _USUAL))]
+    return min(priced)[1] if priced else None
+
+
 class _Checks:
-    def __init__(self, model: str) -> None:
-        self._model = model
+    def __init__(self, configured: str, cheapest: str) -> None:
+        self._configured = configured
         self._code = str(secrets.randbelow(900_000) + 100_000)
         self._opening = f"This is check {secrets.token_hex(4)}."
         """So that neither a journal nor the provider's cache has seen these prompts."""
-        self._stop = cowo.Limits(budget=_STOP_AT_TOKENS)
-        # Nothing but the model bounds one request, so a lower strict cap would admit none.
-        self._largest = largest_request(model)
-        self._cap = cowo.Limits(budget=_STOP_AT_TOKENS + self._largest.total)
+        # Codex cannot limit an answer, so a lower strict cap would admit no request.
+        self._cap = cowo.Limits(budget=_STOP_AT_TOKENS + _MOST_INPUT + MOST_OUTPUT)
         self._cap.spent.strict = True
         self._chat: cowo.Session[str] | None = None
         self._has_conversation = False
+        self._announce(cheapest)
 
-    def announcement(self) -> str:
-        usual, most = (list_price(self._model, usage) for usage in (_USUAL, self._largest))
-        cost = f" (${usual:.2f} at list prices)" if usual else ""
-        worst = f" (${most:.2f})" if most else ""
-        return (
-            f"Sending 5 or 6 requests to {self._model}, one at a time, for about "
-            f"{_USUAL.total:,} tokens{cost}. None starts after {_STOP_AT_TOKENS:,} tokens. The "
-            f"strict cap is that plus the largest request that the model can bill{worst}."
+    def _announce(self, model: str) -> None:
+        self._model = model
+        cowo.spent.set_largest_request(model, input=_MOST_INPUT, output=MOST_OUTPUT)
+        worst = Usage(_MOST_INPUT, output=_STOP_AT_TOKENS + MOST_OUTPUT, cache_write=_MOST_INPUT)
+        usual, most = (list_price(model, usage) for usage in (_USUAL, worst))
+        print(
+            f"Sending 5 or 6 requests to {model}, one at a time, for about {_USUAL.total:,} tokens"
+            + (f" (${usual:.3f} at list prices)" if usual else "")
+            + f", under a strict cap of {worst.total:,} tokens"
+            + (f" (${most:.2f} at most)." if most else "."),
+            file=sys.stderr,
+            flush=True,
         )
 
     async def aclose(self) -> None:
@@ -89,13 +107,22 @@ class _Checks:
 
     @contextmanager
     def _capped(self) -> Iterator[None]:
-        options = cowo.defaults(lean=True, effort="low", retries=1, repairs=0)
-        with self._stop, self._cap, options:
+        model = None if self._model == self._configured else self._model
+        options = cowo.defaults(
+            model=model, tier="standard", lean=True, effort="low", retries=1, repairs=0
+        )
+        with self._cap, options:
             yield
 
     async def schema(self) -> str:
-        with self._capped():
-            await cowo.agent(f"{self._opening} Make up a short train trip in Norway.", schema=_Trip)
+        try:
+            with self._capped():
+                await cowo.agent(f"{self._opening} Make up a short trip in Norway.", schema=_Trip)
+        except cowo.UnknownModel:  # Not every account has every model.
+            if self._model == self._configured:
+                raise
+            self._announce(self._configured)
+            return await self.schema()
         return "a strict schema was accepted, and the answer fitted it"
 
     async def tool(self) -> str:
@@ -112,9 +139,9 @@ class _Checks:
 
     async def cache(self) -> str:
         for _ in range(_CACHE_TRIES):  # A cache may miss once.
-            before = self._stop.spent.usage
+            before = self._cap.spent.usage
             await self._recall()
-            after = self._stop.spent.usage
+            after = self._cap.spent.usage
             if cached := after.cached - before.cached:
                 return (
                     f"a fork read {cached:,} of its {after.input - before.input:,} tokens from it"
@@ -127,7 +154,7 @@ class _Checks:
         return "a rebuilt thread was accepted, and remembered the tool's result"
 
     async def bill(self) -> str:
-        usage, usd = self._stop.spent.usage, self._stop.spent.usd()
+        usage, usd = self._cap.spent.usage, self._cap.spent.usd()
         if not usage.total:
             raise Unconfirmed("no request was billed")
         if usage.estimated:

@@ -38,6 +38,7 @@ _PREAMBLE_BYTES = {False: 40_000, True: 1_500}
 class _Metered:
     """A thread, as far as its requests go."""
 
+    id: str
     model: str
     unbilled_bytes: int = 0
     """What has joined its history since the last bill."""
@@ -74,7 +75,7 @@ class Meter:
         self._observer = observer
         self._tasks = tasks
         self._on_change = on_change
-        self._own = _Metered(thread.model, request.size)
+        self._own = _Metered(thread.id, thread.model, request.size)
         self._threads = {thread.id: self._own}
         self._numbers = itertools.count()
         self._context_window: int | None = None
@@ -110,8 +111,8 @@ class Meter:
             self._own.gate = await server.hooks.open_gate(self._thread.id)
 
     def read(self, method: str, params: Json) -> None:
-        if (thread := self._threads.get(params["threadId"])) is None:
-            thread = self._threads[params["threadId"]] = _Metered(self._thread.model)
+        if (thread := self._threads.get(thread_id := params["threadId"])) is None:
+            thread = self._threads[thread_id] = _Metered(thread_id, self._thread.model)
         match method:
             case "hook/started" | "hook/completed" if hooks.is_ours(run := params["run"]):
                 is_before = run["eventName"] == "preModelRequest"
@@ -148,15 +149,15 @@ class Meter:
         self._settle_unreported(thread)
         thread.turn_id, thread.admitting = params["turnId"], anyio.CancelScope()
         if not self._closing:
-            self._tasks.start_soon(self._admit, params["threadId"], thread, thread.admitting)
+            self._tasks.start_soon(self._admit, thread, thread.admitting)
 
-    async def _admit(self, thread_id: str, thread: _Metered, scope: anyio.CancelScope) -> None:
+    async def _admit(self, thread: _Metered, scope: anyio.CancelScope) -> None:
         server = self._server
         with scope:
             try:
                 if thread.gate is None:
                     with anyio.CancelScope(shield=True):
-                        thread.gate = await server.hooks.open_gate(thread_id)
+                        thread.gate = await server.hooks.open_gate(thread.id)
                 assert thread.gate
                 hook = await server.hooks.next_waiting(thread.turn_id)
                 thread.gate.hold(hook)
@@ -271,6 +272,9 @@ class Meter:
         self._observer.notice(Sent(ask))
 
     def _bill(self, thread: _Metered, ask: Ask, usage: Usage | None) -> None:
+        for _ in range(self._thread.log.responses().take_dropped(thread.id)):
+            dropped = self._ask(thread, unmetered="codex repeats a dropped request by itself")
+            self._observer.notice(Billed(dropped.model, None, dropped))
         thread.sent, thread.completed = None, False
         if usage and usage.total:
             thread.billed_tokens, thread.unbilled_bytes, thread.response_bytes = usage.total, 0, 0

@@ -5,7 +5,7 @@ The events of all turns come mixed, and only ids tell whose each is.
 
 import itertools
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -54,6 +54,8 @@ class Responses:
         self._compactions: list[_Compaction] = []
         """Those that no turn has taken."""
         self._errors: deque[tuple[float, Json]] = deque(maxlen=_ERRORS_KEPT)
+        self._unconnected = 0
+        self._dropped: Counter[str] = Counter()
 
     def add(self, event: Json) -> None:
         position = next(self._positions)
@@ -77,6 +79,19 @@ class Responses:
             case {"type": "error", "error": dict(error)}:
                 status = event.get("status") or event.get("status_code")
                 self._errors.append((time.monotonic(), error | {"status": status}))
+
+    def add_failed_try(self, entry: Json) -> None:
+        """An HTTP request with no reply. If it never connected, a nameless entry says so first."""
+        if entry.get("is_connect"):
+            self._unconnected += 1
+        elif self._unconnected:
+            self._unconnected -= 1
+        elif thread_id := entry.get("conversation.id"):
+            self._dropped[thread_id] += 1
+
+    def take_dropped(self, thread_id: str) -> int:
+        """How many of its requests were sent, and then lost their connection before any reply."""
+        return self._dropped.pop(thread_id, 0)
 
     def take(self, response_id: str | None, message_ids: Iterable[str]) -> Response:
         """Not every provider repeats the output in its last event, hence the messages' ids."""

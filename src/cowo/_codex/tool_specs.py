@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from cowo._backend import Json, ToolSpec
+from cowo._codex.hooks import Rpc
 
 # Codex lets these shadow a dynamic tool of the same name, in silence.
 _BUILT_IN = frozenset(
@@ -41,20 +42,11 @@ def is_taken(name: str) -> bool:
 
 def dynamic_tool(tool: ToolSpec) -> Json:
     """Codex keeps only part of a schema, so the whole goes into the description where need be."""
-    keywords: set[str] = set()
     is_large = len(_compact(tool.parameters).encode()) > _LARGE_BYTES
-
-    def trimmed(schema: Json) -> Json:
-        needless = {"title"} if is_large else {"title", "description"}
-        if schema.get("default") is None:
-            needless.add("default")
-        keywords.update(schema.keys() - needless)
-        return {keyword: value for keyword, value in schema.items() if keyword not in needless}
-
-    whole = _rewritten(tool.parameters, trimmed)
+    whole, loses_keywords = _trimmed(tool.parameters, keep_descriptions=is_large)
     description = tool.description
-    if is_large or keywords - _REACHES_THE_MODEL:
-        description += f"\n\nThe arguments must fit this JSON Schema: {_compact(whole)}"
+    if is_large or loses_keywords:
+        description += f"\n\nThe arguments must fit this JSON Schema: {whole}"
     return {
         "type": "function",
         "name": tool.name,
@@ -63,10 +55,38 @@ def dynamic_tool(tool: ToolSpec) -> Json:
     }
 
 
+async def mcp_schemas(rpc: Rpc, thread_id: str, servers: Iterable[str]) -> list[Json]:
+    """Codex describes these tools itself, so what it drops goes into a message, if anything."""
+    lines = []
+    for server in servers:
+        which = {"threadId": thread_id, "serverName": server, "detail": "toolsAndAuthOnly"}
+        for status in (await rpc("mcpServerStatus/list", which))["data"]:
+            for name, tool in sorted(status["tools"].items()):
+                whole, loses_keywords = _trimmed(tool["inputSchema"], keep_descriptions=False)
+                lines += [f"{name}, of {server}: {whole}"] * loses_keywords
+    text = "\n".join(["The arguments of these MCP tools must fit these JSON Schemas.", *lines])
+    content = [{"type": "input_text", "text": text}]
+    return [{"type": "message", "role": "developer", "content": content}] if lines else []
+
+
 def tool_output(text: str) -> Json:
     if _IMAGE_URL.fullmatch(text):
         return {"type": "inputImage", "imageUrl": text}
     return {"type": "inputText", "text": text}
+
+
+def _trimmed(parameters: Json, *, keep_descriptions: bool) -> tuple[str, bool]:
+    """The schema as short text, and whether codex would drop any keyword that is in that."""
+    keywords: set[str] = set()
+
+    def trim(schema: Json) -> Json:
+        needless = {"title", "$schema"} | (set() if keep_descriptions else {"description"})
+        if schema.get("default") is None:
+            needless.add("default")
+        keywords.update(schema.keys() - needless)
+        return {keyword: value for keyword, value in schema.items() if keyword not in needless}
+
+    return _compact(_rewritten(parameters, trim)), not keywords <= _REACHES_THE_MODEL
 
 
 def _with_item_types(schema: Json) -> Json:
@@ -89,7 +109,8 @@ def _rewritten(schema: Any, change: Callable[[Json], Json]) -> Any:
         return schema
     parts = {key: _rewritten(schema[key], change) for key in _SCHEMAS if key in schema}
     for key in schema.keys() & _SCHEMAS_BY_NAME:
-        parts[key] = {name: _rewritten(each, change) for name, each in schema[key].items()}
+        if isinstance(named := schema[key], dict):  # An MCP server may send anything.
+            parts[key] = {name: _rewritten(each, change) for name, each in named.items()}
     return change(schema | parts)
 
 

@@ -16,7 +16,7 @@ class Bill(NamedTuple):
     usage: Usage
     tier: str | None = None
     budgets: str = ""
-    """The names of the `budget=` accounts that paid it, with spaces between them."""
+    """The `Limits` that paid it, each as NAME@MARK with a mark of the call, between spaces."""
 
 
 _TOKENS = "input", "cached", "output", "reasoning", "cache_write", "estimated"

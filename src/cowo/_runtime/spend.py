@@ -1,9 +1,11 @@
 """A run's bills: in its own journal, and in that of each run that it is inside."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable
+import secrets
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 
+from cowo._admission import scopes
 from cowo._admission.accounts import Account
 from cowo._journal import bills
 from cowo._journal.bills import Bill
@@ -25,6 +27,12 @@ class RunSpend:
         self._outer = outer
         self._calls: Counter[str] = Counter()
         self._earlier = bills.take_over(journal)
+        self._paid_by: dict[str, list[Bill]] = defaultdict(list)
+        self._payers: dict[str, set[str]] = defaultdict(set)
+        for bill in self._earlier:
+            for name, _, mark in (payer.partition("@") for payer in bill.budgets.split()):
+                self._paid_by[name].append(bill)
+                self._payers[mark].add(name)
         # Format 1 gave no ids to the bills that it copied from inner runs. It counted them.
         self._copied = {
             f"{identity}:{number + 1}"
@@ -41,14 +49,21 @@ class RunSpend:
 
     def count_earlier_in(self, accounts: Iterable[Account]) -> None:
         for account in accounts:
-            self._count(self._earlier, account)
-            account.counted |= self._copied
+            self._count(self._earlier, account, self._copied)
 
     def recognise(self, account: Account, call: object) -> None:
         """Count what a call with a `budget=` spent in earlier starts. Like calls go by order."""
         self._calls[shape := digest(call)] += 1
         account.name = name = digest(shape, self._calls[shape])[:12]
-        self._count([bill for bill in self._earlier if name in bill.budgets], account)
+        self._count(self._paid_by.pop(name, ()), account)
+
+    def recognise_limits(self, key: str) -> None:
+        """A `Limits` has no name that outlives it. It is known by any call that it paid for."""
+        for account, mark in _marked(key) if self._paid_by else ():
+            for name in self._payers.get(mark, ()):
+                if paid := self._paid_by.pop(name, None):
+                    account.name = account.name or name
+                    self._count(paid, account)
 
     def add(
         self, new: Iterable[Bill], also: Callable[[Journal], None] = lambda _: None
@@ -65,10 +80,31 @@ class RunSpend:
             self._outer.add(fresh)
         return self._writer.queue(record)
 
-    def _count(self, earlier: Iterable[Bill], account: Account) -> None:
+    def _count(self, earlier: Iterable[Bill], account: Account, copied: Iterable[str] = ()) -> None:
+        """Some of `earlier` are copies of the bills `copied`, and only their amounts tell which."""
         with self._admission.machine() as machine:
+            originals = Counter(account.counted.get(each) for each in copied)
+            account.counted.update(dict.fromkeys(copied))
             for bill in earlier:
                 if bill.id not in account.counted:
-                    account.counted.add(bill.id)
-                    account.ledger.add(bill.model, bill.label, bill.usage, bill.tier)
+                    account.counted[bill.id] = amount = bill.model, bill.label, bill.usage
+                    if originals[amount]:
+                        originals[amount] -= 1
+                    else:
+                        account.ledger.add(*amount, bill.tier)
             machine.review()
+
+
+def payers_of(key: str) -> str:
+    """For the bills of a call that the current code makes."""
+    payers = []
+    for account, mark in _marked(key):
+        account.name = account.name or secrets.token_hex(6)
+        payers.append(f"{account.name}@{mark}")
+    return " ".join(payers)
+
+
+def _marked(key: str) -> Iterator[tuple[Account, str]]:
+    accounts = scopes.current_accounts()
+    for depth, account in enumerate(accounts):
+        yield account, digest(key, depth, len(accounts))[:12]
