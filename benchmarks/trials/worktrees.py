@@ -25,10 +25,15 @@ def make_repository(repo: str, files: int) -> Figures:
     return {}
 
 
-def plain_git(repo: str, count: int, at_once: int) -> Figures:
+def plain_git(repo: str, count: int, at_once: int, held: int = 0) -> Figures:
+    """The first `held` are all open before any is edited, as slow agents' would be."""
+    together = threading.Barrier(max(held, 1))
+
     def one(number: int) -> None:
         folder = Path(f"plain-{number}").absolute()
         _git(repo, "worktree", "add", "-b", f"trial/{number}", str(folder))
+        if number < held:
+            together.wait()
         _edit(folder, number)
         _git(folder, "add", "--all")
         _git(folder, "commit", "--message=Edit")
@@ -39,22 +44,18 @@ def plain_git(repo: str, count: int, at_once: int) -> Figures:
     return _verified(repo, count, figures)
 
 
-def pooled(repo: str, count: int, at_once: int, overlap: bool) -> Figures:
-    """All that cowo does for an agent, from looking for uncommitted changes to the last removal.
-
-    With `overlap`, the first `at_once` are all open together, as slow agents' would be.
-    """
+def pooled(repo: str, count: int, at_once: int, held: int = 0) -> Figures:
+    """All that cowo does for an agent, from looking for uncommitted changes to the last removal."""
     from cowo import _git as git
 
     cwd = Path(repo).absolute()
     pool = git.Pool(Path("folders").absolute(), Path("links").absolute())
-
-    together = threading.Barrier(min(at_once, count))
+    together = threading.Barrier(max(held, 1))
 
     def one(number: int) -> None:
         worktree = git.AgentWorktree(pool, cwd, f"trial/{number}", git.Worktree())
         worktree.open(git.starting_point(pool.locate(cwd)[0], "refuse"))
-        if overlap and number < together.parties:
+        if number < held:
             together.wait()
         _edit(worktree.cwd, number)
         require(worktree.close(worktree.commit("Edit")), None)

@@ -205,3 +205,35 @@ def test_a_folder_that_the_first_release_left_goes_on(tmp_path, git, open_worktr
     worktree = open_worktree()
     assert worktree.commit("Resumed").files == ["unsaved"] and worktree.close() is None
     assert not any(folder.parent.iterdir()) and len(git("worktree", "list").splitlines()) == 1
+
+
+@pytest.mark.parametrize("count", [1, 101])
+def test_an_edit_that_keeps_the_size_and_time_is_seen(repo, git, open_worktree, count):
+    names = sorted(f"f,{number}" for number in range(count))
+    for name in names:
+        (repo / name).write_text("old")
+    git("add", ".")
+    git("commit", "-qm", "More")
+
+    def rewrite(file):
+        before = file.stat()
+        file.write_text("new")
+        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    for turn in ("fresh", "used again"):
+        worktree = open_worktree(turn.split()[0])
+        assert {(worktree.cwd / name).read_text() for name in names} == {"old"}
+        for name in names:
+            rewrite(worktree.cwd / name)
+        assert worktree.commit("First").files == names
+        (worktree.cwd / "a.txt").write_text("eno\n")
+        changes = worktree.commit("Second")
+        assert changes.files == ["a.txt", *names] and worktree.close(changes) is None
+
+
+def test_git_accepts_the_record_of_a_worktree(git, open_worktree):
+    worktree = open_worktree()
+    git("worktree", "prune")
+    git("fsck")
+    assert f"branch refs/heads/{worktree.branch}" in git("worktree", "list", "--porcelain")
+    assert git("status", "--porcelain", "--branch", cwd=worktree.cwd) == f"## {worktree.branch}"

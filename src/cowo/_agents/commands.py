@@ -1,13 +1,13 @@
 """Running a command line in a sandbox, with no model."""
 
 import dataclasses
-import os
 import re
 from dataclasses import dataclass
 
 from cowo._admission.limiter import Limiter
 from cowo._agents.excerpts import as_plain_text, excerpt
 from cowo._backend import Sandbox, ThreadSpec
+from cowo._concurrency.cores import CORES
 from cowo._errors import CommandFailed
 from cowo._runtime.base import BaseRuntime
 
@@ -15,9 +15,8 @@ _NO_NETWORK = re.compile(
     r"listen EPERM|EAI_AGAIN|\[Errno 1\] Operation not permitted|Network is unreachable"
     r"|Temporary failure in name resolution|Could not resolve host|socket: operation not permitted"
 )
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 # More at once would only make each slower, and bring it nearer to its timeout.
-_running = Limiter(_CORES or 1)
+_running = Limiter(CORES)
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,6 +20,7 @@ _NOT_INHERITED = re.compile(
 _CONFIG = {
     "core.hooksPath": "/dev/null/none",
     "core.fsmonitor": "",
+    "core.ignoreStat": "false",
     "core.splitIndex": "false",
     "core.safecrlf": "false",
     "core.filesRefLockTimeout": "5000",

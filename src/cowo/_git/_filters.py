@@ -18,7 +18,6 @@ _FILTER_SETTING = re.compile(r"(filter\..*)\.(clean|smudge|process)")
 # It runs nothing from its folder, and cuts a file short if another of that name is there.
 _GIT_LFS = re.compile(r'("?/[^"\s]*/|"?)git[- ]lfs"?( [\w%-]+)*')
 _CONFIG = {
-    "core.ignoreStat": "false",
     "core.trustctime": "true",
     "core.checkStat": "default",
     "core.preloadIndex": "false",  # Its threads only cost time, with many worktrees at work.

@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 import shutil
 import tempfile
 from collections.abc import Container, Iterator
@@ -15,6 +16,13 @@ from cowo._git._filters import guarded_git
 from cowo._git._repository import Repository
 
 SUBMODULE_MODE = "160000"
+_MORE_IN_A_RECORD = {
+    "core.sharedrepository",
+    "core.sparsecheckout",
+    "extensions.refstorage",
+    "extensions.worktreeconfig",
+}
+"""With these settings, a worktree's record is more than three plain files."""
 
 
 class Folder:
@@ -27,12 +35,9 @@ class Folder:
 
     @classmethod
     def register(cls, repo: Repository, path: Path, head: str, index: Path | None = None) -> Self:
-        """Tell git of a folder, which may have files already. `head` is a branch or a commit."""
-        # Git takes only an empty folder, so the record is made for one and then redirected.
-        with tempfile.TemporaryDirectory(prefix="cowo-", dir=repo.common_dir) as empty, repo.lock():
-            repo.git("worktree", "add", "--quiet", "--force", "--no-checkout", empty, head)
-            link = os.fsdecode(Path(empty, ".git").read_bytes()).removeprefix("gitdir: ")
-            git_dir = Path(empty, link.removesuffix("\n")).resolve()
+        """Tell git of a folder, which may have files already. `head` is a full ref or a commit."""
+        with repo.lock():
+            git_dir = _new_record(repo, head)
             (git_dir / "gitdir").write_bytes(bytes(path / ".git") + b"\n")
         if index:
             shutil.move(index, git_dir / "index")
@@ -142,3 +147,21 @@ class Folder:
                 path = self.path / name
                 if is_real_folder(path) and is_inside(path, self.path):
                     yield name, Repository.containing(self.repo.root / name), details.split()[1]
+
+
+def _new_record(repo: Repository, head: str) -> Path:
+    """A worktree's private git dir, which is yet to name its folder."""
+    if _MORE_IN_A_RECORD.isdisjoint(repo.settings):
+        # `git worktree add` would read every other worktree's record, with the repository locked.
+        git_dir = repo.common_dir / "worktrees" / f"cowo-{secrets.token_hex(6)}"
+        git_dir.mkdir(parents=True)
+        (git_dir / "commondir").write_text("../..\n")
+        (git_dir / "HEAD").write_bytes(
+            os.fsencode(f"{head}\n" if head.isalnum() else f"ref: {head}\n")
+        )
+        return git_dir
+    with tempfile.TemporaryDirectory(prefix="cowo-", dir=repo.common_dir) as empty:
+        start = head.removeprefix("refs/heads/")
+        repo.git("worktree", "add", "--quiet", "--force", "--no-checkout", empty, start)
+        link = os.fsdecode(Path(empty, ".git").read_bytes()).removeprefix("gitdir: ")
+        return Path(empty, link.removesuffix("\n")).resolve()

@@ -17,6 +17,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from cowo._concurrency.cores import CORES
 from cowo._errors import GitError
 from cowo._git._files import is_real_folder, remove
 from cowo._git._folder import Folder
@@ -25,8 +26,8 @@ from cowo._git._prepared import PreparedFolder, state_of
 from cowo._git._preparing import Preparation
 from cowo._git._recipe import Worktree
 from cowo._git._repository import Repository
+from cowo._git._staging import vouch_for
 
-_CORES = os.cpu_count() or 1
 _POLL_SECONDS = 0.2
 
 
@@ -38,7 +39,7 @@ class Pool:
         self._name = secrets.token_hex(4)
         self._numbers = itertools.count(1)
         self._mutex = threading.Condition()
-        self._preparing = 0
+        self._at_work = 0
         self._owner: IO[str] | None = None
         """A locked file, which tells other processes that this one's folders are in use."""
         self._places: dict[Path, tuple[Repository, str]] = {}
@@ -69,7 +70,7 @@ class Pool:
         preparation: Preparation,
         commit: str,
         stop: threading.Event,
-        branch: str | None = None,
+        ref: str | None = None,
     ) -> PreparedFolder:
         """A folder with the files of `commit`. `stop` cuts a set-up short."""
         repo = preparation.repo
@@ -79,31 +80,39 @@ class Pool:
                 on_failure.callback(_destroy, repo, path)
                 path.mkdir(exist_ok=True)
                 index = spare.state / "index" if spare else None
-                folder = Folder.register(repo, path, branch or commit, index)
+                folder = Folder.register(repo, path, ref or commit, index)
                 on_failure.callback(folder.unregister)
                 prepared = spare or PreparedFolder(folder, preparation)
                 prepared.folder, prepared.preparation = folder, preparation
                 if is_fresh := not (is_ready and prepared.has_current_copies()):
                     prepared.prepare(commit, stop)
-            prepared.switch(commit, is_fresh=is_fresh)
+                prepared.switch(commit, is_fresh=is_fresh)
+            prepared.settle_filters(commit)
             prepared.make_ready()
             on_failure.pop_all()
         return prepared
 
-    def reopen(self, preparation: Preparation, path: Path, branch: str) -> PreparedFolder:
-        prepared = PreparedFolder(Folder.reopen(preparation.repo, path, branch), preparation)
+    def reopen(self, preparation: Preparation, path: Path, ref: str) -> PreparedFolder:
+        prepared = PreparedFolder(Folder.reopen(preparation.repo, path, ref), preparation)
         prepared.make_state()
         prepared.undo_check()
         prepared.make_ready()
         return prepared
 
-    def give_back(self, prepared: PreparedFolder, strays: list[str] | None = None) -> None:
-        """Whatever is in the folder is thrown away. `strays` spares looking for those again."""
+    def give_back(
+        self, prepared: PreparedFolder, strays: list[str] | None = None, *, is_saved: bool = False
+    ) -> None:
+        """Whatever is in the folder is thrown away.
+
+        `strays` spares looking for those again, and `is_saved` reading the files again.
+        """
         spare = None
         if prepared.reusable and not self._closed:
             with suppress(OSError, GitError):
                 is_intact = prepared.clean(prepared.strays() if strays is None else strays)
                 shutil.move(prepared.folder.git_dir / "index", prepared.state / "index")
+                if is_saved:
+                    vouch_for(prepared.state / "index")
                 spare = prepared, is_intact
         prepared.folder.unregister()
         with self._mutex:
@@ -120,7 +129,8 @@ class Pool:
             spares, self._spares = self._spares, []
         with suppress(OSError):  # A later run will try again.
             # Processes, since no thread can be started once Python is shutting down.
-            commands = (["rm", "-rf", "--", str(spare.path)] for spare, _ in spares)
+            paths = [spare.path for spare, _ in spares]
+            commands = (["rm", "-rf", "--", *paths[at::CORES]] for at in range(CORES)[: len(paths)])
             for process in [subprocess.Popen(it, stderr=subprocess.DEVNULL) for it in commands]:
                 process.wait()
             for spare, _ in spares:
@@ -130,35 +140,42 @@ class Pool:
             self._owner.close()
 
     @contextmanager
+    def at_work(self) -> Iterator[None]:
+        """Around work on a folder that keeps a core busy."""
+        with self._mutex:
+            self._at_work += 1
+        try:
+            yield
+        finally:
+            with self._mutex:
+                self._at_work -= 1
+                self._mutex.notify(self._at_work < CORES)
+
+    @contextmanager
     def _turn(
         self, preparation: Preparation, stop: threading.Event
     ) -> Iterator[tuple[PreparedFolder | None, bool]]:
         """The best spare, if any, and whether it is prepared already.
 
-        Only as many are prepared at once as there are cores. Whoever waits for that takes a
-        prepared one as soon as it is given back.
+        None is prepared while the cores are busy with other folders, as one of those may be on
+        its way back. Whoever waits takes a prepared one as soon as it is given back.
         """
 
         def is_ready(spare: tuple[PreparedFolder, bool]) -> bool:
             return spare[1] and spare[0].preparation == preparation
 
-        with self._mutex:
-            while self._preparing >= _CORES and not any(map(is_ready, self._spares)):
-                if stop.is_set():
-                    raise GitError("The worktree's set-up was stopped.")
-                self._mutex.wait(_POLL_SECONDS)
-            self._claim_home()
-            usable = [it for it in self._spares if it[0].folder.repo == preparation.repo]
-            if best := max(usable, key=is_ready, default=None):
-                self._spares.remove(best)
-            must_prepare = not (best and is_ready(best))
-            self._preparing += must_prepare
-        try:
-            yield best[0] if best else None, not must_prepare
-        finally:
+        with ExitStack() as stack:
             with self._mutex:
-                self._preparing -= must_prepare
-                self._mutex.notify(must_prepare)
+                while self._at_work >= CORES and not any(map(is_ready, self._spares)):
+                    if stop.is_set():
+                        raise GitError("The worktree's set-up was stopped.")
+                    self._mutex.wait(_POLL_SECONDS)
+                self._claim_home()
+                usable = [it for it in self._spares if it[0].folder.repo == preparation.repo]
+                if best := max(usable, key=is_ready, default=None):
+                    self._spares.remove(best)
+                stack.enter_context(self.at_work())
+            yield best[0] if best else None, bool(best and is_ready(best))
 
     def _claim_home(self) -> None:
         if self._owner is None:

@@ -27,7 +27,7 @@ from cowo._git._folder import Folder
 from cowo._git._preparing import Preparation
 from cowo._git._python import virtualenv_in
 from cowo._git._setup_edits import SetupEdits
-from cowo._git._staging import differing, joined, new_files, spare_index, stage_everything
+from cowo._git._staging import differing, joined, new_files, spare_index
 
 
 class PreparedFolder:
@@ -46,8 +46,6 @@ class PreparedFolder:
         """What the preparation added, with its signatures."""
         self._sources: dict[str, int] = {}
         self._written: set[str] = set()
-        self._unfiltered = ""
-        """A commit that is known to have no filtered files."""
         with suppress(FileNotFoundError):
             self._added = json.loads((self.state / "added.json").read_bytes())
 
@@ -85,14 +83,18 @@ class PreparedFolder:
         if not is_fresh or self.preparation.commit not in (None, commit):
             self.folder.check_out(commit)
             self._edits.apply(self.folder.git)
+
+    def settle_filters(self, commit: str) -> None:
         folders = [folder for _, folder in self.folder.with_submodules()]
-        if commit != self._unfiltered and any(it.has_filtered_files() for it in folders):
+        if commit not in self.folder.repo.unfiltered and any(
+            it.has_filtered_files() for it in folders
+        ):
             # Git filters a file again if it is as new as the index, and a sandbox may not let it.
             wait_for_next_second()
             for folder in folders:
                 (folder.git_dir / "index").touch()
         else:
-            self._unfiltered = commit
+            self.folder.repo.unfiltered.add(commit)
 
     def make_ready(self) -> None:
         if not self.cwd.resolve().is_relative_to(self.path):
@@ -112,12 +114,12 @@ class PreparedFolder:
     @contextmanager
     def staged(self, prefix: str, folder: Folder) -> Iterator[tuple[str, Path]]:
         """The agent's work in one of the folders as a tree, and an index that holds that."""
-        with spare_index(folder.git, folder.git_dir) as (git, index):
-            edited = set() if prefix else self._edits.stage_without(git)
+        with spare_index(folder.git, folder.git_dir) as index:
+            edited = set() if prefix else self._edits.stage_without(index.git)
             self._written.update(
-                stage_everything(git, not_new=_below(prefix, self._added), already_staged=edited)
+                index.stage_everything(not_new=_below(prefix, self._added), already_staged=edited)
             )
-            yield git("write-tree"), index
+            yield index.write_tree(), index.path
 
     def strays(self) -> list[str]:
         """What is neither tracked nor the preparation's."""
@@ -157,9 +159,9 @@ class PreparedFolder:
         before = self.state / "before-check"
         before.mkdir(parents=True, exist_ok=True)
         for number, (prefix, folder) in enumerate(self.folder.with_submodules()):
-            with spare_index(folder.git, folder.git_dir) as (git, index):
-                self._written.update(stage_everything(git, not_new=_below(prefix, self._added)))
-                shutil.move(index, before / f"index-{number}")
+            with spare_index(folder.git, folder.git_dir) as index:
+                self._written.update(index.stage_everything(not_new=_below(prefix, self._added)))
+                shutil.move(index.path, before / f"index-{number}")
         (before / "others.new").write_text(json.dumps(list(self._outside_indexes(before))))
         (before / "others.new").replace(before / "others.json")
 

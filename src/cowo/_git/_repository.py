@@ -14,6 +14,9 @@ from typing import Self
 from cowo._errors import GitError
 from cowo._git._command import COWO_IDENTITY, Git
 
+_FIELDS_BEFORE_PATH = {"1": 8, "u": 10, "?": 1}
+"""In a line of `git status`: of a changed, an unmerged and an untracked file."""
+
 
 class _Look:
     def __init__(self) -> None:
@@ -28,6 +31,8 @@ class Repository:
     """The top of the caller's checkout."""
     common_dir: Path
     """The `.git` folder that all worktrees share."""
+    unfiltered: set[str] = field(default_factory=set, compare=False, repr=False)
+    """The commits that are known to have no filtered files."""
     _last_look: _Look = field(default_factory=_Look, compare=False, repr=False)
 
     @classmethod
@@ -100,11 +105,18 @@ class Repository:
         with last.lock:
             if last.began < asked:
                 began = time.monotonic_ns()
-                options = "--porcelain", "-z", "--no-renames", "--untracked-files=all"
-                entries = self.git.entries("status", *options)
-                paths = {entry[len("XY ") :]: not entry.startswith("??") for entry in entries}
-                last.status, last.began = (self.head(), paths), began
+                last.status, last.began = self._look(), began
             return last.status
+
+    def _look(self) -> tuple[str, dict[str, bool]]:
+        options = "--branch", "--no-ahead-behind", "--no-renames", "--untracked-files=all"
+        head, paths = "", {}
+        for entry in self.git.entries("status", "--porcelain=2", "-z", *options):
+            if entry.startswith("# branch.oid "):
+                head = entry.split()[-1]
+            elif fields := _FIELDS_BEFORE_PATH.get(entry[0]):
+                paths[entry.split(" ", fields)[-1]] = entry[0] != "?"
+        return head if head.isalnum() else self.head(), paths
 
     def is_branch_name(self, branch: str) -> bool:
         if branch == "HEAD" or branch.startswith("-") or not branch.isprintable():

@@ -9,7 +9,7 @@ from typing import Literal
 from cowo._errors import GitError, InvalidArgument
 from cowo._git._command import Git, file_errors
 from cowo._git._repository import Repository
-from cowo._git._staging import spare_index, stage_everything
+from cowo._git._staging import spare_index
 
 _FILES_SHOWN = 5
 
@@ -63,9 +63,9 @@ def has_commit(cwd: Path, commit: str) -> bool:
 
 
 def _snapshot(repo: Repository, head: str, left_out: set[str]) -> str:
-    with spare_index(repo.git, Path(repo.git("rev-parse", "--absolute-git-dir"))) as (git, _):
-        stage_everything(git, not_new=left_out, already_staged=left_out)
-        tree = git("write-tree")
+    with spare_index(repo.git, Path(repo.git("rev-parse", "--absolute-git-dir"))) as index:
+        index.stage_everything(not_new=left_out, already_staged=left_out)
+        tree = index.write_tree()
     git, message = repo.git, "Snapshot of uncommitted changes"
     if tree == git.tree(head):
         return head

@@ -62,11 +62,11 @@ class AgentWorktree:
             tip = self._prepare_branch(start, base or start, earlier if has_files else None)
             preparation = self._pool.preparation(self._cwd, self._recipe, tip)
             if has_files:
-                self.prepared = self._pool.reopen(preparation, earlier, self.branch)
+                self.prepared = self._pool.reopen(preparation, earlier, self._ref)
             else:
                 try:
                     stop = stop or threading.Event()
-                    self.prepared = self._pool.take(preparation, tip, stop, self.branch)
+                    self.prepared = self._pool.take(preparation, tip, stop, self._ref)
                 except GitError:
                     if not self.existed:
                         self._delete_branch(tip)
@@ -80,7 +80,7 @@ class AgentWorktree:
         self, message: str, run_id: str = "-", replacing: Conflicted | None = None
     ) -> Changes[None]:
         """Save the folder as it is now to the branch."""
-        with self._mutex, file_errors(f"commit in {self.folder}"):
+        with self._mutex, self._pool.at_work(), file_errors(f"commit in {self.folder}"):
             if self._closed or not is_real_folder(self.folder):
                 raise GitError(f"The worktree {self.folder} is gone. Open it again to go on.")
             self.prepared.undo_check()
@@ -116,7 +116,7 @@ class AgentWorktree:
 
         `saved` is the result of `commit`, if nothing has run in the folder since.
         """
-        with self._mutex, file_errors(f"remove the worktree {self.folder}"):
+        with self._mutex, self._pool.at_work(), file_errors(f"remove the worktree {self.folder}"):
             if self._closed:
                 return None
             strays = None
@@ -129,7 +129,7 @@ class AgentWorktree:
                     return self.folder  # What cannot be read cannot be shown to be saved.
             self._unlink()
             self._closed = True
-            self._pool.give_back(self.prepared, strays)
+            self._pool.give_back(self.prepared, strays, is_saved=bool(saved))
             git = self._repo.git
             tip = None if saved and saved.changed else git.find(self._ref)
             if tip and git.tree(tip) == git.tree(self.base):

@@ -1,0 +1,24 @@
+from ._changes import Changes as Changes, Conflicted as Conflicted, recipe_of as recipe_of
+from ._command import file_errors as file_errors
+from ._history import WORK_TRAILER as WORK_TRAILER
+from ._landed import landed_branches as landed_branches
+from ._merge import Merge as Merge, as_rehearsed as as_rehearsed, merge as merge
+from ._merging import files_with_markers as files_with_markers, merge_trees as merge_trees
+from ._names import branch_name as branch_name
+from ._pool import Pool as Pool
+from ._prepared import PreparedFolder as PreparedFolder
+from ._preparing import Preparation as Preparation
+from ._python import STARTUP as STARTUP, redirecting_subprocesses as redirecting_subprocesses
+from ._recipe import (
+    Worktree as Worktree,
+    combined as combined,
+    seen_from_elsewhere as seen_from_elsewhere,
+)
+from ._repository import Repository as Repository
+from ._revisions import (
+    has_commit as has_commit,
+    resolve as resolve,
+    starting_point as starting_point,
+)
+from ._target import NOBODY as NOBODY, Caller as Caller, Target as Target
+from ._worktree import AgentWorktree as AgentWorktree
