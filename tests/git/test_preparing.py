@@ -252,3 +252,10 @@ def test_node_imports_the_worktrees_packages(repo, commit, open_worktree, new_po
     write(repo, {"node_modules/dep/package.json": manifest})
     with pytest.raises(GitError, match=r'dep uses @own/a.*setup="npm ci"'):
         open_worktree(pool=new_pool())
+
+
+def test_plug_n_play_needs_a_set_up(repo, commit, open_worktree):
+    commit({".gitignore": ".pnp.*"})
+    write(repo, {".pnp.cjs": ""})
+    with pytest.raises(GitError, match='setup="yarn install"'):
+        open_worktree()

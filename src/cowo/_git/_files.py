@@ -19,7 +19,15 @@ _CACHE_FOLDERS = {
     ".turbo",
 }
 _CACHE_MARKERS = ("CACHEDIR.TAG", "pyvenv.cfg")
-_CACHE_FILES = (".pyc", ".pyo", ".DS_Store", ".coverage", ".eslintcache", ".tsbuildinfo")
+_CACHE_FILES = (
+    ".pyc",
+    ".pyo",
+    ".DS_Store",
+    ".coverage",
+    ".eslintcache",
+    ".tsbuildinfo",
+    "install-state.gz",
+)
 
 
 def is_real_folder(path: Path) -> bool:

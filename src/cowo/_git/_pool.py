@@ -35,6 +35,8 @@ class Pool:
     def __init__(self, home: Path, links: Path) -> None:
         """`home` holds the folders, and `links` the links to those that hold an agent's work."""
         self.links = links
+        self.checkouts: dict[Path, Path] = {}
+        """For each folder, the checkout that it stands for."""
         self._home = home
         self._name = secrets.token_hex(4)
         self._numbers = itertools.count(1)
@@ -79,6 +81,7 @@ class Pool:
                 path = spare.path if spare else self._home / f"{self._name}-{next(self._numbers)}"
                 on_failure.callback(_destroy, repo, path)
                 path.mkdir(exist_ok=True)
+                self.checkouts[path] = repo.root
                 index = spare.state / "index" if spare else None
                 folder = Folder.register(repo, path, ref or commit, index)
                 on_failure.callback(folder.unregister)
@@ -94,6 +97,7 @@ class Pool:
 
     def reopen(self, preparation: Preparation, path: Path, ref: str) -> PreparedFolder:
         prepared = PreparedFolder(Folder.reopen(preparation.repo, path, ref), preparation)
+        self.checkouts[path] = preparation.repo.root
         prepared.make_state()
         prepared.undo_check()
         prepared.make_ready()
@@ -129,7 +133,7 @@ class Pool:
             spares, self._spares = self._spares, []
         with suppress(OSError):  # A later run will try again.
             # Processes, since no thread can be started once Python is shutting down.
-            paths = [spare.path for spare, _ in spares]
+            paths = [str(spare.path) for spare, _ in spares]
             commands = (["rm", "-rf", "--", *paths[at::CORES]] for at in range(CORES)[: len(paths)])
             for process in [subprocess.Popen(it, stderr=subprocess.DEVNULL) for it in commands]:
                 process.wait()

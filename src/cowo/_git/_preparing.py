@@ -59,6 +59,11 @@ class Preparation:
         packages = [
             it for it in linked + ignored * (not recipe.setup) if _is_node_modules(root / it)
         ]
+        if not recipe.setup and any(Path(name).name == ".pnp.cjs" for name in ignored):
+            raise GitError(
+                "Yarn's Plug'n'Play install works only in the checkout, so no test could run in a "
+                'worktree. Give each its own: worktree=cowo.Worktree(setup="yarn install").'
+            )
         node.mirror_packages(root, top, packages)
         for name in linked:
             if name not in packages:
