@@ -1,5 +1,8 @@
+import functools
+import importlib
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -145,6 +148,83 @@ def test_a_failing_set_up_stops_the_graph_before_any_request(model):
     with pytest.raises(cowo.GitError, match=r"exited with 1\.\nwhy"):
         graph.run()
     assert not model.requests
+
+
+BROKEN = cowo.Worktree(setup="echo why; false")
+
+
+def by_a_helper(item, tree):
+    def check(answer, folder):
+        subprocess.run(["true"], cwd=folder)
+
+    return task(item, worktree=tree, check=check)
+
+
+def hiding_places():
+    tree, options, config = BROKEN, {"worktree": BROKEN}, SimpleNamespace(tree=BROKEN)
+    with cowo.defaults(worktree=tree):
+        yield cowo.each(lambda item: task(item))
+    yield cowo.each(lambda item: task(item, worktree=BROKEN, check=cowo.command("true")))
+    yield cowo.each(lambda item: task(item, worktree=tree))
+    yield cowo.each(lambda item: task(item, **options))
+    yield cowo.each(lambda item: by_a_helper(item, config.tree))
+    yield cowo.each(functools.partial(task, worktree=tree))
+    yield task("true", worktree=cowo.Worktree(setup=tree.setup, start="main"))
+
+
+def test_a_set_up_is_tried_first_wherever_it_is_named(model):
+    for later in list(hiding_places()):
+        with pytest.raises(cowo.GitError, match="why"):
+            dag(task("true", schema=list[str]) >> later).run()
+    assert not model.requests
+
+
+def test_a_set_up_is_not_tried_in_the_wrong_folder(model, tmp_path):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/.env").touch()
+    model.reply = lambda request: {"value": ["app"]} if request.prompt == "find" else "done"
+    tree = cowo.Worktree(copy=".env")
+    fixes = task("find", schema=list[str]) >> cowo.each(lambda it: task(it, worktree=tree, cwd=it))
+    assert [changes.value for changes in dag(fixes).run()] == ["done"]
+
+
+@pytest.fixture
+def project(model, checkout, tmp_path, monkeypatch):
+    """A module of the checkout that this process can import."""
+    (tmp_path / "own_app.py").write_text("X = 1\n")
+    checkout("add", "--all")
+    checkout("commit", "-qm", "App")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield
+    sys.modules.pop("own_app", None)
+
+
+async def test_a_check_cannot_pass_on_the_checkouts_module(project):
+    def imports(answer, cwd):
+        import own_app
+
+        return own_app.X == 1
+
+    assert (await agent("touch other", worktree=True, check=imports)).files == ["other"]
+    breaks = "echo 'X = (' > own_app.py"
+    with pytest.raises(cowo.InvalidArgument, match=r"cannot see the worktree's own_app\.py"):
+        await agent(breaks, worktree=True, check=imports)
+
+
+def test_a_check_that_imports_nothing_is_free_of_what_the_program_did(project):
+    importlib.import_module("own_app")
+    fix = task("echo 'X = 2' > own_app.py", worktree=True)
+    assert dag(fix >> cowo.land(into="out", check=lambda cwd: cwd.exists())).run().landed
+
+
+async def test_a_check_cannot_leave_a_worktrees_module_to_the_next(project, monkeypatch):
+    def imports(answer, cwd):
+        monkeypatch.syspath_prepend(cwd)
+        importlib.import_module("own_app")
+
+    with pytest.raises(cowo.InvalidArgument, match="imports own_app from a worktree"):
+        await agent("true", worktree=True, check=imports)
 
 
 async def test_a_failed_check_gives_the_work(model):

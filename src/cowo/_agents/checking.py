@@ -2,8 +2,10 @@
 
 import contextlib
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 from cowo._backend import ThreadSpec
@@ -35,6 +37,8 @@ async def complaint_of(
     check: Callable[..., Any], arguments: Sequence[Any], spec: ThreadSpec, scope: Scope
 ) -> str | None:
     """None if it passes."""
+    worktree = None if isinstance(check, CommandBase) else spec.env.get("COWO_WORKTREE")
+    modules = set(sys.modules) if worktree else set()
     token = checked_spec.set(spec)
     try:
         verdict = await _verdict(check, arguments, scope)
@@ -42,6 +46,11 @@ async def complaint_of(
         verdict = str(failure) or False
     finally:
         checked_spec.reset(token)
+    if worktree:
+        from cowo._agents.run_worktrees import off_loop, worktrees_of
+
+        imported = set(sys.modules) - modules
+        await off_loop(worktrees_of(scope.run).require_own_code, check, imported, Path(worktree))
 
     complaint = None
     if verdict is False:

@@ -16,6 +16,7 @@ from cowo import _git as git
 from cowo._admission.limiter import Limiter
 from cowo._agents.context import Snapshot
 from cowo._agents.options import Options, Uncommitted
+from cowo._agents.own_imports import require_worktrees_code
 from cowo._backend import ThreadSpec
 from cowo._concurrency.bridges import start_thread, wait_shielded
 from cowo._journal.journal import Journal
@@ -53,6 +54,7 @@ class RunWorktrees:
         self.checking_a_base = Limiter(1)
         self._merges: Counter[str] = Counter()
         self._given: dict[str, set[str]] = {}
+        self._checks_imported: set[str] = set()
         self._run = run
 
     def new_caller(self, scope: Scope, into: str) -> git.Caller:
@@ -106,6 +108,12 @@ class RunWorktrees:
         with git.file_errors("read the files to copy"):
             preparation = git.Preparation(*self.pool.locate(options.cwd), recipe, None)
             return digest(preparation.subfolder, recipe, preparation.copied_content(), env)
+
+    def require_own_code(self, check: object, imported: set[str], worktree: Path) -> None:
+        """After a function has checked `worktree`, and loaded the modules `imported`."""
+        self._checks_imported |= imported
+        if checkout := self.pool.checkouts.get(worktree):
+            require_worktrees_code(check, self._checks_imported, checkout, worktree)
 
     @contextlib.asynccontextmanager
     async def borrowed(

@@ -16,6 +16,7 @@ from cowo._agents.snapshots import snapshot_of
 from cowo._backend import Backend
 from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument
+from cowo._flows.early_worktrees import try_worktrees
 from cowo._flows.node import Input, Node
 from cowo._flows.tasks import AgentTask, Prompt, Task
 from cowo._runtime.scope import Scope
@@ -65,9 +66,7 @@ async def refuse_early(tasks: Sequence[Task[Any]], scope: Scope) -> None:
         await _consult_fleets(agents, scope)
     if with_files := [task for task in agents if options_of(task).keys() & names_in(FILES)]:
         await in_thread(_require_files, with_files, scope)
-    if not scope.run.resumed and any("worktree" in options_of(task) for task in agents):
-        from cowo._flows.early_worktrees import try_worktrees
-
+    if not scope.run.resumed:
         await try_worktrees(tasks, scope, options_of)
 
 

@@ -1,0 +1,72 @@
+"""What a user's function could use, found without calling it."""
+
+import dis
+import functools
+import inspect
+import sys
+import sysconfig
+import types
+from collections.abc import Iterator
+from typing import Any
+
+_LIBRARIES = tuple({sysconfig.get_path(part) for part in ("stdlib", "purelib", "platlib")})
+_MOST = 10_000
+
+
+def mentioned_by(function: object) -> list[Any]:
+    """Its code, and what it captures, names or imports; and so for the functions it names."""
+    found, seen = [function], {id(function)}
+    for value in found:
+        for part in _parts(value) if len(found) < _MOST else ():
+            if id(part) not in seen:
+                seen.add(id(part))
+                found.append(part)
+    return found
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    # Not `isinstance`, which would wake a lazy proxy.
+    if (kind := type(value)) is functools.partial:
+        yield from (value.func, *value.args, *value.keywords, *value.keywords.values())
+    elif kind is dict:  # It may be passed with `**`.
+        yield from (key for key in list(value) if type(key) is str and key.isidentifier())
+        yield value.get("worktree")
+    elif kind is types.FunctionType:
+        yield from _named_in(value)
+    elif kind is types.MethodType:
+        yield from _named_in(value.__func__, value.__self__)
+    elif callable(value) and not issubclass(kind, type):
+        yield from _named_in(inspect.getattr_static(kind, "__call__", None), value)
+
+
+def _named_in(function: Any, *owners: Any) -> Iterator[Any]:
+    if type(function) is not types.FunctionType:
+        return
+    values = [*owners, *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    for cell in function.__closure__ or ():
+        try:
+            values.append(cell.cell_contents)
+        except ValueError:  # Not assigned yet.
+            continue
+    is_ours = str(function.__globals__.get("__name__")).partition(".")[0] == "cowo"
+    if is_ours or function.__code__.co_filename.startswith(_LIBRARIES):
+        yield from (it for it in values if type(it) is types.FunctionType)  # It may wrap them.
+        return
+
+    codes, attributes = [function.__code__], set()
+    for code in codes:
+        yield code
+        codes += (it for it in code.co_consts if isinstance(it, types.CodeType))
+        for step in dis.get_instructions(code):
+            if step.opname == "LOAD_GLOBAL":
+                values.append(function.__globals__.get(step.argval))
+            elif step.opname == "IMPORT_NAME":
+                values.append(sys.modules.get(step.argval))
+            elif step.opname in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"):
+                attributes.add(step.argval)
+    seen: set[int] = set()
+    for value in values:
+        if id(value) not in seen and len(seen) < _MOST:
+            seen.add(id(value))
+            yield value
+            values += (inspect.getattr_static(value, name, None) for name in attributes)
