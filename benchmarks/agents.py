@@ -11,6 +11,7 @@ from benchmarks.trials import Figures, require
 
 COWO, RAW, SDK = "cowo", "Raw JSON-RPC client", "`AsyncCodex`, cowo's settings"
 RAW_OPEN = "Raw client, whose sandbox hides no file"
+RAW_HOOKS = "Raw client, with two hooks that do nothing"
 SDK_DEFAULTS, EXEC = "`AsyncCodex`, its defaults", "`codex exec` for each"
 CLIENTS = {
     COWO: "cowo_agents.connect",
@@ -21,6 +22,10 @@ CLIENTS = {
     EXEC: "exec_client.connect",
 }
 LIKE_THE_PEERS = {"COWO_SANDBOX": "read-only"}
+EMPTY_HOOKS = [
+    f'hooks.{event}ModelRequest=[{{hooks=[{{type="command",command=":"}}]}}]'
+    for event in ("Pre", "Post")
+]
 CA_BUNDLE = ssl.get_default_verify_paths().cafile
 
 
@@ -28,7 +33,8 @@ def throughput(bench: Bench) -> None:
     """128 agents, 64 at once, on a model that takes 2 s."""
     orders = {"delay": 0 if bench.quick else 2}
     trials = _batches(bench, bench.scaled(128), 64, orders, env=LIKE_THE_PEERS)
-    samples = bench.interleave({name: trials[name] for name in (COWO, RAW, RAW_OPEN, SDK)}, 5)
+    quick = COWO, RAW, RAW_HOOKS, RAW_OPEN, SDK
+    samples = bench.interleave({name: trials[name] for name in quick}, 5)
     samples |= bench.interleave({name: trials[name] for name in (EXEC, SDK_DEFAULTS)}, 1)
     _compare(samples, bench.scaled(128))
 
@@ -46,7 +52,8 @@ def memory(bench: Bench) -> None:
 def shell(bench: Bench) -> None:
     """32 agents, 16 at once, that each run 5 commands in the sandbox."""
     trials = _batches(bench, bench.scaled(32), 16, {"commands": 5}, env=LIKE_THE_PEERS)
-    _compare(bench.interleave({name: trials[name] for name in (COWO, RAW)}, 5), bench.scaled(32))
+    samples = bench.interleave({name: trials[name] for name in (COWO, RAW, RAW_HOOKS)}, 5)
+    _compare(samples, bench.scaled(32))
 
 
 def latency(bench: Bench) -> None:
@@ -69,11 +76,13 @@ def latency(bench: Bench) -> None:
 def crowd(bench: Bench) -> None:
     """1,000 agents, of which the model answers none until all are waiting."""
     agents = bench.scaled(1000)
-    trials = _batches(bench, agents, agents, {"crowd": agents}, memory=True)
+    trials = _batches(bench, agents, agents, {"crowd": agents}, memory=True, env=LIKE_THE_PEERS)
     results = {
         f"{COWO}, soft limit of 256 descriptors": trials[COWO](descriptors=256),
         RAW: trials[RAW](),
-        f"{COWO}, `SSL_CERT_FILE` set": trials[COWO](env={"SSL_CERT_FILE": CA_BUNDLE}),
+        f"{COWO}, `SSL_CERT_FILE` set": trials[COWO](
+            env={**LIKE_THE_PEERS, "SSL_CERT_FILE": CA_BUNDLE}
+        ),
     }
     table(
         ["Client", "Live at once", "Seconds", "Memory"],
@@ -169,7 +178,10 @@ def _batches(
         name: partial(trial, "agents.batch", client=client, setup=SETUP)
         for name, client in CLIENTS.items()
     }
-    trials[RAW] = partial(trials[RAW], setup={**SETUP, "profile": bench.permission_profile()})
+    guarded = {**SETUP, "profile": bench.permission_profile()}
+    hooked = {**guarded, "settings": SETUP["settings"] + EMPTY_HOOKS}
+    trials[RAW_HOOKS] = partial(trials[RAW], setup=hooked)
+    trials[RAW] = partial(trials[RAW], setup=guarded)
     return {**trials, COWO: partial(trial, "cowo_agents.batch")}  # As a graph.
 
 

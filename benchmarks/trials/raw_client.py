@@ -8,7 +8,7 @@ import resource
 from collections.abc import AsyncIterator
 from typing import Any
 
-from benchmarks.trials import Ask, Setup
+from benchmarks.trials import Ask, Setup, require
 
 OUTSTANDING = 8  # With many more, codex answers "Server overloaded".
 THREAD = {"ephemeral": True, "approvalPolicy": "never", "sandbox": "read-only"}
@@ -34,6 +34,12 @@ class Client:
         await completed
         await self.request("thread/unsubscribe", {"threadId": thread})
         return self._answers.pop(thread)
+
+    async def trust_hooks(self) -> None:
+        hooks = (await self.request("hooks/list", {"cwds": ["/"]}))["data"][0]["hooks"]
+        require(len(hooks), 2)
+        trust = {hook["key"]: {"trusted_hash": hook["currentHash"]} for hook in hooks}
+        self._thread["config"]["hooks.state"] = trust
 
     async def request(self, method: str, params: Any) -> Any:
         async with self._pace:
@@ -73,6 +79,8 @@ async def connect(setup: Setup) -> AsyncIterator[Ask]:
         hello = {"clientInfo": {"name": "raw", "version": "1"}, "capabilities": capabilities}
         await client.request("initialize", hello)
         client.send({"method": "initialized"})
+        if any(setting.startswith("hooks.") for setting in setup["settings"]):
+            await client.trust_hooks()
         yield client.ask
         server.stdin.close()
     await server.wait()
