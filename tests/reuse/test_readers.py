@@ -1,13 +1,17 @@
 """Agents that changed nothing are checked by their commands, and run again if those differ."""
 
 import os
+import subprocess
+import threading
+import time
 from pathlib import Path
 
 import pytest
 
 import cowo
 from cowo import agent, dag, session, step, task
-from cowo._reuse.folder import Folder
+from cowo._reuse.folder import CLOCK_SLACK, Folder
+from cowo._runtime.runtime import current_runtime
 from cowo.testing import Fault, scripted_model, shell
 from tests.reuse.support import obedient, paid, reasons, write
 from tests.support import MODELS, add_config
@@ -77,7 +81,102 @@ def test_nor_does_it_when_something_else_has_changed(model, checkout, repeated):
     for text in "ab":
         write(notes=text)
         graph.run(run_id="r")
-    assert not paid(model) and len(repeated) == 2
+    assert not paid(model) and not repeated
+
+
+def test_a_search_before_the_runs_fix_answers_only_for_other_changes(model, checkout):
+    write(**{".gitignore": "build/", "old": "original"})
+    checkout("add", "--all"), checkout("commit", "--message=Add")
+    Path("build").mkdir(), write(**{"build/out": ""})
+    search = "rg -c original | sort ;; git status --short --untracked-files=no ;; ls -d */"
+    fix = "echo fixed > shared.txt; rm old; mkdir new; echo original > new/file"
+    graph = dag(task(search) >> task(fix))
+    graph.run(run_id="r"), paid(model)
+    write(notes="unrelated")
+    graph.run(run_id="r")
+    assert not paid(model) and Path("shared.txt").read_text() == "fixed\n"
+    assert not list((current_runtime().home / "copies").iterdir())
+
+    write(notes="original")
+    graph.run(run_id="r", outdated="keep")
+    assert paid(model) == [search]
+
+
+def test_only_commands_that_a_change_can_reach_are_repeated(model, checkout, repeated):
+    Path("link").symlink_to("t")
+    graph = dag(task("rg -n 'o.*l' shared.txt ;; git log --format=%s ;; cat link"))
+    for text in ("PASS", "FAIL"):
+        write(t=text)
+        assert graph.run(run_id="r").endswith(text)
+    [script] = repeated
+    assert "cat link" in script and "shared.txt" not in script and "git log" not in script
+
+
+def test_reused_calls_in_a_row_start_no_git_until_code_writes(model, checkout, monkeypatch):
+    async def main(new_file=None):
+        answers = [await agent(f"rg -l --sort=path original{'?' * it}") for it in range(2)]
+        scans.append("before")
+        if new_file:
+            write(**{new_file: "original"})
+        return [*answers, await agent("rg -l --sort=path orig")]
+
+    scans, scan = [], Folder.scan
+    monkeypatch.setattr(Folder, "scan", lambda self: scans.append("scan") or scan(self))
+    Path("empty").mkdir()
+    cowo.run(main(), run_id="r"), scans.clear(), time.sleep(2 * CLOCK_SLACK)
+    assert cowo.run(main(), run_id="r") == ["shared.txt"] * 3 and scans[:2] == ["scan", "before"]
+    assert cowo.run(main("empty/new"), run_id="r")[2] == "empty/new\nshared.txt"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        *("echo >> shared.txt", "rm shared.txt", "touch a/b/new", "echo >> build/named"),
+        *("git commit -q --allow-empty -m Next", "git branch x/y", "git rm -q --cached shared.txt"),
+    ],
+)
+def test_a_glance_sees_what_a_scan_would(checkout, change):
+    Path("a/b").mkdir(parents=True), Path("build").mkdir(), checkout("branch", "x/x")
+    write(**{".gitignore": "build/", "build/named": ""}), time.sleep(2 * CLOCK_SLACK)
+    folder = Folder(Path.cwd(), [])
+    folder.scan(), folder.watch([os.path.realpath("build/named")], time.time())
+    assert not folder.may_have_changed(None)
+    if change.startswith("git"):
+        checkout(*change.split()[1:])
+    else:
+        subprocess.run(change, shell=True, check=True)
+    assert folder.may_have_changed(None) and folder.scan()
+
+
+@pytest.mark.parametrize("command", ["cat t; sleep 0.5; echo 1 > u", "cat t; sleep 0.5"])
+def test_your_edit_is_not_that_of_a_command_which_cannot_have_made_it(model, command):
+    def reply(request):
+        if request.prompt.startswith("other"):  # Its command is followed by a scan.
+            if not request.tool_outputs:
+                started.wait(30), write(t="FAIL")
+            return "Done" if request.tool_outputs else shell("echo 1 > v")
+        return obedient(request)
+
+    def listener(event):
+        if isinstance(event, cowo.events.ToolCalled) and event.name == command:
+            started.set()
+
+    started, model.reply = threading.Event(), reply
+    write(t="PASS")
+    with cowo.events.listen(listener):
+        dag(task("cat t") >> [task(command), task("other")]).run(run_id="r")
+    assert dag(task("cat t")).run(run_id="r", outdated="keep") == "FAIL"
+
+
+def test_nor_is_your_commit_that_of_a_command_in_a_sandbox(model, checkout):
+    def listener(event):
+        if isinstance(event, cowo.events.ToolCalled) and event.name != "log" and not done:
+            done.append(checkout("commit", "--allow-empty", "--message=Next"))
+
+    done, log = [], task("git log --format=%s -1", label="log")
+    with cowo.events.listen(listener):
+        dag(log >> task("sh -c 'sleep 0.5'")).run(run_id="r")
+    assert dag(log).run(run_id="r") == "Next"
 
 
 def test_code_between_agents_is_part_of_the_run(model, repeated):

@@ -1,3 +1,5 @@
+import shlex
+
 import pytest
 
 from cowo._reuse.shell import reach_of, script_of
@@ -31,7 +33,26 @@ def test_commands_that_may_write(script):
     assert not reach_of(script, "/p").only_reads
 
 
+@pytest.mark.parametrize(
+    ("script", "writes"),
+    [
+        ("sleep 1; cat a > 'b c' && echo x >> -d", {"b c", "-d"}),
+        ("mkdir -p d && cp -r a b d; rm -f e/*.o", {"d", "e"}),
+        ("grep '>' a # > b", set()),
+        *[(it, None) for it in ("cp -t d a", "cat a > $b", "cd d; touch a", "make > log", "cat >")],
+    ],
+)
+def test_all_that_a_command_can_write(script, writes):
+    assert reach_of(script, "/p").writes == (writes and {f"/p/{path}" for path in writes})
+
+
+@pytest.mark.parametrize("script", ["rg x # in a", "rg x \\\n | head", "wc --files0-from=a"])
+def test_commands_that_may_read_any_file(script):
+    assert reach_of(script, "/p").searches
+
+
 def test_what_a_command_can_see():
+    assert not reach_of("rg -n 'a*' 'b/[id].ts'", "/p").sees("/p/b/c")
     reach = reach_of("cat 'a b' src/*.py ../c", "/p")
     assert all(map(reach.sees, ["/p/a b", "/p/src/x.py", "/c"])) and not reach.sees("/p/a")
     assert "/p/sub/out" in reach_of('cd sub && python -c \'open("out","w")\'', "/p").paths
@@ -39,4 +60,7 @@ def test_what_a_command_can_see():
 
 def test_the_script_inside_codexs_shell():
     assert script_of("/bin/bash -c 'cat \"a b\"'") == 'cat "a b"'
+    for script in ('it\'s "$a" \\ `b`\n# c', "ls"):
+        assert script_of(shlex.join(["sh", "-lc", script])) == script
+    assert script_of(r'sh -c "echo \"\$a\\\" \n"') == r'echo "$a\" \n'
     assert script_of("python -c pass") == "python -c pass"

@@ -1,11 +1,13 @@
 """An agent that acted is never repeated unasked."""
 
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import cowo
 from cowo import agent, dag, each, step, task
+from cowo._reuse.watcher import Watcher
 from cowo.testing import Call, shell
 from tests.reuse.support import obedient, paid, reasons, write
 from tests.support import NEVER, in_turn, python
@@ -69,8 +71,8 @@ def test_a_writer_rests_on_the_files_that_it_named_too(model, checkout):
 
 
 def test_agents_side_by_side_each_answer_for_their_own_edits(model):
-    reader = task("sleep 0.3; cat t", sandbox="read-only")
-    graph = dag([task(f"sleep 0.2; echo 1 > {name}") for name in "abc"], reader)
+    readers = ["sh -c 'sleep 0.3'; cat t", "sleep 0.3; cat t"]
+    graph = dag([task(f"sleep 0.2; echo 1 > {name}") for name in "abc"], *map(task, readers))
     write(t="1")
     graph.run(run_id="r"), paid(model)
     write(b="2", t="2")
@@ -78,7 +80,34 @@ def test_agents_side_by_side_each_answer_for_their_own_edits(model):
         graph.run(run_id="r")
     assert raised.value.tasks == {"sleep 0.2; echo 1 > b": ["b"]}
     graph.run(run_id="r", outdated="keep")
-    assert paid(model) == ["sleep 0.3; cat t"]
+    assert paid(model) == readers
+
+
+@pytest.mark.parametrize("has_begun", [True, False])
+def test_a_write_that_is_found_before_word_of_its_command_is_still_its_own(has_begun):
+    facts = mock.MagicMock(**{"of.return_value": {}})
+    watcher, root = Watcher(facts, [], {}), str(Path.cwd())
+    watcher.scan(root).result()
+    reader, writer = watcher.begin("reader"), has_begun and watcher.begin("writer")
+    write(b="1")
+    watcher.scan(root).result()
+
+    writer = writer or watcher.begin("writer")
+    writer.names.append(f"{root}/b")
+    watcher.end(reader), watcher.end(writer, only_named=True)
+    watcher.scan(root).result()
+    assert list(watcher.log.edits) == ["writer"]
+    saved = [call.args[1] for call in facts.put.call_args_list if call.args[0] == "change"]
+    assert saved[-1]["000000000"]["authors"] == ["writer"]
+
+
+def test_a_write_through_a_link_is_the_writers(model):
+    write(target="0"), Path("link").symlink_to("target")
+    graph = dag(task("echo 1 > link"))
+    graph.run(run_id="r")
+    write(target="0")
+    with pytest.raises(cowo.OutdatedRun, match="its edits to target were undone"):
+        graph.run(run_id="r")
 
 
 def test_a_later_agent_may_overwrite_an_earlier_ones_edits(model, repeated):
@@ -88,11 +117,12 @@ def test_a_later_agent_may_overwrite_an_earlier_ones_edits(model, repeated):
     assert len(paid(model)) == 2 and not repeated
 
 
-def test_what_tools_leave_behind_is_no_edit(model, checkout):
-    write(**{".gitignore": ".coverage", "tests": "date +%N > .coverage; cat shared.txt"})
+@pytest.mark.parametrize("command", ["date +%N > .coverage", "rm .coverage"])
+def test_what_tools_leave_behind_or_clear_away_is_no_edit(model, checkout, command):
+    write(**{".gitignore": ".coverage", ".coverage": "", "tests": f"{command}; cat shared.txt"})
     graph = dag(task("sh tests"))
     graph.run(run_id="r")
-    write(**{".coverage": "", "shared.txt": "edited"})
+    write(**{".coverage": "mine", "shared.txt": "edited"})
     assert "edited" in graph.run(run_id="r")
 
 

@@ -15,7 +15,6 @@ from cowo._backend import Json
 from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument
 from cowo._journal.projects import relocated
-from cowo._reuse import captured
 from cowo._reuse.claims import Claim
 from cowo._reuse.commands import ROOT
 from cowo._runtime.run import Run
@@ -95,12 +94,18 @@ def values_of(job: Job) -> dict[str, str]:
     hashed = job.scope.run.reuse.facts.digest
     values = {f"env.{name}": hashed(it)[:16] for name, it in _settings(job.options).items()}
     for tool in job.options.tools:
+        from cowo._reuse import captured
+
         carried = captured.values_of(tool, hashed)
         values |= {f"{tool.spec.name}.{name}": value for name, value in carried.items()}
     return values
 
 
 def check_of(job: Job) -> dict[str, str]:
+    if not job.options.check:
+        return {}
+    from cowo._reuse import captured
+
     return captured.fingerprint_of(job.options.check, job.scope.run.reuse.facts.digest)
 
 

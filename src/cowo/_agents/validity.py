@@ -1,9 +1,12 @@
 """Whether what a recorded answer rested on still holds."""
 
 import dataclasses
+import functools
+import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 from cowo._agents.job import Job
 from cowo._backend import CommandResult
@@ -11,27 +14,26 @@ from cowo._concurrency.bridges import result_of, start_thread
 from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import OutdatedRun
 from cowo._journal.journal import Journal, Record
+from cowo._journal.projects import is_checkout
 from cowo._reuse import commands
 from cowo._reuse.basis import Basis
 from cowo._reuse.change_log import ChangeLog
 from cowo._reuse.commands import Command
-from cowo._reuse.folder import GIT_STATE
+from cowo._reuse.folder import GIT_STATE, UNWATCHED
 from cowo._runtime.run import Run
-from cowo._text import headline
+from cowo._text import digest, headline
 
 _NAMES_SHOWN = 5
 
 
-@dataclass(frozen=True, slots=True)
-class Outdated:
+class Outdated(NamedTuple):
     reason: str
     files: Sequence[str] = ()
     acted: bool = False
     """Whether doing it again could do harm, and so needs the user's word."""
 
 
-@dataclass(frozen=True, slots=True)
-class Verdict:
+class Verdict(NamedTuple):
     outdated: Outdated | None = None
     disturbed: bool = False
     """Whether files have changed, and no agent of the run has edited any since."""
@@ -39,7 +41,8 @@ class Verdict:
 
 async def verify(job: Job, record: Record) -> Verdict:
     watcher, basis = job.scope.run.reuse.watcher, Basis.load(record.details["basis"])
-    await watcher.catch_up(basis.root, job.began, _all_that_it_rests_on(job, basis))
+    only = functools.partial(_all_that_it_rests_on, job, basis)
+    await watcher.catch_up(basis.root, job.began, only)
     if record.stage != "accepted":  # Its process may have died before it saw to this.
         await in_thread(watcher.watch, basis.root, basis.paths(), basis.began)
     checked_at = time.time()
@@ -52,11 +55,12 @@ async def verify(job: Job, record: Record) -> Verdict:
         if not changed:
             return Verdict()
         acted = basis.has_acted(job.key, log)
-        own = basis.absolute(log.changed_by_run(basis.root, basis.began))
+        by_run = log.changed_by_run(basis.root, basis.began)
+        unedited = log.versions_at(basis.root, by_run - changed - {GIT_STATE}, basis.began)
         edited = log.changed_by_run(basis.root, basis.began, by_agent=True)
         outdated = _against_actor(log, job.key, basis, changed) if acted else None
 
-    outside, recorded = basis.absolute(changed), basis.commands
+    own, outside, recorded = basis.absolute(by_run), basis.absolute(changed), basis.commands
     if changed == {GIT_STATE}:  # Such as a commit of what was there already.
         recorded = [command for command in recorded if "git" in command.script]
     if acted:
@@ -66,12 +70,53 @@ async def verify(job: Job, record: Record) -> Verdict:
         if not outdated and (differing := await _differing(job, recorded, basis.root)):
             outdated = Outdated(_says_otherwise(differing[0]), sorted(changed), acted=True)
     elif not (outdated := _against_reader(job, basis, outside)):
-        for command in await _differing(job, recorded, basis.root):
-            if _is_blind_to(command, basis, own) or not _is_blind_to(command, basis, outside):
-                outdated = outdated or Outdated(_says_otherwise(command))
+        recorded = await in_thread(_within_reach, recorded, basis, changed)
+        differing = [
+            command
+            for command in await _differing(job, recorded, basis.root)
+            if _is_blind_to(command, basis, own) or not _is_blind_to(command, basis, outside)
+        ]
+        could_be_own = differing and not any(_is_blind_to(it, basis, own) for it in differing)
+        # The copy only links to ignored folders, and so could hide a change in one.
+        if could_be_own and unedited and watcher.folder(basis.root).named.isdisjoint(changed):
+            differing = await _differing_unedited(job, differing, basis.root, unedited)
+        outdated = Outdated(_says_otherwise(differing[0])) if differing else None
     if not outdated:
         watcher.use(job.key, confirmed=checked_at)
     return Verdict(outdated, disturbed=changed != {GIT_STATE} and not edited)
+
+
+def _within_reach(recorded: Sequence[Command], basis: Basis, changed: set[str]) -> list[Command]:
+    """The commands that these changes could affect. It blocks."""
+    root, outside = Path(basis.root), basis.absolute(changed)
+
+    def is_watched_file(path: Path) -> bool:
+        is_in_project = path.is_relative_to(root) and GIT_STATE not in path.parts
+        return is_in_project and os.path.realpath(path) == str(path) and not os.path.isdir(path)  # noqa: PTH112
+
+    def is_out_of_reach(command: Command) -> bool:
+        reach = command.reach(basis.root)
+        if reach.only_history and reach.only_reads and command.cwd == commands.ROOT:
+            return GIT_STATE not in changed
+        is_blind = _is_blind_to(command, basis, outside)
+        return is_blind and all(map(is_watched_file, map(Path, reach.paths)))
+
+    return [it for it in recorded if UNWATCHED in changed or not is_out_of_reach(it)]
+
+
+async def _differing_unedited(
+    job: Job, recorded: list[Command], root: str, versions: dict[str, str]
+) -> list[Command]:
+    """Those that still differ with the run's own edits taken back."""
+    from cowo._reuse.unedited import UneditedCopy
+
+    run = job.scope.run
+    if not await in_thread(is_checkout, Path(root)):
+        return recorded
+    path = run.runtime.home / "copies" / digest(run.id, root)
+    copy = run.reuse.copies.setdefault(root, UneditedCopy(run.reuse.watcher.folder(root), path))
+    async with copy.holding(versions) as place:
+        return await _differing(job, recorded, place) if place else recorded
 
 
 async def _differing(job: Job, recorded: Sequence[Command], root: str) -> list[Command]:
@@ -81,7 +126,10 @@ async def _differing(job: Job, recorded: Sequence[Command], root: str) -> list[C
 
 async def repeat(job: Job, recorded: Sequence[Command], root: str) -> list[CommandResult]:
     """Read-only and with no network, whatever the agent itself was allowed."""
-    spec = dataclasses.replace(job.options.thread_spec(), sandbox="read-only", network=False)
+    spec = job.options.thread_spec()
+    is_copy = job.place and root != job.place.root  # That lies in COWO_HOME, which is hidden.
+    readable = (*spec.readable, root) if is_copy else spec.readable
+    spec = dataclasses.replace(spec, sandbox="read-only", network=False, readable=readable)
 
     async def run(script: str, timeout: float) -> CommandResult:
         await job.slot.take()

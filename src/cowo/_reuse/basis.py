@@ -9,7 +9,8 @@ from typing import Self
 from cowo import _backend as backend
 from cowo._backend import Json
 from cowo._concurrency.bridges import result_of, start_thread
-from cowo._reuse.change_log import Activity, ChangeLog
+from cowo._reuse.attribution import Activity
+from cowo._reuse.change_log import ChangeLog
 from cowo._reuse.commands import Command
 from cowo._reuse.shell import reach_of, script_of
 from cowo._reuse.watcher import Watcher
@@ -64,8 +65,8 @@ class Recorder:
         self._key, self._spec, self._watcher = key, spec, watcher
         self._is_confined = spec.sandbox != "full-access" and not spec.network
         self._activity: Activity | None = None
-        self._wrote = False
-        """Whether that activity may have changed a file."""
+        self._only_named = True
+        """Whether that activity can have changed nothing but the paths in its `names`."""
         self._ever_wrote = basis.may_have_written
         self._is_complete = basis.complete
         self._running: list[str] = []
@@ -113,7 +114,7 @@ class Recorder:
                 basis.searched = True
             case "edit":
                 basis.acted |= self._spec.sandbox != "read-only"
-                self._may_write([seen.subject])
+                self._may_write([seen.subject], only=True)
             case "tool":
                 basis.acted = True
                 self._may_write([])
@@ -124,7 +125,7 @@ class Recorder:
 
     def _command(self, seen: backend.Observed, script: str) -> None:
         if not (reach := reach_of(script, seen.cwd)).only_reads:
-            self._may_write(sorted(reach.paths))
+            self._may_write(sorted(reach.writes or reach.paths), only=bool(reach.writes))
         if seen.exit_code is None:
             self._running.append(script)
             return
@@ -133,13 +134,13 @@ class Recorder:
         result = seen.exit_code, seen.output, seen.seconds
         self.basis.commands.append(Command.of(script, seen.cwd, *result, self.basis.root))
 
-    def _may_write(self, paths: list[str]) -> None:
+    def _may_write(self, paths: list[str], *, only: bool = False) -> None:
         self.basis.acted |= not self._is_confined
         if self._spec.sandbox == "read-only" and not self.basis.acted:
             return
         self._begin(0)
         assert self._activity
-        self._ever_wrote = self._wrote = True
+        self._ever_wrote, self._only_named = True, self._only_named and only
         if new := [path for path in paths if path not in self._activity.names]:
             self._activity.names += new
             self._watcher.save(self._activity)
@@ -148,13 +149,14 @@ class Recorder:
         if not self._has_used_a_tool:  # Or what it sees could be overwritten before any scan.
             self._has_used_a_tool = True
             self._watcher.catch_up_soon(self.basis.root)
-        if self._spec.can_write and not self._activity:
-            self._activity, self._wrote = self._watcher.begin(self._key, ago), False
+        if (spec := self._spec).can_write and not self._activity:
+            may_commit = spec.sandbox == "full-access" or any((spec.tools, spec.mcp, spec.config))
+            self._activity = self._watcher.begin(self._key, ago, may_commit=may_commit)
+            self._only_named = True
             self.basis.may_have_written = True  # Until its tools turn out to have only read.
 
     def _end(self) -> None:
         if activity := self._activity:
             self._activity, self.basis.may_have_written = None, self._ever_wrote
-            self._watcher.end(activity, only_read=not self._wrote)
-            if self._wrote:
+            if self._watcher.end(activity, only_named=self._only_named):
                 self._scan = self._watcher.scan(self.basis.root)

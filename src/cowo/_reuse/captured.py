@@ -16,13 +16,12 @@ from collections.abc import Callable, Iterator, Mapping, Set
 from pathlib import PurePath
 from typing import Any
 
+from cowo._reuse.claims import ATTRIBUTE
+from cowo._reuse.folder import IMPORTED_AT
 from cowo._secrets import without_credentials
 from cowo._text import digest
 
-ATTRIBUTE = "->."
-"""In the name of a value, comes before that of an object's attribute."""
-
-_IMPORTED_AT, _START_UP_SECONDS = time.time(), 60
+_START_UP_SECONDS = 60
 _DEEPEST_SPREAD, _MOST_SPREAD = 3, 100
 _DEEPEST = 6
 _MOST_ITEMS = 1000
@@ -109,7 +108,7 @@ def _is_from_the_clock(value: Any) -> bool:
     """Such as when an object was made, which differs in every process."""
     if isinstance(value, datetime.datetime) and value.microsecond and 1970 < value.year < 3000:
         value = value.timestamp()
-    return type(value) is float and _IMPORTED_AT - _START_UP_SECONDS <= value <= time.time()
+    return type(value) is float and IMPORTED_AT - _START_UP_SECONDS <= value <= time.time()
 
 
 def _outline(name: str, value: Any, depth: int) -> Any:

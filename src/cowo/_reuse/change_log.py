@@ -8,35 +8,12 @@ from the answer, and so cannot outdate it.
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from cowo._reuse.folder import ABSENT, CLOCK_SLACK, GIT_STATE, Found
-
-# Word of a command can be late on a busy machine. If it names the file, that settles it.
-_NAMING_SLACK = 2.0
+from cowo._reuse.folder import ABSENT
 
 
-@dataclass(slots=True)
-class Activity:
-    """A time in which the run may have changed files."""
-
-    id: str
-    """Its sitting, a dot and a number."""
-    start: float
-    end: float = math.inf
-    agent: str | None = None
-    """The key of the agent whose tools were at work. None for the program's own code."""
-    names: list[str] = field(default_factory=list)
-    """The absolute paths that those tools named."""
-    cut_off: bool = False
-    """Whether its process died first, so that `end` is an estimate."""
-
-    def covers(self, at: float, slack: float = CLOCK_SLACK) -> bool:
-        return self.start - slack <= at <= self.end
-
-
-@dataclass(frozen=True, slots=True)
-class Change:
+class Change(NamedTuple):
     root: str
     path: str
     before: str
@@ -49,48 +26,37 @@ class Change:
     """The keys of the agents whose work it is. What their tools leave behind is nobody's."""
 
 
-def attributed(root: str, found: Found, activities: Iterable[Activity], now: float) -> Change:
-    gone = found.after == ABSENT  # Then only its folder has a time, which may be a later one.
-    at, full = found.at or now, f"{root.rstrip('/')}/{found.path}"
-    activities = list(activities) if found.at else []
-    naming = [
-        it for it in activities if full in it.names and (gone or it.covers(at, _NAMING_SLACK))
-    ]
-    suspects = naming or [it for it in activities if it.covers(at)]
-    agents = sorted({it.agent for it in suspects if it.agent})
-    is_work = found.path != GIT_STATE and found.path[0] != "/" and (naming or not found.ignored)
-    # Of a step and an agent that ran at once, the step is the likelier to have written unasked.
-    by_agent = bool(agents) and all(it.agent for it in suspects)
-    return Change(
-        *(root, found.path, found.before, found.after, at),
-        sitting=int(suspects[-1].id.partition(".")[0]) if suspects else None,
-        by_agent=by_agent,
-        authors=agents if is_work and by_agent else [],
-    )
-
-
 class ChangeLog:
     def __init__(self) -> None:
-        self.count = 0
+        self.changes: list[Change] = []
         self.used: dict[str, set[int]] = defaultdict(set)
         self.confirmed: dict[str, float] = {}
         """When an answer was last found to hold, or kept, although files had changed."""
         self.edits: dict[str, dict[tuple[str, str], int]] = {}
-        """For each agent and each file it edited, how many changes the file had by then."""
+        """For each agent and each file it edited, the number of its last change there."""
         self.rewritten: dict[str, set[str]] = {}
         """By root, what this sitting's program may have written, even with the same content."""
-        self._of_file: dict[tuple[str, str], list[Change]] = defaultdict(list)
-        self._of_sitting: dict[int | None, list[Change]] = defaultdict(list)
+        self._of_file: dict[tuple[str, str], dict[int, Change]] = defaultdict(dict)
+        self._of_sitting: dict[int | None, dict[int, Change]] = defaultdict(dict)
         self._latest: dict[int | None, float] = defaultdict(float)
 
-    def add(self, change: Change) -> None:
+    def put(self, number: int, change: Change) -> None:
+        """The next change, or a better account of an earlier one."""
         file = change.root, change.path
-        self.count += 1
-        self._of_file[file].append(change)
-        self._of_sitting[change.sitting].append(change)
+        of_file, doubted = self._of_file[file], self._of_file[file].get(number)
+        self.changes[number : number + 1] = [change]
+        if doubted:
+            del self._of_sitting[doubted.sitting][number]
+        of_file[number] = self._of_sitting[change.sitting][number] = change
         self._latest[change.sitting] = max(self._latest[change.sitting], change.at)
-        for author in change.authors:
-            self.edits.setdefault(author, {})[file] = len(self._of_file[file])
+        for author in {*change.authors, *(doubted.authors if doubted else ())}:
+            edits = self.edits.setdefault(author, {})
+            if own := [number for number, it in of_file.items() if author in it.authors]:
+                edits[file] = own[-1]
+            else:
+                del edits[file]
+            if not edits:
+                del self.edits[author]
 
     def disturbed(
         self, key: str, root: str, worked: tuple[float, float], beside: float = math.inf
@@ -104,15 +70,15 @@ class ChangeLog:
             change.path
             for sitting, changes in self._of_sitting.items()
             if sitting not in self.used[key] and self._latest[sitting] > since
-            for change in changes
+            for change in changes.values()
             if change.root == root and change.at > since
         }
 
         rewritten = self.rewritten.get(root, set())
 
         def is_disturbed(path: str) -> bool:
-            changes = self._of_file[root, path][self.edits.get(key, {}).get((root, path), 0) :]
-            changes = [change for change in changes if change.at > since]
+            own, of_file = self.edits.get(key, {}).get((root, path), -1), self._of_file[root, path]
+            changes = [it for number, it in of_file.items() if number > own and it.at > since]
             # There is no telling which version it saw of a file that changed while it worked.
             if any(change.sitting is None and change.at <= until for change in changes):
                 return True
@@ -130,11 +96,18 @@ class ChangeLog:
             filter(is_disturbed, suspects | {it for it in rewritten if (root, it) in self._of_file})
         )
 
+    def versions_at(self, root: str, paths: Iterable[str], moment: float) -> dict[str, str]:
+        """Of files that have changed since."""
+        return {
+            path: next(it.before for it in self._of_file[root, path].values() if it.at > moment)
+            for path in paths
+        }
+
     def changed_by_run(self, root: str, since: float, by_agent: bool | None = None) -> set[str]:
         return {
             change.path
             for sitting, changes in self._of_sitting.items()
             if sitting is not None and self._latest[sitting] > since
-            for change in changes
+            for change in changes.values()
             if change.root == root and change.at > since and by_agent in (None, change.by_agent)
         }

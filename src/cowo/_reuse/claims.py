@@ -16,7 +16,9 @@ from typing import Any
 
 from cowo._journal.facts import Facts
 from cowo._journal.occurrences import Occurrences
-from cowo._reuse.captured import ATTRIBUTE
+
+ATTRIBUTE = "->."
+"""In the name of a value, comes before that of an object's attribute."""
 
 _branch = ContextVar("cowo_branch", default="")
 _previous = ContextVar("cowo_previous_call", default="")

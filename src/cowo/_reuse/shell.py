@@ -7,25 +7,33 @@ import functools
 import itertools
 import os
 import re
-import shlex
-from dataclasses import dataclass
+from typing import NamedTuple
 
 _SHELL = re.compile(r"(.*/)?(ba|z|da)?sh")
 _SEPARATORS = {"|", "||", "&&", ";", "\n"}
 _HARMLESS_REDIRECTION = re.compile(r"\s[12]?> ?(/dev/null|&[12])(?![^\s;|&])")
-_QUOTED = re.compile(r"""\\.|'[^']*'|("(?:\\.|[^"\\])*")""", re.DOTALL)
-"""Only within double quotes, its group, does the shell still expand anything."""
+_QUOTED = re.compile(r"""\\(.)|'([^']*)'|"((?:\\.|[^"\\])*)["]""", re.DOTALL)
+_ESCAPED = re.compile(r"""\\([\\"$`])|\\\n""")
+_TOKEN = re.compile(
+    r"""#[^\n]*|\\\n|((?:[^\s();<>|&'"\\]+|\\.|'[^']*'|"(?:\\.|[^"\\])*")+)|([();<>|&]+|[^ \t])""",
+    re.DOTALL,
+)
+"""Its groups are a word, as it is written, and an operator."""
 _WORD = re.compile(r"""[^\s"'`;|&<>(),=:]+""")
 _WILDCARD = re.compile(r"[*?\[{]")
 _LONGEST_PATH = 1024
 
 # Programs that read the paths they are given, or else their input, and write nothing.
 _FILTERS = {"cat", "head", "tail", "nl", "wc", "cut", "tr", "diff", "cmp", "stat", "sed", "sort"}
-_FILTERS |= {"echo", "printf", "pwd", "test"}
+_FILTERS |= {"echo", "printf", "pwd", "test", "sleep", "true"}
 # The same, but given no path they may read the current folder.
 _SEARCHES = {"rg", "grep", "ls", "find"}
 _UNORDERED = {"rg", "grep", "find"}
-_GIT_QUERIES = {"status", "diff", "log", "show", "blame", "grep", "ls-files", "rev-parse"}
+# Programs that write the paths they are given, and nothing else.
+_EDITORS = {"tee", "touch", "mkdir", "rm", "mv", "cp"}
+_EDITORS_SWITCH = re.compile(r"-[afprR]+")
+_HISTORY_QUERIES = {"log", "show", "rev-parse"}
+_GIT_QUERIES = {"status", "diff", "blame", "grep", "ls-files", *_HISTORY_QUERIES}
 _WRITING_OPTIONS = {
     "sort": re.compile(r"-\w*o|--output|--compress"),
     "rg": re.compile(r"--pre"),
@@ -37,38 +45,55 @@ _SWITCH = re.compile(r"-[nilcvaFS]+")
 _PRINT_LINES = re.compile(r"([\d,$]+p;?)+")
 
 
-@dataclass(frozen=True, slots=True)
-class Reach:
+class Reach(NamedTuple):
     paths: frozenset[str]
     """Every word that could be a path, made absolute. A wildcard stands for its folder."""
-    only_reads: bool = False
-    """Whether it is made of programs that are known to read those paths and change nothing."""
+    writes: frozenset[str] | None = None
+    """All that it can change. None unless it is made of known programs."""
     searches: bool = False
     """Whether it may also read any file of the project."""
     unordered: bool = False
     """Whether the order of its output is left to chance."""
+    only_history: bool = False
+    """Whether it reads git's commits and nothing else."""
+
+    @property
+    def only_reads(self) -> bool:
+        return self.writes is not None and not self.writes
 
     def sees(self, path: str) -> bool:
-        return self.searches or any(f"{path}/".startswith(f"{it}/") for it in self.paths)
+        return self.searches or any(is_within(path, it) for it in self.paths)
+
+
+def is_within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
 def script_of(command: str) -> str:
     """What the model wrote, without the `bash -c` that codex puts around it."""
-    try:
-        shell, option, script = shlex.split(command)
-    except ValueError:
-        return command
-    return script if _SHELL.fullmatch(shell) and option in ("-c", "-lc") else command
+    match _TOKEN.findall(command):
+        case [(shell, _), ("-c" | "-lc", _), (script, "")] if _SHELL.fullmatch(_unquoted(shell)):
+            return _unquoted(script)
+    return command
 
 
 @functools.lru_cache(maxsize=4096)
 def reach_of(script: str, cwd: str) -> Reach:
-    commands = _simple_commands(script)
-    words = [word for command in commands for word in command[1:]]
-    if commands and all(map(_only_reads, commands)):
-        searches = any(map(_searches, commands))
-        unordered = commands[0][0] in _UNORDERED and all(map(_keeps_lines, commands[1:]))
-        return Reach(_paths(words, [cwd]), True, searches, unordered)
+    written, targets = _simple_commands(script)
+    words = [word for command in written for word in command[1:]] + targets
+    commands, readers = [list(map(_unquoted, command)) for command in written], []
+    for command, (_, *arguments) in zip(commands, written, strict=True):
+        if _edits_its_operands(command):
+            targets += arguments[-1:] if command[0] == "cp" else arguments
+        else:
+            readers.append(command)
+    if commands and all(map(_only_reads, readers)):
+        return Reach(
+            *(_paths(words, [cwd]), _paths(targets, [cwd])),
+            searches=any(map(_searches, readers)),
+            unordered=commands[0][0] in _UNORDERED and all(map(_keeps_lines, commands[1:])),
+            only_history=all(it[0] == "git" and it[1] in _HISTORY_QUERIES for it in commands),
+        )
     found = _WORD.findall(script)
     entered = [
         os.path.join(cwd, after) for word, after in itertools.pairwise(found) if word == "cd"
@@ -76,25 +101,44 @@ def reach_of(script: str, cwd: str) -> Reach:
     return Reach(_paths([*words, *found], [cwd, *entered[:4]]))
 
 
-def _simple_commands(script: str) -> list[list[str]]:
-    """The commands of a list or pipeline. Empty if the script is anything more than that."""
-    script = _HARMLESS_REDIRECTION.sub(" ", script)
-    if re.search(r"[$`]", _QUOTED.sub(r"\1", script)):
-        return []
-    lexer = shlex.shlex(script, posix=True, punctuation_chars="();<>|&\n")
-    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t", True, ""
+def _simple_commands(script: str) -> tuple[list[list[str]], list[str]]:
+    """The commands of a list or pipeline, and the files that they send output to, still quoted.
+
+    Nothing if the script is more than that.
+    """
     commands: list[list[str]] = [[]]
-    try:
-        for word in lexer:
-            if word in _SEPARATORS:
-                commands.append([])
-            elif word and not word.strip(lexer.punctuation_chars):
-                return []
-            else:
-                commands[-1].append(word)
-    except ValueError:
-        return []
-    return [command for command in commands if command]
+    targets: list[str] = []
+    tokens = iter(_TOKEN.findall(_HARMLESS_REDIRECTION.sub(" ", script)))
+    for word, operator in tokens:
+        if word:
+            commands[-1].append(word)
+        elif operator in _SEPARATORS:
+            commands.append([])
+        elif operator in (">", ">>") and (target := next(tokens, [""])[0]):
+            targets.append(f"./{target}" if _unquoted(target).startswith("-") else target)
+        elif operator:
+            return [], []
+    if any(map(_is_expanded, itertools.chain(targets, *commands))):
+        return [], []
+    return [command for command in commands if command], targets
+
+
+def _unquoted(word: str) -> str:
+    def text(part: re.Match[str]) -> str:
+        escaped, in_single, in_double = part.groups("")
+        return escaped.strip("\n") + in_single + (in_double and _ESCAPED.sub(r"\1", in_double))
+
+    return _QUOTED.sub(text, word)
+
+
+def _is_expanded(word: str) -> bool:
+    """Within double quotes, the shell still runs commands and fills in variables."""
+    return ("$" in word or "`" in word) and bool(re.search("[$`]", _QUOTED.sub(r"\3", word)))
+
+
+def _edits_its_operands(command: list[str]) -> bool:
+    options = [word for word in command if word.startswith("-")]
+    return command[0] in _EDITORS and all(map(_EDITORS_SWITCH.fullmatch, options))
 
 
 def _only_reads(command: list[str]) -> bool:
@@ -116,9 +160,9 @@ def _searches(command: list[str]) -> bool:
     # After any other option, a word could be that option's value and no path.
     is_plain = all(_SWITCH.fullmatch(word) for word in arguments if word.startswith("-"))
     paths = len(operands) - (program != "ls")
-    return program not in _FILTERS and not (
-        program in ("rg", "grep", "ls") and is_plain and paths > 0
-    )
+    if program in _FILTERS:
+        return any(word.startswith("--f") and "from" in word for word in arguments)
+    return not (program in ("rg", "grep", "ls") and is_plain and paths > 0)
 
 
 def _keeps_lines(command: list[str]) -> bool:
@@ -128,14 +172,12 @@ def _keeps_lines(command: list[str]) -> bool:
 
 
 def _paths(words: list[str], folders: list[str]) -> frozenset[str]:
-    def path(word: str) -> str:
-        if wildcard := _WILDCARD.search(word):
-            word = os.path.dirname(word[: wildcard.start()])
-        return os.path.expanduser(word) if word.startswith("~/") else word
-
-    return frozenset(
-        os.path.normpath(os.path.join(folder, path(word)))
-        for word in words
-        if word and not word.startswith("-") and len(word) < _LONGEST_PATH and "\0" not in word
-        for folder in folders
-    )
+    paths: set[str] = set()
+    for written in words:
+        word = _unquoted(written)
+        if word and not word.startswith("-") and len(word) < _LONGEST_PATH and "\0" not in word:
+            if (wildcard := _WILDCARD.search(word)) and _WILDCARD.search(_QUOTED.sub("", written)):
+                word = os.path.dirname(word[: wildcard.start()])
+            word = os.path.expanduser(word) if written.startswith("~") else word
+            paths.update(os.path.normpath(os.path.join(folder, word)) for folder in folders)
+    return frozenset(paths)

@@ -3,21 +3,21 @@
 import asyncio
 import concurrent.futures
 import contextlib
-import dataclasses
 import itertools
 import math
 import os
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from cowo._concurrency.bridges import result_of, start_thread
 from cowo._folders import codex_home
 from cowo._journal.facts import Facts
 from cowo._journal.projects import project_root
-from cowo._reuse.change_log import Activity, Change, ChangeLog, attributed
+from cowo._reuse.attribution import Activity, Findings
+from cowo._reuse.change_log import Change, ChangeLog
 from cowo._reuse.folder import CLOCK_SLACK, Folder, Found
 
 LEASE = 0.3
@@ -26,8 +26,7 @@ _FRESH_SECONDS = 2
 _AFTER_ANSWER_SECONDS = 0.01
 
 
-@dataclass(frozen=True, slots=True)
-class Place:
+class Place(NamedTuple):
     """Where an agent works."""
 
     root: str
@@ -35,14 +34,16 @@ class Place:
     """Every file in which codex would look for an AGENTS.md."""
 
 
-@dataclass(slots=True)
 class _Watched:
-    folder: Folder
-    scanned_at: float = -math.inf
-    """When this sitting's last scan began."""
-    in_use: threading.Lock = field(default_factory=threading.Lock)
-    queued: "concurrent.futures.Future[None] | None" = None
-    saved: dict[str, tuple[str | None, str]] = field(default_factory=dict)
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.scanned_at = -math.inf
+        """When this sitting's last scan began."""
+        self.in_use = threading.Lock()
+        self.queued: concurrent.futures.Future[None] | None = None
+        self.saved: dict[str, tuple[str | None, str]] = {}
+        self.findings: list[Findings] = []
+        """Those that are not final."""
 
 
 class Watcher:
@@ -62,6 +63,7 @@ class Watcher:
         self._code_owners: set[object] = set()
         self._active_at = -math.inf
         self._load()
+        self._prepared = [start_thread(it.folder.prepare) for it in self._watched.values()]
 
     async def place(self, cwd: Path, names: tuple[str, ...]) -> Place:
         """Begin to watch the project that `cwd` lies in. `names` are those of AGENTS.md."""
@@ -71,16 +73,18 @@ class Watcher:
             entered = self._places[cwd, names]
         return entered.result() if entered.done() else await result_of(entered)
 
-    async def catch_up(self, root: str, moment: float, only: Iterable[str] | None = None) -> None:
-        """Have the log hold what changed before `moment`, or `only` what did of these files."""
+    def folder(self, root: str) -> Folder:
+        return self._watched[root].folder
+
+    async def catch_up(
+        self, root: str, moment: float, only: Callable[[], Iterable[str] | None] = lambda: None
+    ) -> None:
+        """Have the log hold what changed before `moment`, or `only` what did of some files."""
         watched = self._watched[root]
         if watched.scanned_at >= moment - _FRESH_SECONDS and not self._is_behind(root, moment):
             return
-        if only is not None and watched.scanned_at > -math.inf and not watched.in_use.locked():
-            with contextlib.suppress(OSError):
-                if not await result_of(start_thread(watched.folder.may_have_changed, only)):
-                    return
-        await result_of(self.scan(root))
+        if await result_of(start_thread(self._may_have_changed, watched, moment, only())):
+            await result_of(self.scan(root))
 
     def catch_up_soon(self, root: str) -> None:
         if self._is_behind(root, time.time()):
@@ -129,28 +133,33 @@ class Watcher:
             latest = {key: max(self.log.used[key], default=-1) for key in self.log.edits}
         return [key for key, used in latest.items() if self._finished <= used < self.sitting]
 
-    def begin(self, agent: str | None, ago: float = 0, lease: float = LEASE) -> Activity:
+    def begin(
+        self, agent: str | None, ago: float = 0, lease: float = LEASE, *, may_commit: bool = True
+    ) -> Activity:
         with self.lock:
-            activity = Activity(
-                f"{self.sitting}.{next(self._numbers)}", time.time() - ago, agent=agent
-            )
-            self._activities[activity.id] = activity
+            id = f"{self.sitting}.{next(self._numbers)}"
+            activity = Activity(id, time.time() - ago, agent=agent, may_commit=may_commit)
+            self._activities[id] = activity
             self.save(activity, lease)
             return activity
 
-    def save(self, activity: Activity, lease: float = LEASE) -> None:
+    def save(self, activity: Activity, lease: float = LEASE, *, urgent: bool = True) -> None:
         if self._watched:
             end = min(activity.end, time.time() + lease)
-            saved = dataclasses.replace(activity, end=end, cut_off=end != activity.end)
-            self._facts.put("activity", {activity.id: dataclasses.asdict(saved)})
+            saved = {"names": list(activity.names), "end": end, "cut_off": end != activity.end}
+            self._facts.put("activity", {activity.id: vars(activity) | saved}, urgent=urgent)
 
-    def end(self, activity: Activity, *, only_read: bool = False) -> None:
+    def end(self, activity: Activity, *, only_named: bool = False) -> bool:
+        """Whether a scan should follow, to find what it wrote or to clear it of what it did not."""
         with self.lock:
-            if only_read or not self._watched:
-                self._forget([activity.id])
-            else:
-                activity.end = self._active_at = time.time()
-                self.save(activity)
+            activity.end, activity.only_named = time.time(), only_named
+            if self._watched and (activity.names or not only_named):
+                self._active_at = activity.end
+                self.save(activity, urgent=bool(activity.agent))
+                return True
+            self._forget([activity.id])
+            findings = (it for watched in self._watched.values() for it in watched.findings)
+            return any(it.suspects(activity) for it in findings)
 
     def begin_code(self, owner: object, lease: float = LEASE) -> None:
         """The program's own code runs. However much of it does at once is one activity."""
@@ -198,6 +207,7 @@ class Watcher:
                 if activity.end == math.inf:
                     self.end(activity)
             self._code_owners.clear()
+        concurrent.futures.wait(self._prepared)
         for watched in list(self._watched.values()):
             if -math.inf < watched.scanned_at < self._active_at:
                 self._scan(watched)
@@ -210,6 +220,18 @@ class Watcher:
     def _is_behind(self, root: str, moment: float) -> bool:
         active_at = math.inf if self._code_owners else self._active_at
         return self._watched[root].scanned_at < min(moment, active_at)
+
+    def _may_have_changed(
+        self, watched: _Watched, moment: float, only: Iterable[str] | None
+    ) -> bool:
+        with watched.in_use:
+            began = time.time()
+            if watched.scanned_at >= moment:  # Another caller has been quicker.
+                return False
+            if watched.scanned_at == -math.inf or watched.folder.may_have_changed(only):
+                return True
+            watched.scanned_at = began if only is None else watched.scanned_at
+            return False
 
     def _enter(self, cwd: Path, names: tuple[str, ...]) -> Place:
         root = project_root(cwd)
@@ -228,11 +250,15 @@ class Watcher:
         return self._watched[root]
 
     def _scan(self, watched: _Watched) -> None:
+        concurrent.futures.wait(self._prepared)
         with watched.in_use:
             with self.lock:
-                watched.queued = None
-            began = time.time()
+                watched.queued, began = None, time.time()
+                bounded = [it for it in self._activities.values() if it.only_named]
+            for activity in bounded:  # It may have written through a link.
+                activity.names = sorted({*activity.names, *map(os.path.realpath, activity.names)})
             self._take_in(watched, watched.folder.scan(), began)
+            self._reconsider(watched, began)
             watched.scanned_at = began
         with self.lock:
             oldest = min(it.folder.scanned_at or math.inf for it in self._watched.values())
@@ -244,18 +270,40 @@ class Watcher:
         watched.saved |= news
         with self.lock, self._facts.together():
             self.log.rewritten[root] = folder.rewritten.copy()
-            for one in found:
-                change = attributed(root, one, self._activities.values(), now)
-                self._facts.put("change", {f"{self.log.count:09}": dataclasses.asdict(change)})
-                self.log.add(change)
+            if found:
+                numbered = dict(enumerate(found, len(self.log.changes)))
+                findings = Findings(root, now, numbered, list(self._activities.values()))
+                watched.findings.append(findings)
+                self._record(findings.attributed((), ()))
             files = {f"{root}\0{path}": [*it, path in folder.named] for path, it in news.items()}
             self._facts.put("file", files)
             self._facts.put("folder", {root: folder.scanned_at})
 
+    def _reconsider(self, watched: _Watched, scanned_at: float) -> None:
+        known = watched.folder.known
+        with self.lock:
+            activities = self._activities.values()
+            ended = [it for it in activities if it.end < scanned_at]
+            for it in watched.findings:
+                if it.at < scanned_at:
+                    same = {
+                        one.path for one in it.found.values() if known[one.path][1] == one.after
+                    }
+                    self._record(it.attributed(ended, same))
+            watched.findings = [
+                it for it in watched.findings if not it.is_final(scanned_at, activities)
+            ]
+
+    def _record(self, changes: dict[int, Change]) -> None:
+        for number, change in changes.items():
+            if self.log.changes[number : number + 1] != [change]:
+                self._facts.put("change", {f"{number:09}": change._asdict()})
+                self.log.put(number, change)
+
     def _forget(self, ids: list[str]) -> None:
         gone = {id: None for id in ids if self._activities.pop(id, None)}
         if gone and self._watched:
-            self._facts.put("activity", gone)
+            self._facts.put("activity", gone, urgent=False)
 
     def _load(self) -> None:
         sittings = self._facts.of("sitting")
@@ -270,8 +318,8 @@ class Watcher:
             watched.folder.known[path] = watched.saved[path] = signature, version
             if is_named:
                 watched.folder.named.add(path)
-        for _, change in sorted(self._facts.of("change").items()):
-            self.log.add(Change(**change))
+        for number, (_, change) in enumerate(sorted(self._facts.of("change").items())):
+            self.log.put(number, Change(**change))
         for key, (used, confirmed) in self._facts.of("use").items():
             self.log.used[key] = set(used)
             if confirmed:

@@ -6,15 +6,18 @@ from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from cowo._errors import InvalidArgument
 from cowo._journal.facts import Facts
 from cowo._journal.occurrences import Occurrences
-from cowo._reuse.cache import DEFAULT_MEGABYTES, Cache
 from cowo._reuse.claims import Claims
 from cowo._reuse.watcher import Watcher
 from cowo._runtime.task_run import TaskRun
+
+if TYPE_CHECKING:
+    from cowo._reuse.cache import Cache
+    from cowo._reuse.unedited import UneditedCopy
 
 OnOutdated = Literal["stop", "redo", "keep"]
 
@@ -61,6 +64,8 @@ class RunReuse:
         """The `once=` steps that returned, but whose commands Ctrl-C may have ended."""
         self.has_unasked_rerun = bool(facts.of("unasked rerun"))
         """Whether files have made an agent run again, since the run last finished."""
+        self.copies: dict[str, UneditedCopy] = {}
+        """By the root of the project."""
         self._cancelled_steps: list[str] = []
         self._default, self._env, self._rehearsal = default, env, rehearsal
         self._caches: dict[Path, Cache] = {}
@@ -81,13 +86,15 @@ class RunReuse:
             _chosen.reset(token)
 
     @property
-    def cache(self) -> Cache | None:
+    def cache(self) -> "Cache | None":
         folder = self.choices.cache
         return self._caches.get(folder) if folder else None
 
     def open_cache(self, folder: Path | None) -> None:
         """It blocks."""
         if folder and not self._rehearsal and folder not in self._caches:
+            from cowo._reuse.cache import DEFAULT_MEGABYTES, Cache
+
             size = self._env.get("COWO_CACHE_MB") or str(DEFAULT_MEGABYTES)
             if not size.isdecimal() or not int(size):
                 raise InvalidArgument(f"COWO_CACHE_MB must be a whole number above 0, not {size!r}")
@@ -128,5 +135,7 @@ class RunReuse:
         if finished and self.has_unasked_rerun:
             self.facts.put("unasked rerun", {"": None})
         self.watcher.close(finished=finished)
+        for copy in self.copies.values():
+            copy.remove()
         for cache in self._caches.values():
             cache.trim()

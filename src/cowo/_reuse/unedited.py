@@ -1,0 +1,108 @@
+"""A copy of a repository in which the run's own edits are taken back.
+
+A search or a test run that came before those edits can be repeated there, and then differs only
+by what has changed outside the run.
+"""
+
+import concurrent.futures
+import contextlib
+import itertools
+import os
+import shutil
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
+
+from cowo._concurrency.bridges import result_of, start_thread, uncancellable_future
+from cowo._errors import GitError
+from cowo._reuse.folder import ABSENT, GIT_STATE, Folder
+
+_MOST_BYTES = 1 << 30
+
+
+class UneditedCopy:
+    def __init__(self, folder: Folder, path: Path) -> None:
+        self._folder, self._path = folder, path
+        self._versions: dict[str, str] | None = None
+        """Those that it holds, of the files that have ever changed. None until it is made."""
+        self._has_failed = False
+        self._turns: list[concurrent.futures.Future[None]] = []
+        """One for each user, done when it has left. They may be on different loops."""
+
+    @contextlib.asynccontextmanager
+    async def holding(self, versions: Mapping[str, str]) -> AsyncIterator[str | None]:
+        """Its path, with these files as they were, as far as git has them. None if it failed."""
+        self._turns.append(turn := uncancellable_future())
+        turn.add_done_callback(self._turns.remove)
+        work = None
+        try:
+            for earlier in itertools.takewhile(lambda it: it is not turn, self._turns.copy()):
+                await result_of(earlier)
+            await result_of(work := start_thread(self._set, versions))
+            yield None if self._has_failed else str(self._path)
+        finally:
+            if work:  # If this caller was cancelled, it may be going on.
+                work.add_done_callback(lambda _: turn.set_result(None))
+            else:
+                turn.set_result(None)
+
+    def remove(self) -> None:
+        """It blocks."""
+        shutil.rmtree(self._path, ignore_errors=True)
+
+    def _set(self, earlier: Mapping[str, str]) -> None:
+        if self._has_failed:
+            return
+        now = {path: version for path, (_, version) in self._folder.known.copy().items()}
+        try:
+            if self._versions is None:
+                self._make()
+                self._versions = now.copy()
+            for path, version in (now | dict(earlier)).items():
+                if path not in self._folder.named and version != self._versions.get(path):
+                    self._put(path, None if version == now[path] else version)
+                    self._versions[path] = version
+        except (OSError, GitError):
+            self._has_failed = True
+            self.remove()
+
+    def _make(self) -> None:
+        """Ignored folders, which may be huge, are only linked."""
+        self.remove()  # A killed run leaves its copy.
+        self._path.mkdir(0o700, parents=True)
+        room = min(_MOST_BYTES, shutil.disk_usage(self._path).free // 4)
+        for folder, subfolders, names in os.walk(self._folder.root):
+            copy = self._path / self._folder.relative(folder)
+            copy.mkdir(exist_ok=True)
+            is_linked = self._folder.is_passed_over(folder)
+            for entry in (Path(folder, name) for name in (*subfolders, *names)):
+                if is_linked or entry.name == ".git":
+                    (copy / entry.name).symlink_to(entry)
+                elif entry.is_symlink() or entry.is_file():
+                    if (room := room - entry.lstat().st_size) < 0:
+                        raise OSError("too large to copy")
+                    shutil.copy2(entry, copy / entry.name, follow_symlinks=False)
+            subfolders[:] = [] if is_linked else [it for it in subfolders if it != ".git"]
+
+    def _put(self, path: str, version: str | None) -> None:
+        """That version, or else the project's file as it is now."""
+        real, copy = self._folder.root / path, self._path / path
+        if not copy.parent.resolve().is_relative_to(self._path.resolve()):
+            raise OSError("a link leads out of the copy")
+        if path == GIT_STATE or (real.is_dir() and not real.is_symlink()):
+            return
+        blob = None
+        if version and version.isalnum() and not real.is_symlink():
+            found = self._folder.git.run("cat-file", "blob", version, ok=(0, 128))
+            blob = None if found.returncode else found.stdout
+        copy.unlink(missing_ok=True)
+        if version != ABSENT and (blob is not None or os.path.lexists(real)):
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            if os.path.lexists(real):
+                shutil.copy2(real, copy, follow_symlinks=False)
+            if blob is not None:
+                copy.write_bytes(blob)
+        else:
+            for folder in copy.parents:  # Those that were made for it go too.
+                if folder == self._path or not folder.is_dir() or any(folder.iterdir()):
+                    break
+                folder.rmdir()
