@@ -18,7 +18,7 @@ ROWS = {
         *(graphs.chains, graphs.steps, graphs.growth, startup.startup, layers.actors, layers.fleet),
         *(cost.sizes, cost.rows, cost.stream, cost.ladder, cost.translator),
         worktrees.worktrees,
-        reuse.reuse,
+        *(reuse.reuse, reuse.resume),
     )
 }
 

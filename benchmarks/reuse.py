@@ -1,49 +1,64 @@
-"""What a second review of a repository costs, after a few of its files have changed."""
+"""What it costs to review a repository again, when nothing or a few of its files have changed."""
 
+import collections
+import functools
+import itertools
 import json
+import os
+import random
 import re
 import shutil
+import statistics
 import subprocess
 from pathlib import Path
 
 from benchmarks.harness import ROOT, Bench, table
+from benchmarks.trials import Figures, require
 from cowo import Usage
 from cowo.testing import Reply, Request, shell
 
 _OUTLINE = "rg -n '^(async )?(def|class) '"
+_SEED, _TRIPLES = 0, 5
+_TARGET = 1 / 30
 
 
 def reuse(bench: Bench) -> None:
     """200 of cowo's own files, each with an agent that runs 5 commands on an instant model."""
-    first, clone = bench.folder / "first", bench.folder / "clone"
-    shutil.copytree(ROOT / "src", first / "src", ignore=shutil.ignore_patterns("__pycache__"))
-    _commit(first)
-    files = sorted(str(path.relative_to(first)) for path in first.rglob("*.py"))
-    files = files[: bench.scaled(200)]
-    bench.model.reply = _reviewer
+    first, files = _repository(bench)
+    bench.model.reply = reviewer = _Reviewer()
     cache, rows = str(bench.folder / "cache"), []
 
-    def review(case: str, folder: Path = first, **options: str) -> None:
+    def review(case: str, folder: Path = first, **options: str) -> Figures:
+        reviewer.tokens = collections.Counter()
         prompts = [f"Review {name}" for name in files]
-        rows.append(
-            (case, bench.trial("reviews.review", folder=str(folder), prompts=prompts, **options))
-        )
+        figures = bench.trial("reviews.review", folder=str(folder), prompts=prompts, **options)
+        rows.append((case, figures))
+        return figures
 
-    review("The first review", run_id="r", cache=cache)
-    shutil.copytree(cache, f"{cache}-restored")
-    review("Resumed, nothing changed", run_id="r")
+    def review_a_clone(case: str) -> None:
+        clone = bench.folder / f"clone-{len(rows)}"
+        subprocess.run(["git", "clone", "--quiet", first, clone], check=True)
+        review(case, clone, cache=shutil.copytree(cache, f"{clone}-cache"))
+
+    base = review("The first review", run_id="r", cache=cache)
+    tokens, readers = reviewer.tokens, {name: set(reviewer.readers[name]) for name in files}
+    review_a_clone("A fresh clone with the cache: every command repeated")
     (first / "NOTES.md").write_text("No agent reads this.\n")
-    review("Resumed, every command repeated", run_id="r")
-    changed = [files[len(files) * quarter // 4] for quarter in (1, 2, 3)]
-    for name in changed:
-        with (first / name).open("a") as file:
-            file.write("\n\ndef added() -> None: ...\n")
-    _commit(first)
-    review("Resumed, 3 files changed", run_id="r")
-    subprocess.run(["git", "clone", "--quiet", first, clone], check=True)
-    review("A new run in a fresh clone of that, with the cache", clone, cache=f"{cache}-restored")
+    review("Resumed, a file that nobody read changed", run_id="r")
 
-    base = rows[0][1]
+    chance, sampled = random.Random(_SEED), []
+    for number in range(1, 2 if bench.quick else _TRIPLES + 1):
+        changed = chance.sample(files, 3)
+        for name in changed:
+            with (first / name).open("a") as file:
+                file.write(f"\n\ndef added_{number}() -> None: ...\n")
+        _commit(first)
+        again = review(f"Resumed, 3 random files changed ({number})", run_id="r")
+        require(set(reviewer.tokens), set().union(*map(readers.get, changed)))
+        sampled.append(again["tokens"] / base["tokens"])
+        if number == 1:
+            review_a_clone("A fresh clone of that, with the first review's cache")
+
     table(
         ["Case", "Agents that ran", "Tokens", "Of the first's", "Seconds", "Of the first's"],
         (
@@ -54,29 +69,89 @@ def reuse(bench: Bench) -> None:
             for case, it in rows
         ),
     )
-    read = [{name, _imported((first / name).read_text())} for name in files]
-    usual = sum(len(names.intersection(files)) for names in read) / len(files)
-    print(f"{sum(not names.isdisjoint(changed) for names in read)} agents read one of the 3 files.")
-    print(f"On average, {usual:.2f} agents read a file.\n")
-
-
-def _reviewer(request: Request) -> Reply:
-    """Reads its file, and the outline of a module that this imports. Four bytes cost a token."""
-    name, outputs = request.prompt.removeprefix("Review "), request.tool_outputs
-    imported = _imported(outputs[0]) if outputs else None
-    commands = [
-        *(f"cat {name}", f"wc -l {name}", f"{_OUTLINE} {name}"),
-        *(f"{_OUTLINE} {imported or name}", f"git log --oneline -3 -- {name}"),
+    possible = [
+        sum(map(tokens.get, a | b | c)) / base["tokens"]
+        for a, b, c in itertools.combinations(readers.values(), 3)
     ]
-    usage = Usage(input=len(json.dumps(request.body)) // 4, output=200)
-    if len(outputs) < len(commands):
-        return Reply(calls=[shell(commands[len(outputs)])], usage=usage)
-    return Reply(f"No fault in {outputs[1].strip()}", usage=usage)
+    table(
+        ["Share of the first's tokens", "Triples", "Mean", "Least", "Most", "Within a thirtieth"],
+        (
+            [
+                *(case, f"{len(shares):,}"),
+                *(f"1/{1 / pick(shares):.1f}" for pick in (statistics.fmean, min, max)),
+                f"{sum(share <= _TARGET for share in shares) / len(shares):.0%}",
+            ]
+            for case, shares in (("Run", sampled), ("All, from the first review", possible))
+        ),
+    )
+
+
+def resume(bench: Bench) -> None:
+    """200 agents that each searched the whole project, resumed with nothing changed.
+
+    `BASELINE=FOLDER` adds the figures of another checkout of cowo.
+    """
+    folder, files = _repository(bench)
+    prompts = [f"rg -lF {Path(name).stem}" for name in files]
+    checkouts = {"cowo": ROOT, "Baseline": os.environ.get("BASELINE")}
+    bench.model.reply = lambda request: "Found" if request.tool_outputs else shell(request.prompt)
+
+    trials = {}
+    for name, checkout in checkouts.items():
+        if checkout:
+            env = {"PYTHONPATH": f"{checkout}/src{os.pathsep}{ROOT}"}
+            given = {"env": env, "folder": str(folder), "prompts": prompts, "run_id": name}
+            in_code = functools.partial(bench.trial, "reviews.in_plain_code", **given)
+            trials[name, "A graph"] = functools.partial(bench.trial, "reviews.review", **given)
+            trials[name, "Plain code, side by side"] = functools.partial(in_code, in_turn=False)
+            trials[name, "Plain code, one after another"] = functools.partial(in_code, in_turn=True)
+    for trial in trials.values():
+        trial()
+    samples = bench.interleave(trials, repeats=5)
+    require(sum(it["in_flight"] for each in samples.values() for it in each), 0)
+    table(
+        ["Case", "Seconds", "Python's CPU"],
+        (
+            [f"{case} ({name})", it.spread(digits=3), it.spread("python_cpu", digits=3)]
+            for (name, case), it in samples.items()
+        ),
+    )
+
+
+class _Reviewer:
+    """Reads its file, and the outline of a module that this imports. Four bytes cost a token."""
+
+    def __init__(self) -> None:
+        self.tokens: collections.Counter[str] = collections.Counter()
+        self.readers: dict[str, set[str]] = collections.defaultdict(set)
+
+    def __call__(self, request: Request) -> Reply:
+        name, outputs = request.prompt.removeprefix("Review "), request.tool_outputs
+        other = (outputs and _imported(outputs[0])) or name
+        commands = [
+            *(f"cat {name}", f"wc -l {name}", f"{_OUTLINE} {name}"),
+            *(f"{_OUTLINE} {other}", f"git log --oneline -3 -- {name}"),
+        ]
+        usage = Usage(input=len(json.dumps(request.body)) // 4, output=200)
+        self.tokens[name] += usage.total
+        self.readers[other].add(name)
+        if len(outputs) < len(commands):
+            return Reply(calls=[shell(commands[len(outputs)])], usage=usage)
+        return Reply(f"No fault in {outputs[1].strip()}", usage=usage)
 
 
 def _imported(source: str) -> str | None:
     found = re.search(r"^from (cowo\.\w+\.\w+) import", source, re.MULTILINE)
     return found and f"src/{found[1].replace('.', '/')}.py"
+
+
+def _repository(bench: Bench) -> tuple[Path, list[str]]:
+    """A copy of cowo's source, and the files to review."""
+    folder = bench.folder / "first"
+    shutil.copytree(ROOT / "src", folder / "src", ignore=shutil.ignore_patterns("__pycache__"))
+    _commit(folder)
+    files = sorted(str(path.relative_to(folder)) for path in folder.rglob("*.py"))
+    return folder, files[: max(3, bench.scaled(200))]
 
 
 def _commit(folder: Path) -> None:
