@@ -1,6 +1,5 @@
 """What requests and turns of one kind are likely to use, learnt from those so far."""
 
-import dataclasses
 from collections import deque
 from collections.abc import Sequence
 
@@ -77,17 +76,14 @@ class Forecast:
             output=round(self._output.otherwise(_OUTPUT_TOKENS)),
         )
 
-    def expected_in_flight(self, ask: Ask) -> Usage:
+    def in_flight(self, usual: Usage) -> Usage:
         """A long answer takes longer, so those in flight at any moment are longer than most."""
-        usual = self.expected(ask)
         output = self._output_squared.otherwise(0) / max(1, usual.output)
-        return dataclasses.replace(usual, output=max(usual.output, round(output)))
+        return _with_output(usual, output)
 
     def lost_after(self, ask: Ask, seconds: float) -> Usage:
         """A request that never reported. The longer it ran, the more it is taken to have said."""
-        usual = self.expected(ask)
-        output = max(usual.output, round(seconds * _OUTPUT_TOKENS_PER_SECOND))
-        return dataclasses.replace(usual, output=output)
+        return _with_output(self.expected(ask), seconds * _OUTPUT_TOKENS_PER_SECOND)
 
     def to_finish(self, made: int) -> float:
         """What is left of a turn after `made` requests, as a multiple of its next one."""
@@ -98,3 +94,9 @@ class Forecast:
             # Short turns finish first, so the guess keeps the weight of one sample.
             self._to_finish[made] = (seen * len(longer) + _REQUESTS_TO_FINISH) / (len(longer) + 1)
         return self._to_finish[made]
+
+
+def _with_output(usual: Usage, at_least: float) -> Usage:
+    return Usage(
+        usual.input, usual.cached, max(usual.output, round(at_least)), 0, usual.cache_write
+    )

@@ -263,29 +263,26 @@ class Machine:
             elif forecast is not asking:  # A mere guess stops only the kind that it is about.
                 continue
             else:  # One is forgiven, as a cap may be passed by one request.
+                self._appraise(request)  # Caps or prices may have come since.
                 share = _times(account.caps(), 1 / _BLIND_LOSSES_PER_CAP)
-                each, count = Cost(*map(min, self._dear(request), share)), count - 1
+                each, count = Cost(*map(min, request.dear, share)), count - 1
             excess = _sum([_times(each, count), _times(losses.charged, -1)])
             doubts.append(Cost(max(0, excess.tokens), max(0, excess.usd)))
         return _sum(doubts)
 
     def _appraise(self, request: Request) -> None:
-        forecast = request.turn.forecast
-        request.expected = request.turn.next_cost = self._cost(
-            request, forecast.expected(request.ask)
-        )
-        request.most = request.turn.most = self._cost(request, self._largest(request))
+        turn, forecast = request.turn, request.turn.forecast
+        usual, largest = forecast.expected(request.ask), self._largest(request)
+        request.expected = turn.next_cost = self._cost(request, usual)
+        request.most = turn.most = self._cost(request, largest)
+        tokens = min(largest.input, 2 * usual.input)
+        request.dear = dear = self._cost(request, Usage(tokens, 0, largest.output, 0, tokens))
         # After n bills, the next is taken to have one chance in n + 1 of being as dear as can be.
-        n, dear = forecast.samples, self._dear(request)
-        request.dear = dear
-        likely = self._cost(request, forecast.expected_in_flight(request.ask))
-        blend = _times(_sum([_times(likely, _MARGIN * n), dear]), 1 / (n + 1))
-        request.reserved = Cost(*map(min, blend, dear))
-
-    def _dear(self, request: Request) -> Cost:
-        most = self._largest(request)
-        tokens = min(most.input, 2 * request.turn.forecast.expected(request.ask).input)
-        return self._cost(request, Usage(tokens, output=most.output, cache_write=tokens))
+        n, likely = forecast.samples, self._cost(request, forecast.in_flight(usual))
+        request.reserved = Cost(
+            min(dear.tokens, (likely.tokens * _MARGIN * n + dear.tokens) / (n + 1)),
+            min(dear.usd, (likely.usd * _MARGIN * n + dear.usd) / (n + 1)),
+        )
 
     def _largest(self, request: Request) -> Usage:
         ask = request.ask

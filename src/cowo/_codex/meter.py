@@ -6,6 +6,7 @@ import itertools
 import json
 import logging
 import re
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -28,6 +29,8 @@ _ACCEPTED = re.compile(
 )
 _NOT_CONNECTED = re.compile(r"error sending request|Connection refused|failed to lookup address")
 _TIERS = {"priority": "fast", "default": None}
+_BRIEF_HOLD_SECONDS = 0.1
+"""A shorter wait is not worth waking the turn for, to restart its idle timeout."""
 # For a response that reports no usage. Prose has about 4, and a cap should err on the safe side.
 _CAUTIOUS_BYTES_PER_TOKEN = 3
 _PREAMBLE_BYTES = {False: 40_000, True: 1_500}
@@ -152,7 +155,7 @@ class Meter:
             self._tasks.start_soon(self._admit, thread, thread.admitting)
 
     async def _admit(self, thread: _Metered, scope: anyio.CancelScope) -> None:
-        server = self._server
+        server, since = self._server, time.monotonic()
         with scope:
             try:
                 if thread.gate is None:
@@ -171,7 +174,8 @@ class Meter:
                     thread.gate.let_through()
             except CowoError as error:
                 self.refusal = self.refusal or error
-        self._on_change()
+        if self.refusal or time.monotonic() - since > _BRIEF_HOLD_SECONDS:
+            self._on_change()
 
     def _hook_ended(self, thread: _Metered, run: Json) -> None:
         if thread.gate:
@@ -279,7 +283,8 @@ class Meter:
         if usage and usage.total:
             thread.billed_tokens, thread.unbilled_bytes, thread.response_bytes = usage.total, 0, 0
         self._observer.notice(Billed(ask.model, usage, ask))
-        self._on_change()
+        if self.refusal:
+            self._on_change()
 
     def _by_size(self, thread: _Metered) -> Usage:
         _warn_once(thread.model)

@@ -27,4 +27,6 @@ class PayloadTooLarge(AgentError):
 
 def require_extra() -> None:
     if importlib.util.find_spec("temporalio") is None:
-        raise FleetUnavailable("a fleet needs the temporalio package: install cowo[temporal]")
+        raise FleetUnavailable(
+            "a fleet needs temporalio: in cowo's folder, pip install '.[temporal]'"
+        )

@@ -79,7 +79,9 @@ def tls_context(authority_file: Path) -> ssl.SSLContext:
     try:
         import trustme
     except ImportError:
-        raise InvalidArgument("login='chatgpt' needs `pip install 'cowo[testing]'`") from None
+        raise InvalidArgument(
+            "login='chatgpt' needs an extra: in cowo's folder, pip install '.[testing]'"
+        ) from None
 
     authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(context)
