@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 import cowo
-from cowo import dag, events, step, task
+from cowo import _masking, dag, events, step, task
 from cowo._masking import masked, sealed_json, unsealed_json
 from cowo._text import headline, shortened
 from cowo.testing import Fault, shell
-from tests.support import cowo_command, python
+from tests.support import cowo_command
 
 
 @pytest.mark.parametrize(
@@ -64,15 +64,28 @@ def test_nothing_stored_or_shown_has_a_secret_and_a_resume_gives_the_same(model,
         assert "made-up-00" not in text
 
 
-def test_a_rotated_secret_costs_no_turn_and_is_not_put_in_the_old_ones_place(model):
-    model.reply = lambda _: "it is made-up-0011"
-    script = "import cowo; print(cowo.dag(cowo.task('q')).run(run_id='r'))"
-    outputs = []
+def test_a_rotated_secret_outdates_only_the_results_that_held_it(model, monkeypatch):
+    model.reply = lambda request: os.environ["API_KEY"] if "Tell" in request.prompt else "fine"
+    results = []
     for value in ("made-up-0011", "made-up-0012"):
-        with python(script, model, API_KEY=value) as process:
-            outputs.append(process.communicate())
-    assert [out for out, _ in outputs] == ["it is made-up-0011\n", "it is [secret API_KEY]\n"]
-    assert "API_KEY has changed" in outputs[1][1] and len(model.requests) == 1
+        monkeypatch.setenv("API_KEY", value)
+        monkeypatch.setattr(_masking, "_known", _masking._Known())  # As in a new process.
+        rows = cowo.step(lambda ups: ["Tell", "Greet"]) >> cowo.map("Do it.")
+        results += [cowo.dag(cowo.task("Tell"), cowo.task("Greet"), rows).run(run_id="r")]
+    assert results[1] == ["made-up-0012", "fine", ["made-up-0012", "fine"]]
+    assert len(model.requests) == 6
+
+
+def test_a_step_whose_result_held_a_rotated_secret_is_not_repeated_unasked(monkeypatch):
+    graph = cowo.dag(cowo.step(lambda ups: os.environ["API_KEY"], once="k"))
+    monkeypatch.setenv("API_KEY", "made-up-0021")
+    graph.run(run_id="r")
+    monkeypatch.setenv("API_KEY", "made-up-0022")
+    monkeypatch.setattr(_masking, "_known", _masking._Known())
+    with pytest.raises(cowo.OutdatedRun, match="held the secret API_KEY"):
+        graph.run(run_id="r")
+    assert graph.run(run_id="r", outdated="keep") == "[secret API_KEY]"
+    assert graph.run(run_id="r", outdated="redo") == "made-up-0022"
 
 
 async def test_a_providers_error_does_not_repeat_the_key(model, monkeypatch):

@@ -7,7 +7,6 @@ checksum, and turns back into the value if this process knows that same value.
 import functools
 import hashlib
 import json
-import logging
 import os
 import re
 import threading
@@ -17,8 +16,6 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from cowo._secrets import credentials_in, is_secret, secret_parts
-
-log = logging.getLogger("cowo")
 
 _SHORTEST = 6
 # Masking a word like "postgres", or a path, would garble much and hide nothing.
@@ -122,21 +119,19 @@ def sealed_json(text: str, *, environment_only: bool) -> str:
 def unsealed_json(text: str) -> str:
     if "[secret " not in text:
         return text
-    return _SEAL.sub(lambda mark: _escaped(_value_for(mark[1], mark[2]))[0], text)
+    return _SEAL.sub(lambda it: _escaped(_value_for(it[1], it[2]) or f"[secret {it[1]}]")[0], text)
 
 
-def _value_for(name: str, checksum: str) -> str:
+def lost_secret(text: str) -> str:
+    """The name of a secret that is sealed in `text`, and that this process does not know."""
+    seals = _SEAL.findall(text) if "[secret " in text else ()
+    return next((name for name, checksum in seals if _value_for(name, checksum) is None), "")
+
+
+def _value_for(name: str, checksum: str) -> str | None:
     # The variable may have been renamed, so the others are tried after those of that name.
-    for value, _ in sorted(_known.current().items(), key=lambda item: item[1].name != name):
-        if _checksum(value) == checksum:
-            return value
-    _warn_of_change(name)
-    return f"[secret {name}]"
-
-
-@functools.cache
-def _warn_of_change(name: str) -> None:
-    log.warning("%s has changed or is unset, so records that held it have a mark instead", name)
+    known = sorted(_known.current().items(), key=lambda item: item[1].name != name)
+    return next((value for value, _ in known if _checksum(value) == checksum), None)
 
 
 @functools.cache

@@ -98,7 +98,8 @@ class Question:
         if run.reuse.is_redone(self._scope.task):
             return [None] * len(items)
         records = await run.journal.call(lambda journal: list(map(journal.record, item_keys)))
-        found = {key: it.answer for key, it in zip(item_keys, records, strict=True) if it}
+        pairs = zip(item_keys, records, strict=True)
+        found = {key: it.answer for key, it in pairs if it and not it.flaw}
         if (cache := run.reuse.cache) and (missing := set(item_keys) - found.keys()):
             cached = await in_thread(_read_cache, cache, missing)
             await run.journal.call(_save, cached)

@@ -75,6 +75,7 @@ async def _read(job: Job, key: str) -> Record | None:
         record.stage,
         job.scope.run.reuse.facts.restored_prose(record.answer),
         restored(record.details),
+        record.flaw,
     )
 
 
@@ -124,6 +125,8 @@ async def _if_valid(
     if job.place and "basis" in record.details:
         verdict = await validity.verify(job, record)
         outdated, disturbed = verdict.outdated, verdict.disturbed
+    if record.flaw and not outdated:
+        outdated = Outdated(record.flaw, acted=job.has_acted(record))
 
     if outdated and not (outdated.acted and _is_kept(job, outdated)):
         # What follows an agent that changes nothing stays valid, if the answer does not change.

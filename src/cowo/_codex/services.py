@@ -63,5 +63,5 @@ async def require_tier(server: Server, spec: ThreadSpec, model: str) -> None:
 
 
 async def _is_translated(server: Server, spec: ThreadSpec) -> bool:
-    config = overlay(await server.config(spec.cwd), nested(spec.config))
-    return is_translated(await server.provider(spec), config)
+    provider, users = await server.provider(spec), await server.config(spec.cwd)
+    return is_translated(provider, users) and is_translated(provider, nested(spec.config))

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import time
 from typing import Any
 
 import anyio
@@ -39,7 +40,7 @@ class Turn:
         self._meter = Meter(self._server, thread, request, observer, self._tools, self._on_metered)
         self._tools_running = 0
         self._commands_running: set[str] = set()
-        self._last_sign_of_life = anyio.current_time()
+        self._last_sign_of_life = time.monotonic()
         self._running: dict[str, str] = {}
         """The turn id on this thread and on each of its sub-agents', while they run."""
         self._changed = anyio.Event()
@@ -66,7 +67,7 @@ class Turn:
             raise failure or self._failure()
 
     def receive(self, method: str, params: Json) -> None:
-        self._last_sign_of_life = anyio.current_time()
+        self._last_sign_of_life = time.monotonic()
         thread_id = params["threadId"]
         if method in ("item/started", "item/completed"):
             self._note_command(params["item"], is_running=method == "item/started")
@@ -122,14 +123,14 @@ class Turn:
             self._turn_started(self._thread.id, started["turn"]["id"])
 
         limit = self._request.idle_timeout
-        self._last_sign_of_life = anyio.current_time()
+        self._last_sign_of_life = time.monotonic()
         while self._is_under_way:
             is_between_requests = not self._meter.has_requests_in_flight
             if self._meter.refusal and is_between_requests:
                 await self._let_paid_work_finish()
                 return self._meter.refusal
             waits_for_us = self._tools_running or (self._meter.held and is_between_requests)
-            silence = 0 if waits_for_us else anyio.current_time() - self._last_sign_of_life
+            silence = 0 if waits_for_us else time.monotonic() - self._last_sign_of_life
             # What cowo has not asked to hear may be streaming all the while.
             unheard = self._transcript.open_items and not self._server.streams.signs_of_life
             if silence >= max(limit, IDLE_TIMEOUT if unheard else 0):
@@ -140,9 +141,9 @@ class Turn:
 
     async def _let_paid_work_finish(self) -> None:
         """Until each thread is held before a request, or is idle like a waiting parent."""
-        deadline = anyio.current_time() + COMMAND_GRACE
+        deadline = time.monotonic() + COMMAND_GRACE
         while self._is_under_way:
-            now = anyio.current_time()
+            now = time.monotonic()
             is_quiet = now - self._last_sign_of_life >= _QUIET_SECONDS
             is_working = self._tools_running or (self._commands_running and now < deadline)
             if not is_working and (is_quiet or self._meter.held >= len(self._running)):
@@ -215,7 +216,7 @@ class Turn:
             return
         finally:
             self._tools_running -= 1
-            self._last_sign_of_life = anyio.current_time()
+            self._last_sign_of_life = time.monotonic()
         content = [tool_output(encodable(text))]
         result = {"contentItems": content, "success": success}
         self._server.connection.send({"id": request_id, "result": result})
@@ -227,7 +228,7 @@ class Turn:
             )
 
     def _on_metered(self) -> None:
-        self._last_sign_of_life = anyio.current_time()
+        self._last_sign_of_life = time.monotonic()
         self._changed.set()
 
     def _listen_to(self, route: str) -> None:

@@ -59,7 +59,7 @@ async def _run_once(step: Step[Any], ups: Ups, task: TaskRun, scope: Scope, slot
         await asyncio.sleep(_POLL_SECONDS)
     try:
         record = await run.journal.call(Journal.record, key) if may_be_recorded else None
-        if record and not (reason := _why_again(key, task, run)):
+        if record and not (reason := _why_again(key, record, task, run)):
             value = _restored(step, record, run)
             task.reused = True
             return value
@@ -73,13 +73,15 @@ async def _run_once(step: Step[Any], ups: Ups, task: TaskRun, scope: Scope, slot
         run.once_steps[key] = None
 
 
-def _why_again(key: str, task: TaskRun, run: Run) -> str:
+def _why_again(key: str, record: Record, task: TaskRun, run: Run) -> str:
     choices = run.reuse.choices
     if task.name in choices.redo:  # Not if it merely follows: once is once.
         return "redo was asked for"
-    if key not in run.reuse.interrupted_steps:
+    reason = record.flaw
+    if key in run.reuse.interrupted_steps:
+        reason = "Ctrl-C came while it ran a command, which may not have finished"
+    if not reason:
         return ""
-    reason = "Ctrl-C came while it ran a command, which may not have finished"
     if choices.outdated == "stop":
         run.halt(error := validity.outdated_run({task.name: validity.Outdated(reason)}))
         raise error.for_agent(None)

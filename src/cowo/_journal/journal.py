@@ -9,7 +9,7 @@ from typing import Any, Literal
 from cowo._backend import Json
 from cowo._errors import JournalError
 from cowo._journal.database import Database
-from cowo._masking import sealed_json, unsealed_json
+from cowo._masking import lost_secret, sealed_json, unsealed_json
 from cowo._usage import Usage
 
 Stage = Literal["working", "answered", "accepted"]
@@ -22,6 +22,8 @@ class Record:
     """In mid-turn; answered but not yet validated and checked; or final."""
     answer: Any = None
     details: Json = field(default_factory=dict)
+    flaw: str = ""
+    """Why the answer is not as it was when it was recorded, if it is not."""
 
 
 def _dump(value: Any, *, of_agent: bool = False) -> str:
@@ -52,7 +54,9 @@ class Journal:
     def record(self, key: str) -> Record | None:
         query = "SELECT stage, answer, details FROM results WHERE key = ?"
         for stage, answer, details in self.database.read(query, key):
-            return Record(stage, self._load(answer), self._load(details))
+            name = lost_secret(answer)
+            flaw = name and f"its result held the secret {name}, which has changed or is unset"
+            return Record(stage, self._load(answer), self._load(details), flaw)
         return None
 
     def save(self, key: str, record: Record) -> None:
@@ -87,7 +91,8 @@ class Journal:
     def amend(self, key: str, /, **details: Any) -> None:
         with self.database.transaction():
             if record := self.record(key):
-                self.save(key, Record(record.stage, record.answer, record.details | details))
+                amended = _dump(record.details | details, of_agent=True)
+                self.database.write("UPDATE results SET details = ? WHERE key = ?", amended, key)
 
     def short_answers(self) -> dict[str, Any]:
         """By key, for whoever cannot wait to look one up. Those of agents are left out."""
