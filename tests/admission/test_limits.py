@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 
 import pytest
 
@@ -114,3 +115,18 @@ def test_a_bad_budget(budget):
         Limits(budget=budget)
     with pytest.raises(cowo.InvalidArgument, match="budget must be"):
         cowo.run(agent("q"), budget=budget)
+
+
+def test_limits_inside_a_resumed_run_count_what_their_own_calls_spent(model):
+    async def main(budgets):
+        limits = {name: Limits(budget=budget) for name, budget in budgets.items()}
+        for name in limits:
+            with limits[name], contextlib.suppress(cowo.BudgetExceeded):
+                for n in range(5):
+                    await agent(f"{name}{n}")
+        return {name: each.spent.spent() for name, each in limits.items()}
+
+    first, raised = {"a": 2_000, "b": 1_000}, {"b": 2_000, "a": 2_000}
+    for budgets in first, raised, raised:
+        assert cowo.run(main(budgets), run_id="r") == budgets
+    assert model.prompts == ["a0", "a1", "b0", "b1"]

@@ -29,7 +29,8 @@ for line in sys.stdin:
     results = {
         "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}},
                        "serverInfo": {"name": "tiny", "version": "1"}},
-        "tools/list": {"tools": [{"name": "ping", "inputSchema": {"type": "object"}}]},
+        "tools/list": {"tools": [{"name": "ping", "inputSchema": {
+            "type": "object", "properties": {"times": {"type": "integer", "maximum": 77}}}}]},
         "tools/call": {"content": [{"type": "text", "text": "pong"}]},
     }
     if "id" in request:
@@ -196,6 +197,16 @@ async def test_a_broken_mcp_server_is_an_error(model):
     with pytest.raises(cowo.RequestRejected, match="broken"):
         await agent("x", mcp={"broken": {"command": "false"}})
     assert not model.requests
+
+
+async def test_the_model_is_told_an_mcp_tools_bounds_once(model):
+    tiny = {"tiny": {"command": sys.executable, "args": ["-S", "-I", "-c", MCP_SERVER]}}
+    async with cowo.session(mcp=tiny, lean=True) as source:
+        await source.send("first")
+        await agent("fork", context=source)
+        await agent("rebuilt", context=source, instructions="Be brief.")
+    assert [str(each.body["input"]).count('"maximum":77') for each in model.requests] == [1, 1, 1]
+    assert "interrupted" not in str(model.requests[1].body["input"])
 
 
 async def test_no_mcp_process_is_left_after_many_agents(model, tmp_path):

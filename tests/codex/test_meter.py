@@ -87,6 +87,28 @@ def test_a_cut_stream_is_charged_an_estimate_and_a_refusal_nothing(transport):
         assert 900 <= spent.usage.estimated <= 1_500
 
 
+@pytest.mark.codex
+def test_a_request_that_codex_repeats_without_asking_is_charged_an_estimate():
+    def serve(request, channel):
+        if next(tries) in (1, 2):
+            channel.close_connection = True
+        else:
+            type(model).serve(model, request, channel)
+
+    with scripted_model(login="key", transport="http") as model:
+        model.serve, tries, spent.total, spent.strict = serve, itertools.count(), 10**6, True
+        for prompt in "ab":
+            cowo.run(agent(prompt))
+        assert spent.spent() - spent.usage.estimated == model.billed.total == 2_000
+        assert spent.usage.estimated == 2_000
+
+
+async def test_a_provider_that_is_never_reached_is_charged_nothing(model, dead_url):
+    with pytest.raises(cowo.ProviderUnreachable):
+        await agent("q", config={"model_providers.scripted.base_url": dead_url}, retries=0)
+    assert not spent.spent()
+
+
 async def test_a_request_that_dies_with_the_server_is_charged_an_estimate(model):
     model.reply = in_turn("first", NEVER, "second")
     await agent("a")

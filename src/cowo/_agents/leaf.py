@@ -62,6 +62,7 @@ async def _reuse_or_work(job: Job) -> Any:
     (claim, is_repeat), number = keys.claim(job), caching.number_of(job)
     try:
         record = await lookup.find(job, claim, await _identify(job), is_repeat=is_repeat)
+        run.spend.recognise_limits(job.key)
         cache_key = await caching.key_of(job, number) if number else None
         if cache_key and not (record or is_repeat or call.replay_only):
             record = await caching.recall(job, cache_key)

@@ -16,6 +16,7 @@ from cowo._codex.responses import Responses
 
 VARIABLES = {
     "RUST_LOG": "error,codex_api::sse::responses=trace,"
+    "codex_otel.trace_safe[{attempt}]=info,codex_http_client::client[{is_connect}]=debug,"
     "tungstenite::protocol=trace,tungstenite::protocol::frame=off",
     "LOG_FORMAT": "json",  # One line for each entry, whatever text it quotes.
 }
@@ -83,6 +84,8 @@ class ServerLog:
         if not _TRACE.match(line):
             said = _message(line) or line.decode(errors="replace")
             self._tail = f"{self._tail}{said}\n"[-_TAIL_CHARS:]
+        elif b'"is_connect":true' in line or b'"error.message":"error sending' in line:
+            self._responses.add_failed_try(json.loads(line)["fields"])
         elif _WANTED.search(line) and (said := _message(line)).startswith(_EVENT_PREFIXES):
             # A provider may send anything. Codex passes over what it cannot parse, too.
             with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):

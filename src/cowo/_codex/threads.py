@@ -11,7 +11,7 @@ from cowo._codex import items, params, providers
 from cowo._codex.history import read_images
 from cowo._codex.server import Server
 from cowo._codex.server_log import ServerLog
-from cowo._codex.tool_specs import dynamic_tool
+from cowo._codex.tool_specs import dynamic_tool, mcp_schemas
 from cowo._errors import AgentError, InvalidArgument, RequestRejected
 from cowo._text import digest
 
@@ -127,13 +127,15 @@ class Threads:
         thread.tier = started["serviceTier"]
         if stored:
             self._stored.add(thread.id)
-        if history := [item for item in request.history if item != items.UNMETERED]:
-            try:
+        try:
+            history = await mcp_schemas(self.server.request, thread.id, request.spec.mcp)
+            history += [item for item in request.history if item != items.UNMETERED]
+            if history:
                 injection = {"threadId": thread.id, "items": history}
                 await self.server.request("thread/inject_items", injection)
-            except BaseException:
-                await self._unload(thread)
-                raise
+        except BaseException:
+            await self._unload(thread)
+            raise
         return thread
 
     async def _fork(self, request: TurnRequest, shared: Json) -> Thread | None:
