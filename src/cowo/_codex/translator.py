@@ -19,7 +19,7 @@ from cowo._errors import CodexUnavailable, InvalidArgument
 from cowo._text import digest
 
 _BUILT_INTO_CODEX = ("openai", "amazon-bedrock", "amazon-bedrock-runtime", "lmstudio", "ollama")
-_INSTALL = "install the extra, with `pip install 'cowo[providers]'`"
+_INSTALL = "install the extra, with `pip install '.[providers]'` in cowo's folder"
 # Without these LiteLLM downloads its tables, and loads any `.env` that it finds.
 _OFFLINE = {
     "LITELLM_MODE": "PRODUCTION",
