@@ -159,6 +159,18 @@ async def test_a_budget_that_runs_out_between_two_calls_loses_no_message(name):
     assert log == ["1", "2"]
 
 
+async def test_redo_has_an_agent_ask_a_changed_peer_again(model):
+    model.reply = scripts(go=[act("ask", to="peer", message="which?")])
+
+    async def program(version):
+        async with actors() as system:
+            system.spawn("peer", lambda _: version)
+            return await system.spawn("lead", peers=["peer"]).ask("go")
+
+    assert "old" in await cowo.arun(program("old"), run_id="r")
+    assert "new" in await cowo.arun(program("new"), run_id="r", redo="lead")
+
+
 async def test_a_message_that_cannot_be_sent_again_fails_the_turn(model):
     model.reply = scripts(go=[act("send", to="log", message="entry")])
     async with actors(run_id="r") as system:
