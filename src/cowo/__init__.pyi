@@ -1,11 +1,8 @@
 from . import events as events, runs as runs
-from ._actors import (
-    Actor as Actor,
-    ActorError as ActorError,
-    ActorSystem as ActorSystem,
-    actors as actors,
-    refine as refine,
-)
+from ._actors.actor import Actor as Actor
+from ._actors.critic_loop import refine as refine
+from ._actors.errors import ActorError as ActorError
+from ._actors.system import ActorSystem as ActorSystem, actors as actors
 from ._agents.agent import agent as agent
 from ._agents.defaults import defaults as defaults
 from ._agents.options import AgentOptions as AgentOptions
@@ -62,25 +59,14 @@ from ._flows.mapping import Map as Map, map as map
 from ._flows.parallel import parallel as parallel, pipeline as pipeline
 from ._flows.tasks import SKIPPED as SKIPPED, Task as Task
 from ._git import Changes as Changes, Merge as Merge, Worktree as Worktree
-from ._planner import (
-    InvalidPlan as InvalidPlan,
-    Need as Need,
-    NodeGaveUp as NodeGaveUp,
-    Plan as Plan,
-    PlanNode as PlanNode,
-    Solution as Solution,
-    plan as plan,
-    solve as solve,
-)
-from ._procedures import (
-    Execution as Execution,
-    Procedure as Procedure,
-    ProcedureResult as ProcedureResult,
-    StepFailed as StepFailed,
-    Toolbox as Toolbox,
-    ToolResult as ToolResult,
-    procedure as procedure,
-)
+from ._planner.entry import plan as plan, solve as solve
+from ._planner.errors import InvalidPlan as InvalidPlan, NodeGaveUp as NodeGaveUp
+from ._planner.outline import Need as Need, PlanNode as PlanNode
+from ._planner.plans import Plan as Plan, Solution as Solution
+from ._procedures.answers import StepFailed as StepFailed
+from ._procedures.models import Execution as Execution, ProcedureResult as ProcedureResult
+from ._procedures.procedures import Procedure as Procedure, procedure as procedure
+from ._procedures.toolbox import Toolbox as Toolbox, ToolResult as ToolResult
 from ._runs.answers import approve as approve, reject as reject
 from ._runtime.task_run import TaskRun as TaskRun
 from ._usage import Usage as Usage

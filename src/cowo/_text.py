@@ -9,7 +9,7 @@ import pickle
 import re
 import uuid
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from pathlib import PurePath
 from typing import Any
 
@@ -77,6 +77,12 @@ def shortened(text: str, kept: int) -> str:
         return text
     head, lost = kept // 2, len(text) - kept
     return f"{text[:head]}\n[{lost:,} characters left out]\n{text[head + lost :]}"
+
+
+def first_few(items: Sequence[str], most: int) -> list[str]:
+    """For a message: at most that many, and then how many more there are."""
+    more = len(items) - most
+    return [*items[:most], f"and {more:,} more"] if more > 0 else list(items)
 
 
 def as_text(value: object) -> str:

@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from cowo._planner import Need, Plan, PlanNode
+from cowo import Need, Plan, PlanNode
 from tests.support import add_config
 
 FIXTURE = Path(__file__).with_name("plan-v1.json")

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import cowo
+from cowo import Plan
 from cowo._cli import main
-from cowo._planner import Plan
 from cowo.testing import Call, Fault
 from tests.planner.team import FIXTURE, asked, draft, plan_using, role, team, wrote
 from tests.support import ROOT, cowo_command

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import cowo
+from cowo import InvalidPlan, Plan
 from cowo._agents.tools import Tool
 from cowo._backend import ToolSpec
-from cowo._planner import InvalidPlan, Plan
 from cowo.testing import Call, Reply, scripted_model, shell
 from tests.planner.team import (
     add_server,

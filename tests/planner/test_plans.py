@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings, strategies as st
 
 import cowo
-from cowo._planner import InvalidPlan, Need, Plan
+from cowo import InvalidPlan, Need, Plan
 from tests.planner.team import FIXTURE, node
 
 

@@ -6,7 +6,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import cowo
-from cowo._planner import NodeGaveUp, Plan
+from cowo import NodeGaveUp, Plan
 from cowo.testing import Call, Fault
 from tests.planner.team import (
     FIXTURE,
@@ -187,7 +187,9 @@ def test_citations_must_exist_and_a_models_text_stays_text(model):
     assert "\x1b" not in solution.to_text() + solution.to_markdown() + solution.to_json()
     assert json.loads(solution.to_json())["artifacts"]["out"]["body"] == [hostile]
     blocks = MarkdownIt().parse(solution.to_markdown())
-    assert {part.type for block in blocks for part in block.children or ()} == {"text", "softbreak"}
+    parts = [part for block in blocks for part in block.children or ()]
+    assert {part.type for part in parts} == {"text", "softbreak", "code_inline"}
+    assert {part.content for part in parts if part.type == "code_inline"} == {"http://x.invalid"}
     assert [block.type for block in blocks].count("heading_open") == 7
     assert [json.loads(block.content) for block in blocks if block.tag == "code"] == [[hostile]]
 

@@ -6,8 +6,7 @@ import pytest
 from pydantic import BaseModel, ConfigDict, Field
 
 import cowo
-from cowo import agent, dag, each, procedure, step, task
-from cowo._procedures import StepFailed
+from cowo import StepFailed, agent, dag, each, procedure, step, task
 from cowo.testing import Call, Fault, scripted_model
 from tests.procedures.replies import answering, did, is_last
 from tests.support import MODELS, all_threads_unload, in_turn

@@ -3,10 +3,3 @@
 An `Actor` is the user's handle on an `ActorState`, and an `ActorSystem` on a `SystemState`.
 An actor makes its behaviour from a recipe, and a restart is no more than making it again.
 """
-
-from cowo._actors.actor import Actor
-from cowo._actors.critic_loop import refine
-from cowo._actors.errors import ActorError
-from cowo._actors.system import ActorSystem, actors
-
-__all__ = ["Actor", "ActorError", "ActorSystem", "actors", "refine"]

@@ -109,7 +109,8 @@ class Actor(Parent):
             checks.seconds("timeout", timeout)
         if outbox := current_outbox():
             return await messaging.ask(outbox, self._state.address, message, schema, timeout)
-        return await calls.ask(self._state.address, message, schema, timeout)
+        letter = calls.post(self._state.address, message, schema, asked=True)
+        return await calls.answer_within(letter, timeout)
 
     async def stop(self, *, now: bool = False) -> None:
         """End it and its children once they have handled what they have or, with `now`, at once."""

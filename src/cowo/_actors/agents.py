@@ -34,8 +34,8 @@ class ToolSource(Protocol):
 @dataclass(frozen=True, slots=True)
 class AgentRecipe:
     rights: Rights
-    remember: bool
-    make_tools: Callable[[ActorState, Rights], ToolSource]
+    make_tools: Callable[[ActorState], ToolSource]
+    remember: bool = True
     spawned_by_model: bool = False
 
     def prepare(self, letter: Letter) -> None:
@@ -62,7 +62,7 @@ class Agent:
         self._recipe = recipe
         self._actor = actor
         self._uncollected: list[Letter] = []
-        self._tools = recipe.make_tools(actor, recipe.rights)
+        self._tools = recipe.make_tools(actor)
         options = {"label": actor.name, **recipe.rights.options}
         if tools := self._tools.tools():
             options["tools"] = (*options.get("tools", ()), *tools)

@@ -63,10 +63,6 @@ def refuse_from_plain_agent(actor: ActorState, message: Message) -> None:
             raise error
 
 
-async def ask(actor: ActorState, message: Message, schema: Any, timeout: float | None) -> Any:
-    return await answer_within(post(actor, message, schema, asked=True), timeout)
-
-
 async def answer_within(letter: Letter, timeout: float | None) -> Any:
     actor = letter.to
 

@@ -125,7 +125,7 @@ def _agent(parent: ActorState, options: dict[str, Any]) -> AgentRecipe:
             "are in this process. With fleet=False the agent runs here"
         )
     require_portable(resolved)
-    return AgentRecipe(rights, remember, ActorTools)
+    return AgentRecipe(rights, ActorTools, remember)
 
 
 def _peers(peers: object) -> tuple[str, ...]:

@@ -261,7 +261,9 @@ class ActorState:
 
     async def _shut_down(self) -> None:
         while any(worker in self.system.busy for worker in self.workers):
-            await self._until_a_worker_is_idle()
+            idle = self.address._worker_idle = self.address._worker_idle or asyncio.Event()
+            idle.clear()
+            await idle.wait()
         for child in reversed(list(self.children.values())):
             child.stop()
             await child.ended.wait()
@@ -272,11 +274,6 @@ class ActorState:
     def _end(self, _: object) -> None:
         self.system.remove(self)
         self.ended.set()
-
-    async def _until_a_worker_is_idle(self) -> None:
-        idle = self.address._worker_idle = self.address._worker_idle or asyncio.Event()
-        idle.clear()
-        await idle.wait()
 
     async def _close(self, behaviour: Behaviour) -> None:
         try:

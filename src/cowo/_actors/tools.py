@@ -10,7 +10,6 @@ from cowo._actors.agents import AgentRecipe, spawned_by_model
 from cowo._actors.outbox import Outbox, current_outbox
 from cowo._actors.policy import RestartPolicy
 from cowo._actors.registry import find, register
-from cowo._actors.rights import Rights
 from cowo._actors.state import ActorState
 from cowo._agents.tools import Tool, as_tool
 from cowo._errors import InvalidArgument
@@ -21,9 +20,10 @@ _CHILD_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
 
 
 class ActorTools:
-    def __init__(self, actor: ActorState, rights: Rights) -> None:
+    def __init__(self, actor: ActorState) -> None:
+        assert isinstance(actor.recipe, AgentRecipe)
         self._actor = actor
-        self._rights = rights
+        self._rights = actor.recipe.rights
 
     def tools(self) -> tuple[Tool, ...]:
         rights = self._rights
@@ -44,11 +44,8 @@ class ActorTools:
             raise InvalidArgument(f"{name!r} is the name of a peer")
         for ancestor in actor.ancestry():
             if isinstance(recipe := ancestor.recipe, AgentRecipe):
-                limit = recipe.rights.max_children
-                if (
-                    sum(map(spawned_by_model, ancestor.family())) - spawned_by_model(ancestor)
-                    >= limit
-                ):
+                spawned = sum(map(spawned_by_model, ancestor.family())) - spawned_by_model(ancestor)
+                if spawned >= (limit := recipe.rights.max_children):
                     raise InvalidArgument(f"all {limit} children allowed exist; close one first")
 
         options = rights.inherited_options
@@ -58,9 +55,7 @@ class ActorTools:
         if read_only:
             options["sandbox"] = "read-only"
         child_rights = replace(rights, options=options, max_depth=rights.max_depth - 1)
-        recipe = AgentRecipe(
-            child_rights, remember=True, make_tools=ActorTools, spawned_by_model=True
-        )
+        recipe = AgentRecipe(child_rights, ActorTools, spawned_by_model=True)
         path, room = f"{actor.name}/{name}", actor.mailbox.capacity
         return register(
             ActorState(actor.system, actor, path, RestartPolicy(), recipe=recipe, capacity=room)
@@ -146,11 +141,8 @@ async def actor_spawn(name: str, instructions: str, read_only: bool = False) -> 
         instructions: Its role.
         read_only: Whether to keep its commands from changing files.
     """
-    tools, arguments = (
-        _tools(),
-        {"name": name, "instructions": instructions, "read_only": read_only},
-    )
-    child = tools.spawn(name, instructions, read_only)
+    child = _tools().spawn(name, instructions, read_only)
+    arguments = {"name": name, "instructions": instructions, "read_only": read_only}
     with _outbox().recording("spawn", child, arguments=arguments):
         return f"Spawned {name}."
 
@@ -180,6 +172,4 @@ def _outbox() -> Outbox:
 
 
 def _tools() -> ActorTools:
-    actor = _outbox().actor
-    assert isinstance(actor.recipe, AgentRecipe)
-    return ActorTools(actor, actor.recipe.rights)
+    return ActorTools(_outbox().actor)

@@ -23,7 +23,7 @@ _COMMANDS = {
     "runs": ("history:runs", "List this project's runs."),
     "show": ("history:show", "Show a run, or one of its tasks."),
     "watch": ("watch:watch", "Follow a run live."),
-    "report": ("report:report", "Write a run's report as one HTML page."),
+    "report": ("history:report", "Write a run's report as one HTML page."),
     "prune": ("history:prune", "Delete old runs."),
     "set": ("control:set_limits", "Change a live run's concurrency or budget."),
     "pause": ("control:pause", "Start no more turns in a live run."),

@@ -6,34 +6,26 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import BinaryIO
 
 from cowo._cli.output import print_json
 from cowo._errors import InvalidArgument
 from cowo._folders import cowo_home
 from cowo._journal.database import journal_path
 from cowo._runtime import settings
-from cowo._runtime.run import Run
 from cowo._text import printable
 
 _VARIABLE = "COWO_DETACHED_FD"
 
 
-class Starter:
-    """The process that detached this one. It waits to hear that the run has begun."""
+def detached(*, json: bool) -> BinaryIO:
+    """Returns only in the detached process, with a pipe to the one that started it.
 
-    def __init__(self, descriptor: int) -> None:
-        os.set_inheritable(descriptor, False)
-        self._descriptor = descriptor
-
-    def release(self, run: Run) -> None:
-        with os.fdopen(self._descriptor, "wb") as pipe:
-            pipe.write(os.fsencode(run.id))
-
-
-def detached(*, json: bool) -> Starter:
-    """Returns only in the detached process. The other exits once the run has begun."""
+    That one waits to read the run's id, and then exits.
+    """
     if descriptor := os.environ.pop(_VARIABLE, None):
-        return Starter(int(descriptor))
+        os.set_inheritable(int(descriptor), False)
+        return os.fdopen(int(descriptor), "wb")
     if settings.switch(os.environ, "COWO_JOURNAL") is False:
         raise InvalidArgument("with COWO_JOURNAL=off, nothing could watch or stop a detached run")
 

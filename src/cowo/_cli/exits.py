@@ -6,7 +6,7 @@ import traceback
 
 from cowo._errors import CowoError
 from cowo._runtime.run import status_of
-from cowo._text import printable
+from cowo._text import first_few, printable
 
 EXIT_CODES = {"succeeded": 0, "failed": 1, "out of budget": 3, "interrupted": 130}
 _SHOWN = 5
@@ -17,18 +17,18 @@ def exit_code(error: BaseException) -> int:
 
 
 def explain(error: BaseException) -> None:
+    notes = getattr(error, "__notes__", ())
     match error:
         case KeyboardInterrupt():
-            text = "\n".join(getattr(error, "__notes__", ()))
-        case BrokenPipeError() if not hasattr(error, "__notes__"):  # As in `cowo runs | head`.
+            text = "\n".join(notes)
+        case BrokenPipeError() if not notes:  # As in `cowo runs | head`.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return
         case CowoError():
-            text = "\n".join([f"cowo: {error}", *getattr(error, "__notes__", ())])
+            text = "\n".join([f"cowo: {error}", *notes])
         case ExceptionGroup() if not error.split(CowoError)[1]:  # As an asyncio.TaskGroup raises.
             lines = list(dict.fromkeys(f"cowo: {member}" for member in _members(error)))
-            more = [f"... and {len(lines) - _SHOWN:,} more"] * (len(lines) > _SHOWN)
-            text = "\n".join([*lines[:_SHOWN], *more, *getattr(error, "__notes__", ())])
+            text = "\n".join([*first_few(lines, _SHOWN), *notes])
         case _:
             text = "".join(traceback.format_exception(_without_cowo_frames(error))).rstrip()
     if text:

@@ -10,6 +10,8 @@ from cowo._backend import Sandbox, Tier
 from cowo._errors import InvalidArgument
 
 Flag = Annotated[bool, Parameter(negative=(), show_default=False)]
+JsonFlag = Annotated[Flag, Parameter(help="Print the outcome as JSON.")]
+RunId = Annotated[str, Parameter(help='The run\'s id, or "last".')]
 ScriptArgument = Annotated[str, Parameter(allow_leading_hyphen=True)]
 OutputFile = Annotated[Path | None, Parameter(alias="-o")]
 SandboxFlag = Annotated[Sandbox | None, Parameter(help="What the agents' commands may change.")]

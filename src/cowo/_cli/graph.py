@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal, cast
 
+import cowo
 from cowo._api.dag import Dag
 from cowo._cli.flags import Flag, ScriptArgument
 from cowo._cli.output import print_json, stdout_to_stderr
@@ -31,9 +32,7 @@ def graph(
     """
     file = require_file(file)
     if is_plan(file):
-        from cowo._planner import Plan
-
-        found: Dag[Any] = Plan.load(file).dag()
+        found: Dag[Any] = cowo.Plan.load(file).dag()
     else:
         found = _first_graph(file, list(arguments))
 

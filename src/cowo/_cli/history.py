@@ -1,12 +1,12 @@
-"""`cowo runs`, `cowo show` and `cowo prune`."""
+"""`cowo runs`, `cowo show`, `cowo report` and `cowo prune`."""
 
 from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from cowo._cli.flags import Flag
-from cowo._cli.output import print_json
+from cowo._cli.flags import Flag, JsonFlag, OutputFile, RunId
+from cowo._cli.output import print_json, print_outcome
 from cowo._events import State
 from cowo._runs import records
 from cowo._runs.board import TaskRecord
@@ -18,12 +18,11 @@ from cowo._views.tables import print_lines, print_table
 _TASKS_SHOWN = 50
 
 
-def runs(*, limit: int = 20, json: Flag = False) -> None:
+def runs(*, limit: int = 20, json: JsonFlag = False) -> None:
     """List this project's runs, the latest first.
 
     Args:
         limit: How many to list.
-        json: Print them as JSON.
     """
     found = records.recent(limit)
     if json:
@@ -36,7 +35,7 @@ def runs(*, limit: int = 20, json: Flag = False) -> None:
 
 @collector_paused()
 def show(
-    run: str,
+    run: RunId,
     task: str | None = None,
     /,
     *,
@@ -48,7 +47,6 @@ def show(
     """Show a run's outcome and tasks, or one task's transcript.
 
     Args:
-        run: The run's id, or "last".
         task: A task's number or name.
         state: List only the tasks in this state.
         sort: By cost or time, the largest comes first.
@@ -86,13 +84,25 @@ def show(
         print(f"and {hidden:,} more; --all lists them")
 
 
+def report(run: RunId, /, *, output: OutputFile = None, json: JsonFlag = False) -> None:
+    """Write a run's report as one HTML page that works offline. It holds prompts and answers.
+
+    Args:
+        output: The file to write. By default RUN.html.
+    """
+    from cowo._views.report import report as write_report
+
+    path = write_report(run, output)
+    print_outcome(f"Wrote {words.line(path, 4096)}", {"path": str(path.absolute())}, json=json)
+
+
 def prune(
     *run: str,
     days: float = 30,
     unfinished: Flag = False,
     branches: Flag = False,
     dry_run: Annotated[Flag, Parameter(alias="-n")] = False,
-    json: Flag = False,
+    json: JsonFlag = False,
 ) -> None:
     """Delete the runs that succeeded long ago. Live runs are never touched.
 
@@ -102,7 +112,6 @@ def prune(
         unfinished: Also delete runs that did not succeed, with the paid work a resume would use.
         branches: Also delete the agents' git branches that have landed on another branch.
         dry_run: Only say what would be deleted.
-        json: Print the runs' ids as JSON.
     """
     from cowo._git import landed_branches
 
@@ -111,10 +120,9 @@ def prune(
     if json:
         listed = {"branches": landed} if branches else {}
         print_json({"runs": pruned, **listed, "deleted": not dry_run})
-    else:
-        count = f"{'Would delete' if dry_run else 'Deleted'} {words.counted(len(pruned), 'run')}."
-        print(*map(words.line, pruned), count, sep="\n")
-        if landed:
-            fate = "Would delete" if dry_run else "Deleted"
-            fate = fate if branches else "`cowo prune --branches` deletes"
-            print(f"{fate} the branches that have landed:", *landed, sep="\n  ")
+        return
+    fate = "Would delete" if dry_run else "Deleted"
+    print(*map(words.line, pruned), f"{fate} {words.counted(len(pruned), 'run')}.", sep="\n")
+    if landed:
+        fate = fate if branches else "`cowo prune --branches` deletes"
+        print(f"{fate} the branches that have landed:", *landed, sep="\n  ")

@@ -3,11 +3,9 @@
 import importlib
 import inspect
 from collections.abc import Callable, Iterator
-from typing import Annotated, Any
+from typing import Any
 
-from cyclopts import Parameter
-
-from cowo._cli.flags import NO_FLAGS, Detach, Flag, Rehearse, RunFlags
+from cowo._cli.flags import NO_FLAGS, Detach, JsonFlag, Rehearse, RunFlags
 from cowo._cli.run import run
 from cowo._cli.scripts import job_script
 
@@ -20,7 +18,7 @@ def _command(name: str) -> Callable[..., None]:
         *values: Any,
         rehearse: Rehearse = False,
         detach: Detach = False,
-        json: Annotated[Flag, Parameter(help="Print the outcome as JSON.")] = False,
+        json: JsonFlag = False,
         flags: RunFlags = NO_FLAGS,
         **options: Any,
     ) -> None:

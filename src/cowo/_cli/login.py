@@ -1,14 +1,10 @@
 import os
-from typing import Annotated
 
-from cyclopts import Parameter
-
+from cowo._cli.flags import ScriptArgument
 from cowo._codex.binary import find_binary
 
 
-def login(
-    *arguments: Annotated[str, Parameter(allow_leading_hyphen=True)], mcp: str | None = None
-) -> None:
+def login(*arguments: ScriptArgument, mcp: str | None = None) -> None:
     """Sign in with the bundled codex.
 
     Args:

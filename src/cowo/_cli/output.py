@@ -15,6 +15,13 @@ def print_json(data: Any, *, indent: int | None = 2) -> None:
     print(masked_json(json.dumps(data, indent=indent)), flush=True)
 
 
+def print_outcome(text: str, data: Any, *, json: bool) -> None:
+    if json:
+        print_json(data)
+    else:
+        print(text)
+
+
 @contextlib.contextmanager
 def stdout_to_stderr() -> Iterator[None]:
     """Keep a script's output, and that of the programs it starts, out of the command's own."""

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
@@ -49,8 +49,9 @@ class Offer:
     effort: Effort | None = None
 
     def options(self) -> AgentOptions:
+        module = self.tools and import_file(self.tools, "__cowo_tools__")
         options = AgentOptions(
-            tools=_tools_in(self.tools) if self.tools else None,
+            tools=tools_in(module, str(self.tools), procedures=True) if module else None,
             mcp=self.mcp,
             sandbox=self.sandbox,
             network=self.network or None,
@@ -205,7 +206,3 @@ def _require_writable(path: Path | None) -> None:
     allowed = os.access(path if path.exists() else path.parent, os.W_OK)
     if path.is_dir() or not path.parent.is_dir() or not allowed:
         raise cowo.InvalidArgument(f"cannot write a file at {str(path)!r}")
-
-
-def _tools_in(file: Path) -> list[Any]:
-    return tools_in(import_file(file, "__cowo_tools__"), str(file), procedures=True)

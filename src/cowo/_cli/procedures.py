@@ -10,12 +10,13 @@ from typing import Any
 
 from cyclopts import App
 
+from cowo import Execution, Procedure, ProcedureResult, Toolbox
 from cowo._cli.flags import NO_FLAGS, Flag, ModelFlags, RunFlags, SandboxFlag
 from cowo._cli.output import print_json, stdout_to_stderr
 from cowo._cli.user_code import import_file
 from cowo._concurrency.bridges import run_blocking
 from cowo._errors import InvalidArgument
-from cowo._procedures import Execution, Procedure, ProcedureResult, Toolbox, files
+from cowo._procedures import files
 from cowo._procedures.builtin import analysis
 from cowo._procedures.execution import execute
 from cowo._procedures.prompts import Mode

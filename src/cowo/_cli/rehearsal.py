@@ -40,7 +40,6 @@ def rehearsing(title: str, *, approve_gates: bool, json: bool) -> Iterator[None]
 
     print(_NOTICE, file=sys.stderr)
     install(OfflineRuntime())  # For the script's threads and exit handlers, which can outlive it.
-    failure = None
     with scripted_model() as model, using(CommandRuntime(model.env, rehearsal=True)) as runtime:
         export({**model.env, children.DRY_RUN: "rehearsal"})
         runtime.events.subscribe(notice)
@@ -48,13 +47,10 @@ def rehearsing(title: str, *, approve_gates: bool, json: bool) -> Iterator[None]
         try:
             with stdout_to_stderr() if json else contextlib.nullcontext():
                 yield
-        except BaseException as error:
-            failure = error
-            raise
         finally:
             boards = _boards(heard)
             if json:
-                _print_data(boards, failure)
+                _print_data(boards, sys.exception())
             else:
                 _print_outline(title, boards)
 

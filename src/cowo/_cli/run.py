@@ -2,15 +2,27 @@
 
 import contextlib
 import difflib
+import functools
+import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 from cowo import _events as events
 from cowo._api.listeners import listen
-from cowo._cli.detach import Starter, detached
-from cowo._cli.flags import NO_FLAGS, Detach, Flag, Rehearse, ResumeFlags, RunFlags, ScriptArgument
+from cowo._cli.detach import detached
+from cowo._cli.flags import (
+    NO_FLAGS,
+    Detach,
+    Flag,
+    Rehearse,
+    ResumeFlags,
+    RunFlags,
+    RunId,
+    ScriptArgument,
+)
 from cowo._cli.output import print_json, stdout_to_stderr
 from cowo._cli.running import supervised
 from cowo._cli.scripts import execute, is_plan, job_script
@@ -19,7 +31,7 @@ from cowo._errors import InvalidArgument
 from cowo._journal.projects import project_root, relocated
 from cowo._runs import journals
 from cowo._runs.data import as_data
-from cowo._runtime.run import Run, status_of
+from cowo._runtime.run import status_of
 from cowo._runtime.runtime import current_runtime
 
 _SAFEGUARDS = (
@@ -65,13 +77,11 @@ def run(
     else:
         around = _reporting(json)
     with around:
-        work = _prepare(file, list(arguments))
-        with _supervised(file, list(arguments), flags, starter):
-            work()
+        _run_file(file, list(arguments), flags, starter)
 
 
 def resume(
-    run: str,
+    run: RunId,
     /,
     *,
     partial: Flag = False,
@@ -82,7 +92,6 @@ def resume(
     """Run a run's script again, in the same folder and with the same arguments and options.
 
     Args:
-        run: The run's id, or "last".
         partial: If a plan's nodes fail, report on what did finish.
         json: Print the outcome as JSON, and send the script's own output to stderr.
     """
@@ -109,9 +118,7 @@ def resume(
     earlier = {name: Path(command[name]) for name in unset if name in command}
     flags = RunFlags(**{**vars(flags), **earlier, **_paths(flags), "run_id": command["run_id"]})
     with contextlib.chdir(folder), _reporting(json):
-        work = _prepare(file, [*arguments, *this_time])
-        with _supervised(file, arguments, flags, starter):
-            work()
+        _run_file(file, arguments, flags, starter, this_time)
 
 
 def _refuse_misspelt_flags(arguments: Sequence[str]) -> None:
@@ -127,15 +134,6 @@ def _refuse_misspelt_flags(arguments: Sequence[str]) -> None:
             )
 
 
-def _prepare(file: Path, arguments: list[str]) -> Callable[[], object]:
-    """The work to do. A faulty plan is refused here, before it can be recorded in a run."""
-    if is_plan(file):
-        from cowo._cli.planner import prepare_saved
-
-        return prepare_saved(file, arguments)
-    return lambda: execute(file, arguments)
-
-
 def _paths(flags: ResumeFlags) -> dict[str, Path]:
     """Those that a resume uses again. A pipe, as from `--env-file <(...)`, cannot be."""
     paths = {"cache": flags.cache}
@@ -144,10 +142,19 @@ def _paths(flags: ResumeFlags) -> dict[str, Path]:
     return {name: path.expanduser().absolute() for name, path in paths.items() if path}
 
 
-@contextlib.contextmanager
-def _supervised(
-    file: Path, arguments: list[str], flags: RunFlags, starter: Starter | None
-) -> Iterator[Run]:
+def _run_file(
+    file: Path,
+    arguments: list[str],
+    flags: RunFlags,
+    starter: BinaryIO | None,
+    unrecorded: Sequence[str] = (),
+) -> None:
+    """`unrecorded` are further arguments, which a later resume does not repeat."""
+    work: Callable[[], object] = functools.partial(execute, file, arguments)
+    if is_plan(file):  # A faulty plan is refused here, before it can be recorded in a run.
+        from cowo._cli.planner import prepare_saved
+
+        work = prepare_saved(file, [*arguments, *unrecorded])
     command = {"file": str(file), "arguments": arguments, "cwd": str(Path.cwd())}
     if file == job_script(file.stem):  # By name, as cowo may be installed elsewhere by then.
         command["job"] = file.stem
@@ -155,8 +162,9 @@ def _supervised(
     with supervised(flags, file.name) as run:
         run.note_command({**command, "run_id": run.id, "root": str(project_root())})
         if starter:
-            starter.release(run)
-        yield run
+            with starter:
+                starter.write(os.fsencode(run.id))
+        work()
 
 
 @contextlib.contextmanager
@@ -164,7 +172,7 @@ def _reporting(json: bool) -> Iterator[None]:
     if not json:
         yield
         return
-    runtime, runs, failure = current_runtime(), list[str](), None
+    runtime, runs = current_runtime(), list[str]()
     tasks: Counter[str] = Counter()
 
     def note(event: events.Event) -> None:
@@ -176,11 +184,8 @@ def _reporting(json: bool) -> Iterator[None]:
     try:
         with listen(note, text=False), stdout_to_stderr():
             yield
-    except BaseException as error:
-        failure = error
-        raise
     finally:
-        ledger = runtime.budget.ledger
+        ledger, failure = runtime.budget.ledger, sys.exception()
         outcome = {"id": runs[-1] if runs else None, "status": status_of(failure), "counts": tasks}
         spend = {"usage": as_data(ledger.usage), "usd": ledger.usd()}
         print_json({**outcome, **spend, "error": as_data(failure)})

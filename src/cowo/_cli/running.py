@@ -81,9 +81,8 @@ def _task_names(run_id: str | None, tasks: list[str]) -> list[str]:
 @contextlib.contextmanager
 def _interrupted_by_cancel(run: Run) -> Iterator[None]:
     """Between graphs there is no task to cancel, only the script's own code."""
-    if threading.current_thread() is threading.main_thread():
-        main = threading.get_ident()
-        run.interrupt_script = lambda: signal.pthread_kill(main, signal.SIGTERM)
+    main = threading.get_ident()
+    run.interrupt_script = lambda: signal.pthread_kill(main, signal.SIGTERM)
     try:
         yield
     finally:
@@ -93,9 +92,6 @@ def _interrupted_by_cancel(run: Run) -> Iterator[None]:
 @contextlib.contextmanager
 def _terminating_gently() -> Iterator[None]:
     """SIGTERM, as a service manager or CI sends it, acts like Ctrl-C."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
 
     def interrupt(_: int, frame: object) -> None:
         handler = signal.getsignal(signal.SIGINT)

@@ -5,7 +5,7 @@ import sys
 import time
 
 from cowo._cli.exits import EXIT_CODES
-from cowo._cli.flags import Flag
+from cowo._cli.flags import Flag, RunId
 from cowo._cli.output import print_json
 from cowo._runs import journals, records
 from cowo._runs.board import Board
@@ -17,11 +17,10 @@ from cowo._views.words import Spend, line
 _POLL_SECONDS = 0.125
 
 
-def watch(run: str, /, *, json: Flag = False) -> int:
+def watch(run: RunId, /, *, json: Flag = False) -> int:
     """Follow a run until it ends, and exit as it did. Ctrl-C leaves the run alone.
 
     Args:
-        run: The run's id, or "last".
         json: Print each event as a line of JSON, from the run's latest start on.
     """
     path = journals.find(run)
@@ -31,9 +30,7 @@ def watch(run: str, /, *, json: Flag = False) -> int:
         def spend() -> Spend:
             return Spend.of(follower.ledger())
 
-        display: displays.Display = displays.Lines(sys.stdout, spend)
-        if displays.can_redraw(sys.stdout):
-            display = displays.Redrawn(sys.stdout, records.program_of(journal), spend)
+        display = displays.display_for(sys.stdout, records.program_of(journal), spend)
         stack.callback(display.clear)
 
         shown: list[records.WaitingGate] = []

@@ -8,6 +8,7 @@ from cowo._planner.errors import NodeGaveUp
 from cowo._planner.outline import Outline, PlanNode
 from cowo._planner.rendering import json_text
 from cowo._planner.solution import Artifact
+from cowo._schemas._keywords import closed_object
 
 _TEXT = {"type": "string"}
 _TEXTS = {"type": "array", "items": _TEXT}
@@ -108,12 +109,7 @@ def citation_check(shown: Callable[[], Sequence[Artifact]]) -> Callable[[Json], 
 
 
 def _object(**properties: Any) -> Json:
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": list(properties),
-        "additionalProperties": False,
-    }
+    return closed_object(properties)
 
 
 def _sections(opening: str, sections: Mapping[str, str]) -> str:

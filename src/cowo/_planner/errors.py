@@ -3,6 +3,7 @@ from typing import Self
 
 from cowo._errors import InvalidArgument, NoAnswer
 from cowo._public import public
+from cowo._text import first_few
 
 _FAULTS_SHOWN = 20
 
@@ -15,10 +16,7 @@ class InvalidPlan(InvalidArgument):
 
     @classmethod
     def listing(cls, heading: str, faults: Sequence[str]) -> Self:
-        lines = [f"{heading}:", *faults[:_FAULTS_SHOWN]]
-        if len(faults) > _FAULTS_SHOWN:
-            lines.append(f"and {len(faults) - _FAULTS_SHOWN} more")
-        error = cls("\n  ".join(lines))
+        error = cls("\n  ".join([f"{heading}:", *first_few(faults, _FAULTS_SHOWN)]))
         error.faults = faults
         return error
 

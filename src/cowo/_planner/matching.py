@@ -8,6 +8,7 @@ from cowo._backend import Json
 from cowo._planner.grants import Catalogue, Grants
 from cowo._planner.outline import Outline
 from cowo._planner.rendering import json_text
+from cowo._schemas._keywords import closed_object
 from cowo._text import printable
 
 log = logging.getLogger("cowo")
@@ -70,10 +71,5 @@ def report_unmet(plan: Outline, catalogue: Catalogue) -> None:
 
 def _schema(needs: list[str], tools: list[str]) -> Json:
     tool = {"type": "string", **({"enum": tools} if len(tools) <= _LARGEST_SAFE_ENUM else {})}
-    return {
-        "type": "object",
-        "properties": {need: {"$ref": "#/$defs/tools"} for need in needs},
-        "required": needs,
-        "additionalProperties": False,
-        "$defs": {"tools": {"type": "array", "items": tool}},
-    }
+    matches = closed_object({need: {"$ref": "#/$defs/tools"} for need in needs})
+    return matches | {"$defs": {"tools": {"type": "array", "items": tool}}}

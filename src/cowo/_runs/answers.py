@@ -9,10 +9,11 @@ from cowo._errors import InvalidArgument
 from cowo._journal import gate_records
 from cowo._journal.gate_records import Answer, GateRecord
 from cowo._runs import journals
+from cowo._runs.records import WaitingGate, waiting_gates
 from cowo._runs.steering import RunNotLive, tell
 from cowo._runtime.commands import pick_task
 from cowo._runtime.runtime import current_runtime
-from cowo._text import require_text
+from cowo._text import first_few, require_text
 
 T = TypeVar("T")
 _NAMES_SHOWN = 10
@@ -53,8 +54,8 @@ def reject(
     return give(run_id, pick(run_id, gate), Answer(False, feedback, to))
 
 
-def waiting(run_id: str) -> list[GateRecord]:
-    return [gate for gate in _in_journal(run_id, gate_records.reached) if not gate.answer]
+def waiting(run_id: str) -> list[WaitingGate]:
+    return _in_journal(run_id, lambda journal: waiting_gates(journal, run_id))
 
 
 def pick(run_id: str, wanted: str | int | None) -> GateRecord:
@@ -117,8 +118,7 @@ def _require_author(gate: GateRecord, answer: Answer) -> None:
 
 
 def _listed(names: list[str]) -> str:
-    more = [f"and {len(names) - _NAMES_SHOWN:,} more"] * (len(names) > _NAMES_SHOWN)
-    return ", ".join([*map(repr, names[:_NAMES_SHOWN]), *more])
+    return ", ".join(first_few([*map(repr, names)], _NAMES_SHOWN))
 
 
 def _in_journal(run_id: str, job: Callable[[Any], T]) -> T:

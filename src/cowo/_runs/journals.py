@@ -35,10 +35,6 @@ def folder() -> Path:
     return project_folder(_home())
 
 
-def all_paths() -> list[Path]:
-    return list(folder().glob("*.sqlite"))
-
-
 def started_at(path: Path) -> float:
     with contextlib.suppress(JournalError), opened(path) as journal:
         return float(journal.notes().get("started_at", 0))

@@ -76,10 +76,6 @@ class WaitingGate:
     """The JSON Schema of the value that it asks for."""
     how_to_answer: str
 
-    @classmethod
-    def of(cls, gate: gate_records.GateRecord, run_id: str) -> "WaitingGate":
-        return cls(gate.name, gate.task_id, gate.question, gate.schema, gate.how_to_answer(run_id))
-
 
 class RunRecord:
     """A run's summary, and the tasks of its latest start."""
@@ -143,8 +139,11 @@ class RunRecord:
 
 
 def waiting_gates(journal: Journal, run_id: str) -> list[WaitingGate]:
-    gates = gate_records.reached(journal)
-    return [WaitingGate.of(gate, run_id) for gate in gates if not gate.answer]
+    return [
+        WaitingGate(gate.name, gate.task_id, gate.question, gate.schema, gate.how_to_answer(run_id))
+        for gate in gate_records.reached(journal)
+        if not gate.answer
+    ]
 
 
 def total_usd(prices: Iterable[float | None]) -> float | None:
@@ -213,7 +212,7 @@ def prune(
         for path in filter(is_claimed, paths):
             raise RunInUse(f"the run {path.stem!r} is running; cancel it first")
     else:
-        paths = sorted(journals.all_paths())
+        paths = sorted(journals.folder().glob("*.sqlite"))
 
     pruned = []
     for path in paths:

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from cowo._schemas._decode import decode_answer
+from cowo._schemas._keywords import closed_object
 from cowo._schemas._limits import check_limits
 from cowo._schemas._output import OutputSchema
 from cowo._schemas._problems import Problem, mismatch
@@ -25,13 +26,8 @@ class BatchSchema(OutputSchema[list[str | None]]):
             (len(taken) + 1 for taken in definitions if not taken.strip("_")), default=1
         )
         definitions[name] = each["properties"]["value"] if self._unwrapped else each
-        self.strict = self.original = {
-            "type": "object",
-            "properties": {number: {"$ref": f"#/$defs/{name}"} for number in self._numbers},
-            "required": self._numbers,
-            "additionalProperties": False,
-            "$defs": definitions,
-        }
+        answers = {number: {"$ref": f"#/$defs/{name}"} for number in self._numbers}
+        self.strict = self.original = closed_object(answers) | {"$defs": definitions}
 
     def require_within_limits(self) -> None:
         check_limits(self.strict)

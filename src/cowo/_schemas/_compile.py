@@ -12,6 +12,7 @@ from cowo._schemas._keywords import (
     INEXPRESSIBLE,
     KEY_SCHEMA,
     Schema,
+    dicts_in,
     in_words,
     is_plain,
     modernised,
@@ -257,10 +258,8 @@ def _described(shape: Shape, *remarks: str | None) -> Shape:
     return Described(shape, description)
 
 
-def _discriminators(node: Any) -> Iterator[str]:
-    match node:
-        case {"discriminator": {"propertyName": str(name)}}:
-            yield name
-    if isinstance(node, dict | list):
-        for child in node.values() if isinstance(node, dict) else node:
-            yield from _discriminators(child)
+def _discriminators(schema: Schema) -> Iterator[str]:
+    for node in dicts_in(schema):
+        match node:
+            case {"discriminator": {"propertyName": str(name)}}:
+                yield name

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 Schema = dict[str, Any]
@@ -64,6 +64,25 @@ def pick(schema: Schema, keywords: Iterable[str]) -> Schema:
 
 def without(schema: Schema, *keywords: str) -> Schema:
     return {keyword: value for keyword, value in schema.items() if keyword not in keywords}
+
+
+def closed_object(properties: dict[str, Schema]) -> Schema:
+    """The only kind of object that the strict form has."""
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
+
+
+def dicts_in(node: Any) -> Iterator[Schema]:
+    """At any depth, itself included."""
+    if isinstance(node, dict):
+        yield node
+    if isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            yield from dicts_in(child)
 
 
 def in_words(constraints: Schema) -> str:

@@ -6,7 +6,7 @@ Pydantic takes the class that uses most of an answer's fields, and of equals the
 import itertools
 from typing import Any
 
-from cowo._schemas._keywords import CLASS_NAME, Schema, without
+from cowo._schemas._keywords import CLASS_NAME, Schema, dicts_in, without
 from cowo._schemas._problems import refusal
 
 
@@ -16,23 +16,17 @@ def refuse_lookalikes(annotated: Schema) -> None:
     def resolved(branch: Schema) -> Any:
         return definitions.get(branch.get("$ref", "").removeprefix("#/$defs/"), branch)
 
-    unvisited: list[Any] = [annotated]
-    while unvisited:
-        node = unvisited.pop()
-        if isinstance(node, list):
-            unvisited += node
-        elif isinstance(node, dict):
-            unvisited += node.values()
-            branches = node["anyOf"] if isinstance(node.get("anyOf"), list) else ()
-            schemas = (resolved(branch) for branch in branches if isinstance(branch, dict))
-            classes = [schema for schema in schemas if CLASS_NAME in schema]
-            for first, later in itertools.combinations(classes, 2):
-                if first is not later and _is_taken_for(later, first):
-                    raise refusal(
-                        (),
-                        f"an answer meant as {later[CLASS_NAME]} could come back as "
-                        f"{first[CLASS_NAME]}; give each a field such as `kind: Literal['a']`",
-                    )
+    for node in dicts_in(annotated):
+        branches = node["anyOf"] if isinstance(node.get("anyOf"), list) else ()
+        schemas = (resolved(branch) for branch in branches if isinstance(branch, dict))
+        classes = [schema for schema in schemas if CLASS_NAME in schema]
+        for first, later in itertools.combinations(classes, 2):
+            if first is not later and _is_taken_for(later, first):
+                raise refusal(
+                    (),
+                    f"an answer meant as {later[CLASS_NAME]} could come back as "
+                    f"{first[CLASS_NAME]}; give each a field such as `kind: Literal['a']`",
+                )
 
 
 def _is_taken_for(meant: Schema, other: Schema) -> bool:

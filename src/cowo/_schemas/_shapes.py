@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cowo._schemas._decode import decode
-from cowo._schemas._keywords import Schema, in_words, is_supported, type_of, without
+from cowo._schemas._keywords import Schema, closed_object, in_words, is_supported, type_of, without
 from cowo._schemas._problems import Path, Problem, refusal
 from cowo._schemas._reading import NOT_ENCODED, WRONG_PART, WRONG_TYPE, Reader, Reading
 
@@ -89,7 +89,9 @@ class Tuple(Shape):
     rest: Array | None
 
     def write(self, definitions: Definitions) -> Schema:
-        return _object({name: part.write(definitions) for name, part in self._parts().items()})
+        return closed_object(
+            {name: part.write(definitions) for name, part in self._parts().items()}
+        )
 
     def read(self, value: Any, reader: Reader) -> Reading:
         whole = Reading([], NOT_ENCODED)
@@ -118,11 +120,11 @@ class Map(Shape):
     size: Schema
 
     def write(self, definitions: Definitions) -> Schema:
-        entry = _object(
+        entry = closed_object(
             {"key": self.key.write(definitions), "value": self.value.write(definitions)}
         )
         entries = {"type": "array", "items": entry, "description": "Each key at most once."}
-        return _object({"entries": entries | self.size})
+        return closed_object({"entries": entries | self.size})
 
     def read(self, value: Any, reader: Reader) -> Reading:
         if not isinstance(value, dict):
@@ -162,7 +164,7 @@ class JsonText(Shape):
 
     def write(self, definitions: Definitions) -> Schema:
         text = _described(self.text.write(definitions), "An array or object, as JSON text.")
-        return _object({"json": text})
+        return closed_object({"json": text})
 
     def read(self, value: Any, reader: Reader) -> Reading:
         if not (_has_keys(value, "json") and isinstance(value["json"], str)):
@@ -202,7 +204,7 @@ class Record(Shape):
         properties = {name: each.write(definitions) for name, each in self.properties.items()}
         if self.others:
             properties[self._others_name()] = self.others.write(definitions)
-        return _object(properties)
+        return closed_object(properties)
 
     def read(self, value: Any, reader: Reader) -> Reading:
         if not isinstance(value, dict):
@@ -320,7 +322,7 @@ class Root:
         definitions: Definitions = {}
         schema = self.shape.write(definitions)
         if self._wrapped:
-            schema = _object({"value": schema})
+            schema = closed_object({"value": schema})
         return schema | {"$defs": definitions} if definitions else schema
 
     def read(self, value: Any, reader: Reader) -> Reading:
@@ -329,15 +331,6 @@ class Root:
             unwrapped = self.shape.read(value["value"], reader)
             return bare if bare.distance + NOT_ENCODED < unwrapped.distance else unwrapped
         return bare
-
-
-def _object(properties: dict[str, Schema]) -> Schema:
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": list(properties),
-        "additionalProperties": False,
-    }
 
 
 def _constrained(schema: Schema, constraints: Schema) -> Schema:

@@ -5,32 +5,23 @@ from collections.abc import Iterable, Sequence
 from cowo._events import Kind
 from cowo._text import headline, printable
 
-_MERMAID_SHAPES: dict[Kind, tuple[str, str]] = {
-    "agent": ("(", ")"),
-    "step": ("[", "]"),
-    "each": ("[[", "]]"),
-    "merge": ("[\\", "/]"),
-    "gate": ("{{", "}}"),
-    "map": ("[[", "]]"),
-    "land": ("[(", ")]"),
+_SHAPES: dict[Kind, tuple[str, str]] = {
+    "agent": ("(%s)", "shape=box style=rounded"),
+    "step": ("[%s]", "shape=box"),
+    "each": ("[[%s]]", "shape=box3d"),
+    "merge": ("[\\%s/]", "shape=invtrapezium"),
+    "gate": ("{{%s}}", "shape=hexagon"),
+    "map": ("[[%s]]", "shape=box3d"),
+    "land": ("[(%s)]", "shape=cylinder"),
 }
-_DOT_SHAPES: dict[Kind, str] = {
-    "agent": "shape=box style=rounded",
-    "step": "shape=box",
-    "each": "shape=box3d",
-    "merge": "shape=invtrapezium",
-    "gate": "shape=hexagon",
-    "map": "shape=box3d",
-    "land": "shape=cylinder",
-}
+"""Each kind's brackets in Mermaid, and its attributes in DOT."""
 
 
 def mermaid(nodes: Sequence[tuple[str, Kind]], edges: Iterable[tuple[int, int, bool]]) -> str:
     """Edges join nodes by position, and are dotted where no result is passed."""
     lines = ["flowchart LR"]
     for position, (name, kind) in enumerate(nodes):
-        left, right = _MERMAID_SHAPES[kind]
-        lines.append(f'    n{position}{left}"{_mermaid_text(name)}"{right}')
+        lines.append(f"    n{position}" + _SHAPES[kind][0] % f'"{_mermaid_text(name)}"')
     lines += [f"    n{tail} {'-->' if passes else '-.->'} n{head}" for tail, head, passes in edges]
     return "\n".join(lines)
 
@@ -46,7 +37,7 @@ def dot(nodes: Sequence[tuple[str, Kind]], edges: Iterable[tuple[int, int, bool]
     """The same, for Graphviz."""
     lines = ["digraph cowo {", "    rankdir=LR"]
     for position, (name, kind) in enumerate(nodes):
-        lines.append(f'    n{position} [label="{_dot_text(name)}" {_DOT_SHAPES[kind]}]')
+        lines.append(f'    n{position} [label="{_dot_text(name)}" {_SHAPES[kind][1]}]')
     lines += [f"    n{a} -> n{b}{'' if passes else ' [style=dotted]'}" for a, b, passes in edges]
     return "\n".join([*lines, "}"])
 

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Sequence
-from typing import IO, Protocol
+from typing import IO
 
 from rich.console import Group
 
@@ -19,7 +19,7 @@ _HEARTBEAT_SECONDS = 30
 _SLOW_STEP_SECONDS = 1
 
 
-class Display(Protocol):
+class Display:
     def notice(self, board: Board, event: events.Event) -> None:
         """Take an event that the board has just been given."""
 
@@ -29,22 +29,21 @@ class Display(Protocol):
         """Leave the terminal to others, until the next refresh."""
 
 
-def can_redraw(stream: IO[str] | None) -> bool:
-    if not (stream and stream.isatty()):
-        return False
+def display_for(stream: IO[str], title: str, spend: Callable[[], words.Spend]) -> Display:
+    return Redrawn(stream, title, spend) if can_redraw(stream) else Lines(stream, spend)
+
+
+def can_redraw(stream: IO[str]) -> bool:
     terminal = console(stream)
-    return terminal.is_interactive and terminal.encoding.startswith("utf")
+    return stream.isatty() and terminal.is_interactive and terminal.encoding.startswith("utf")
 
 
-class Redrawn:
+class Redrawn(Display):
     def __init__(self, stream: IO[str], title: str, spend: Callable[[], words.Spend]) -> None:
         self._console = console(stream)
         self._title = title
         self._spend = spend
         self._footer: Footer | None = None
-
-    def notice(self, board: Board, event: events.Event) -> None:
-        pass
 
     def refresh(self, boards: Sequence[Board]) -> None:
         # Nothing is drawn between graphs, when the script may be prompting the user.
@@ -66,7 +65,7 @@ class Redrawn:
             footer.close()
 
 
-class Lines:
+class Lines(Display):
     """A line for each agent that ends and each thing that goes wrong, and progress every 30 s."""
 
     def __init__(self, stream: IO[str], spend: Callable[[], words.Spend]) -> None:
@@ -96,9 +95,6 @@ class Lines:
             for board in boards:
                 state = "paused: " if board.paused else ""
                 self._print(time.time(), state + progress_of(board, self._spend()))
-
-    def clear(self) -> None:
-        pass
 
     def _print(self, at: float, text: str) -> None:
         self._last_line_at = time.monotonic()

@@ -37,8 +37,10 @@ def showing(wanted: bool | None, *, lines: bool = False, title: str = "") -> Ite
     with contextlib.ExitStack() as stack:
         stack.callback(_terminal.release)
         if wanted and sys.stderr and (lines or sys.stderr.isatty()):
-            view = _View(runtime, title or Path(sys.argv[0]).name, lines)
-            stack.enter_context(view.running())
+            from cowo._views.displays import can_redraw
+
+            if lines or can_redraw(sys.stderr):
+                stack.enter_context(_View(runtime, title or Path(sys.argv[0]).name).running())
         yield
 
 
@@ -52,7 +54,7 @@ def views_hidden() -> Iterator[None]:
 
 
 class _View:
-    def __init__(self, runtime: Runtime, title: str, lines: bool) -> None:
+    def __init__(self, runtime: Runtime, title: str) -> None:
         from cowo._runs import board
         from cowo._views import displays
 
@@ -63,17 +65,10 @@ class _View:
         self._lock = threading.Lock()
         self._hidden = False
         self._over = threading.Event()
-        self._display: displays.Display | None = None
-        if displays.can_redraw(self._stream):
-            self._display = displays.Redrawn(self._stream, title, self._spend)
-        elif lines:
-            self._display = displays.Lines(self._stream, self._spend)
+        self._display = displays.display_for(self._stream, title, self._spend)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        if self._display is None:
-            yield
-            return
         sink = self._enqueue
         thread = threading.Thread(target=self._keep_drawing, name="cowo-view", daemon=True)
         for run in list(self._runtime.runs):  # These limits were announced before the view began.
@@ -95,8 +90,7 @@ class _View:
     def hidden(self) -> Iterator[None]:
         with self._lock:
             self._hidden = True
-            if self._display:
-                self._display.clear()
+            self._display.clear()
         try:
             yield
         finally:
@@ -107,7 +101,6 @@ class _View:
             self._events.append(event)
 
     def _keep_drawing(self) -> None:
-        assert self._display
         try:
             with contextlib.ExitStack() as stack:
                 stack.callback(self._display.clear)
@@ -124,7 +117,6 @@ class _View:
         from cowo._runs.board import Board
         from cowo._views.displays import closing_lines
 
-        assert self._display
         with self._lock:
             if self._hidden and not last:
                 return

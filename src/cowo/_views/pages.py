@@ -2,15 +2,13 @@
 
 import textwrap
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from cowo._runs.board import TaskRecord
 from cowo._runs.records import RunRecord, RunSummary, WaitingGate
 from cowo._runs.transcripts import transcript
 from cowo._views import words
-from cowo._views.tables import Styled
-
-Line = Sequence[Styled | str]
+from cowo._views.tables import Line, Styled
 
 RUN_HEADINGS = "RUN", "STATUS", "STARTED", "DONE", "SPEND", "PROGRAM"
 TASK_HEADINGS = "#", "STATE", "TIME", "TOKENS", "COST", "TASK"

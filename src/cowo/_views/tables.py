@@ -10,6 +10,7 @@ from rich.text import Text
 
 Styled = tuple[str, str]
 """Text, and its style."""
+Line = Sequence[Styled | str]
 
 
 def console(stream: IO[str] | None = None) -> Console:
@@ -19,7 +20,7 @@ def console(stream: IO[str] | None = None) -> Console:
     )
 
 
-def print_lines(lines: Iterable[Sequence[Styled | str]], *, cropped: bool = False) -> None:
+def print_lines(lines: Iterable[Line], *, cropped: bool = False) -> None:
     """Each line is given in pieces. `cropped` cuts them to a terminal's width."""
     terminal = console(sys.stdout)
     for pieces in lines:
@@ -32,12 +33,12 @@ def print_lines(lines: Iterable[Sequence[Styled | str]], *, cropped: bool = Fals
             print("".join(map(_plain, pieces)))
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[Styled | str]]) -> None:
+def print_table(headings: Sequence[str], rows: Iterable[Line]) -> None:
     """Cells past the last heading continue its column. No id is cut, so all can be copied."""
     table = [[(heading, "dim") for heading in headings], *rows]
     widths = [max(cell_len(_plain(row[at])) for row in table) for at in range(len(headings) - 1)]
 
-    def padded(row: Sequence[Styled | str]) -> list[Styled | str]:
+    def padded(row: Line) -> list[Styled | str]:
         pieces: list[Styled | str] = []
         for cell, width in zip(row, widths, strict=False):
             pieces += cell, " " * (width + 2 - cell_len(_plain(cell)))

@@ -12,6 +12,7 @@ from typing import Any, Literal, get_args
 
 from cowo._masking import masked
 from cowo._planner.rendering import MARKDOWN, TEXT, Style
+from cowo._text import first_few
 from cowo._views.words import counted
 from cowo.jobs._sources import Sources
 
@@ -75,7 +76,8 @@ class Review:
         groups = {f"Left out ({why})": names for why, names in self.sources.left_out.items()}
         groups |= {"NOT FINISHED": self.unfinished} if self.unfinished else {}
         if groups:
-            yield style.bullets(f"{label}: {_some(names)}" for label, names in groups.items())
+            listed = {label: ", ".join(first_few(it, _NAMES_SHOWN)) for label, it in groups.items()}
+            yield style.bullets(f"{label}: {names}" for label, names in listed.items())
 
     def _data(self, findings: list[Finding]) -> dict[str, Any]:
         unfinished = set(self.unfinished)
@@ -131,8 +133,3 @@ def _message(text: str) -> dict[str, str]:
     """In SARIF, square brackets make a link, and braces a placeholder."""
     escaped = re.sub(r"[\\\[\]]", r"\\\g<0>", TEXT.text(text))
     return {"text": escaped.replace("{", "{{").replace("}", "}}")}
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")

@@ -101,10 +101,8 @@ def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
 
 def _lines(file: TextIO) -> Iterator[str]:
     for number, line in enumerate(iter(lambda: file.readline(MAX_PROMPT_CHARS + 1), ""), 1):
-        if (
-            number == 1 and "\0" in line[:2]
-        ):  # UTF-16 with no byte-order mark decodes without an error.
-            raise UnicodeError
+        if number == 1 and "\0" in line[:2]:
+            raise UnicodeError  # UTF-16 with no byte-order mark decodes without an error.
         if len(line) > MAX_PROMPT_CHARS:
             raise InvalidArgument(f"line {number} has over {MAX_PROMPT_CHARS:,} characters")
         yield line.removeprefix("\ufeff") if number == 1 else line
