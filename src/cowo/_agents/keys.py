@@ -43,8 +43,8 @@ _AS_KEYED: dict[str, Callable[[Any], object]] = {
     },
     # A rotated credential is no reason to pay again.
     "env": lambda env: {name: "" if _is_left_out(name, it) else it for name, it in env.items()},
-    "schema": lambda schema: schema and schema.original,
-    "check": lambda check: getattr(check, "__name__", bool(check)),
+    "schema": lambda schema: schema.original,
+    "check": lambda check: getattr(check, "__name__", True),
 }
 """The part of an option that counts, where that is not its value as it stands."""
 
@@ -140,16 +140,18 @@ def portable_shape(run: Run, options: Options, text: str, root: str | None = Non
 
 
 def _keyed(options: Options) -> dict[str, Any]:
-    shaping = {name: getattr(options, name) for name in names_in(KEYED)}
-    shaping |= {name: part_of(shaping[name]) for name, part_of in _AS_KEYED.items()}
-    return shaping | {"sandbox": options.thread_spec().sandbox}
+    """Unset options are left out, so that a release which adds one keeps the old keys."""
+    given = {name: value for name in names_in(KEYED) if (value := getattr(options, name))}
+    given["sandbox"] = "read-only" if options.lean else str(options.sandbox)
+    for name in given.keys() & _AS_KEYED.keys():
+        given[name] = _AS_KEYED[name](given[name])
+    return given
 
 
 def _shaping(job: Job) -> dict[str, Any]:
     workspace = job.conversation.workspace
     shaping = _keyed(job.options)
     shaping |= {"worktree": workspace and workspace.identity, "after": current_effects().before}
-    # Unset options are left out, so that a release which adds one keeps the old keys.
     return {name: value for name, value in shaping.items() if value}
 
 

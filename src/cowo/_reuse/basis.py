@@ -84,6 +84,8 @@ class Recorder:
                 self._observe(signal)
             case backend.Requesting():
                 self._model_is_asked = True
+            case _:
+                return
         # Codex may report a command's end after the model has had its output.
         self.basis.complete = self._is_complete and not self._running
         if self._model_is_asked and not self._running:

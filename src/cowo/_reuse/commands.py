@@ -1,8 +1,8 @@
 """A command that an agent ran, and running it again to see whether it still says the same."""
 
 import hashlib
+import os
 import re
-import secrets
 import shlex
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class Command:
     def of(
         cls, script: str, cwd: str, exit_code: int, output: str, seconds: float, root: str
     ) -> "Command":
-        script, cwd, output = (relocated(text, root, ROOT) for text in (script, cwd, output))
+        script, cwd, output = (_moved(text, root, ROOT) for text in (script, cwd, output))
         return cls(script, cwd, exit_code, _hash(output), _hash_lines(output), len(output), seconds)
 
     def is_sound(self) -> bool:
@@ -51,13 +51,13 @@ class Command:
         return is_sendable and 0 <= self.seconds <= _MOST_SECONDS
 
     def script_in(self, root: str) -> str:
-        return relocated(self.script, ROOT, root)
+        return _moved(self.script, ROOT, root)
 
     def reach(self, root: str) -> Reach:
-        return reach_of(self.script_in(root), relocated(self.cwd, ROOT, root))
+        return reach_of(self.script_in(root), _moved(self.cwd, ROOT, root))
 
     def gave(self, result: CommandResult, root: str) -> bool:
-        out, errors = (relocated(text, root, ROOT) for text in (result.stdout, result.stderr))
+        out, errors = (_moved(text, root, ROOT) for text in (result.stdout, result.stderr))
         if result.exit_code != self.exit_code:
             return False
         if _hash(out + errors) == self.output:
@@ -74,10 +74,10 @@ async def repeat(commands: Sequence[Command], root: str, run: Runner) -> list[Co
     """Starting a sandbox costs more than most commands do, so one script runs many of them."""
     results: list[CommandResult] = []
     for batch in _batches(commands):
-        mark = secrets.token_hex(12)
+        mark = os.urandom(12).hex()
         lines = ['shell="${BASH:-$0}"']
         for command in batch:
-            cwd, script = relocated(command.cwd, ROOT, root), command.script_in(root)
+            cwd, script = _moved(command.cwd, ROOT, root), command.script_in(root)
             lines.append(f'(cd {shlex.quote(cwd)} && exec "$shell" -c {shlex.quote(script)})')
             lines.append(f"printf '{mark}%d;' $?; printf {mark} >&2")
         seconds = _LEAST_SECONDS + 3 * sum(command.seconds for command in batch)
@@ -102,6 +102,12 @@ def _batches(commands: Sequence[Command]) -> Iterator[list[Command]]:
         batch.append(command)
     if batch:
         yield batch
+
+
+def _moved(text: str, old: str, new: str) -> str:
+    if old not in text:
+        return text
+    return new if text == old != "/" else relocated(text, old, new)
 
 
 def _hash(text: str) -> str:

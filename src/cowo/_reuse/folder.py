@@ -166,8 +166,8 @@ class Folder:
 
     @property
     def _skipped(self) -> tuple[str, ...]:
-        folders = *self._cowos_folders, *map(Path, ("/dev", "/proc", "/sys"))
-        return tuple(f"{it}/" for it in folders if not self.root.is_relative_to(it))
+        folders = (f"{it}/" for it in (*self._cowos_folders, "/dev", "/proc", "/sys"))
+        return tuple(it for it in folders if not f"{self.root}/".startswith(it))
 
     def _is_ignored(self, path: str) -> bool:
         above = itertools.accumulate(path.split("/"), "{}/{}".format)
