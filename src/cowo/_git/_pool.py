@@ -89,8 +89,9 @@ class Pool:
                 prepared.folder, prepared.preparation = folder, preparation
                 if is_fresh := not (is_ready and prepared.has_current_copies()):
                     prepared.prepare(commit, stop)
-                prepared.switch(commit, is_fresh=is_fresh)
-            prepared.settle_filters(commit)
+                else:
+                    prepared.switch(commit)
+            prepared.settle(commit, is_fresh=is_fresh)
             prepared.make_ready()
             on_failure.pop_all()
         return prepared

@@ -76,15 +76,17 @@ class PreparedFolder:
             self._edits.record(folder)
         self.reusable = not (folder.repo.root / ".gitmodules").exists()
 
-    def switch(self, commit: str, *, is_fresh: bool) -> None:
+    def switch(self, commit: str) -> None:
         """Have the tracked files of `commit`, beside what the preparation made."""
+        self.folder.check_out(commit)
+        self._edits.apply(self.folder.git)
+
+    def settle(self, commit: str, *, is_fresh: bool) -> None:
+        """The last steps to `commit`, which may wait for the clock."""
         if is_fresh and self.preparation.recipe.setup:
             wait_for_next_second()  # It may have compiled files that are about to change.
-        if not is_fresh or self.preparation.commit not in (None, commit):
-            self.folder.check_out(commit)
-            self._edits.apply(self.folder.git)
-
-    def settle_filters(self, commit: str) -> None:
+            if self.preparation.commit != commit:
+                self.switch(commit)
         folders = [folder for _, folder in self.folder.with_submodules()]
         if commit not in self.folder.repo.unfiltered and any(
             it.has_filtered_files() for it in folders
