@@ -1,3 +1,4 @@
+import contextlib
 import json
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import cowo
 from cowo import agent, dag, session, task
 from cowo.testing import Fault, Reply, shell
 from tests.agents.test_agent import PIXEL
+from tests.support import in_turn
 
 pytestmark = pytest.mark.anyio
 LADDER = ["small", "large"]
@@ -132,3 +134,65 @@ async def test_a_slip_on_any_rung_is_refused_before_the_first(model, ladder, wor
     with pytest.raises(cowo.InvalidArgument, match=words):
         await agent("q", model=ladder)
     assert not model.requests
+
+
+def resumable(model, main, reply):
+    model.requests.clear()
+    model.reply = reply
+    return cowo.run(main(), run_id="r")
+
+
+@pytest.mark.parametrize("failure", [Reply(), Fault.context_too_long()])
+def test_a_last_rung_that_must_start_afresh_does_not_go_back_to_the_first(model, failure):
+    def main():
+        return agent("q", model=LADDER, check=is_good, repairs=0, lean=True)
+
+    with pytest.raises((cowo.NoAnswer, cowo.ContextTooLong)):
+        resumable(model, main, lambda request: failure if request.model == "large" else "poor")
+    assert resumable(model, main, lambda request: "good") == "good"
+    assert models(model) == ["large"] and model.requests[0].prompts == ["q"]
+
+
+def test_after_an_outage_of_every_rung_the_first_goes_on_with_its_work(model):
+    def main():
+        return agent("q", model=LADDER, check=is_good, retries=0, lean=True)
+
+    with pytest.raises(cowo.ProviderError):
+        resumable(model, main, in_turn("poor", Fault(503)))
+    assert models(model) == ["small", *LADDER]
+    assert resumable(model, main, lambda request: "good") == "good"
+    assert models(model) == ["small"] and len(model.requests[0].prompts) == 2
+
+
+def test_a_send_that_fails_leaves_its_session_on_its_rung_so_that_a_retry_is_reused(model):
+    async def main():
+        async with session(model=LADDER, lean=True) as chat:
+            with contextlib.suppress(cowo.CheckFailed):
+                return await chat.send("q", check=is_good, repairs=0)
+            return await chat.send("q", check=is_good, repairs=0)
+
+    assert resumable(model, main, in_turn("poor", "poor", "good")) == "good"
+    first = models(model)
+    assert resumable(model, main, lambda request: "good") == "good" and not model.requests
+    assert first == [*LADDER, "small"]
+
+
+async def test_a_fork_goes_on_from_the_rung_that_answered(only_large_is_good):
+    async with session(model=LADDER, lean=True) as chat:
+        await chat.send("q", check=is_good, repairs=0)
+        async with chat.fork() as other:
+            assert await other.send("more") == "good"
+
+
+@pytest.mark.parametrize("ladder", [LADDER, "small"])
+def test_the_failure_of_a_checks_own_agent_does_not_cost_the_answer(model, ladder):
+    async def judged(answer):
+        return await agent("Judge.", model="judge", lean=True) == "good"
+
+    def main():
+        return agent("q", model=ladder, check=judged, lean=True)
+
+    with pytest.raises(cowo.NoAnswer):
+        resumable(model, main, lambda request: Reply() if request.model == "judge" else "paid")
+    assert models(model) == ["small", "judge"]
+    assert resumable(model, main, lambda request: "good") == "paid" and models(model) == ["judge"]

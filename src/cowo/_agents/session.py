@@ -82,7 +82,9 @@ class Session(SessionBase, Generic[Text]):
     def fork(self, **options: Unpack[AgentOptions]) -> "Session[Text]":
         """A new session that starts with the turns this one has finished."""
         conversation = self._conversation
-        given = {**conversation.given, **validated(options)}
+        # As they are in force: a ladder has lost the rungs below the one that last answered.
+        given = {name: conversation.options[name] for name in conversation.given}
+        given |= validated(options)
         if (workspace := conversation.workspace) and workspace.latest:
             given["worktree"] = workspace.latest
         start = conversation.snapshot() if conversation.begun else conversation.start

@@ -26,7 +26,7 @@ from cowo._journal.journal import Journal, Record
 async def work(job: Job, unfinished: Record | None) -> tuple[Any, Record]:
     """The value and its record. It goes on from where `unfinished` left off."""
     conversation, options, run = job.conversation, job.options, job.scope.run
-    workspace, cwd = conversation.workspace, options.cwd
+    workspace, cwd, climb = conversation.workspace, options.cwd, ladder.Climb(job)
     await job.slot.take()
     try:
         if workspace:
@@ -44,7 +44,7 @@ async def work(job: Job, unfinished: Record | None) -> tuple[Any, Record]:
         job.task.conversation = conversation.id
         job.start_recording(unfinished, time.time())
 
-        ladder.stand_on(job, unfinished.details.get("rung", 0) if unfinished else 0)
+        climb.begin(unfinished)
         recorded = unfinished.answer if unfinished and unfinished.stage == "answered" else None
         text, prompt = recorded, job.pending_prompt if unfinished else job.call.prompt
         repairs, check = 0, None
@@ -58,17 +58,18 @@ async def work(job: Job, unfinished: Record | None) -> tuple[Any, Record]:
                     raise await final_error(job, value)
                 repairs, prompt = repairs + 1, value.repair
             except AgentError as error:
-                repairs, prompt = 0, await ladder.climb(job, error)
+                repairs, prompt = 0, await climb.step_up(error)
             text = recorded = None
     except BaseException as error:
         with anyio.CancelScope(shield=True):
-            await _clean_up_failed(job, error, resumed=unfinished is not None)
+            await _clean_up_failed(job, climb, error, resumed=unfinished is not None)
         raise
 
     # What changed while the check ran is its own state, such as a count of its calls.
     steady = dict(check.items() & keys.check_of(job).items()) if options.check else None
     extra = {"check": steady, **await _release_and_commit(job, text)}
     await result_of(job.save("accepted", text, extra))
+    ladder.stand_on(job, job.rung)
     job.task.reused = recorded is not None
     return value, Record("accepted", text, job.details() | extra)
 
@@ -104,14 +105,16 @@ async def _release_and_commit(job: Job, text: str | None = None) -> dict[str, An
     return {"git": saved}
 
 
-async def _clean_up_failed(job: Job, error: BaseException, *, resumed: bool) -> None:
-    journal = job.scope.run.journal
+async def _clean_up_failed(
+    job: Job, climb: ladder.Climb, error: BaseException, *, resumed: bool
+) -> None:
+    journal, is_own = job.scope.run.journal, ladder.is_own(error)
     # Keep the history after a first rejection, which may be temporary. If the first request of a
     # resume is rejected too, drop it, and start afresh next time.
     refused_again = resumed and type(error) is RequestRejected and not job.task.own_tokens
-    if refused_again or isinstance(error, ContextTooLong | NoAnswer):
-        with contextlib.suppress(CowoError):
-            await journal.call(Journal.forget, job.key)
+    is_dead_end = is_own and (refused_again or isinstance(error, ContextTooLong | NoAnswer))
+    with contextlib.suppress(CowoError):
+        await climb.give_up(error, drop_history=is_dead_end)
     try:
         saved = await _release_and_commit(job)
         if saved and not saved["git"]["branch"]:
@@ -121,5 +124,5 @@ async def _clean_up_failed(job: Job, error: BaseException, *, resumed: bool) -> 
     else:
         if branch := saved.get("git", {}).get("branch"):
             error.add_note(f"Its unfinished changes are on the git branch {branch}")
-        if saved and job.conversation.workspace and isinstance(error, CheckFailed):
+        if saved and job.conversation.workspace and is_own and isinstance(error, CheckFailed):
             error.changes = job.conversation.workspace.result(error.answer)
