@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import pty
 import select
@@ -270,3 +271,73 @@ async def test_an_approval_after_a_failed_revision_survives_a_resume(model):
     await until(lambda: answered(graph.approve))
     assert await running == await graph.arun(run_id="r") == "second"
     assert len(model.requests) == 3
+
+
+async def test_feedback_sent_again_pays_only_for_the_revision_that_failed(model):
+    faults = [Fault(400)]
+
+    def reply(request):
+        is_second_revision = request.prompts[0] == "b" and len(request.prompts) > 1
+        return faults.pop() if is_second_revision and faults else reviser(request)
+
+    def answered(how):
+        with contextlib.suppress(cowo.InvalidArgument):  # It is not waiting yet.
+            return how() or True
+
+    model.reply = reply
+    graph = dag([task(name, lean=True) for name in "ab"] >> gate("Good?", timeout=30))
+    running = asyncio.create_task(graph.arun(run_id="r"))
+    for _ in range(2):
+        await until(lambda: answered(lambda: graph.reject(feedback="More.")))
+    await until(lambda: answered(graph.approve))
+    assert await running == await graph.arun(run_id="r") == ["draft 2", "draft 2"]
+    assert sorted(request.prompts[0] for request in model.requests) == list("aabbb")
+
+
+def ending_in_order(names):
+    """Steps that give [name], and end in this order."""
+
+    async def wait(seconds, name, ups):
+        await asyncio.sleep(seconds)
+        return [name]
+
+    return {
+        name: step(functools.partial(wait, 0.1 * at, name), label=name)
+        for at, name in enumerate(names)
+    }
+
+
+def test_feedback_stays_with_its_agent_when_a_resume_numbers_them_otherwise(model):
+    def approval(order):
+        lists = ending_in_order(order)
+        fans = [lists[name] >> each(lambda it: task(it, label="fix", lean=True)) for name in "ab"]
+        return fans >> quick_gate()
+
+    model.reply = reviser
+    stopped_at_gate(approval("ab"))
+    cowo.reject("r", feedback="More.", to="fix #2")
+    for order in "ab", "ba", "ab":
+        assert stopped_at_gate(approval(order)) == "Ship [['draft 1'], ['draft 2']]?"
+    assert len(model.requests) == 3
+
+
+def test_gates_that_ask_the_same_keep_their_own_answers_in_any_order():
+    def graph(order):
+        builds = ending_in_order(order)
+        return dag([quick_gate("Deploy?").after(builds[name]) for name in "ab"])
+
+    graph("ab").run(run_id="r", return_exceptions=True)
+    cowo.approve("r", "Deploy?")
+    cowo.reject("r", "Deploy? #2")
+    assert graph("ba").run(run_id="r") == graph("ab").run(run_id="r") == [True, SKIPPED]
+
+
+def test_a_gate_that_was_never_reached_does_not_take_the_approval_of_its_like():
+    def graph(builds):
+        return dag([quick_gate("Deploy?").after(builds[name]) for name in "ab"])
+
+    broken = ending_in_order("b") | {"a": step(lambda ups: 1 / 0, label="a")}
+    graph(broken).run(run_id="r", return_exceptions=True)
+    cowo.approve("r")
+    unasked, approved = graph(ending_in_order("ab")).run(run_id="r", return_exceptions=True)
+    assert isinstance(unasked, cowo.GateTimeout) and approved is True

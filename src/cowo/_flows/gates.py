@@ -4,6 +4,7 @@ import asyncio
 import functools
 import json
 import logging
+import weakref
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any
 
@@ -17,7 +18,8 @@ from cowo._flows.node import Input, Node, Skip, inputs_for
 from cowo._flows.revisions import Revisions
 from cowo._flows.tasks import Gate, Ups
 from cowo._journal import gate_records
-from cowo._journal.gate_records import Answer, GateRecord
+from cowo._journal.gate_records import Answer, Claimed, GateRecord
+from cowo._journal.occurrences import Occurrences
 from cowo._reuse.claims import branch
 from cowo._runtime.scope import Scope
 from cowo._text import digest, exact_digest, printable, require_text
@@ -25,6 +27,7 @@ from cowo._text import digest, exact_digest, printable, require_text
 log = logging.getLogger("cowo")
 
 _POLL_SECONDS = 0.1
+_claimed = weakref.WeakKeyDictionary[Occurrences, Claimed]()
 
 Ask = Callable[[GateRecord, Callable[[str], Any]], Coroutine[Any, Any, Answer | None] | None]
 """Asks the person at the terminal, given what reads a value. Gives None if nobody is there."""
@@ -68,7 +71,8 @@ class GateRun:
 
     async def _answer_about(self, ups: Ups) -> Answer:
         """An answer that could be acted on. For feedback, the work has been revised."""
-        self._asked = asked = await self._journal.call(gate_records.open_gate, await self._new(ups))
+        new, claimed = await self._new(ups), _claimed.setdefault(self._scope.run.occurrences, {})
+        self._asked = asked = await self._journal.call(gate_records.open_gate, new, claimed)
         self._scope.run.emit(events.GateAsked(*self._about, asked.question))
         trouble = ""
         while True:
@@ -103,10 +107,11 @@ class GateRun:
         content = digest(
             "gate", gate.heading, question, at_stake, *([schema] if gate.schema else ())
         )
-        key = digest(content, self._scope.run.occurrences.claim(content))
-        authors = [author.run.name for author in self._revisions.authors_of(node)]
+        authors = [author.run for author in self._revisions.authors_of(node)]
+        names, keys = [author.name for author in authors], [author.key for author in authors]
+        place = [digest([up.task.label for up in node.upstream]), digest(node.run.name)]
         name = printable(" ".join(node.run.name.split()))  # It is typed in a command.
-        return GateRecord(key, name, shown, node.run.id, schema, authors)
+        return GateRecord(content, name, shown, node.run.id, schema, names, keys, place)
 
     async def _wait(self, asked: GateRecord, trouble: str) -> Answer:
         run, task, timeout = self._scope.run, self._node.run, self._gate.timeout

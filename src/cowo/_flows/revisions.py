@@ -29,6 +29,8 @@ class Revisions:
         self._perform = perform
         self._approved: dict[Task[Any], _Versions] = {}
         """For the tasks that come after an approval."""
+        self._revised: dict[tuple[Node, Node, str], Node] = {}
+        """By gate, author and feedback, which may be sent again if a part of its round fails."""
 
     def apply(self, node: Node, parent: Node | None) -> None:
         """Give a node whose upstream tasks have ended the versions that were approved before it."""
@@ -54,7 +56,15 @@ class Revisions:
         """Have the agents act on the feedback, and repeat the steps between them and the gate."""
         gate.run.move_to("running")
         authors = [author for author in self.authors_of(gate) if to in (None, author.run.name)]
-        answers = await parallel([functools.partial(_revised, one, feedback) for one in authors])
+        if not authors:  # The graph has been edited since the feedback was given.
+            raise InvalidArgument("the agent that the feedback was for no longer reaches the gate")
+
+        async def revised(author: Node) -> Node:
+            if (asked := (gate, author, feedback)) not in self._revised:
+                self._revised[asked] = await _revised(author, feedback)
+            return self._revised[asked]
+
+        answers = await parallel([functools.partial(revised, author) for author in authors])
         new = {node.task: node for node in answers}
         sources = self._sources_of(gate)
         for node in graphlib.TopologicalSorter(sources).static_order():

@@ -3,11 +3,14 @@
 import itertools
 import json
 import shlex
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 
 from cowo._backend import Json
 from cowo._journal.journal import Journal, Record
 from cowo._masking import masked
+from cowo._text import digest
+
+_DETAILS = "task_id", "schema", "authors", "author_keys", "place", "tries"
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +25,7 @@ class Answer:
 @dataclass(frozen=True, slots=True)
 class GateRecord:
     key: str
+    """Until it is opened, a digest of what it asks, which other gates may share."""
     name: str
     question: str
     task_id: int | None = None
@@ -29,6 +33,9 @@ class GateRecord:
     """That of the value it asks for."""
     authors: list[str] = field(default_factory=list)
     """The agents whose work it asks about, and which can take feedback."""
+    author_keys: list[str | None] = field(default_factory=list)
+    place: list[str] = field(default_factory=list)
+    """Digests that tell it from gates which ask the same, the surest first."""
     answer: Answer | None = None
     tries: int = 0
     """How often an answer could not be acted on, and it was asked again."""
@@ -43,6 +50,10 @@ class GateRecord:
         return "\n".join(lines)
 
 
+Claimed = dict[str, GateRecord]
+"""The gates of this start of a run, by key. A job that is run twice finds its own claim there."""
+
+
 def reached(journal: Journal, key: str | None = None) -> list[GateRecord]:
     """The gates that the run has reached since it last started, or the one with this key."""
     where = "WHERE open" if key is None else "WHERE key = ?"
@@ -51,25 +62,48 @@ def reached(journal: Journal, key: str | None = None) -> list[GateRecord]:
     for found, name, question, approved in journal.database.read(query, *filter(None, [key])):
         more = record.details if (record := journal.record(found)) else {}  # Format 1 has none.
         answer = None if approved is None else Answer(bool(approved), *more.get("answer", ()))
-        about = more.get("task_id"), more.get("schema"), more.get("authors", [])
-        gates.append(
-            GateRecord(found, name, json.loads(question), *about, answer, more.get("tries", 0))
-        )
+        about = {detail: more[detail] for detail in _DETAILS if detail in more}
+        gates.append(GateRecord(found, name, json.loads(question), answer=answer, **about))
     return gates
 
 
-def open_gate(journal: Journal, gate: GateRecord) -> GateRecord:
-    """Returns it with any earlier answer, and with a name that no other waiting gate has."""
+def open_gate(journal: Journal, gate: GateRecord, claimed: Claimed) -> GateRecord:
+    """Returns it with its key, any earlier answer, and a name that no other waiting gate has."""
+    claimed[key := _own_key(journal, gate, claimed)] = gate
     query = "SELECT name FROM gates WHERE open AND approved IS NULL AND key != ?"
-    gate = replace(gate, name=masked(gate.name), question=masked(gate.question))
+    gate = replace(gate, key=key, name=masked(gate.name), question=masked(gate.question))
     with journal.database.transaction():
         taken = {name for (name,) in journal.database.read(query, gate.key)}
         names = itertools.chain([gate.name], (f"{gate.name} #{n}" for n in itertools.count(2)))
         gate = replace(gate, name=next(name for name in names if name not in taken))
         for earlier in reached(journal, gate.key):
-            gate = replace(gate, answer=earlier.answer, tries=earlier.tries)
+            gate = replace(gate, answer=_answer_to(earlier, gate), tries=earlier.tries)
         _save(journal, gate)
     return gate
+
+
+def _own_key(journal: Journal, gate: GateRecord, claimed: Claimed) -> str:
+    """That of the recorded gate which is most like it, or else a new one."""
+    likeness: dict[str, list[bool]] = {}
+    for number in itertools.count(1):
+        if claimed.get(key := digest(gate.key, number), gate) is not gate:
+            continue
+        if not (place := (record := journal.record(key)) and record.details.get("place")):
+            break  # It is new, or of format 1, where gates go by their order.
+        if any(same := [then == now for then, now in zip(place, gate.place, strict=True)]):
+            likeness[key] = same
+        if all(same):
+            break
+    return max(likeness, key=likeness.__getitem__, default=key)
+
+
+def _answer_to(earlier: GateRecord, gate: GateRecord) -> Answer | None:
+    """Agents with one label are numbered as they come, which can differ from start to start."""
+    if (answer := earlier.answer) and answer.to:
+        keys = dict(zip(earlier.authors, earlier.author_keys, strict=False))
+        names = dict(zip(gate.author_keys, gate.authors, strict=True))
+        return replace(answer, to=names.get(keys.get(answer.to), answer.to))
+    return answer
 
 
 def reopen_gate(journal: Journal, gate: GateRecord) -> GateRecord:
@@ -80,7 +114,7 @@ def reopen_gate(journal: Journal, gate: GateRecord) -> GateRecord:
 
 def _save(journal: Journal, gate: GateRecord) -> None:
     answer = gate.answer
-    details = {name: asdict(gate)[name] for name in ("task_id", "schema", "authors", "tries")}
+    details = {name: getattr(gate, name) for name in _DETAILS}
     details["answer"] = [answer.text, answer.to] if answer else []
     row = gate.key, gate.name, json.dumps(gate.question), answer.approved if answer else None
     with journal.database.transaction():
