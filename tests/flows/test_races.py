@@ -124,3 +124,19 @@ def test_any_graph_ends_and_resumes_to_the_same_result(seed):
         return [None if isinstance(each, Exception) else each for each in outcomes]
 
     assert run(random.Random(1)) == run(random.Random(2)) == run(random.Random(3))
+
+
+def test_a_winner_is_kept_even_if_the_task_that_takes_it_never_started():
+    def graph(a, b):
+        rivals = [after(a, "a"), after(b, "b")]
+        return dag(rivals >> first().after(gate("Ok?", timeout=0.01)))
+
+    with pytest.raises(cowo.WorkFailed, match="nobody answered"):
+        graph(0, FOR_EVER).run(run_id="r")
+    cowo.approve("r")
+    assert graph(0.05, 0).run(run_id="r") == ["a"]
+
+
+def test_other_rivals_make_a_new_race():
+    assert dag([after(FOR_EVER, "a"), after(0, "b")] >> first()).run(run_id="r") == ["b"]
+    assert dag((after(0, "a") >> first()).after(after(0, "b"))).run(run_id="r") == ["a"]

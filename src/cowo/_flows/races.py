@@ -1,9 +1,11 @@
 """`join="first"`: which upstream task wins, and which tasks nothing needs after that."""
 
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
+from cowo._concurrency.bridges import result_of
 from cowo._errors import fatal_part
 from cowo._flows.graph import Wiring
 from cowo._flows.node import Node
@@ -23,6 +25,8 @@ class _Race:
     """The rivals that have entered and not lost. Once one has won, only that one."""
     put_off: dict[Task[Any], bool] = field(default_factory=dict)
     """The edges from the rivals that the recorded winner has displaced."""
+    saved: Future[None] | None = None
+    """The winner, on its way to the journal."""
 
 
 class Races:
@@ -43,7 +47,7 @@ class Races:
         new = []
         for task in tasks:
             if task.join == "first" and task not in self._races and (rivals := self._rivals(task)):
-                content = digest("first", self._identity(task))
+                content = digest("first", self._identity(task), list(map(self._identity, rivals)))
                 key = digest(content, self._run.occurrences.claim(content))
                 new.append(self._races.setdefault(task, _Race(key, rivals)))
         if new:
@@ -83,10 +87,9 @@ class Races:
         return edges
 
     async def record_winner(self, node: Node) -> None:
-        if race := self._races.get(node.task):
-            [winner] = race.running
-            record = Record("accepted", race.rivals.index(winner.task))
-            await self._run.journal.call(Journal.save, race.key, record)
+        """Wait until the journal has it."""
+        if (race := self._races.get(node.task)) and race.saved:
+            await result_of(race.saved)
 
     def _rivals(self, task: Task[Any]) -> list[Task[Any]]:
         """Those that pass it a result or, if none does, all. What it builds on is always needed."""
@@ -106,6 +109,9 @@ class Races:
     def _keep_only(self, winner: Node, node: Node, race: _Race) -> None:
         losers = [source for source in race.running if source is not winner]
         race.running = {winner: None}
+        # At once, as the task that takes its result may have long to wait for other things.
+        record = Record("accepted", race.rivals.index(winner.task))
+        race.saved = self._run.journal.queue(Journal.save, race.key, record)
         for loser in losers:
             del node.upstream[loser]
             if not loser.ended:
