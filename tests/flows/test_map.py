@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 import cowo
 from cowo import dag, step
-from cowo.testing import Fault
+from cowo.testing import Fault, shell
 
 pytestmark = pytest.mark.anyio
 
@@ -252,3 +252,39 @@ async def test_a_failure_is_raised_while_the_source_has_nothing_more(model):
     with pytest.raises(cowo.WorkFailed):
         async for _ in cowo.map("Label.", source()):
             pass
+
+
+def test_a_node_that_returns_exceptions_still_stops_its_graph_at_a_fatal_error(model):
+    model.reply, published = lambda request: Fault(401), []
+    asking = cowo.map("Double.", return_exceptions=True)
+    graph = dag(step(lambda ups: [1]) >> asking >> step(published.append, once="publish"))
+    with pytest.raises(cowo.AuthError):
+        graph.run()
+    assert not published
+
+
+def test_the_one_result_that_a_join_has_left_is_still_one_item(doubler):
+    sources = [step(lambda ups: [1, 2]), step(lambda ups: 1 / 0)]
+    asking = cowo.map("Double.", schema=list[int], join="succeeded")
+    assert dag(sources >> asking).run() == [[1, 2, 1, 2]]
+
+
+def test_a_node_rests_on_what_was_changed_before_it_and_passes_on_what_it_changes(model):
+    def reply(request):
+        if request.tool_outputs:
+            return request.tool_outputs[-1].split()[-1] if "Read" in request.prompt else "done"
+        word = "new" if "NEW" in request.instructions + request.prompt else "old"
+        return shell("cat note.txt" if "Read" in request.prompt else f"echo {word} > note.txt")
+
+    def before(word):
+        items = cowo.task(f"Write {word}.") >> step(lambda ups: ["Read"])
+        return items >> cowo.map("Do it.", lean=False)
+
+    def after(word):
+        writing = step(lambda ups: [1]) >> cowo.map(f"Write {word}.", lean=False)
+        return cowo.task("Read").after(writing) >> step(list)
+
+    model.reply = reply
+    for end in before, after:
+        results = [dag(end(word)).run(run_id=end.__name__) for word in ("OLD", "NEW")]
+        assert results == [["old"], ["new"]]

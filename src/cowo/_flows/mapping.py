@@ -17,6 +17,7 @@ from typing import Any, Generic, Literal, TypeVar, Unpack, overload
 from cowo import _checks as checks
 from cowo._agents.calls import as_task, checked_name
 from cowo._agents.defaults import current_defaults
+from cowo._agents.effects import tracking
 from cowo._agents.items import Answer, Question
 from cowo._agents.options import AgentOptions, WorktreeFrom, validated
 from cowo._errors import InvalidArgument, fatal_part
@@ -27,7 +28,7 @@ from cowo._flows.parallel import one_error, require_one_policy
 from cowo._flows.tasks import SKIPPED, Join, Task, TaskOptions, Ups
 from cowo._public import public
 from cowo._runtime.scope import Scope
-from cowo._text import as_text
+from cowo._text import as_text, digest
 
 T = TypeVar("T")
 _UPSTREAM: Any = object()
@@ -48,7 +49,7 @@ class _Plan:
             self.prompt, self.batch, {**current_defaults(), **self.defaults}, self.given, scope
         )
 
-    async def all_of(self, items: Items, scope: Scope) -> list[Any]:
+    async def all_of(self, items: Items, scope: Scope, *, raise_fatal: bool = False) -> list[Any]:
         results: dict[int, Any] = {}
         failures: dict[int, Exception] = {}
 
@@ -63,7 +64,8 @@ class _Plan:
 
         mapper = Mapper(self.question(scope), scope, deliver)
         await mapper.run(items)
-        if failures and not self.return_exceptions:
+        is_fatal = raise_fatal and any(fatal_part(error) for error in failures.values())
+        if failures and (is_fatal or not self.return_exceptions):
             raise one_error(failures, results)
         outcomes = results | failures
         return [outcomes[index] for index in range(len(outcomes))]
@@ -161,10 +163,15 @@ class MapTask(Operation[list[T]]):
         self._plan.question(scope)
 
     async def perform(self, node: Node, inputs: list[Input], scope: Scope) -> list[Any]:
-        items = _checked(inputs[0][1] if len(inputs) == 1 else [value for _, value in inputs])
+        has_one_source = sum(node.upstream.values()) == len(inputs) == 1  # A join may drop others.
+        items = _checked(inputs[0][1] if has_one_source else [value for _, value in inputs])
         if not inputs or not isinstance(items, Sequence):
             raise InvalidArgument("map() with no items needs an upstream task that gives a list")
-        values = iter(await self._plan.all_of([it for it in items if it is not SKIPPED], scope))
+        asked = [item for item in items if item is not SKIPPED]
+        with tracking(node.effects) as effects:
+            # What follows must not take a list that a spent budget cut short for a finished one.
+            values = iter(await self._plan.all_of(asked, scope, raise_fatal=True))
+        node.inherit_effects([], own=digest(effects.made) if effects.made else "")
         return [item if item is SKIPPED else next(values) for item in items]
 
 
