@@ -243,6 +243,8 @@ def test_two_gates_that_approved_different_versions_stop_what_needs_both(model):
     cowo.approve("r")
     with pytest.raises(cowo.WorkFailed, match="approved different versions of 'Draft'"):
         dag(publish).run(run_id="r")
+    with pytest.raises(cowo.WorkFailed, match="approved different versions of 'Draft'"):
+        dag(gates[0] >> step(list).after(gates[1])).run(run_id="r")
 
 
 @pytest.mark.codex
@@ -341,3 +343,44 @@ def test_a_gate_that_was_never_reached_does_not_take_the_approval_of_its_like():
     cowo.approve("r")
     unasked, approved = graph(ending_in_order("ab")).run(run_id="r", return_exceptions=True)
     assert isinstance(unasked, cowo.GateTimeout) and approved is True
+
+
+def approve_second_draft(end):
+    stopped_at_gate(end)
+    cowo.reject("r", feedback="More.")
+    stopped_at_gate(end)
+    cowo.approve("r")
+
+
+def test_a_resume_that_fails_to_repeat_a_round_keeps_its_feedback_until_told_otherwise(model):
+    model.reply, refused = reviser, []
+    render = step(lambda ups: 1 / 0 if ups[0] in refused else ups[0])
+    approval = task("Draft", lean=True) >> render >> quick_gate()
+
+    def fail_to_render():
+        refused.append("draft 2")
+        with pytest.raises(cowo.WorkFailed, match="ZeroDivisionError"):
+            dag(approval).run(run_id="r")
+        refused.clear()
+
+    approve_second_draft(approval)
+    fail_to_render()
+    assert dag(approval).run(run_id="r") == "draft 2"
+    fail_to_render()
+    cowo.approve("r", "gate")
+    assert dag(approval).run(run_id="r") == "draft 1" and len(model.requests) == 2
+
+
+def test_an_approval_does_not_let_through_what_was_made_of_the_version_sent_back(model):
+    model.reply = reviser
+    draft = task("Draft", lean=True)
+    approval = draft >> quick_gate()
+
+    def publish(rendered):
+        return draft >> rendered >> step(lambda ups: ups[0]).after(approval, step(len))
+
+    approve_second_draft(approval)
+    with pytest.raises(cowo.WorkFailed, match="'render' was made from a version of 'Draft'"):
+        dag(publish(step(str, label="render"))).run(run_id="r")
+    assert dag(publish(step(str).after(approval))).run(run_id="r") == "['draft 2']"
+    assert len(model.requests) == 2

@@ -86,9 +86,13 @@ class GateRun:
                         await self._revisions.revise(
                             self._node, answer.text, answer.to, self._scope
                         )
+                    self._journal.queue(gate_records.note_acted_on, asked)
                 return answer
             except Exception as error:
                 if fatal_part(error):  # A resume acts on the same answer.
+                    raise
+                if asked.acted_on:  # To forget the feedback would lose the rounds that followed it.
+                    await self._journal.call(gate_records.offer_again, asked)
                     raise
                 trouble = f"That answer could not be acted on, so the question stands: {error}"
             self._scope.run.emit(events.Noted(*self._about, trouble))

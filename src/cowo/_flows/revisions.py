@@ -1,7 +1,8 @@
 """Work that a gate sends back to its agents.
 
 A revision is a copy of a node with the new result. It takes the original's place for the gate and
-for all that comes after the gate. Other tasks keep the original, so timing decides nothing.
+for all that comes after the gate. Other tasks keep the original, so timing decides nothing,
+and a task after the gate refuses what they made of it.
 """
 
 import functools
@@ -14,7 +15,7 @@ from cowo._agents.follow_ups import follow_up
 from cowo._errors import InvalidArgument
 from cowo._flows.node import Input, Node, Skip, inputs_for
 from cowo._flows.parallel import parallel
-from cowo._flows.tasks import SKIPPED, AgentTask, Each, Step, Task
+from cowo._flows.tasks import SKIPPED, AgentTask, Each, Gate, Step, Task
 from cowo._runtime.scope import Scope
 
 # Keys hash this text.
@@ -39,9 +40,9 @@ class Revisions:
         before = filter(None, [*node.upstream, *(node.parts or ()), parent])
         if versions := _united(self._approved.get(up.task, {}) for up in before):
             self._approved[node.task] = versions
-            used = [up for up, passes in node.upstream.items() if passes]
-            used += node.option_dependencies.values()
-            _substitute(node, {up.task: _approved_version(up, versions) for up in used})
+            _substitute(node, {up.task: _approved_version(up, versions) for up in _used(node)})
+            if self._revised:
+                self._refuse_old_versions(node, versions)
 
     def approve(self, gate: Node) -> None:
         seen = {node.task: frozenset([node]) for node in self._sources_of(gate)}
@@ -73,6 +74,17 @@ class Revisions:
                 new[node.task] = await self._repeated(node, changed, scope)
         _substitute(gate, new)
         gate.inherit_effects(list(gate.upstream))
+
+    def _refuse_old_versions(self, node: Node, versions: _Versions) -> None:
+        """Those that reach it through other tasks, where no revision can take their place."""
+        for up, passes in node.upstream.items():
+            if self._approved.get(up.task) is versions:
+                continue
+            if up.task not in versions:
+                _require_current(up, versions)
+            elif passes and isinstance(up.task, Gate) and not up.task.schema:
+                for passed_on in _used(up):
+                    _approved_version(passed_on, versions)
 
     def _sources_of(self, gate: Node) -> dict[Node, list[Node]]:
         """The nodes from a gate back to its agents, each with those that its result is made of."""
@@ -120,6 +132,27 @@ async def _revised(author: Node, feedback: str) -> Node:
     copy = replace(author, run=replace(author.run, result=result), snapshot=snapshot, _digest=None)
     copy.inherit_effects([], own=snapshot.history_hash)
     return copy
+
+
+def _used(node: Node) -> list[Node]:
+    inputs = [up for up, passes in node.upstream.items() if passes]
+    return [*inputs, *node.option_dependencies.values()]
+
+
+def _require_current(source: Node, versions: _Versions) -> None:
+    """An approval of revised work says nothing for what was made of the version before it."""
+    seen, stack = {source}, [source]
+    while stack:
+        if not (node := stack.pop()).done:
+            continue
+        if node.task not in versions:
+            stack += (new := {*_used(node), *filter(None, node.parts or ())} - seen)
+            seen |= new
+        elif node not in versions[node.task]:
+            raise InvalidArgument(
+                f"{source.run.name!r} was made from a version of {node.run.name!r} that a gate "
+                "sent back; put it after that gate, or give the gate its result"
+            )
 
 
 def _substitute(node: Node, new: Mapping[Task[Any], Node]) -> None:

@@ -10,7 +10,7 @@ from cowo._journal.journal import Journal, Record
 from cowo._masking import masked
 from cowo._text import digest
 
-_DETAILS = "task_id", "schema", "authors", "author_keys", "place", "tries"
+_DETAILS = "task_id", "schema", "authors", "author_keys", "place", "tries", "acted_on"
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +39,8 @@ class GateRecord:
     answer: Answer | None = None
     tries: int = 0
     """How often an answer could not be acted on, and it was asked again."""
+    acted_on: bool = False
+    """Whether its answer is feedback that has once led to revised work."""
 
     def how_to_answer(self, run_id: str) -> str:
         gate = f"{run_id} {'--gate=' * self.name.startswith('-')}{shlex.quote(self.name)}"
@@ -77,7 +79,8 @@ def open_gate(journal: Journal, gate: GateRecord, claimed: Claimed) -> GateRecor
         names = itertools.chain([gate.name], (f"{gate.name} #{n}" for n in itertools.count(2)))
         gate = replace(gate, name=next(name for name in names if name not in taken))
         for earlier in reached(journal, gate.key):
-            gate = replace(gate, answer=_answer_to(earlier, gate), tries=earlier.tries)
+            answer = _answer_to(earlier, gate)
+            gate = replace(gate, answer=answer, tries=earlier.tries, acted_on=earlier.acted_on)
         _save(journal, gate)
     return gate
 
@@ -112,6 +115,15 @@ def reopen_gate(journal: Journal, gate: GateRecord) -> GateRecord:
     return gate
 
 
+def note_acted_on(journal: Journal, gate: GateRecord) -> None:
+    journal.amend(gate.key, acted_on=True)
+
+
+def offer_again(journal: Journal, gate: GateRecord) -> None:
+    """Its feedback stands, but can be taken back by name, like any rejection."""
+    _save(journal, gate)
+
+
 def _save(journal: Journal, gate: GateRecord) -> None:
     answer = gate.answer
     details = {name: getattr(gate, name) for name in _DETAILS}
@@ -127,7 +139,7 @@ def answer_gate(journal: Journal, gate: GateRecord, answer: Answer) -> bool:
     with journal.database.transaction():
         [now] = reached(journal, gate.key)
         if is_unchanged := _is_open(journal, gate.key) and now.answer == gate.answer:
-            _save(journal, replace(now, answer=answer))
+            _save(journal, replace(now, answer=answer, acted_on=False))
     return is_unchanged
 
 
