@@ -71,7 +71,10 @@ class Disturbances:
                 output, errors = self.script.communicate(timeout=100)
             finally:
                 self.script.kill()
-        eventually(lambda: not processes("", self.model), timeout=20)
+        with contextlib.suppress(AssertionError):
+            eventually(lambda: not processes("", self.model), timeout=20)
+        left = [(it.status(), it.ppid(), it.cmdline()[:3]) for it in processes("", self.model)]
+        assert not left, f"{left} after {self.happened}"
         assert SECRET not in output + errors
         if self.script.returncode == -9 or ("budget" in options and "BudgetExceeded" in errors):
             return None
