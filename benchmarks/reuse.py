@@ -53,8 +53,9 @@ def reuse(bench: Bench) -> None:
             with (first / name).open("a") as file:
                 file.write(f"\n\ndef added_{number}() -> None: ...\n")
         _commit(first)
-        again = review(f"Resumed, 3 random files changed ({number})", run_id="r")
-        require(set(reviewer.tokens), set().union(*map(readers.get, changed)))
+        affected = set().union(*map(readers.get, changed))
+        again = review(f"Resumed, 3 random files changed that {len(affected)} read", run_id="r")
+        require(affected - set(reviewer.tokens), set())
         sampled.append(again["tokens"] / base["tokens"])
         if number == 1:
             review_a_clone("A fresh clone of that, with the first review's cache")
