@@ -88,10 +88,7 @@ def reuse(bench: Bench) -> None:
 
 
 def resume(bench: Bench) -> None:
-    """200 agents that each searched the whole project, resumed with nothing changed.
-
-    `BASELINE=FOLDER` adds the figures of another checkout of cowo.
-    """
+    """200 searches, resumed with nothing changed. `BASELINE=FOLDER` adds another checkout."""
     folder, files = _repository(bench)
     prompts = [f"rg -lF {Path(name).stem}" for name in files]
     checkouts = {"cowo": ROOT, "Baseline": os.environ.get("BASELINE")}

@@ -119,16 +119,17 @@ def test_an_object_that_differs_may_be_the_same_call(model):
         assert kept == "got: orders of a" and not model.requests
 
 
-def test_a_rotated_credential_in_a_recorded_result_costs_nothing(model):
+def test_a_rotated_credential_in_an_upstream_result_costs_nothing(model):
     source = """
         import os
         from cowo import dag, step, task
-        url = step(lambda ups: f"postgres://u:{os.environ['DB_PASSWORD']}@h/new", once="db")
+        url = step(lambda ups: f"postgres://u:{os.environ['DB_PASSWORD']}@h/new")
         print(dag(url, url >> task("say mail")).run(run_id="r")[0])
     """
+    model.reply = lambda request: "Sent"
     for password in ("MadeUp-111", "MadeUp-222"):
         with python(source, model, DB_PASSWORD=password) as process:
-            assert process.communicate()[0].startswith("postgres://u:")
+            assert process.communicate()[0].startswith(f"postgres://u:{password}@")
     assert len(model.requests) == 1
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,7 +18,7 @@ from cowo._reuse import commands
 from cowo._reuse.basis import Basis
 from cowo._reuse.change_log import ChangeLog
 from cowo._reuse.commands import Command
-from cowo._reuse.folder import GIT_STATE, UNWATCHED
+from cowo._reuse.folder import GIT_STATE, UNWATCHED, Folder
 from cowo._runtime.run import Run
 from cowo._text import digest, headline
 
@@ -70,7 +69,8 @@ async def verify(job: Job, record: Record) -> Verdict:
         if not outdated and (differing := await _differing(job, recorded, basis.root)):
             outdated = Outdated(_says_otherwise(differing[0]), sorted(changed), acted=True)
     elif not (outdated := _against_reader(job, basis, outside)):
-        recorded = await in_thread(_within_reach, recorded, basis, changed)
+        folder = watcher.folder(basis.root)
+        recorded = await in_thread(_within_reach, recorded, basis, changed, folder)
         differing = [
             command
             for command in await _differing(job, recorded, basis.root)
@@ -78,7 +78,7 @@ async def verify(job: Job, record: Record) -> Verdict:
         ]
         could_be_own = differing and not any(_is_blind_to(it, basis, own) for it in differing)
         # The copy only links to ignored folders, and so could hide a change in one.
-        if could_be_own and unedited and watcher.folder(basis.root).named.isdisjoint(changed):
+        if could_be_own and unedited and folder.named.isdisjoint(changed):
             differing = await _differing_unedited(job, differing, basis.root, unedited)
         outdated = Outdated(_says_otherwise(differing[0])) if differing else None
     if not outdated:
@@ -86,20 +86,17 @@ async def verify(job: Job, record: Record) -> Verdict:
     return Verdict(outdated, disturbed=changed != {GIT_STATE} and not edited)
 
 
-def _within_reach(recorded: Sequence[Command], basis: Basis, changed: set[str]) -> list[Command]:
+def _within_reach(
+    recorded: Sequence[Command], basis: Basis, changed: set[str], folder: Folder
+) -> list[Command]:
     """The commands that these changes could affect. It blocks."""
-    root, outside = Path(basis.root), basis.absolute(changed)
-
-    def is_watched_file(path: Path) -> bool:
-        is_in_project = path.is_relative_to(root) and GIT_STATE not in path.parts
-        return is_in_project and os.path.realpath(path) == str(path) and not os.path.isdir(path)  # noqa: PTH112
+    outside = basis.absolute(changed)
 
     def is_out_of_reach(command: Command) -> bool:
         reach = command.reach(basis.root)
         if reach.only_history and reach.only_reads and command.cwd == commands.ROOT:
             return GIT_STATE not in changed
-        is_blind = _is_blind_to(command, basis, outside)
-        return is_blind and all(map(is_watched_file, map(Path, reach.paths)))
+        return _is_blind_to(command, basis, outside) and all(map(folder.watches_file, reach.paths))
 
     return [it for it in recorded if UNWATCHED in changed or not is_out_of_reach(it)]
 

@@ -4,7 +4,7 @@ In a repository git says where to look, so the cost follows the changes and not 
 """
 
 # pathlib costs several times as much as the look at the disk itself.
-# ruff: noqa: PTH110, PTH116, PTH118, PTH120
+# ruff: noqa: PTH110, PTH112, PTH116, PTH118, PTH120
 
 import contextlib
 import functools
@@ -153,6 +153,13 @@ class Folder:
         return latest >= since or any(
             self._look(path, _LARGEST_HASHED)[:2] != self.known[path] for path in self.named
         )
+
+    def watches_file(self, path: str) -> bool:
+        """Whether a scan finds any change in what reading this absolute path gives."""
+        if os.path.realpath(path) != path or os.path.isdir(path) or "/.git/" in path:
+            return False
+        is_hidden = self._is_ignored(self.relative(path)) or path.startswith(self._skipped)
+        return not is_hidden or self.relative(path) in self.named
 
     def is_passed_over(self, folder: str) -> bool:
         """Whether a scan stays out of this folder, given by its absolute path."""
