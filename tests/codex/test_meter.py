@@ -3,8 +3,11 @@
 import asyncio
 import itertools
 import json
+import os
 import re
+import shlex
 import shutil
+import subprocess
 import sys
 import threading
 import time
@@ -13,6 +16,7 @@ import pytest
 
 import cowo
 from cowo import Usage, agent, parallel, spent
+from cowo._codex import hooks
 from cowo._runtime.runtime import current_runtime
 from cowo.testing import Call, Fault, Reply, scripted_model, shell
 from tests.support import (
@@ -264,3 +268,15 @@ async def test_time_spent_held_counts_towards_no_timeout(model):
     held.let_go()
     assert await asyncio.gather(first, second) == ["re: first", "re: second"]
     assert model.peak == 1
+
+
+@pytest.mark.parametrize("shell_name", ["sh", "bash", "zsh"])
+def test_a_hook_ends_if_cowo_and_codex_died_before_it_reached_its_gate(tmp_path, shell_name):
+    os.mkfifo(tmp_path / "thread")
+    (tmp_path / "input").write_text('{"thread_id":"thread","turn_id":"turn","model":"m"}')
+    hook = shlex.join([shell_name, "-c", f"folder={tmp_path}; {hooks._BEFORE}"])
+    dying_parent = f"{hook} <input & until [ -s announcements ]; do sleep 0.01; done"
+    with subprocess.Popen(["sh", "-c", dying_parent], stdout=subprocess.PIPE) as parent:
+        parent.wait()
+        parent.communicate(timeout=20)  # The hook holds that pipe until it ends.
+    assert (tmp_path / "announcements").read_text().startswith("turn ")

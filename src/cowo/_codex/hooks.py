@@ -37,8 +37,10 @@ _FIELDS = "".join(
 _BEFORE = (
     f"read -r input; {_FIELDS}"
     'echo "$turn_id $$ $model" 1<>"$folder/announcements"; '
-    'until [ -p "$folder/$thread_id" ] && read -r _ <"$folder/$thread_id"; '
-    "do kill -0 $PPID || exit; sleep 0.05; done"
+    # Opening a pipe that has no writer would block for ever, so it is its own for a moment.
+    'gate="$folder/$thread_id"; '
+    'until [ -p "$gate" ] && exec 3<>"$gate" 4<"$gate" 3>&- && read -r _ <&4; '
+    "do [ $PPID != 1 ] && kill -0 $PPID || exit; sleep 0.05; done"
 )
 _AFTER = 'read -r input; printf %s "$input" >&2'
 
