@@ -64,13 +64,13 @@ class Conversation:
             self.bookmark, self.host = start.bookmark, (start.bookmark or {}).get("host")
             self.origin = (start.bookmark or {}) if self.history else None
         options = merged(self.defaults, self.given, start.options if start else {})
-        resolved = Options.resolve(options, env)
         if self.lasting:  # A later change of folder or environment must not move the thread.
+            resolved = Options.resolve(options, env)
             options |= {"cwd": resolved.cwd, "sandbox": resolved.sandbox}
-        if resolved.worktree is not False:
+        if options.get("worktree", False) is not False:
             from cowo._agents.workspace import Workspace
 
-            self.workspace = Workspace(resolved)
+            self.workspace = Workspace(Options.resolve(options, env))
         self.options, self.begun = options, True
 
     def snapshot(self) -> Snapshot:

@@ -118,7 +118,7 @@ def is_check_of(job: Job, details: Json) -> bool:
 async def portable(run: Run, options: Options, text: str) -> str:
     """All that shapes the answer to `text`, as a digest that is the same in any run and clone."""
     spec, root = options.thread_spec(), run.reuse.facts.root
-    profile = await run.runtime.engine().call(lambda backend: backend.profile(spec))
+    profile = await run.runtime.engine().profile(spec)
     paths: tuple[str, ...] = ()
     if not options.lean:
         place = await run.reuse.watcher.place(options.cwd, profile.instruction_files)

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable
-from operator import methodcaller
 from typing import Any
 
 from cowo._admission.limiter import Slot
@@ -108,8 +107,7 @@ async def _identify(job: Job) -> Json:
     runtime = job.scope.run.runtime
     runtime.has_short_idle_timeout |= job.options.idle_timeout < IDLE_TIMEOUT
     for options in job.options.rungs():
-        profile = await runtime.engine().call(methodcaller("profile", options.thread_spec()))
-        job.rungs.append((options, profile))
+        job.rungs.append((options, await runtime.engine().profile(options.thread_spec())))
     first, *later = (profile.identity for _, profile in job.rungs)
     return first | {"then": later} if later else first
 

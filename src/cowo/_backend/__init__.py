@@ -336,6 +336,9 @@ class TurnBackend(Protocol):
 
 
 class Backend(TurnBackend, Protocol):
+    def known_profile(self, spec: ThreadSpec) -> Profile | None:
+        """What `profile` would say, if that is known at once. Safe on any thread."""
+
     async def run_command(
         self,
         spec: ThreadSpec,

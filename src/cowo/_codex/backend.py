@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import os
+import time
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import anyio
 
-from cowo._backend import CommandResult, Observer, Profile, Streams, ThreadSpec, TurnRequest
+from cowo._backend import CommandResult, Json, Observer, Profile, Streams, ThreadSpec, TurnRequest
 from cowo._codex import (
     advice,
     commands,
@@ -29,6 +31,13 @@ from cowo._errors import AgentError, AuthError, NoAnswer, RequestRejected, Serve
 _PROFILE_TRIES = 3
 
 
+class _Known(NamedTuple):
+    spec: ThreadSpec
+    env: Mapping[str, str]
+    expires: float
+    profile: Profile
+
+
 class CodexBackend:
     def __init__(
         self, env: Mapping[str, str] = os.environ, streams: Callable[[], Streams] = Streams
@@ -36,6 +45,7 @@ class CodexBackend:
         self._env = env
         self.pool = Pool(env, streams)
         self._conversations: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._last_profile: _Known | None = None
 
     async def server(self) -> Server:
         async with self.pool.using() as threads:
@@ -46,6 +56,11 @@ class CodexBackend:
             with contextlib.suppress(ServerDied):
                 return await self._profile(spec)
         return await self._profile(spec)
+
+    def known_profile(self, spec: ThreadSpec) -> Profile | None:
+        if (last := self._last_profile) and last.spec == spec and time.monotonic() < last.expires:
+            return last.profile if last.env is self.pool.env.usable() else None
+        return None
 
     async def run_turn(self, request: TurnRequest, observer: Observer) -> None:
         async with self._lock_for(request.conversation), self.pool.using(request.spec) as threads:
@@ -120,21 +135,27 @@ class CodexBackend:
 
     async def _profile(self, spec: ThreadSpec) -> Profile:
         async with self.pool.using(spec) as threads:
-            server = threads.server
-            config = await server.config(spec.cwd)
-            for given in (settings.nested(spec.config), {"mcp_servers": spec.mcp}):
-                known_secrets.learn_config(given, server.env)
-            if spec.config:
-                settings.check(spec, await server.setting_names(spec.cwd))
-            params.mcp_servers(spec, config)
-            model = spec.model or spec.config.get("model") or config.get("model")
-            provider = await server.provider(spec)
-            name = provider if isinstance(provider, str) else provider.base_url
-            # Codex's own default model is left out, or an upgrade would make every run pay again.
-            identity = {"model": model, "provider": provider}
-            if await permissions.is_read_only_by_config(spec, config, server.env):
-                identity["sandbox"] = "read-only"
-            model = await services.model_name(server, spec) or model or await server.default_model()
-            await services.require_tier(server, spec, model)
-            set_here = {key: it for key, it in (config | spec.config).items() if it is not None}
-            return Profile(model, identity, name, project_docs.file_names(set_here))
+            server, env = threads.server, self.pool.env.usable()
+            config, expires = await server.config(spec.cwd), server.configs_expire
+            profile = await _profile_of(spec, server, config)
+            self._last_profile = _Known(spec, env, expires, profile)
+            return profile
+
+
+async def _profile_of(spec: ThreadSpec, server: Server, config: Json) -> Profile:
+    for given in (settings.nested(spec.config), {"mcp_servers": spec.mcp}):
+        known_secrets.learn_config(given, server.env)
+    if spec.config:
+        settings.check(spec, await server.setting_names(spec.cwd))
+    params.mcp_servers(spec, config)
+    model = spec.model or spec.config.get("model") or config.get("model")
+    provider = await server.provider(spec)
+    name = provider if isinstance(provider, str) else provider.base_url
+    # Codex's own default model is left out, or an upgrade would make every run pay again.
+    identity = {"model": model, "provider": provider}
+    if await permissions.is_read_only_by_config(spec, config, server.env):
+        identity["sandbox"] = "read-only"
+    model = await services.model_name(server, spec) or model or await server.default_model()
+    await services.require_tier(server, spec, model)
+    set_here = {key: it for key, it in (config | spec.config).items() if it is not None}
+    return Profile(model, identity, name, project_docs.file_names(set_here))

@@ -11,6 +11,8 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from cowo._errors import CodexUnavailable
+
 _FIRST_SETTING_OF_CODEX = "safe.bareRepository=explicit"
 
 
@@ -18,8 +20,10 @@ def install(folder: Path | None, env: Mapping[str, str]) -> dict[str, str]:
     """Blocks. Returns the server's PATH. The user's hooks and MCP servers still reach their git."""
     if not (folder and (git := shutil.which("git", path=env["PATH"]))):
         return {}
-    (guard := folder / "git").write_text(
-        f'#!/bin/sh\n[ "$2" != {_FIRST_SETTING_OF_CODEX} ] && exec {shlex.quote(git)} "$@"\n'
-    )
-    guard.chmod(0o700)
+    script = f'#!/bin/sh\n[ "$2" != {_FIRST_SETTING_OF_CODEX} ] && exec {shlex.quote(git)} "$@"\n'
+    try:
+        (guard := folder / "git").write_text(script)
+        guard.chmod(0o700)
+    except OSError as error:
+        raise CodexUnavailable(f"cannot write in {folder}: {error.strerror}") from None
     return {"PATH": f"{folder}{os.pathsep}{env['PATH']}"}

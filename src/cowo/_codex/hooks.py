@@ -16,16 +16,15 @@ import shlex
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import anyio
 
 from cowo._backend import Json
 from cowo._concurrency.descriptors import kept_from_forks
 from cowo._errors import ServerDied
-from cowo._folders import cowo_home
 from cowo._text import digest
 
 _NAME = "cowo's meter"
@@ -73,17 +72,6 @@ class Hooks:
             self._announcements = _make_pipe(self.folder / "announcements")
         except OSError as error:
             self._broken = f"no named pipe can be made in {parent} ({error.strerror})"
-
-    @classmethod
-    @contextlib.asynccontextmanager
-    async def for_new_server(cls, env: Mapping[str, str]) -> AsyncIterator[Self]:
-        """They are closed if the block fails."""
-        hooks = await anyio.to_thread.run_sync(lambda: cls(cowo_home(env) / "hooks"))
-        try:
-            yield hooks
-        except BaseException:
-            await hooks.aclose()
-            raise
 
     def settings(self) -> Json:
         """For the server's command line. The user's own hooks run beside these."""

@@ -22,7 +22,7 @@ class Pool:
     the old one ends with its last turn."""
 
     def __init__(self, env: Mapping[str, str], streams: Callable[[], Streams]) -> None:
-        self._env = environment.Live(env)
+        self.env = environment.Live(env)
         self._streams = streams
         self._current: dict[Path | None, Threads] = {}
         """By codex home. None is the user's own."""
@@ -63,7 +63,7 @@ class Pool:
     async def _connect(self, home: Path | None, spec: ThreadSpec | None) -> Threads:
         if self._closed:
             raise CodexUnavailable("cowo is shutting down")
-        env, old = self._env.usable(), self._current.get(home)
+        env, old = self.env.usable(), self._current.get(home)
         if old and old.server.connection.alive:
             # Not while it has turns, or each of many refused agents would start a server.
             refused = old in self._refused and not self._users[old]

@@ -12,7 +12,7 @@ from anyio.abc import SocketAttribute
 from anyio.to_thread import run_sync
 
 from cowo._codex import orphans, server_log
-from cowo._codex.binary import raise_descriptor_limit, with_bundled_tools
+from cowo._codex.binary import raise_descriptor_limit
 from cowo._concurrency.descriptors import kept_from_forks
 from cowo._errors import CodexUnavailable
 
@@ -43,7 +43,7 @@ class ServerProcess:
     async def spawn(cls, command: Sequence[str], env: Mapping[str, str]) -> Self:
         raise_descriptor_limit()
         mark = uuid.uuid4().hex
-        env = {**await run_sync(with_bundled_tools, env), orphans.MARK: mark}
+        env = {**env, orphans.MARK: mark}
         # Not a pipe, as anyio hides a pipe's descriptor and forked children must close it.
         ours, theirs = socket.socketpair()
         log = server_log.ServerLog()

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -10,7 +9,7 @@ import anyio
 
 from cowo._backend import Json, Provider, Streams, ThreadSpec
 from cowo._codex import advice, environment, faults, git_guard, known_secrets, providers, settings
-from cowo._codex.binary import find_binary
+from cowo._codex.binary import find_binary, with_bundled_tools
 from cowo._codex.catalogue import LeanCatalogue
 from cowo._codex.hooks import Hooks
 from cowo._codex.plan import Plan
@@ -18,7 +17,7 @@ from cowo._codex.process import ServerProcess
 from cowo._codex.rpc import Connection
 from cowo._codex.translator import Translator
 from cowo._errors import AgentError, CodexUnavailable, InvalidArgument, RequestRejected
-from cowo._folders import codex_home
+from cowo._folders import codex_home, cowo_home
 from cowo._text import encodable
 
 # Codex reads the config anew for each thread, and the user may edit it during a run.
@@ -108,7 +107,7 @@ class Server:
         self.credential: str | None = None
         self.resets_at: float | None = None
         self._configs: dict[str, Json] = {}
-        self._configs_expire = 0.0
+        self.configs_expire = 0.0
         self._models: list[Json] | None = None
         self._looking_up = anyio.Lock(fast_acquire=True)
 
@@ -131,14 +130,22 @@ class Server:
         chosen = dict(settings.UNATTENDED)
         if key_variable:
             chosen["cli_auth_credentials_store"] = "ephemeral"
-        binary, real_home = await anyio.to_thread.run_sync(
-            lambda: (str(Path(find_binary(env)).absolute()), str(codex_home(env).resolve()))
-        )
         changes = environment.for_server(env) | ({"CODEX_HOME": str(home)} if home else {})
-        async with Hooks.for_new_server(env) as hooks:
-            changes |= await anyio.to_thread.run_sync(git_guard.install, hooks.folder, env)
+
+        def prepare() -> tuple[str, str, Hooks, dict[str, str]]:
+            """In one trip to a thread, as each waits for a caller that is busy starting agents."""
+            binary, real_home = Path(find_binary(env)).absolute(), codex_home(env).resolve()
+            hooks = Hooks(cowo_home(env) / "hooks")
+            changes.update(git_guard.install(hooks.folder, env))
+            return str(binary), str(real_home), hooks, with_bundled_tools({**env, **changes})
+
+        binary, real_home, hooks, variables = await anyio.to_thread.run_sync(prepare)
+        try:
             command = [binary, "app-server", *settings.as_arguments(chosen | hooks.settings())]
-            process = await ServerProcess.spawn(command, {**env, **changes})
+            process = await ServerProcess.spawn(command, variables)
+        except BaseException:
+            await hooks.aclose()
+            raise
         server = cls(process, env, streams, binary, hooks)
         server.own_variables = list(changes)
         server.real_home, server.stand_in_home = real_home, str(home or "")
@@ -161,9 +168,9 @@ class Server:
         """The user's settings as they apply in `cwd`, without those that are unset."""
         if encodable(cwd) != cwd:
             raise InvalidArgument(f"codex cannot work in {encodable(cwd)}, whose name is not UTF-8")
-        if time.monotonic() > self._configs_expire:
+        if time.monotonic() > self.configs_expire:
             self._configs.clear()
-            self._configs_expire = time.monotonic() + _CONFIG_KEPT_SECONDS
+            self.configs_expire = time.monotonic() + _CONFIG_KEPT_SECONDS
         if cwd in self._configs:
             return self._configs[cwd]
         async with self._looking_up:
@@ -202,10 +209,7 @@ class Server:
     async def _initialize(self) -> None:
         unwanted = unwanted_notifications(self.streams)
         hello = {
-            "clientInfo": {
-                "name": "cowo",
-                "version": await anyio.to_thread.run_sync(version, "cowo"),
-            },
+            "clientInfo": {"name": "cowo", "version": await anyio.to_thread.run_sync(_version)},
             "capabilities": {"experimentalApi": True, "optOutNotificationMethods": unwanted},
         }
         self.user_agent = (await self.request("initialize", hello))["userAgent"]
@@ -264,3 +268,9 @@ class Server:
     def _closed(self) -> None:
         for listener in set(self.listeners.values()):
             listener.server_closed()
+
+
+def _version() -> str:
+    from importlib.metadata import version  # Slow, and so done while the server starts.
+
+    return version("cowo")

@@ -13,7 +13,7 @@ from typing import TypeVar, cast
 
 import anyio
 
-from cowo._backend import Backend
+from cowo._backend import Backend, Profile, ThreadSpec
 from cowo._concurrency.bridges import result_of, start_thread, uncancellable_future, wait_shielded
 
 T = TypeVar("T")
@@ -47,6 +47,9 @@ class Engine:
 
     async def call(self, job: Callable[[Backend], Awaitable[T]]) -> T:
         return await result_of(self.submit(job))
+
+    async def profile(self, spec: ThreadSpec) -> Profile:
+        return self.backend.known_profile(spec) or await self.call(lambda it: it.profile(spec))
 
     async def call_cancellable(self, job: Callable[[Backend], Awaitable[T]]) -> T:
         """Like `call`, but cancelling the caller cancels the job, and waits for it to end."""
