@@ -9,7 +9,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-import threading
 import time
 
 import pytest
@@ -225,12 +224,17 @@ async def test_spent_is_the_bill_while_the_server_and_the_engine_are_starved(mod
         usage = Usage(1_000 + len(model.requests), 300, 70)
         return Reply("ok", [] if request.tool_outputs[1:] else [shell("true")], usage=usage)
 
+    def hold_the_loop():
+        end = time.monotonic() + 0.1
+        while time.monotonic() < end:
+            pass
+
     async def starve():
-        [server] = servers(model)
+        server = min(servers(model), key=lambda each: each.create_time())  # Not one of its forks.
         for turn in itertools.count():
             await asyncio.sleep(0.02)
             if turn % 2:
-                current_runtime().engine().soon(lambda: threading.Event().wait(0.1))
+                current_runtime().engine().soon(hold_the_loop)
             else:
                 server.suspend()
                 await asyncio.to_thread(lambda: (time.sleep(0.06), server.resume()))
