@@ -33,7 +33,7 @@ _BRIEF_HOLD_SECONDS = 0.1
 """A shorter wait is not worth waking the turn for, to restart its idle timeout."""
 # For a response that reports no usage. Prose has about 4, and a cap should err on the safe side.
 _CAUTIOUS_BYTES_PER_TOKEN = 3
-_PREAMBLE_BYTES = {False: 40_000, True: 1_500}
+_PREAMBLE_BYTES = {False: 48_000, True: 1_500}
 """Codex's own instructions and tools, by whether the agent is lean."""
 
 
