@@ -57,7 +57,9 @@ def test_an_edit_reruns_only_what_it_affects(model, tmp_path):
 
 
 def test_what_follows_a_changed_edit_reruns_even_on_the_same_answer(model):
-    model.reply = lambda r: "done" if r.tool_outputs or r.prompt == "test" else shell("true")
+    model.reply = lambda r: (
+        "done" if r.tool_outputs or r.prompt == "test" else shell("echo >> edited")
+    )
 
     def run(edit):
         return prompts_of(model, lambda: dag(task("test").after(task(edit))).run(run_id="r"))
@@ -186,7 +188,9 @@ def test_a_history_that_is_refused_again_is_dropped(model):
 
 @pytest.mark.parametrize("once", [None, "edit"])
 def test_changes_count_into_and_out_of_a_steps_agents(model, once):
-    model.reply = lambda r: "done" if r.tool_outputs or "test" in r.prompt else shell("true")
+    model.reply = lambda r: (
+        "done" if r.tool_outputs or "test" in r.prompt else shell("echo >> edited")
+    )
 
     def run(edit):
         editing = step(lambda ups: agent(edit), once=once)

@@ -255,7 +255,7 @@ async def test_a_chatgpt_login_that_cannot_be_confirmed_stops_no_other_provider(
 async def test_without_the_extra_the_error_names_it(model, monkeypatch, dead_url):
     monkeypatch.setitem(sys.modules, "litellm", None)
     for provider in ("anthropic", cowo.Provider(dead_url, api="chat")):
-        with pytest.raises(cowo.InvalidArgument, match=r"cowo\[providers\]"):
+        with pytest.raises(cowo.InvalidArgument, match=r"\[providers\]"):
             await agent("q", provider=provider, model="m")
 
 
