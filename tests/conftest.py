@@ -11,6 +11,7 @@ import pytest
 from blockbuster import blockbuster_ctx
 
 import cowo
+from cowo._concurrency.cores import CORES
 from cowo._runtime.runtime import Runtime, using
 
 pytest_plugins = ["tests.paths"]
@@ -23,6 +24,11 @@ def pytest_configure():
     # A shell's background jobs ignore Ctrl-C, and so would the programs that the tests interrupt.
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_xdist_auto_num_workers(config):
+    """Tests that start codex spend a quarter of their time waiting."""
+    return CORES + (config.option.markexpr != "quick")
 
 
 def pytest_collection_modifyitems(items):
