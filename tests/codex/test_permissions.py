@@ -202,3 +202,18 @@ async def test_a_sub_agent_keeps_to_the_profile(model):
     model.reply = reply
     await agent("go", subagents=True)
     assert "denied" in seen[0]
+
+
+async def test_a_worktree_made_later_is_hidden_and_costs_no_tokens(model, checkout):
+    async with cowo.session(worktree=True) as early, cowo.session(worktree=True) as late:
+        model.reply = lambda request: (
+            request.tool_outputs[-1]
+            if request.body["input"][-1]["type"].endswith("_output")
+            else shell(request.prompt)
+        )
+        first = (await early.send("pwd")).value.strip()
+        second = (await late.send("pwd")).value.strip()
+        assert first not in str(model.requests[-1].body)
+        tries = f"cat {second}/shared.txt; echo x > .git; git status --short && cat shared.txt"
+        assert (await early.send(tries)).value.count("original") == 1
+        assert Path(first, ".git").read_text().startswith("gitdir:")

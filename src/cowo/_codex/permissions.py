@@ -2,6 +2,7 @@
 
 import functools
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -48,6 +49,10 @@ class _Rights:
     def stated_at(self, path: Path) -> str | None:
         return next((self.paths[p] for p in (path, *path.parents) if p in self.paths), None)
 
+    def is_all_writable(self, folder: Path) -> bool:
+        below = (access for path, access in self.paths.items() if path.is_relative_to(folder))
+        return not self.patterns and {self.at(folder), *below} == {"write"}
+
     def limit(self, path: Path, access: str) -> None:
         self.paths[path] = _lesser(access, self.paths.get(path, access))
 
@@ -56,7 +61,6 @@ def profile(spec: ThreadSpec, config: Json, env: Mapping[str, str], binary: str)
     """`config` is the user's, with the agent's `config=` laid over it. Looks at the disk."""
     cwd = Path(spec.cwd).resolve()
     users_profile = _users_profile(config)
-    private = private_paths.find(env, [cwd, *(Path(path).resolve() for path in spec.readable)])
     users = _users_rights(users_profile, cwd, env)
     if users.at(cwd) == "deny":
         raise InvalidArgument(
@@ -76,6 +80,11 @@ def profile(spec: ThreadSpec, config: Json, env: Mapping[str, str], binary: str)
                 users.paths[root] = "write"
         writable = [cwd, *extra, *_temp_folders(config, env)]
 
+    # Under a denied folder, Linux's sandbox can open one that is writable throughout. That spares
+    # a worktree an entry for each of its neighbours, which every request would list.
+    readable = [Path(path).resolve() for path in spec.readable]
+    opens = sys.platform == "linux" and cwd in writable and users.is_all_writable(cwd)
+    private = private_paths.find(env, [] if opens and not readable else [cwd, *readable])
     if cwd in private.cowo_homes:
         raise InvalidArgument(f"{str(cwd)!r} is COWO_HOME, which agents may not see; move it")
     # Whoever can write to these can approve a gate, or have a hook run outside the sandbox.
