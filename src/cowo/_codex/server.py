@@ -1,5 +1,6 @@
 """One running app-server: its start, its credential, and where its messages go."""
 
+import contextlib
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -132,20 +133,21 @@ class Server:
             chosen["cli_auth_credentials_store"] = "ephemeral"
         changes = environment.for_server(env) | ({"CODEX_HOME": str(home)} if home else {})
 
+        on_failure = contextlib.AsyncExitStack()
+
         def prepare() -> tuple[str, str, Hooks, dict[str, str]]:
             """In one trip to a thread, as each waits for a caller that is busy starting agents."""
             binary, real_home = Path(find_binary(env)).absolute(), codex_home(env).resolve()
             hooks = Hooks(cowo_home(env) / "hooks")
+            on_failure.push_async_callback(hooks.aclose)
             changes.update(git_guard.install(hooks.folder, env))
             return str(binary), str(real_home), hooks, with_bundled_tools({**env, **changes})
 
-        binary, real_home, hooks, variables = await anyio.to_thread.run_sync(prepare)
-        try:
+        async with on_failure:
+            binary, real_home, hooks, variables = await anyio.to_thread.run_sync(prepare)
             command = [binary, "app-server", *settings.as_arguments(chosen | hooks.settings())]
             process = await ServerProcess.spawn(command, variables)
-        except BaseException:
-            await hooks.aclose()
-            raise
+            on_failure.pop_all()
         server = cls(process, env, streams, binary, hooks)
         server.own_variables = list(changes)
         server.real_home, server.stand_in_home = real_home, str(home or "")
