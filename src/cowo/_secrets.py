@@ -57,6 +57,10 @@ def secret_parts(value: str) -> list[str]:
     return [found[found.lastindex or 0] for found in _SECRET_PARTS.finditer(value)]
 
 
+def holds_secret(name: str, value: str) -> bool:
+    return is_secret(name, value) or bool(secret_parts(value))
+
+
 def without_secret_parts(value: str, stand_in: str) -> str:
     def replace(found: re.Match[str]) -> str:
         start, end = found.span(found.lastindex or 0)

@@ -152,8 +152,8 @@ def plain(
 
 
 def _hash(data: Any) -> str:
-    return digest_of_json(_canonical_json(data))
+    return digest_of_text(_canonical_json(data))
 
 
-def digest_of_json(text: str) -> str:
+def digest_of_text(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]

@@ -160,10 +160,8 @@ class Job:
             if (attached := attachment.details(stage, history, start)) is None:
                 return journal.queue(lambda _: None)
             details |= attached
-        record, afresh = (
-            Record(stage, facts.stored_prose(answer), facts.stored(details)),
-            self._afresh,
-        )
+        record = Record(stage, facts.stored_prose(answer), facts.stored(details))
+        afresh = self._afresh
         self.mark_saved()
         return journal.queue(Journal.save_with_history, self.key, record, new, start, afresh=afresh)
 

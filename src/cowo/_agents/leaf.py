@@ -100,13 +100,14 @@ async def _reuse_or_work(job: Job) -> Any:
 
 async def _identify(job: Job) -> Json:
     """Who would answer."""
-    for options in job.options.rungs():
+    rungs = job.options.rungs()
+    for options in rungs:
         require_portable(options)
     if job.options.inputs or job.options.images:
         await in_thread(keys.require_files, job.options)
     runtime = job.scope.run.runtime
     runtime.has_short_idle_timeout |= job.options.idle_timeout < IDLE_TIMEOUT
-    for options in job.options.rungs():
+    for options in rungs:
         job.rungs.append((options, await runtime.engine().profile(options.thread_spec())))
     first, *later = (profile.identity for _, profile in job.rungs)
     return first | {"then": later} if later else first

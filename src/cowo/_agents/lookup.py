@@ -12,6 +12,7 @@ from cowo._journal import steering_notes
 from cowo._journal.journal import Journal, Record
 from cowo._reuse.basis import Basis
 from cowo._reuse.claims import Claim
+from cowo._reuse.shell import is_within
 from cowo._text import digest
 
 _REDONE = "redo was asked for"
@@ -70,13 +71,9 @@ async def _read(job: Job, key: str) -> Record | None:
     job.task.steering_notes, job.effects = tuple(notes), superseded.get("next_effects")
     if record is None:
         return None
-    restored = job.scope.run.reuse.facts.restored
-    return Record(
-        record.stage,
-        job.scope.run.reuse.facts.restored_prose(record.answer),
-        restored(record.details),
-        record.flaw,
-    )
+    facts = job.scope.run.reuse.facts
+    answer, details = facts.restored_prose(record.answer), facts.restored(record.details)
+    return Record(record.stage, answer, details, record.flaw)
 
 
 async def _read_despite_own_edits(job: Job, claim: Claim) -> Record | None:
@@ -86,9 +83,7 @@ async def _read_despite_own_edits(job: Job, claim: Claim) -> Record | None:
         basis, inputs = Basis.load(record.details["basis"]), keys.input_paths(job.options)
 
         def touches(paths: set[str]) -> bool:
-            return any(
-                f"{path}/".startswith(f"{it}/") for path in basis.absolute(paths) for it in inputs
-            )
+            return any(is_within(path, it) for path in basis.absolute(paths) for it in inputs)
 
         await watcher.catch_up(basis.root, job.began)
         with watcher.lock:
@@ -128,7 +123,7 @@ async def _if_valid(
     if record.flaw and not outdated:
         outdated = Outdated(record.flaw, acted=job.has_acted(record))
 
-    if outdated and not (outdated.acted and _is_kept(job, outdated)):
+    if outdated and not (outdated.acted and validity.is_kept(run, job.task.name, outdated)):
         # What follows an agent that changes nothing stays valid, if the answer does not change.
         if is_harmless := not outdated.acted:
             run.reuse.note_unasked_rerun()
@@ -183,7 +178,7 @@ async def _in_place_of(
     if (follows_rerun or has_new_object) and not job.conversation.workspace:
         record = await _read(job, earlier.key)
         if record and job.has_acted(record):
-            if _is_kept(job, Outdated(reason, acted=True)):
+            if validity.is_kept(run, job.task.name, Outdated(reason, acted=True)):
                 await run.journal.call(
                     Journal.save, own_key, Record("accepted", None, {"same_as": job.key})
                 )
@@ -192,12 +187,3 @@ async def _in_place_of(
             run.reuse.watcher.retire(job.key)
         await _read(job, own_key)
     return None, reason if earlier.task == job.task.name else None
-
-
-def _is_kept(job: Job, outdated: Outdated) -> bool:
-    """For work that has had effects, which the user must decide on."""
-    run = job.scope.run
-    if run.reuse.choices.outdated == "stop":
-        run.halt(error := validity.outdated_run({job.task.name: outdated}))
-        raise error.for_agent(None)
-    return run.reuse.choices.outdated == "keep"

@@ -4,12 +4,12 @@ import dis
 import functools
 import inspect
 import sys
-import sysconfig
 import types
 from collections.abc import Iterator
 from typing import Any
 
-_LIBRARIES = tuple({sysconfig.get_path(part) for part in ("stdlib", "purelib", "platlib")})
+from cowo._reuse.captured import LIBRARIES, cells_of, is_ours
+
 _MOST = 10_000
 
 
@@ -43,13 +43,8 @@ def _named_in(function: Any, *owners: Any) -> Iterator[Any]:
     if type(function) is not types.FunctionType:
         return
     values = [*owners, *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-    for cell in function.__closure__ or ():
-        try:
-            values.append(cell.cell_contents)
-        except ValueError:  # Not assigned yet.
-            continue
-    is_ours = str(function.__globals__.get("__name__")).partition(".")[0] == "cowo"
-    if is_ours or function.__code__.co_filename.startswith(_LIBRARIES):
+    values += cells_of(function).values()
+    if is_ours(function) or function.__code__.co_filename.startswith(LIBRARIES):
         yield from (it for it in values if type(it) is types.FunctionType)  # It may wrap them.
         return
 

@@ -8,7 +8,7 @@ from cowo._agents.options import NOT_ON_FLEETS, Options, names_in
 from cowo._backend import Json, ThreadSpec
 from cowo._concurrency.bridges import required_arguments
 from cowo._errors import InvalidArgument
-from cowo._secrets import is_secret, secret_parts
+from cowo._secrets import holds_secret
 
 _MAY_HOLD_KEYS = ("mcp_servers", "model_providers", "shell_environment_policy.set")
 _REASONS = {
@@ -40,10 +40,7 @@ def never_sent(spec: ThreadSpec) -> Iterator[str]:
         yield "provider as a URL (define it in the workers' config.toml, and pass its name)"
     for key, value in settings_in(spec.config):
         is_text = isinstance(value, str | list)
-        text = json.dumps(value) if is_text else ""
-        if key.startswith(_MAY_HOLD_KEYS) or (
-            text and (is_secret(key, text) or secret_parts(text))
-        ):
+        if key.startswith(_MAY_HOLD_KEYS) or (is_text and holds_secret(key, json.dumps(value))):
             yield f"config {key!r}, which may hold a secret (set it in the workers' config.toml)"
 
 

@@ -155,6 +155,14 @@ async def refuse_undone_work(run: Run) -> None:
         raise error.for_agent(None) from None
 
 
+def is_kept(run: Run, task: str, outdated: Outdated) -> bool:
+    """For work that has had effects, which the user must decide on. If they have not, it raises."""
+    if run.reuse.choices.outdated == "stop":
+        run.halt(error := outdated_run({task: outdated}))
+        raise error.for_agent(None)
+    return run.reuse.choices.outdated == "keep"
+
+
 def outdated_run(tasks: dict[str, Outdated]) -> OutdatedRun:
     lines = [f"  {name!r}: {it.reason}" for name, it in list(tasks.items())[: 4 * _NAMES_SHOWN]]
     if more := len(tasks) - len(lines):

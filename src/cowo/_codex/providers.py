@@ -10,7 +10,7 @@ from cowo._backend import Json, Provider, ThreadSpec
 from cowo._checks import one_of
 from cowo._codex.faults import HOW_TO_SIGN_IN
 from cowo._errors import AuthError, InvalidArgument
-from cowo._secrets import is_secret, secret_parts
+from cowo._secrets import holds_secret
 from cowo._text import digest, require_text
 
 _OPENAI = "openai"
@@ -137,10 +137,6 @@ def _has_secret_query(url: str) -> bool:
     for pair in re.split("[&;]", url.partition("?")[2]):
         name, _, value = map(unquote, pair.partition("="))
         name = re.sub(r"\W", "_", name).lower()
-        if (
-            is_secret(name, value)
-            or secret_parts(value)
-            or name.rpartition("_")[2] in _SECRET_IN_A_QUERY
-        ):
+        if holds_secret(name, value) or name.rpartition("_")[2] in _SECRET_IN_A_QUERY:
             return True
     return False

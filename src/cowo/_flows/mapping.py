@@ -17,7 +17,6 @@ from typing import Any, Generic, Literal, TypeVar, Unpack, overload
 from cowo import _checks as checks
 from cowo._agents.calls import as_task, checked_name
 from cowo._agents.defaults import current_defaults
-from cowo._agents.effects import tracking
 from cowo._agents.items import Answer, Question
 from cowo._agents.options import AgentOptions, WorktreeFrom, validated
 from cowo._errors import InvalidArgument, fatal_part
@@ -28,7 +27,7 @@ from cowo._flows.parallel import one_error, require_one_policy
 from cowo._flows.tasks import SKIPPED, Join, Task, TaskOptions, Ups
 from cowo._public import public
 from cowo._runtime.scope import Scope
-from cowo._text import as_text, digest
+from cowo._text import as_text
 
 T = TypeVar("T")
 _UPSTREAM: Any = object()
@@ -168,10 +167,9 @@ class MapTask(Operation[list[T]]):
         if not inputs or not isinstance(items, Sequence):
             raise InvalidArgument("map() with no items needs an upstream task that gives a list")
         asked = [item for item in items if item is not SKIPPED]
-        with tracking(node.effects) as effects:
+        with node.tracking_effects():
             # What follows must not take a list that a spent budget cut short for a finished one.
             values = iter(await self._plan.all_of(asked, scope, raise_fatal=True))
-        node.inherit_effects([], own=digest(effects.made) if effects.made else "")
         return [item if item is SKIPPED else next(values) for item in items]
 
 

@@ -1,10 +1,12 @@
 """A task while its graph runs, and what its upstream lets it do."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from cowo._agents.context import Snapshot
+from cowo._agents.effects import tracking
 from cowo._errors import fatal_part
 from cowo._flows.tasks import SKIPPED, Each, Gate, Task
 from cowo._runtime.task_run import TaskRun
@@ -62,6 +64,13 @@ class Node:
     def upstream_digest(self, hashed: Callable[..., str]) -> str:
         data = [node.result_digest(hashed) for node, passes in self.upstream.items() if passes]
         return digest(data, self.effects) if data or self.effects else ""
+
+    @contextlib.contextmanager
+    def tracking_effects(self, *, repeated: bool = True) -> Iterator[None]:
+        """What the agents that the block calls may have changed becomes a part of its effects."""
+        with tracking(self.effects, repeated=repeated) as effects:
+            yield
+        self.inherit_effects([], own=digest(effects.made) if effects.made else "")
 
     def inherit_effects(self, sources: "list[Node]", own: str = "") -> None:
         effects = {self.effects, own, *(source.effects for source in sources)} - {""}

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 from cowo._admission.limiter import Limiter, Slot
-from cowo._agents.effects import tracking
 from cowo._concurrency.task_group import TaskGroup
 from cowo._errors import InvalidArgument, combined
 from cowo._events import Noted
@@ -26,7 +25,6 @@ from cowo._flows.tasks import AgentTask, Each, Gate, MergeTree, Step, Task
 from cowo._reuse.claims import branch
 from cowo._runtime.base import THREADS
 from cowo._runtime.scope import Scope, entered
-from cowo._text import digest
 
 
 @dataclass(slots=True)
@@ -242,9 +240,8 @@ class Scheduler:
                 prompt = await slot.release_and_await(text_for(task.prompt, inputs))
                 node.run.succeed(await run_agent(node, prompt, scope, slot, self._forkable))
             case Step():
-                with tracking(node.effects, repeated=task.once is None) as effects:
+                with node.tracking_effects(repeated=task.once is None):
                     result = await run_step(task, ups, node.run, scope, slot)
-                node.inherit_effects([], own=digest(effects.made) if effects.made else "")
                 node.run.succeed(result)
             case Gate():
                 gate = gates.GateRun(node, scope, self._ask, self._revisions)

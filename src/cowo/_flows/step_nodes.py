@@ -74,20 +74,15 @@ async def _run_once(step: Step[Any], ups: Ups, task: TaskRun, scope: Scope, slot
 
 
 def _why_again(key: str, record: Record, task: TaskRun, run: Run) -> str:
-    choices = run.reuse.choices
-    if task.name in choices.redo:  # Not if it merely follows: once is once.
+    if task.name in run.reuse.choices.redo:  # Not if it merely follows: once is once.
         return "redo was asked for"
     reason = record.flaw
     if key in run.reuse.interrupted_steps:
         reason = "Ctrl-C came while it ran a command, which may not have finished"
-    if not reason:
-        return ""
-    if choices.outdated == "stop":
-        run.halt(error := validity.outdated_run({task.name: validity.Outdated(reason)}))
-        raise error.for_agent(None)
-    if choices.outdated == "keep":
+    if reason and validity.is_kept(run, task.name, validity.Outdated(reason)):
         run.reuse.trust_step(key)
-    return reason if choices.outdated == "redo" else ""
+        return ""
+    return reason
 
 
 async def _run_and_record(step: Step[Any], key: str, ups: Ups, run: Run, slot: Slot) -> Any:

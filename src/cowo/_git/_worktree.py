@@ -16,7 +16,7 @@ from cowo._git._pool import Pool
 from cowo._git._prepared import PreparedFolder
 from cowo._git._recipe import Worktree
 from cowo._git._revisions import resolve
-from cowo._text import digest, printable
+from cowo._text import digest, first_few, printable
 
 BASE_REFS = "refs/cowo/base/"
 """Below this, each agent's branch has a ref to the commit that it started from."""
@@ -190,8 +190,6 @@ class AgentWorktree:
 
 def _with_files(message: str, git: Git, parent: str, tree: str, run_id: str) -> str:
     files = git("diff-tree", "-r", "--name-status", "--find-renames", parent, tree).splitlines()
-    lines = [" ".join(line.split("\t")) for line in files[:_FILES_NAMED]]
-    if len(files) > _FILES_NAMED:
-        lines.append(f"and {len(files) - _FILES_NAMED:,} more")
+    lines = first_few([line.replace("\t", " ") for line in files], _FILES_NAMED)
     parts = message, printable("\n".join(lines)), f"{WORK_TRAILER}: {run_id}"
     return "\n\n".join(filter(None, parts))

@@ -16,7 +16,7 @@ from cowo._journal.journal import Journal
 from cowo._journal.projects import names_in, project_root, relocated
 from cowo._journal.writer import Writer
 from cowo._masking import without_credentials_json
-from cowo._text import digest_of_json, plain
+from cowo._text import digest_of_text, plain
 
 T = TypeVar("T")
 _Batch = dict[tuple[str, str], Any]
@@ -87,7 +87,7 @@ class Facts:
         text = json.dumps(data, sort_keys=True)
         if self._masks and (masked := without_credentials_json(text)) != text:
             text = json.dumps(json.loads(masked), sort_keys=True)
-        return digest_of_json(text)
+        return digest_of_text(text)
 
     def _keep_if_lost(self, batch: _Batch, committed: Future[None]) -> None:
         """They go with the next ones. If the disk stays full, saving an answer stops the run."""

@@ -65,6 +65,8 @@ def relocated(data: T, old: str, new: str, names: Container[str] | None = None) 
         if isinstance(part, list | tuple):
             return [move(item) for item in part]
         if isinstance(part, str) and old in part:
+            if part == old:  # As a command's folder mostly is.
+                return new
             path = rf"(?<![\w.@-]){re.escape(old)}(?![\w-]|\.\w)(?=(?:/([\w.-]*[\w-]))?)"
             return re.sub(path, replace, part)
         return part

@@ -25,7 +25,7 @@ _START_UP_SECONDS = 60
 _DEEPEST_SPREAD, _MOST_SPREAD = 3, 100
 _DEEPEST = 6
 _MOST_ITEMS = 1000
-_LIBRARIES = tuple({sysconfig.get_path(part) for part in ("stdlib", "purelib", "platlib")})
+LIBRARIES = tuple({sysconfig.get_path(part) for part in ("stdlib", "purelib", "platlib")})
 _SPELLED_OUT = (
     *(int, float, complex, bytes, range, enum.Enum, PurePath, uuid.UUID, decimal.Decimal),
     *(datetime.date, datetime.time, datetime.timedelta),
@@ -73,14 +73,14 @@ def _variables(target: Any, depth: int, *, with_code: bool) -> Iterator[tuple[st
         yield from _variables(target.__func__, depth - 1, with_code=with_code)
     elif isinstance(identity := getattr(target, "identity", None), str):
         yield "identity", identity
-    elif _is_ours(target):
+    elif is_ours(target):
         # Only the user's functions in it count, so that a new release keeps the old digests.
-        held = _cells(target).values() if inspect.isfunction(target) else [_run_of(target)]
+        held = cells_of(target).values() if inspect.isfunction(target) else [_run_of(target)]
         for value in held:
             if callable(value) or _run_of(value):
                 yield from _variables(value, depth - 1, with_code=with_code)
     elif inspect.isfunction(target):
-        yield from spread(target.__name__, _cells(target))
+        yield from spread(target.__name__, cells_of(target))
         if with_code:
             yield "code", (target.__code__, target.__defaults__)
             if _is_users(target):
@@ -140,7 +140,7 @@ def _attributes(value: Any) -> dict[str, Any]:
     kind = type(value)
     if isinstance(value, (type, *_SPELLED_OUT)):
         return {}
-    if _is_ours(kind):  # Only its values count, such as `Changes`.
+    if is_ours(kind):  # Only its values count, such as `Changes`.
         is_data = kind.__module__ == "cowo" and dataclasses.is_dataclass(kind) and _is_a_value(kind)
     else:
         is_data = dataclasses.is_dataclass(kind) or hasattr(kind, "model_fields")
@@ -159,7 +159,7 @@ def _is_a_value(kind: Any) -> bool:
     return kind.__eq__ is not object.__eq__ and kind.__hash__ is not None
 
 
-def _cells(function: types.FunctionType) -> dict[str, Any]:
+def cells_of(function: types.FunctionType) -> dict[str, Any]:
     found = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         try:
@@ -178,14 +178,14 @@ def _globals(function: types.FunctionType) -> dict[str, Any]:
 
 
 def _run_of(tool: Any) -> Any:
-    return getattr(tool, "run", None) if _is_ours(tool) and hasattr(tool, "spec") else None
+    return getattr(tool, "run", None) if is_ours(tool) and hasattr(tool, "spec") else None
 
 
 def _is_function(value: Any) -> bool:
     return inspect.isroutine(value) or isinstance(value, functools.partial)
 
 
-def _is_ours(value: Any) -> bool:
+def is_ours(value: Any) -> bool:
     return _module_of(value).partition(".")[0] == "cowo"
 
 
@@ -193,7 +193,7 @@ def _is_users(value: Any) -> bool:
     module = _module_of(value)
     file = getattr(sys.modules.get(module), "__file__", None) or ""
     is_standard = module.partition(".")[0] in sys.stdlib_module_names
-    return not (is_standard or _is_ours(value) or file.startswith(_LIBRARIES))
+    return not (is_standard or is_ours(value) or file.startswith(LIBRARIES))
 
 
 def _module_of(value: Any) -> str:

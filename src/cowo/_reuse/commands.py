@@ -36,7 +36,7 @@ class Command:
     def of(
         cls, script: str, cwd: str, exit_code: int, output: str, seconds: float, root: str
     ) -> "Command":
-        script, cwd, output = (_moved(text, root, ROOT) for text in (script, cwd, output))
+        script, cwd, output = (relocated(text, root, ROOT) for text in (script, cwd, output))
         return cls(script, cwd, exit_code, _hash(output), _hash_lines(output), len(output), seconds)
 
     def is_sound(self) -> bool:
@@ -51,13 +51,13 @@ class Command:
         return is_sendable and 0 <= self.seconds <= _MOST_SECONDS
 
     def script_in(self, root: str) -> str:
-        return _moved(self.script, ROOT, root)
+        return relocated(self.script, ROOT, root)
 
     def reach(self, root: str) -> Reach:
-        return reach_of(self.script_in(root), _moved(self.cwd, ROOT, root))
+        return reach_of(self.script_in(root), relocated(self.cwd, ROOT, root))
 
     def gave(self, result: CommandResult, root: str) -> bool:
-        out, errors = (_moved(text, root, ROOT) for text in (result.stdout, result.stderr))
+        out, errors = (relocated(text, root, ROOT) for text in (result.stdout, result.stderr))
         if result.exit_code != self.exit_code:
             return False
         if _hash(out + errors) == self.output:
@@ -77,7 +77,7 @@ async def repeat(commands: Sequence[Command], root: str, run: Runner) -> list[Co
         mark = os.urandom(12).hex()
         lines = ['shell="${BASH:-$0}"']
         for command in batch:
-            cwd, script = _moved(command.cwd, ROOT, root), command.script_in(root)
+            cwd, script = relocated(command.cwd, ROOT, root), command.script_in(root)
             lines.append(f'(cd {shlex.quote(cwd)} && exec "$shell" -c {shlex.quote(script)})')
             lines.append(f"printf '{mark}%d;' $?; printf {mark} >&2")
         seconds = _LEAST_SECONDS + 3 * sum(command.seconds for command in batch)
@@ -102,12 +102,6 @@ def _batches(commands: Sequence[Command]) -> Iterator[list[Command]]:
         batch.append(command)
     if batch:
         yield batch
-
-
-def _moved(text: str, old: str, new: str) -> str:
-    if old not in text:
-        return text
-    return new if text == old != "/" else relocated(text, old, new)
 
 
 def _hash(text: str) -> str:
