@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import shutil
 import stat
 from collections.abc import Mapping
 from pathlib import Path
@@ -46,6 +47,25 @@ def write_private(path: Path, text: str) -> None:
         if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             os.fchmod(file.fileno(), 0o600)
         file.write(text)
+
+
+def is_real_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def remove(path: Path) -> None:
+    """Remove a file, link or folder if it is there, read-only parts too."""
+    if not is_real_folder(path):
+        path.unlink(missing_ok=True)
+        return
+    try:
+        shutil.rmtree(path)
+    except PermissionError:
+        path.chmod(0o700)
+        for parent, children, _ in os.walk(path):
+            for child in filter(is_real_folder, (Path(parent, name) for name in children)):
+                child.chmod(0o700)
+        shutil.rmtree(path)
 
 
 def _named_by(variable: str, env: Mapping[str, str]) -> Path | None:

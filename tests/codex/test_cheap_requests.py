@@ -80,3 +80,14 @@ async def test_a_full_flex_tier_is_waited_for_until_the_timeout(scripted_model, 
     scripted_model.reply = lambda request: full
     with pytest.raises(cowo.AgentTimeout):
         await agent("x", lean=True, tier="flex", timeout=0.3)
+
+
+async def test_a_code_only_request_has_the_shell_and_patches_but_no_search_or_images():
+    with scripted_model(model=MODEL, login="key") as model:
+        await agent("x")
+        await agent("x", code_only=True)
+    full, code_only = (str(request.body) for request in model.requests)
+    for name in ("web__run", "view_image", "imagegen"):
+        assert name in full and name not in code_only
+    assert "exec_command" in code_only and "apply_patch" in code_only
+    assert model.requests[1].size < 0.8 * model.requests[0].size

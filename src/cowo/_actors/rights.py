@@ -41,6 +41,7 @@ class Rights:
             "cwd": not mine.cwd.is_relative_to(theirs.cwd),
             "worktree": mine.worktree is False and theirs.worktree is not False,
             "lean": theirs.lean and not mine.lean,
+            "code_only": theirs.code_only and not (mine.code_only or mine.lean),
             "network": mine.network and not theirs.network,
             "readable": not {*mine.thread_spec().readable} <= {*theirs.thread_spec().readable},
             "subagents": mine.subagents and not theirs.subagents,

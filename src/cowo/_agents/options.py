@@ -66,6 +66,8 @@ class AgentOptions(TurnOptions, total=False):
     cwd: StrPath | None
     instructions: str | None
     lean: bool | None
+    code_only: bool | None
+    scratch: bool | None
     network: bool | None
     readable: Sequence[StrPath] | None
     subagents: bool | None
@@ -107,6 +109,7 @@ class Options:
     cwd: Path = _row(MISSING, rules.folder, INHERITED, KEYED, FOR_TOOL_AGENTS)
     sandbox: Sandbox = _row(MISSING, one_of(*SANDBOXES), KEYED, FOR_TOOL_AGENTS)
     network: bool = _row(False, flag, KEYED)
+    scratch: bool = _row(False, flag, KEYED)
     readable: tuple[Path, ...] = _row((), rules.paths, KEYED, NOT_ON_FLEETS)
     env: dict[str, str] = _row({}, rules.variables, KEYED, NOT_ON_FLEETS)
     worktree: Any = _row(False, rules.worktree, KEYED, NOT_ON_FLEETS, NOT_FOR_PLANS)
@@ -121,6 +124,7 @@ class Options:
     tier: Tier | None = _row(None, one_of(*get_args(Tier)), INHERITED, FOR_TOOL_AGENTS)
     instructions: str | None = _row(None, require_text, INHERITED, KEYED, OWN_JOB)
     lean: bool = _row(False, flag, INHERITED, KEYED)
+    code_only: bool = _row(False, flag, INHERITED, KEYED)
     subagents: bool = _row(False, flag, INHERITED, KEYED)
     tools: "tuple[Tool, ...]" = _row((), rules.tools, INHERITED, KEYED)
     mcp: dict[str, Json] = _row({}, rules.mcp_servers, INHERITED, KEYED)

@@ -66,6 +66,10 @@ class ThreadSpec:
     """Paths that commands may read although cowo hides them by default."""
     sandbox_given: bool = False
     """Whether the caller chose `sandbox`. The default gives way to a read-only codex config."""
+    code_only: bool = False
+    """Whether to leave out web search, images and codex's bundled skills."""
+    scratch: bool = False
+    """Whether commands get a writable temporary folder of their own as TMPDIR."""
 
     @property
     def can_write(self) -> bool:

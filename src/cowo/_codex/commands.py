@@ -16,7 +16,7 @@ from pathlib import Path
 import anyio
 from anyio.abc import ByteReceiveStream, Process
 
-from cowo._backend import CommandResult, ThreadSpec
+from cowo._backend import CommandResult, Json, ThreadSpec
 from cowo._codex import orphans, params, settings
 from cowo._codex.advice import sandbox_failure
 from cowo._codex.binary import with_bundled_tools
@@ -63,7 +63,19 @@ async def run(
     timeout: float | None,
     cwd: str | None,
 ) -> CommandResult:
-    sandbox = await params.sandbox_settings(server, spec)
+    async with server.scratch.for_one_command(spec) as scratch:
+        sandbox = await params.sandbox_settings(server, spec, scratch)
+        return await _run_in(sandbox, server, spec, command, timeout, cwd)
+
+
+async def _run_in(
+    sandbox: Json,
+    server: Server,
+    spec: ThreadSpec,
+    command: str | Sequence[str],
+    timeout: float | None,
+    cwd: str | None,
+) -> CommandResult:
     temp = server.env.get("TMPDIR")
     if temp and spec.sandbox != "full-access" and not await anyio.Path("/", temp).is_dir():
         raise CodexUnavailable(f"the sandbox needs TMPDIR, {temp!r}, to be a folder; or unset it")

@@ -12,27 +12,32 @@ from cowo._codex.server import Server
 from cowo._codex.settings import dotted, nested, overlay
 from cowo._errors import InvalidArgument
 
+_CODE_ONLY: Json = {
+    "features.view_image": False,
+    "features.sleep_tool": False,
+    "features.image_generation": False,
+    "skills.bundled.enabled": False,
+    "web_search": "disabled",
+}
 _LEAN: Json = {
+    **_CODE_ONLY,
     "skills.include_instructions": False,
     "include_permissions_instructions": False,
     "include_environment_context": False,
     "project_doc_max_bytes": 0,
     "features.shell_tool": False,
-    "features.view_image": False,
-    "features.sleep_tool": False,
-    "features.image_generation": False,
-    "web_search": "disabled",
 }
 # These go through the permission profile and the environment's policy instead.
 _APPLIED_BY_COWO = ("default_permissions", "sandbox_mode", "shell_environment_policy")
 _STOP_HOOK = re.compile(r":stop:\d+:\d+$")
 
 
-async def thread_params(server: Server, spec: ThreadSpec) -> Json:
+async def thread_params(server: Server, spec: ThreadSpec, scratch: Path | None = None) -> Json:
     """What `thread/start` and `thread/fork` have in common."""
-    sandbox = await sandbox_settings(server, spec)
+    sandbox = await sandbox_settings(server, spec, scratch)
     users, given = await server.config(spec.cwd), nested(spec.config)
     ours = {
+        **(_CODE_ONLY if spec.code_only else {}),
         **(_LEAN if spec.lean else {}),
         "agents.enabled": spec.subagents,
         "default_permissions": ":read-only",  # Codex wants one wherever a profile is defined.
@@ -67,17 +72,20 @@ async def thread_params(server: Server, spec: ThreadSpec) -> Json:
     }
 
 
-async def sandbox_settings(server: Server, spec: ThreadSpec) -> Json:
+async def sandbox_settings(server: Server, spec: ThreadSpec, scratch: Path | None) -> Json:
     """The settings that decide what a command can see and do."""
     users, given = await server.config(spec.cwd), nested(spec.config)
     keys = providers.key_variables(users, given, {"mcp_servers": spec.mcp})
+    variables = {**spec.env, orphans.MARK: server.connection.process.mark}
+    if scratch:
+        variables["TMPDIR"] = str(scratch)
     policy = functools.partial(
         environment.policy,
         server.env,
         server.secrets | dict.fromkeys(keys),
         server.own_variables,
         [each.get("shell_environment_policy", {}) for each in (users, given)],
-        {**spec.env, orphans.MARK: server.connection.process.mark},
+        variables,
     )
 
     def from_disk() -> Json:
@@ -85,7 +93,8 @@ async def sandbox_settings(server: Server, spec: ThreadSpec) -> Json:
             raise InvalidArgument(f"the folder {spec.cwd!r} no longer exists")
         settings = {"shell_environment_policy": policy()}
         if spec.sandbox != "full-access":
-            profile = permissions.profile(spec, overlay(users, given), server.env, server.binary)
+            config = overlay(users, given)
+            profile = permissions.profile(spec, config, server.env, server.binary, scratch)
             settings["permissions"] = {permissions.PROFILE: profile}
         return settings
 

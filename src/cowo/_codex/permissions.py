@@ -57,7 +57,9 @@ class _Rights:
         self.paths[path] = _lesser(access, self.paths.get(path, access))
 
 
-def profile(spec: ThreadSpec, config: Json, env: Mapping[str, str], binary: str) -> Json:
+def profile(
+    spec: ThreadSpec, config: Json, env: Mapping[str, str], binary: str, scratch: Path | None = None
+) -> Json:
     """`config` is the user's, with the agent's `config=` laid over it. Looks at the disk."""
     cwd = Path(spec.cwd).resolve()
     users_profile = _users_profile(config)
@@ -78,13 +80,20 @@ def profile(spec: ThreadSpec, config: Json, env: Mapping[str, str], binary: str)
         for root in [*extra, *([cwd] if spec.sandbox_given else [])]:
             if users.at(root) == "read":
                 users.paths[root] = "write"
-        writable = [cwd, *extra, *_temp_folders(config, env)]
+        writable = [cwd, *extra, *([] if scratch else _temp_folders(config, env))]
+    if scratch:
+        users.paths[scratch] = "write"
+        writable.append(scratch)
 
     # Under a denied folder, Linux's sandbox can open one that is writable throughout. That spares
     # a worktree an entry for each of its neighbours, which every request would list.
     readable = [Path(path).resolve() for path in spec.readable]
-    opens = sys.platform == "linux" and cwd in writable and users.is_all_writable(cwd)
-    private = private_paths.find(env, [] if opens and not readable else [cwd, *readable])
+    on_linux = sys.platform == "linux"
+    opens = on_linux and cwd in writable and users.is_all_writable(cwd)
+    granted = [] if opens and not readable else [cwd, *readable]
+    if scratch and not on_linux:
+        granted.append(scratch)
+    private = private_paths.find(env, granted)
     if cwd in private.cowo_homes:
         raise InvalidArgument(f"{str(cwd)!r} is COWO_HOME, which agents may not see; move it")
     # Whoever can write to these can approve a gate, or have a hook run outside the sandbox.

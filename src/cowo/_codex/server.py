@@ -16,6 +16,7 @@ from cowo._codex.hooks import Hooks
 from cowo._codex.plan import Plan
 from cowo._codex.process import ServerProcess
 from cowo._codex.rpc import Connection
+from cowo._codex.scratch import ScratchFolders
 from cowo._codex.translator import Translator
 from cowo._errors import AgentError, CodexUnavailable, InvalidArgument, RequestRejected
 from cowo._folders import codex_home, cowo_home
@@ -86,6 +87,7 @@ class Server:
         self.binary = binary
         self.catalogue = LeanCatalogue(binary, env)
         self.translator = Translator(env)
+        self.scratch = ScratchFolders(hooks.folder)
         self.secrets = environment.find_secrets(env)
         self.own_variables: list[str] = []
         """Those that were changed for the server alone."""

@@ -67,12 +67,13 @@ class Threads:
         is_usable = thread and thread.loaded and not thread.outdated
         if thread and is_usable and not _needs_effort_reset(thread.effort, request):
             return thread
-        await self.release(request.conversation)
+        await self._free(request.conversation)
 
         spec, server = request.spec, self.server
         provider = await server.provider(spec)
         providers.require_credential(provider, server.credential, server.env)
-        shared = await params.thread_params(server, spec)
+        scratch = await server.scratch.folder_for(request.conversation, spec)
+        shared = await params.thread_params(server, spec, scratch)
 
         thread = await self._fork(request, shared)
         if thread is None:
@@ -92,6 +93,10 @@ class Threads:
         }
 
     async def release(self, conversation: str, *, keep_bookmarks: bool = False) -> None:
+        await self._free(conversation, keep_bookmarks=keep_bookmarks)
+        await self.server.scratch.discard(conversation)
+
+    async def _free(self, conversation: str, *, keep_bookmarks: bool = False) -> None:
         thread = self.by_conversation.get(conversation)
         if thread is None:
             return
@@ -195,4 +200,4 @@ def _needs_effort_reset(effort: str | None, request: TurnRequest) -> bool:
 def _inherited_settings(spec: ThreadSpec) -> str:
     """A digest of the settings that a fork inherits and cannot change."""
     parts = spec.model, spec.provider, spec.instructions, spec.lean, spec.tools, spec.subagents
-    return digest(*parts, spec.mcp, spec.config)
+    return digest(*parts, spec.mcp, spec.config, spec.code_only)

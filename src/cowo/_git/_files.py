@@ -1,10 +1,11 @@
 """Looking at and removing files that an agent wrote, without following its links."""
 
 import os
-import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
+
+from cowo._folders import is_real_folder
 
 _CACHE_FOLDERS = {
     "__pycache__",
@@ -28,10 +29,6 @@ _CACHE_FILES = (
     ".tsbuildinfo",
     "install-state.gz",
 )
-
-
-def is_real_folder(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()
 
 
 def is_inside(path: Path, top: Path) -> bool:
@@ -65,21 +62,6 @@ def signatures(top: Path, name: str) -> Iterator[tuple[str, int]]:
                 yield from signatures(top, f"{name}/{entry.name}")
             else:
                 yield f"{name}/{entry.name}", entry.stat(follow_symlinks=False).st_ctime_ns
-
-
-def remove(path: Path) -> None:
-    """Remove a file, link or folder if it is there, read-only parts too."""
-    if not is_real_folder(path):
-        path.unlink(missing_ok=True)
-        return
-    try:
-        shutil.rmtree(path)
-    except PermissionError:
-        path.chmod(0o700)
-        for parent, children, _ in os.walk(path):
-            for child in filter(is_real_folder, (Path(parent, name) for name in children)):
-                child.chmod(0o700)
-        shutil.rmtree(path)
 
 
 def wait_for_next_second() -> None:

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Self
 
 from cowo._errors import GitError
+from cowo._folders import is_real_folder, remove
 from cowo._git._command import Git
-from cowo._git._files import is_inside, is_real_folder, remove
+from cowo._git._files import is_inside
 from cowo._git._filters import guarded_git
 from cowo._git._repository import Repository
 

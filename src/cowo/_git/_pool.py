@@ -19,7 +19,7 @@ from typing import IO
 
 from cowo._concurrency.cores import CORES
 from cowo._errors import GitError
-from cowo._git._files import is_real_folder, remove
+from cowo._folders import is_real_folder, remove
 from cowo._git._folder import Folder
 from cowo._git._history import last_own_commit
 from cowo._git._prepared import PreparedFolder, state_of

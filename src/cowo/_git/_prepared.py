@@ -13,13 +13,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cowo._errors import GitError
+from cowo._folders import is_real_folder, remove
 from cowo._git._command import Git
 from cowo._git._files import (
     holds_work,
     is_cache_folder,
     is_inside,
-    is_real_folder,
-    remove,
     signatures,
     wait_for_next_second,
 )

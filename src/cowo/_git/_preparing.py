@@ -15,9 +15,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cowo._errors import GitError
+from cowo._folders import is_real_folder, remove
 from cowo._git import _node as node, _python as python
 from cowo._git._command import inherited_environment
-from cowo._git._files import is_inside, is_real_folder, remove, signatures
+from cowo._git._files import is_inside, signatures
 from cowo._git._recipe import Worktree
 from cowo._git._repository import Repository
 from cowo._text import printable

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Self
 
 from cowo._errors import GitError
+from cowo._folders import is_real_folder, remove
 from cowo._git._changes import Changes, Conflicted
 from cowo._git._command import Git, file_errors
-from cowo._git._files import is_real_folder, remove
 from cowo._git._folder import Folder
 from cowo._git._history import WORK_TRAILER
 from cowo._git._pool import Pool
