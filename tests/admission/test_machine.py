@@ -71,6 +71,20 @@ def test_a_strict_cap_holds_if_every_turn_sends_one_request_unasked():
     assert len(working) == 2 and 40_000 < machine.account.ledger.usage.total <= 100_000
 
 
+def test_the_worst_case_in_flight_follows_requests_and_a_cap_that_comes_later():
+    machine = Machine()
+    machine.maxima["m"] = Usage(20_000, output=10_000)
+    first, second, third = send(machine, 3)
+    machine.account.cap = 1_000_000
+    machine.limits_changed()
+    assert machine.account.most_in_flight.tokens == 90_000
+    machine.bill(first, "m", Usage(1))
+    machine.withdraw(second)
+    assert machine.account.most_in_flight.tokens == 30_000
+    machine.lose(third)
+    assert machine.account.most_in_flight == (0, 0)
+
+
 @pytest.mark.parametrize(("cancelled", "sent"), [(False, 6), (True, 20)])
 def test_requests_that_never_report_bar_only_their_own_kind(cancelled, sent):
     machine, granted = Machine(), 0

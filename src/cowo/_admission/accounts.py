@@ -32,6 +32,8 @@ class Account:
         self.slots = Pool()
         self.turns: set[Turn] = set()
         self.in_flight: set[Request] = set()
+        self.most_in_flight = Cost()
+        """The sum of `most` over the requests in flight, kept up as they leave and land."""
         self.blind_losses: dict[Forecast, BlindLosses] = {}
         self.counted: dict[str, tuple[str, str, Usage] | None] = {}
         """The ids of the bills that the ledger has, with the amounts of those from journals."""
@@ -39,6 +41,18 @@ class Account:
     @property
     def is_capped(self) -> bool:
         return self.cap is not None or self.cap_usd is not None
+
+    def add_in_flight(self, request: "Request") -> None:
+        self.in_flight.add(request)
+        tokens, usd = self.most_in_flight
+        self.most_in_flight = Cost(tokens + request.most.tokens, usd + request.most.usd)
+
+    def remove_in_flight(self, request: "Request") -> None:
+        self.in_flight.remove(request)
+        tokens, usd = self.most_in_flight
+        rest = Cost(tokens - request.most.tokens, usd - request.most.usd)
+        # Starting afresh keeps rounding errors from piling up in a long-lived process.
+        self.most_in_flight = rest if self.in_flight else Cost()
 
     def caps(self) -> Cost:
         return Cost(*(math.inf if cap is None else cap for cap in (self.cap, self.cap_usd)))

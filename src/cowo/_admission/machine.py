@@ -151,8 +151,10 @@ class Machine:
 
     def limits_changed(self) -> None:
         """A cap, a price or strictness has been set."""
-        for request in self.account.in_flight:
+        for request in list(self.account.in_flight):
+            self._land(request)  # Its accounts' totals hold its old appraisal.
             self._appraise(request)
+            self._take_off(request)
         self.review()
 
     def review(self) -> None:
@@ -198,7 +200,7 @@ class Machine:
         left = Cost(account.remaining() - doubt.tokens, account.remaining_usd() - doubt.usd)
 
         # A cap that covers the worst case of every turn slows nothing.
-        worst = _sum([request.most, *(each.most for each in account.in_flight)])
+        worst = _sum([request.most, account.most_in_flight])
         idle = max(0, len(account.turns) - len(account.in_flight) - 1)
         if _fits(_sum([worst, _times(request.most, idle)]), left):
             return _Verdict.GO
@@ -307,14 +309,17 @@ class Machine:
 
     def _grant(self, request: Request) -> None:
         request.granted, request.sent_at = True, self._now
+        self._take_off(request)
+
+    def _take_off(self, request: Request) -> None:
         request.turn.in_flight += 1
         for account in request.turn.accounts:
-            account.in_flight.add(request)
+            account.add_in_flight(request)
 
     def _land(self, request: Request) -> None:
         request.turn.in_flight -= 1
         for account in request.turn.accounts:
-            account.in_flight.remove(request)
+            account.remove_in_flight(request)
 
     def _charge(self, request: Request, model: str, usage: Usage) -> Usage:
         self._land(request)
