@@ -50,6 +50,21 @@ def test_another_clone_pays_only_for_what_differs(model, checkout, cache, tmp_pa
     assert run()[1] == 1
 
 
+@pytest.mark.parametrize("through", ["cache", "run_id"])
+def test_an_answer_can_rest_on_the_files_that_it_named(model, checkout, cache, repeated, through):
+    def run():
+        graph = dag(task("date +%N; ls ;; nl a | head", verify="files"))
+        graph.run(**{through: cache if through == "cache" else "r"})
+        return len(paid(model))
+
+    write(a="1")
+    assert run() == 1
+    write(b="1")
+    assert run() == 0
+    write(a="2")
+    assert run() == 1 and not repeated
+
+
 def test_it_is_never_on_unasked(model, cache):
     dag(task("say a")).run(cache=cache)
     dag(task("say a")).run()

@@ -31,7 +31,9 @@ def number_of(job: Job) -> int | None:
 
 async def key_of(job: Job, number: int) -> str:
     asked = await keys.portable(job.scope.run, job.options, job.call.prompt)
-    return digest(asked, job.conversation.shared, number)
+    key = digest(asked, job.conversation.shared, number)
+    # An entry with no commands must not answer a call that wants them repeated.
+    return digest(key, "files") if job.options.verify == "files" else key
 
 
 async def recall(job: Job, key: str) -> Record | None:
@@ -71,8 +73,11 @@ async def offer(job: Job, key: str, record: Record) -> str | None:
     """Store the answer if it may be shared, and return a digest of it that holds in any run."""
     run, root, basis = job.scope.run, _root(job), job.basis_in(record)
     commands, images = (basis.commands, basis.images) if basis else ([], [])
+    if basis and job.options.verify == "files":
+        commands, images = [], await in_thread(basis.opened_files)
     if basis:
-        is_plain = basis.complete and not basis.searched and not job.has_acted(record)
+        is_known = basis.complete or job.options.verify == "files"
+        is_plain = is_known and not basis.searched and not job.has_acted(record)
         # Even a digest would give away a short file of secrets.
         is_plain &= not any("/.env" in path for path in basis.paths())
     else:

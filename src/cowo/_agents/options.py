@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra"]
 Uncommitted = Literal["refuse", "include", "ignore"]
+Verify = Literal["commands", "files"]
 StrPath = str | os.PathLike[str]
 WorktreeFrom: TypeAlias = "Literal[True] | str | Worktree | Changes[Any] | TaskBase"
 
@@ -44,6 +45,7 @@ class TurnOptions(TypedDict, total=False):
     effort: Effort | None
     images: Sequence[StrPath] | None
     inputs: Sequence[StrPath] | None
+    verify: Verify | None
     check: Callable[..., Any] | None
     repairs: int | None
     retries: int | None
@@ -133,6 +135,7 @@ class Options:
 
     images: tuple[Path, ...] = _row((), rules.paths, KEYED, PER_SEND, NOT_ON_FLEETS, OWN_JOB, FILES)
     inputs: tuple[Path, ...] = _row((), rules.paths, KEYED, PER_SEND, FILES)
+    verify: Verify = _row("commands", one_of(*get_args(Verify)), PER_SEND)
     schema: "OutputSchema[Any] | None" = _row(
         None, rules.schema, KEYED, PER_SEND, OWN_JOB, NOT_FOR_PLANS
     )

@@ -60,6 +60,8 @@ async def verify(job: Job, record: Record) -> Verdict:
         outdated = _against_actor(log, job.key, basis, changed) if acted else None
 
     own, outside, recorded = basis.absolute(by_run), basis.absolute(changed), basis.commands
+    if job.options.verify == "files":
+        recorded = []
     if changed == {GIT_STATE}:  # Such as a commit of what was there already.
         recorded = [command for command in recorded if "git" in command.script]
     if acted:
@@ -218,9 +220,10 @@ def _against_actor(log: ChangeLog, key: str, basis: Basis, changed: set[str]) ->
 
 def _against_reader(job: Job, basis: Basis, changed: set[str]) -> Outdated | None:
     instructions = job.place.instructions if job.place and not job.options.lean else ()
-    if files := sorted(changed.intersection([*instructions, *basis.images])):
+    opened = basis.paths() if job.options.verify == "files" else basis.images
+    if files := sorted(changed.intersection([*instructions, *opened])):
         return Outdated(f"{_listed([it.removeprefix(f'{basis.root}/') for it in files])} changed")
-    if not basis.complete:
+    if not basis.complete and job.options.verify != "files":
         return Outdated("files have changed, and not all that it ran can be repeated")
     return None
 

@@ -1,6 +1,7 @@
 """What an answer rests on, gathered from the signals of its turns."""
 
 import concurrent.futures
+import os
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -55,6 +56,11 @@ class Basis:
     def paths(self) -> set[str]:
         named = (path for command in self.commands for path in command.reach(self.root).paths)
         return {*named, *self.images}
+
+    def opened_files(self) -> list[str]:
+        """Return the project's files that a command named. It blocks."""
+        inside = (path for path in self.paths() if path.startswith(f"{self.root}/"))
+        return sorted({*filter(os.path.isfile, inside), *self.images})
 
 
 class Recorder:
