@@ -42,3 +42,9 @@ def test_the_tier_is_kept():
     for flags in (RunFlags(run_id="r", tier="flex"), RunFlags(run_id="r")):
         with supervised(flags, "test"):
             assert current_defaults()["tier"] == "flex"
+
+
+def test_a_temperature_of_0_and_an_output_limit_are_kept():
+    for flags in (RunFlags(run_id="r", temperature=0, max_output_tokens=9), RunFlags(run_id="r")):
+        with supervised(flags, "test"):
+            assert current_defaults().items() >= {("temperature", 0), ("max_output_tokens", 9)}

@@ -143,6 +143,10 @@ def _keyed(options: Options) -> dict[str, Any]:
     """Unset options are left out, so that a release which adds one keeps the old keys."""
     given = {name: value for name in names_in(KEYED) if (value := getattr(options, name))}
     given["sandbox"] = "read-only" if options.lean else str(options.sandbox)
+    # As text, since 0 would pass for unset. ZERO_WHERE_TAKEN is no float, and is left out.
+    given.pop("temperature", None)
+    if isinstance(options.temperature, float):
+        given["temperature"] = str(options.temperature)
     for name in given.keys() & _AS_KEYED.keys():
         given[name] = _AS_KEYED[name](given[name])
     return given

@@ -12,7 +12,17 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, get_args
 from cowo._agents import rules
 from cowo._agents.context import SessionBase, TaskBase
 from cowo._agents.rungs import Ladder, model_or_ladder
-from cowo._backend import IDLE_TIMEOUT, SANDBOXES, Json, Provider, Sandbox, ThreadSpec, Tier
+from cowo._backend import (
+    IDLE_TIMEOUT,
+    SANDBOXES,
+    ZERO_WHERE_TAKEN,
+    Json,
+    Provider,
+    Sandbox,
+    Temperature,
+    ThreadSpec,
+    Tier,
+)
 from cowo._checks import Rule, count, flag, function, number, one_of, positive, seconds
 from cowo._codex import providers
 from cowo._errors import InvalidArgument
@@ -64,6 +74,8 @@ class AgentOptions(TurnOptions, total=False):
     model: str | Sequence[str | Mapping[str, Any]] | None
     provider: str | Provider | None
     tier: Tier | None
+    temperature: float | None
+    max_output_tokens: int | None
     sandbox: Sandbox | None
     cwd: StrPath | None
     instructions: str | None
@@ -100,6 +112,12 @@ def _row(default: Any, rule: Rule, *columns: str) -> Any:
     return field(default=default, metadata=row)
 
 
+def _temperature(name: str, value: object) -> Temperature:
+    if value == ZERO_WHERE_TAKEN:
+        return ZERO_WHERE_TAKEN
+    return float(number("a number from 0 to 2", lambda given: 0 <= given <= 2)(name, value))
+
+
 def _model(name: str, value: object) -> str | Ladder:
     return model_or_ladder(name, value, validated)
 
@@ -124,6 +142,8 @@ class Options:
     )
     effort: Effort | None = _row(None, one_of(*get_args(Effort)), INHERITED, KEYED, PER_SEND)
     tier: Tier | None = _row(None, one_of(*get_args(Tier)), INHERITED, FOR_TOOL_AGENTS)
+    temperature: Temperature | None = _row(None, _temperature, INHERITED, KEYED)
+    max_output_tokens: int | None = _row(None, positive, INHERITED)
     instructions: str | None = _row(None, require_text, INHERITED, KEYED, OWN_JOB)
     lean: bool = _row(False, flag, INHERITED, KEYED)
     code_only: bool = _row(False, flag, INHERITED, KEYED)

@@ -8,7 +8,7 @@ from cowo._text import require_text
 
 Ladder = tuple[dict[str, Any], ...]
 """For each rung, the options that it sets."""
-_SET_BY_A_RUNG = ("model", "provider", "effort", "tier")
+_SET_BY_A_RUNG = ("model", "provider", "effort", "tier", "temperature", "max_output_tokens")
 
 
 def model_or_ladder(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, get_args
+from typing import Any, Final, Literal, Protocol, get_args
 
 from cowo._backend.sizes import size_of
 from cowo._public import public
@@ -12,6 +12,12 @@ Sandbox = Literal["read-only", "workspace-write", "full-access"]
 SANDBOXES: tuple[Sandbox, ...] = get_args(Sandbox)
 """From the narrowest to the widest."""
 Tier = Literal["flex", "standard", "fast"]
+ZERO_WHERE_TAKEN: Final = "0 where it is taken"
+"""A temperature for cowo's own use: 0 if the path and the model take one, and otherwise none.
+
+It is never refused, and it is in no key.
+"""
+Temperature = float | Literal["0 where it is taken"]
 Json = dict[str, Any]
 IDLE_TIMEOUT = 1800
 
@@ -70,6 +76,8 @@ class ThreadSpec:
     """Whether to leave out web search, images and codex's bundled skills."""
     scratch: bool = False
     """Whether commands get a writable temporary folder of their own as TMPDIR."""
+    temperature: Temperature | None = None
+    max_output_tokens: int | None = None
 
     @property
     def can_write(self) -> bool:

@@ -14,7 +14,7 @@ _KEPT_VARIABLES = "COWO_SANDBOX", "COWO_TEMPORAL"
 _BASE_URL = "OPENAI_BASE_URL"
 
 
-def apply_choices(run: Run, notes: Json, options: Mapping[str, str | None]) -> None:
+def apply_choices(run: Run, notes: Json, options: Mapping[str, Any]) -> None:
     """Where no new choice is made, the run keeps the one in its journal's `notes`."""
     env = run.runtime.env
     if notes.get("had_base_url") and _BASE_URL not in env:

@@ -50,6 +50,10 @@ class ModelFlags(EnvFlags):
     """The provider for agents that name none: a name, such as anthropic, or URL#KEY_VARIABLE."""
     tier: Tier | None = None
     """OpenAI's service tier: flex is slower and cheaper, and fast the opposite."""
+    temperature: float | None = None
+    """The sampling temperature, from 0 to 2, for agents that name none."""
+    max_output_tokens: int | None = None
+    """The longest response, reasoning included. One that needs more is an error."""
 
     def agent_options(self) -> dict[str, Any]:
         rungs = [name.strip() for name in (self.model or "").split(",")]
@@ -57,6 +61,8 @@ class ModelFlags(EnvFlags):
             "model": rungs if len(rungs) > 1 else self.model,
             "provider": self.provider,
             "tier": self.tier,
+            "temperature": self.temperature,
+            "max_output_tokens": self.max_output_tokens,
         }
 
 
@@ -69,7 +75,7 @@ class ResumeFlags(ModelFlags):
     budget: str | None = None
     """The most to spend: tokens (500000) or dollars (5usd). "none" lifts it."""
     strict_budget: bool | None = None
-    """Never pass the budget: each request reserves the most that its model can bill."""
+    """Never pass the budget: each request reserves the most that it can cost."""
     reserve: str | None = None
     """The share of a ChatGPT plan's window to leave unused, such as 20%."""
     pilot: int | None = None
