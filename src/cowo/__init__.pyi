@@ -10,6 +10,7 @@ from ._agents.session import Session as Session, session as session
 from ._api.controls import Limits as Limits, limiter as limiter, spent as spent
 from ._api.dag import Dag as Dag, dag as dag
 from ._api.merging import merge_branches as merge_branches
+from ._api.results import mark as mark, set_result as set_result
 from ._api.running import arun as arun, run as run
 from ._backend import Provider as Provider
 from ._errors import (

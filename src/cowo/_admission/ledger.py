@@ -49,14 +49,22 @@ class Ledger:
         return own.of(usage, tier) if own else list_price(model, usage, tier)
 
     def usd(self) -> float | None:
-        """None if a model without a price was used."""
+        """Return the dollars spent, or None if a model without a price was used."""
+        priced = self.priced_usd()
+        return None if self._unpriced else priced
+
+    def priced_usd(self) -> float:
+        """Return the dollars spent on the models that have a price."""
         if self._priced_at is not self.prices.edition:
             self._unpriced += self._priced
             self._priced.clear()
             self._priced_at, self._usd, self._estimated_usd = self.prices.edition, 0.0, 0.0
+        models_without_price = set()
         for request in list(self._unpriced):
-            if (price := self.price(*request)) is None:
-                return None
+            model = request[0]
+            if model in models_without_price or (price := self.price(*request)) is None:
+                models_without_price.add(model)
+                continue
             count = self._unpriced.pop(request)
             self._priced[request] += count
             self._usd += price * count

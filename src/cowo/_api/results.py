@@ -1,24 +1,64 @@
-"""A run's result as text, for the views."""
+"""What a script tells the views: the run's result, and what became of a task's work."""
 
 import itertools
 import json
 
-from cowo._events import Returned
-from cowo._runtime.scope import Scope
-from cowo._text import plain, shortened
+from cowo._checks import flag
+from cowo._errors import InvalidArgument
+from cowo._events import Marked, Returned
+from cowo._runtime.scope import Scope, enclosing_scope
+from cowo._runtime.task_run import TaskRun
+from cowo._text import plain, require_text, shortened
 
 _ITEMS_KEPT = 1000
 _TEXT_KEPT = 100_000
 
 
+def set_result(value: object) -> None:
+    """Make `value` the result that `cowo show` and the report open on.
+
+    The last call wins, also over whatever a graph or `cowo.run` returns later. A value with a
+    `_repr_markdown_()` method is shown as that Markdown. Outside a run, nothing is recorded.
+    """
+    if scope := enclosing_scope():
+        scope.run.emit(_returned(scope.run.id, value, is_chosen=True))
+
+
+def mark(task: str | TaskRun, outcome: str, *, ok: bool = True) -> None:
+    """Say what became of a finished task's work, such as "landed" or "rejected".
+
+    `cowo show` and the report give `outcome` in place of the task's state. Outside a run, nothing
+    is recorded.
+
+    Args:
+        task: The task's name, or `graph[task]`. Of several with one name, the latest is meant.
+        outcome: A word or two.
+        ok: False shows the task in the colour of a failure.
+    """
+    if not isinstance(task, str | TaskRun):
+        raise InvalidArgument(f"task must be a name or a TaskRun, not {type(task).__name__}")
+    require_text("outcome", outcome)
+    flag("ok", ok)
+    if scope := enclosing_scope():
+        name, task_id = (task, None) if isinstance(task, str) else (task.name, task.id)
+        scope.run.emit(Marked(scope.run.id, name, task_id, outcome, ok))
+
+
 def announce_result(scope: Scope, value: object) -> None:
-    """What a task's own code gets from a graph is not the run's result."""
+    """Report what a graph or `cowo.run` returned, unless it returned to a task's own code."""
     if scope.task is None and value is not None:
-        try:
-            text = _as_text(value)
-        except Exception:  # A result can be any object, and showing it must not fail the run.
-            text = f"({type(value).__name__}, which cannot be shown)"
-        scope.run.emit(Returned(scope.run.id, shortened(text, _TEXT_KEPT)))
+        scope.run.emit(_returned(scope.run.id, value, is_chosen=False))
+
+
+def _returned(run_id: str, value: object, *, is_chosen: bool) -> Returned:
+    markdown = None
+    try:
+        if hasattr(type(value), "_repr_markdown_"):
+            markdown = value._repr_markdown_()  # type: ignore[attr-defined]
+        text = markdown if isinstance(markdown, str) else _as_text(value)
+    except Exception:  # A result can be any object, and showing it must not fail the run.
+        text = f"({type(value).__name__}, which cannot be shown)"
+    return Returned(run_id, shortened(text, _TEXT_KEPT), isinstance(markdown, str), is_chosen)
 
 
 def _as_text(value: object) -> str:

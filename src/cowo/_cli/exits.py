@@ -2,9 +2,9 @@
 
 import os
 import sys
-import traceback
 
 from cowo._errors import CowoError
+from cowo._events.tracebacks import traceback_text
 from cowo._runtime.run import status_of
 from cowo._text import first_few, printable
 
@@ -30,7 +30,7 @@ def explain(error: BaseException) -> None:
             lines = list(dict.fromkeys(f"cowo: {member}" for member in _members(error)))
             text = "\n".join([*first_few(lines, _SHOWN), *notes])
         case _:
-            text = "".join(traceback.format_exception(_without_cowo_frames(error))).rstrip()
+            text = traceback_text(error).rstrip()
     if text:
         print(printable(text), file=sys.stderr)
 
@@ -39,13 +39,3 @@ def _members(error: BaseException) -> list[BaseException]:
     if isinstance(error, BaseExceptionGroup):
         return [member for inner in error.exceptions for member in _members(inner)]
     return [error]
-
-
-def _without_cowo_frames(error: BaseException) -> BaseException:
-    """Without the frames that led to the user's script, as Python itself would show it."""
-    trace = error.__traceback__
-    while trace:
-        if trace.tb_frame.f_code.co_name == "<module>" and trace is not error.__traceback__:
-            return error.with_traceback(trace)
-        trace = trace.tb_next
-    return error.with_traceback(None) if isinstance(error, SyntaxError) else error

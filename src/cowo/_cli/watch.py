@@ -57,10 +57,10 @@ def watch(run: RunId, /, *, json: Flag = False) -> int:
             time.sleep(_POLL_SECONDS)
 
         display.clear()
-        if status == "died":
-            board.abandon()
-        print(displays.closing_lines(board, spend(), status), file=sys.stderr if json else None)
         summary = records.summary_of(path, journal, records.totals_of(follower.ledger()))
+        if status == "died":
+            board.abandon(summary.ended_at or 0)
+        print(displays.closing_lines(board, spend(), status), file=sys.stderr if json else None)
         if summary.error:
             print(f"  {line(summary.error)}", file=sys.stderr if json else None)
     return summary.exit_code or EXIT_CODES.get(status, 1)

@@ -31,9 +31,23 @@ class RunEnded(Event):
 
 @dataclass(frozen=True, slots=True)
 class Returned(Event):
-    """The run's own code, or a graph that it ran, gave a result. The last one is the run's."""
+    """The run's own code, or a graph that it ran, gave a result."""
 
     text: str
+    is_markdown: bool = False
+    is_chosen: bool = False
+    """True if `cowo.set_result` gave it. The run's result is the last such, or else the last."""
+
+
+@dataclass(frozen=True, slots=True)
+class Marked(Event):
+    """`cowo.mark` or `cowo.land` said what became of a finished task's work."""
+
+    name: str
+    task_id: int | None
+    """None if the task was given by name."""
+    outcome: str
+    ok: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +139,13 @@ class Checked(TaskEvent):
     """Its name or command line, or "schema"."""
     complaint: str | None
     """None if it passed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Produced(TaskEvent):
+    """A step, command or landing succeeded with a result, of which this is a short text."""
+
+    text: str
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,13 +3,13 @@
 import dataclasses
 import json
 import operator
-import traceback
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from cowo import _events as events
 from cowo._backend import Action
 from cowo._errors import CowoError
+from cowo._events.tracebacks import traceback_text
 from cowo._masking import masked, masked_json
 from cowo._text import headline, shortened
 from cowo._usage import Usage
@@ -28,6 +28,8 @@ _KINDS: dict[str, type[events.Event]] = {
     "Retrying": events.Retrying,
     "Steered": events.Steered,
     "Returned": events.Returned,
+    "Marked": events.Marked,
+    "Produced": events.Produced,
     "Remarked": events.Remarked,
     "Checked": events.Checked,
     "WorkSaved": events.WorkSaved,
@@ -63,7 +65,7 @@ class RecordedError(CowoError):
             message = "(its text cannot be shown)"
         if brief:
             return cls(type(error).__name__, headline(" ".join(message[:800].split()), 200))
-        trace = "" if isinstance(error, CowoError) else "".join(traceback.format_exception(error))
+        trace = "" if isinstance(error, CowoError) else traceback_text(error)
         message = "\n".join([message, *map(str, getattr(error, "__notes__", ()))])
         return cls(
             type(error).__name__, shortened(message, _ERROR_KEPT), shortened(trace, _ERROR_KEPT)

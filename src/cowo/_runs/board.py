@@ -52,6 +52,9 @@ class TaskRecord:
     """Its turns, checks and bills. Those of earlier starts too, if it went on from them."""
     activity: Action | str | None = None
     """While it runs: the action under way, or why it is trying again."""
+    outcome: str | None = None
+    """What `cowo.mark` or `cowo.land` said became of its work, such as "rejected"."""
+    outcome_is_ok: bool = True
 
     @property
     def turns(self) -> tuple[TurnRecord, ...]:
@@ -80,6 +83,11 @@ class TaskRecord:
     def answer(self) -> str | None:
         """None unless it is done: an answer that was rejected is only in `turns`."""
         return turns[-1].answer if self.state == "done" and (turns := self.turns) else None
+
+    @property
+    def shown_state(self) -> State:
+        """The state whose colour and sign the views give it. Rejected work looks like a failure."""
+        return self.state if self.outcome_is_ok else "failed"
 
     @property
     def is_failure(self) -> bool:
@@ -118,7 +126,8 @@ class Board:
         self.tasks: dict[int, TaskRecord] = {}
         self.active: dict[int, TaskRecord] = {}
         self.counts: Counter[State] = Counter()
-        self.result: str | None = None
+        self.result: events.Returned | None = None
+        self._latest_named: dict[str, int] = {}
         self.total = self.reused = 0
         self._to_forget: int | None = None
         self.turns_running = 0
@@ -138,6 +147,8 @@ class Board:
                 self.tasks[number] = TaskRecord(number, name, kind, (*upstream,), parent, event.at)
                 if parent in self.tasks:
                     self.tasks[parent].has_children = True
+                if self._detailed:
+                    self._latest_named[name] = number
                 self.total += 1
                 self.counts["pending"] += 1
                 self._unfinished[kind] += 1
@@ -145,13 +156,20 @@ class Board:
                 self._apply_to(task, event)
             case events.LimitChanged(_, limit, value):
                 self.limits[limit], self._slot_freed_at = value, event.at
-            case events.Returned(text=text):
-                self.result = text
+            case events.Marked(_, name, number, outcome, ok):
+                if task := self.tasks.get(number or self._latest_named.get(name, 0)):
+                    task.outcome = outcome
+                    task.outcome_is_ok = ok
+            case events.Returned() if event.is_chosen or not (
+                self.result and self.result.is_chosen
+            ):
+                self.result = event
             case events.RunStarted():
                 self._start(event.at)
 
-    def abandon(self) -> None:
-        """The process has died, and its unfinished tasks with it."""
+    def abandon(self, last_seen_at: float) -> None:
+        """End the unfinished tasks of a run whose process has died."""
+        self.latest_at = max(self.latest_at, last_seen_at)
         error = RecordedError("RunDied", "the run's process ended before this task did")
         for task in self.tasks.values():
             cause = error if task.started_at else None

@@ -13,6 +13,7 @@ from cowo._runs.transcripts import transcript
 _OF_EVERY_TASK = (
     *("id", "name", "kind", "state", "reused", "upstream", "parent"),
     *("started_at", "ended_at", "waited", "usage", "error", "outdated"),
+    *("outcome", "outcome_is_ok"),
 )
 
 

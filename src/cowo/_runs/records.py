@@ -53,10 +53,17 @@ class RunSummary:
     """The part of `usd` that is for requests whose usage no provider reported."""
     inner_runs: tuple[str, ...] = ()
     """The runs that its code opened. They hold their own tasks, and `usage` includes theirs."""
+    priced_usd: float = 0
+    """What the models with a known price cost. It equals `usd` unless that is None."""
 
     @property
     def is_live(self) -> bool:
         return self.status in LIVE
+
+    @property
+    def exited_by_choice(self) -> bool:
+        """Whether the script ended the run with `sys.exit`, and so did not crash."""
+        return self.error is not None and self.error.kind == "SystemExit"
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,8 +92,9 @@ class RunRecord:
     ) -> None:
         self.summary = summary
         self.tasks = list(board.tasks.values())
-        self.result = board.result
-        """As text. None if it has given none."""
+        self.result = board.result.text if board.result else None
+        """The run's result as text, or None if it has given none."""
+        self.result_is_markdown = bool(board.result and board.result.is_markdown)
         self.gates = gates
         """Those that wait for an answer, which can be given even if the run is down."""
         self._board = board
@@ -174,7 +182,7 @@ def load(run_id: str) -> RunRecord:
             board.apply(event)
         gates = waiting_gates(journal, path.stem)
     if summary.status == "died":
-        board.abandon()
+        board.abandon(summary.ended_at or 0)
     run = RunRecord(summary, board, ledger, gates)
     for task in run.tasks if gates else ():
         # The event may not be written yet, or was lost with the process.
@@ -249,7 +257,7 @@ def _summary_at(path: Path, index: Index) -> RunSummary:
     try:
         with journals.opened(path) as journal:
             follower = journals.Follower(journal, path.stem)
-            totals = index.fact(path.stem, "totals", lambda: totals_of(follower.ledger()))
+            totals = index.fact(path.stem, "spend", lambda: totals_of(follower.ledger()))
             return summary_of(path, journal, totals)
     except JournalError:
         return RunSummary(path.stem, "running" if is_claimed(path) else "unreadable")
@@ -263,6 +271,7 @@ def totals_of(ledger: Ledger) -> Json:
     return {
         "usage": asdict(ledger.usage),
         "usd": ledger.usd(),
+        "priced_usd": ledger.priced_usd(),
         "estimated_usd": ledger.estimated_usd(),
     }
 
@@ -282,6 +291,7 @@ def summary_of(path: Path, journal: Journal, totals: Json) -> RunSummary:
         counts=counts,
         usage=Usage(**totals["usage"]),
         usd=totals["usd"],
+        priced_usd=totals["priced_usd"],
         estimated_usd=totals["estimated_usd"],
         inner_runs=tuple(notes.get("inner_runs", ())),
         error=RecordedError(*failure["error"]) if failure else None,

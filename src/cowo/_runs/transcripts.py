@@ -87,6 +87,8 @@ def _entries(history: Sequence[events.TaskEvent]) -> Iterator[Entry]:
             case events.Recalled(prompt=prompt, answer=answer):
                 yield Entry("prompt", "Prompt", prompt)
                 yield Entry("answer", "Answer from the cache", answer)
+            case events.Produced(text=text):
+                yield Entry("result", "Result", text)
             case events.Noted(text=text):
                 yield Entry("note", "Note", text)
             case events.GateAsked(question=question):

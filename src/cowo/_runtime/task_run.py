@@ -13,8 +13,9 @@ from typing import Any, Generic, cast
 from typing_extensions import TypeVar
 
 from cowo._errors import CowoError, TaskCancelled
-from cowo._events import Event, Kind, State, TaskAdded, TaskChanged
+from cowo._events import Event, Kind, Produced, State, TaskAdded, TaskChanged
 from cowo._public import public
+from cowo._runtime.previews import preview
 from cowo._usage import Usage
 
 T = TypeVar("T", default=Any)
@@ -133,6 +134,9 @@ class TaskList:
                 self.live.pop(task.id, None)
                 self.outcomes[task.state] += 1
                 self.reused += task.reused
+        # An agent's answer is in its turns, and the other kinds only pass on what others gave.
+        if task.state == "done" and task.kind in ("step", "land") and task.result is not None:
+            self._emit(Produced(self._run_id, task.id, task.name, preview(task.result)))
         change = task.state, task.reused, task.error, task.key
         self._emit(TaskChanged(self._run_id, task.id, task.name, *change))
 

@@ -64,7 +64,8 @@ def _route(route: list[Box]) -> str:
 
 
 def _node(task: TaskRecord, box: Box, critical: Container[int]) -> str:
-    strong, tint = COLOURS[task.state]
+    strong, tint = COLOURS[task.shown_state]
+    sign = words.MARKS[task.shown_state][0]
     label = Text(words.line(task.name))
     label.truncate(_LABEL_CELLS, overflow="ellipsis")
     dashes = ' stroke-dasharray="4 3"' * (task.kind in ("each", "merge"))
@@ -72,7 +73,7 @@ def _node(task: TaskRecord, box: Box, critical: Container[int]) -> str:
     return (
         f'<g tabindex="0" {_about(task, critical)}>{_tooltip(task)}<rect {_frame(box)} '
         f'rx="{_CORNERS.get(task.kind, 2)}" fill="{tint}" stroke="{strong}"{dashes}/>'
-        f'<text x="{box.x + 11:.0f}" {baseline} fill="{strong}">{words.MARKS[task.state][0]}</text>'
+        f'<text x="{box.x + 11:.0f}" {baseline} fill="{strong}">{sign}</text>'
         f'<text x="{box.x + 27:.0f}" {baseline}>{_text(label.plain)}</text></g>'
     )
 
@@ -94,8 +95,18 @@ def _block(group: Group, box: Box, critical: Container[int]) -> Iterator[str]:
         tile = Box(TILE - 2, TILE - 2, left + column * TILE, box.y + BLOCK_HEADING + row * TILE)
         yield (
             f'<g {_about(task, critical)}>{_tooltip(task)}<rect {_frame(tile)} rx="2.5" '
-            f'fill="{COLOURS[task.state][0]}"/></g>'
+            f'fill="{COLOURS[task.shown_state][0]}"/>{_sign_on(tile, task.shown_state)}</g>'
         )
+
+
+def _sign_on(tile: Box, state: State) -> str:
+    """Mark a tile that is not done, so that its colour is not the only way to tell."""
+    if state == "done":
+        return ""
+    return (
+        f'<text x="{tile.x + tile.width / 2:.0f}" y="{tile.middle + 3.5:.1f}" font-size="10" '
+        f'text-anchor="middle" fill="#ffffff">{words.MARKS[state][0]}</text>'
+    )
 
 
 def _about(task: TaskRecord, critical: Container[int]) -> str:
@@ -103,7 +114,8 @@ def _about(task: TaskRecord, critical: Container[int]) -> str:
 
 
 def _tooltip(task: TaskRecord) -> str:
-    return f"<title>{_text(words.line(task.name))} ({task.kind}, {task.state})</title>"
+    about = f"{words.line(task.name)} ({task.kind}, {words.line(task.outcome or task.state)})"
+    return f"<title>{_text(about)}</title>"
 
 
 def _frame(box: Box) -> str:

@@ -1,5 +1,6 @@
 """A recorded run, a task and a waiting gate, as the commands print them."""
 
+import shutil
 import textwrap
 import time
 from collections.abc import Iterator
@@ -15,7 +16,9 @@ TASK_HEADINGS = "#", "STATE", "TIME", "TOKENS", "COST", "TASK"
 
 
 def run_row(run: RunSummary) -> Line:
-    spend = words.dollars(run.usd) if run.usd else f"{words.amount(run.usage.total)} tok"
+    spend = (
+        words.Spend.of_run(run).cost if run.priced_usd else f"{words.amount(run.usage.total)} tok"
+    )
     spend = "~" * bool(run.usage.estimated) + spend
     done = f"{run.counts.get('done', 0):,}/{run.tasks:,}"
     return [words.line(run.id), _status(run), _when(run), done, spend, words.line(run.program)]
@@ -24,7 +27,7 @@ def run_row(run: RunSummary) -> Line:
 def run_page(run: RunRecord) -> Iterator[Line]:
     summary, now = run.summary, time.time()
     took = words.duration((summary.ended_at or now) - (summary.started_at or now))
-    spend = words.Spend(summary.usage, summary.usd, summary.estimated_usd).against()
+    spend = words.Spend.of_run(summary).against()
     yield [(summary.id, "bold"), "  ", _status(summary), f"  {words.line(summary.program)}"]
     yield [f"Started {_when(summary)} · {took} · {spend}"]
     counts = [words.counted(summary.tasks, "task"), words.tally(summary.counts)]
@@ -34,7 +37,8 @@ def run_page(run: RunRecord) -> Iterator[Line]:
     if ending := words.ending(summary):
         yield from _passage("What ended the run", ending, "bold red")
     if run.result is not None:
-        yield from _passage("Latest result" if ending else "Result", run.result)
+        result = _laid_out(run.result) if run.result_is_markdown else run.result
+        yield from _passage("Latest result" if ending else "Result", result)
     for gate in run.gates:
         yield from gate_page(gate)
     yield []
@@ -83,12 +87,19 @@ def _passage(title: str, text: str, style: str = "bold") -> Iterator[Line]:
         yield [textwrap.indent(words.block(text).rstrip(), "  ")]
 
 
+def _laid_out(markdown: str) -> str:
+    from cowo._views.markdown import as_text
+
+    return as_text(markdown, min(shutil.get_terminal_size((100, 24)).columns, 120) - 2)
+
+
 def _status(run: RunSummary) -> Styled:
-    return run.status, words.STATUS_COLOURS.get(run.status, "yellow")
+    status = words.status(run)
+    return status, words.STATUS_COLOURS.get(status, "yellow")
 
 
 def _state(task: TaskRecord) -> Styled:
-    return "reused" if task.reused else task.state, words.MARKS[task.state][1]
+    return words.state(task), words.MARKS[task.shown_state][1]
 
 
 def _when(run: RunSummary) -> str:

@@ -71,22 +71,31 @@ def grouped(tasks: Tasks) -> list[Group]:
     return sorted(dict.fromkeys(group_of.values()), key=lambda group: group.depth)
 
 
-def critical_path(tasks: Tasks) -> list[int]:
-    """Back from the last task to end, each time to whichever it had to wait for longest.
+def critical_path(tasks: Tasks, *, interrupted: bool = False) -> list[int]:
+    """Return the chain of tasks that decided how long the run took, the first one first.
 
-    Code that awaits one agent and then starts another declares no edge. There, the task that
-    ended last before the other was made is taken for its cause.
+    The chain leads back from the last task to end, each time to the input that ended last. Code
+    that awaits one agent and then starts another declares no edge. There, the task that ended last
+    before the other was made is taken for its cause.
+
+    Nothing waits for a cancelled task, such as the loser of a race, so one counts only in a run
+    that was `interrupted`.
     """
     before = precedence(tasks)
-    ends = {id: task.ended_at for id, task in tasks.items() if task.ended_at}
-    by_end = sorted(ends, key=lambda id: (ends[id], id))
+    ends = {
+        id: task.ended_at
+        for id, task in tasks.items()
+        if task.ended_at and (interrupted or task.state != "cancelled")
+    }
+    # A task that never started, such as one that the budget refused, took none of the time.
+    by_end = sorted((id for id in ends if tasks[id].started_at), key=lambda id: (ends[id], id))
     path: dict[int, None] = {}
     current = by_end[-1] if by_end else None
     while current is not None and current not in path:
         path[current] = None
         inputs = [up for id in before[current] for up in (before[id] if id < 0 else [id])]
-        if not (causes := [up for up in inputs if up in ends]):
+        if not (causes := [up for up in inputs if up in ends and tasks[up].started_at]):
             made = bisect.bisect_right(by_end, tasks[current].added_at, key=ends.__getitem__)
             causes = by_end[:made][-1:]
         current = max(causes, key=ends.__getitem__, default=None)
-    return [id for id in reversed(path) if tasks[id].started_at]
+    return list(reversed(path))

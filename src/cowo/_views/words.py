@@ -36,11 +36,25 @@ class Spend:
     usd: float | None
     """None if a model has no known price."""
     estimated_usd: float | None
+    priced_usd: float
+    """What the models with a known price cost."""
     rehearsed: bool = False
 
     @classmethod
     def of(cls, ledger: Ledger, *, rehearsed: bool = False) -> "Spend":
-        return cls(ledger.usage, ledger.usd(), ledger.estimated_usd(), rehearsed)
+        usd = ledger.usd()
+        return cls(ledger.usage, usd, ledger.estimated_usd(), ledger.priced_usd(), rehearsed)
+
+    @classmethod
+    def of_run(cls, run: RunSummary) -> "Spend":
+        return cls(run.usage, run.usd, run.estimated_usd, run.priced_usd)
+
+    @property
+    def cost(self) -> str:
+        """The dollars. A plus sign says that a model with no known price was used as well."""
+        if self.usd is None and self.priced_usd:
+            return f"{dollars(self.priced_usd)}+"
+        return dollars(self.usd)
 
     @property
     def estimated(self) -> str:
@@ -54,8 +68,8 @@ class Spend:
         if self.rehearsed:
             return "a rehearsal, with nothing spent"
         parts = [f"{amount(self.usage.total)}{'' if cap is None else f' of {amount(cap)}'} tokens"]
-        if self.usd or cap_usd is not None:
-            parts += [f"{dollars(self.usd)}{'' if cap_usd is None else f' of {dollars(cap_usd)}'}"]
+        if self.priced_usd or cap_usd is not None:
+            parts += [f"{self.cost}{'' if cap_usd is None else f' of {dollars(cap_usd)}'}"]
         return " · ".join(parts) + f" ({self.estimated})" * bool(self.estimated)
 
 
@@ -99,11 +113,22 @@ def duration(seconds: float) -> str:
 
 
 def urgency(task: TaskRecord) -> int:
-    return URGENCY.index(task.state)
+    return URGENCY.index(task.shown_state)
+
+
+def status(run: RunSummary) -> str:
+    """Return the run's status, or the exit code that its script chose."""
+    return f"exit code {run.exit_code or 1}" if run.exited_by_choice else run.status
+
+
+def state(task: TaskRecord) -> str:
+    return line(task.outcome, 24) if task.outcome else "reused" if task.reused else task.state
 
 
 def ending(run: RunSummary) -> str | None:
-    """What ended a run early."""
+    """Say what ended a run early. An exit code that the script chose is in `status` instead."""
+    if run.error and run.exited_by_choice:
+        return None if run.exit_code else run.error.message
     if run.error:
         return run.error.trace or str(run.error)
     return _ENDINGS.get(run.status)

@@ -6,6 +6,7 @@ import html
 import json
 import operator
 import os
+import re
 import time
 from importlib.resources import files
 from pathlib import Path
@@ -19,25 +20,30 @@ from cowo._masking import masked
 from cowo._runs.board import TaskRecord
 from cowo._runs.data import as_data
 from cowo._runs.journals import collector_paused
-from cowo._runs.records import RunRecord, load
-from cowo._runs.transcripts import transcript
+from cowo._runs.nesting import load_with_inner_runs
+from cowo._runs.records import RunRecord
+from cowo._runs.transcripts import Entry, transcript
 from cowo._text import shortened
 from cowo._views import words
 from cowo._views.shape import critical_path
 
 _TEXT_KEPT = 20_000
+_DIFF_KEPT = 100_000
+_LEAST_KEPT_OF_A_FILE = 400
 _TOKEN_COUNTS = operator.attrgetter("input", "cached", "output", "estimated")
+_FAILED_WITHIN = "Tasks that it started have failed."
 _SCRIPTS = "elements", "overview", "timeline", "details"
 _COLUMNS = (
     *("id", "name", "kind", "state", "reused", "upstream"),
     *("parent", "started", "seconds", "waited", "usd", "tokens", "failure", "branch"),
+    *("looks", "word"),
 )
 
 
 @collector_paused()
 def report(run_id: str, output: str | os.PathLike[str] | None = None) -> Path:
     """Write a run's report, by default to `RUN.html`, and return its path."""
-    run = load(run_id)
+    run = load_with_inner_runs(run_id)
     path = Path(output or f"{run.summary.id}.html")
     if path.is_file() and path.suffix.lower() not in (".html", ".htm"):
         raise InvalidArgument(f"{str(path)!r} exists and is not an .html file; it was left alone")
@@ -55,13 +61,14 @@ def page(run: RunRecord) -> str:
     from cowo._views.drawing import COLOURS, svg
 
     tasks = {task.id: task for task in run.tasks}
-    critical = critical_path(tasks)
+    critical = critical_path(tasks, interrupted=run.summary.status in ("interrupted", "died"))
     data = {
         "run": _overview(run),
         "columns": _COLUMNS,
         "rows": [_row(run, task) for task in run.tasks],
         "critical": critical,
         "colours": {state: strong for state, (strong, _) in COLOURS.items()},
+        "signs": {state: sign for state, (sign, _) in words.MARKS.items()},
     }
     script = "".join(_source(f"{name}.js") for name in _SCRIPTS)
     return Template(_source("page.html")).substitute(
@@ -78,14 +85,26 @@ def page(run: RunRecord) -> str:
 def _overview(run: RunRecord) -> Json:
     summary = run.summary
     overview: Json = {
-        "result": run.result,
+        "status": words.status(summary),
         "ending": words.ending(summary),
         "urgency": words.URGENCY,
-        "estimated": words.Spend(summary.usage, summary.usd, summary.estimated_usd).estimated,
+        "estimated": words.Spend.of_run(summary).estimated,
     }
     overview["seconds"] = max(0.001, _end_of(run) - (summary.started_at or 0))
     # Nobody should approve a question of which they saw only a part.
-    return {**_shown(as_data(summary) | overview), "gates": _shown(as_data(run.gates), whole=True)}
+    gates = _shown(as_data(run.gates), whole=True)
+    return {**_shown(as_data(summary) | overview), "gates": gates, "result": _result(run)}
+
+
+def _result(run: RunRecord) -> list[Any] | None:
+    """Return the result in the form of `as_elements`, whether it is Markdown or plain text."""
+    if run.result is None:
+        return None
+    if not run.result_is_markdown:
+        return [["pre", _shown(run.result)]]
+    from cowo._views.markdown import as_elements
+
+    return as_elements(run.result)
 
 
 def _end_of(run: RunRecord) -> float:
@@ -98,11 +117,14 @@ def _row(run: RunRecord, task: TaskRecord) -> list[Any]:
     if task.started_at:
         started = round(task.started_at - (run.summary.started_at or 0), 4)
         seconds = round((task.ended_at or _end_of(run)) - task.started_at, 4)
-    failure = words.first_line(task.error) if task.is_failure else None
+    failure = None
+    if task.state == "failed":
+        failure = words.first_line(task.error) if task.is_failure else _FAILED_WITHIN
     branch = (saved := task.changes) and words.line(saved.branch)
     return [
         *(task.id, _shown(task.name), task.kind, task.state, task.reused, task.upstream),
         *(task.parent, started, seconds, round(task.waited, 2), *run.cost(task), failure, branch),
+        *(task.shown_state, words.state(task)),
     ]
 
 
@@ -110,20 +132,35 @@ def _transcripts(run: RunRecord) -> dict[int, list[Any]]:
     """As lists, in the order that details.js reads them. With names, the page would double."""
 
     def about(task: TaskRecord) -> list[Any]:
-        models = [[_shown(it.model), it.usd, *_TOKEN_COUNTS(it.usage)] for it in run.spend(task)]
+        models = [
+            [_shown(spend.model), spend.usd, *_TOKEN_COUNTS(spend.usage)]
+            for spend in run.spend(task)
+        ]
         entries = [
-            [
-                it.kind,
-                _shown(it.title),
-                _shown(it.text, whole=it.kind == "question"),
-                _shown(it.subject),
-                it.failed,
-            ]
-            for it in transcript(task)
+            [entry.kind, _shown(entry.title), _text_of(entry), _shown(entry.subject), entry.failed]
+            for entry in transcript(task)
         ]
         return [models, entries]
 
     return {task.id: about(task) for task in run.tasks if task.history or task.error}
+
+
+def _text_of(entry: Entry) -> str:
+    if entry.kind == "changes":
+        return words.block(_shortened_diff(entry.text))
+    return words.block(
+        entry.text if entry.kind == "question" else shortened(entry.text, _TEXT_KEPT)
+    )
+
+
+def _shortened_diff(diff: str) -> str:
+    """Cut each file's part of a long diff by itself, so that every file keeps its header."""
+    if len(diff) <= _DIFF_KEPT:
+        return diff
+    files = re.split(r"^(?=diff --git )", diff, flags=re.MULTILINE)
+    share = max(_LEAST_KEPT_OF_A_FILE, _DIFF_KEPT // len(files))
+    parts = (file.partition("\n@@") for file in files)
+    return "".join(header + start + shortened(hunks, share) for header, start, hunks in parts)
 
 
 def _source(name: str) -> str:

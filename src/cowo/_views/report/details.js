@@ -17,7 +17,7 @@ function entry([kind, title, content, subject, failed]) {
 }
 
 function links(title, linked) {
-  const list = firstOf(linked, MOST_LINKS, (task) => make("span", {}, dot(task.state), link(task)));
+  const list = firstOf(linked, MOST_LINKS, (task) => make("span", {}, dot(task.looks), link(task)));
   return linked.length && [make("h3", {}, title), make("div", { className: "item" }, list)];
 }
 
@@ -31,7 +31,7 @@ function details(task) {
   ];
   const facts = [
     ["Task", `#${task.id}, ${task.kind}${onCriticalPath.has(task.id) ? ", on the critical path" : ""}`],
-    ["State", [dot(task.state), task.state, task.reused && " (reused)"]],
+    ["State", [dot(task.looks), [...new Set([task.state, task.reused && "reused", task.word])].filter(Boolean).join(", ")]],
     ["Time", [duration(task.seconds), task.waited && `, after ${duration(task.waited)} waiting for a slot`]],
     ...(task.branch ? [["Branch", task.branch]] : []),
     ...models.map(spend),

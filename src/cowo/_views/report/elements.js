@@ -2,7 +2,7 @@
 // Recorded text only ever enters the page as a text node.
 "use strict";
 const byId = (id) => document.getElementById(id);
-const { run, columns, rows, critical, colours } = JSON.parse(byId("data").textContent);
+const { run, columns, rows, critical, colours, signs } = JSON.parse(byId("data").textContent);
 const tasks = rows.map((row) => {
   const task = {};
   columns.forEach((name, at) => (task[name] = row[at]));
@@ -10,6 +10,7 @@ const tasks = rows.map((row) => {
 });
 const taskNumbered = new Map(tasks.map((task) => [task.id, task]));
 const onCriticalPath = new Set(critical);
+const isFanOut = (task) => ["each", "merge"].includes(task.kind);
 
 function make(tag, { style, task, ...properties }, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
@@ -22,10 +23,15 @@ function make(tag, { style, task, ...properties }, ...children) {
 const { format: count } = new Intl.NumberFormat("en-US");
 const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 const dollars = (usd) => (usd === null ? "no price" : `$${usd.toFixed(usd > 0 && usd < 1 ? 4 : 2)}`);
-const dot = (state) => make("span", { className: "dot", style: { background: colours[state] } });
+// The sign tells the states apart for a reader who cannot tell the colours apart.
+const dot = (state) =>
+  make("span", { className: "dot", ariaHidden: true, style: { background: colours[state] } }, signs[state]);
 const quiet = (text) => make("span", { className: "quiet" }, text);
 const link = (task) => make("a", { task, href: `#task-${task.id}` }, quiet(`#${task.id} `), task.name);
 const text = (content, failed) => make("pre", { className: failed ? "failed" : "" }, content);
+
+// A document comes as nested lists, each of which is a tag and then its children.
+const element = (node) => (typeof node === "string" ? node : make(node[0], {}, node.slice(1).map(element)));
 
 function duration(time) {
   if (time === null) return "–";

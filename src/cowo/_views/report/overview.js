@@ -1,6 +1,14 @@
 // What the page opens on: how the run ended, what it gave, what failed and what it cost.
 const [FIRST_ROWS, MORE_ROWS, MOST_LISTED] = [12, 200, 6];
-const inState = grouped(tasks, (task) => task.state);
+const stateOf = (task) => (task.word === "reused" ? task.state : task.word);
+const inState = grouped(tasks, stateOf);
+
+function costFigure() {
+  if (run.usd !== null) return [dollars(run.usd), run.estimated ? `of which ${run.estimated}` : "at list prices"];
+  if (!run.priced_usd) return [dollars(null), ""];
+  const unpriced = tasks.filter((task) => task.usd === null).length;
+  return [`${dollars(run.priced_usd)}+`, `and ${unpriced ? counted(unpriced, "task") : "requests"} with no price`];
+}
 
 function showFigures() {
   const like = { succeeded: "done", failed: "failed", died: "failed", running: "running" };
@@ -10,10 +18,10 @@ function showFigures() {
   byId("identity").append(`${run.id} · ${new Date(run.started_at * 1000).toLocaleString()}`);
 
   const many = (wanted) => tasks.filter(wanted).length;
-  const failed = many((task) => task.failure);
+  const failed = many((task) => task.state === "failed");
   const { input, cached, output } = run.usage;
   const figures = [
-    ["Cost", dollars(run.usd), run.estimated ? `of which ${run.estimated}` : run.usd !== null && "at list prices"],
+    ["Cost", ...costFigure()],
     ["Tokens", count(input + output), `${count(cached)} cached`],
     ["Time", duration(run.seconds), run.ended_at ? "since it last started" : "so far"],
     [
@@ -25,9 +33,10 @@ function showFigures() {
   for (const [name, value, note] of figures) {
     byId("figures").append(make("div", {}, quiet(name), make("b", {}, value), quiet(note)));
   }
-  for (const state of Object.keys(colours).filter((one) => inState.has(one))) {
-    const label = `${count(inState.get(state).length)} ${state}`;
-    byId("legend").append(make("span", {}, dot(state), label));
+  const order = ([, [task]]) => Object.keys(colours).indexOf(task.looks);
+  for (const [state, alike] of [...inState].sort((a, b) => order(a) - order(b))) {
+    const label = `${count(alike.length)} ${state}`;
+    byId("legend").append(make("span", {}, dot(alike[0].looks), label));
     byId("state").append(make("option", { value: state }, label));
   }
 }
@@ -36,25 +45,31 @@ function showOutcome() {
   const add = (id, title, ...content) =>
     byId("outcome").append(make("section", { id }, make("h2", {}, title), content));
 
-  if (run.ending) add("error", "What ended the run", text(run.ending, true));
-  // A traceback says the most in its last lines.
-  if (run.error?.traceback) byId("error").lastChild.scrollTop = byId("error").lastChild.scrollHeight;
+  if (run.ending) {
+    const ending = text(run.ending, true);
+    add("error", "What ended the run", ending);
+    // A traceback says the most in its last lines.
+    if (run.error?.traceback) ending.scrollTop = ending.scrollHeight;
+  }
   for (const gate of run.gates) {
     add("", `Waiting for an answer: ${gate.name}`, question(gate.question), text(gate.how_to_answer));
   }
-  if (run.result !== null) add("result", run.ending ? "Latest result" : "Result", text(run.result));
+  if (run.result !== null) {
+    const result = make("div", { className: "document", tabIndex: 0 }, run.result.map(element));
+    add("result", run.ending ? "Latest result" : "Result", result);
+  }
 
   const failures = tasks.filter((task) => task.failure);
   if (failures.length) {
-    const causes = [...grouped(failures, (task) => task.failure)];
+    const causes = [...grouped(failures.sort((a, b) => isFanOut(a) - isFanOut(b)), (task) => task.failure)];
     const cause = ([failure, alike]) =>
       make("div", { className: "item" }, make("code", {}, failure), firstOf(alike, MOST_LISTED, link));
-    add("failures", counted(failures.length, "failure"), firstOf(causes, MOST_LISTED, cause));
+    add("failures", `${counted(failures.length, "task")} failed`, firstOf(causes, MOST_LISTED, cause));
   }
   const changed = tasks.filter((task) => task.branch).reverse();
   if (changed.length) {
     const change = (task) =>
-      make("div", { className: "item" }, [dot(task.state), link(task)], make("code", {}, task.branch));
+      make("div", { className: "item" }, [dot(task.looks), link(task)], stateOf(task), make("code", {}, task.branch));
     add("changes", `Changes by ${counted(changed.length, "task")}`, firstOf(changed, MOST_LISTED, change));
   }
 }
@@ -62,7 +77,7 @@ function showOutcome() {
 // The largest comes first. A model with no price is not taken for free.
 const SORT_KEYS = {
   id: (task) => -task.id,
-  state: (task) => -run.urgency.indexOf(task.state),
+  state: (task) => -run.urgency.indexOf(task.looks),
   waited: (task) => task.waited,
   time: (task) => task.seconds ?? -1,
   tokens: (task) => task.tokens,
@@ -83,13 +98,13 @@ function sortTasks(column) {
 function showTasks(limit) {
   const [wanted, state] = [byId("search").value.toLowerCase(), byId("state").value];
   const matches = (task) => `#${task.id} ${task.name} ${task.branch ?? ""}`.toLowerCase().includes(wanted);
-  const found = sorted.filter((task) => (!state || task.state === state) && (!wanted || matches(task)));
+  const found = sorted.filter((task) => (!state || stateOf(task) === state) && (!wanted || matches(task)));
   const row = (task) =>
     make(
       "tr",
       { task },
       make("td", {}, link(task)),
-      make("td", {}, dot(task.state), make("span", { className: "state" }, task.reused ? "reused" : task.state)),
+      make("td", {}, dot(task.looks), task.word),
       make("td", { className: "wide-only" }, duration(task.waited || null)),
       make("td", {}, duration(task.seconds)),
       make("td", { className: "wide-only" }, task.tokens ? count(task.tokens) : "–"),
