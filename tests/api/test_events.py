@@ -25,12 +25,13 @@ def test_a_callback_hears_a_whole_run(model):
     assert set(kinds(heard)) == {
         *("RunStarted", "LimitChanged", "TaskAdded", "TaskChanged", "TurnStarted", "TurnEnded"),
         *("Retrying", "ToolCalled", "UsageReported", "TextReceived", "Returned", "RunEnded"),
+        "Produced",
     }
     pieces = [event.text for event in heard if isinstance(event, events.TextReceived)]
     assert len(pieces) == 3 and "".join(pieces) == "one two three"
     assert 3 in [event.value for event in heard if isinstance(event, events.LimitChanged)]
     assert {event.run_id for event in heard} == {"r"} and heard[-1].status == "succeeded"
-    assert kinds(of_one) == ["TaskAdded", "TaskChanged", "TaskChanged"]
+    assert kinds(of_one) == ["TaskAdded", "TaskChanged", "Produced", "TaskChanged"]
 
 
 def test_a_stuck_or_failing_listener_neither_stalls_nor_breaks_the_run(monkeypatch, caplog):
@@ -46,7 +47,7 @@ def test_a_stuck_or_failing_listener_neither_stalls_nor_breaks_the_run(monkeypat
         assert heard == []
         go_on.set()
     dropped = sum(event.count for event in heard if isinstance(event, events.EventsDropped))
-    assert dropped + len(heard) - kinds(heard).count("EventsDropped") == 4 + 3 * 50
+    assert dropped + len(heard) - kinds(heard).count("EventsDropped") == 4 + 4 * 50
     assert dropped and kinds(heard)[-1] == "RunEnded"
     assert caplog.text.count("An event listener failed") == 1
 

@@ -131,7 +131,7 @@ def test_ten_thousand_tasks_fit_80_by_24():
 
     page = console(io.StringIO())
     page.size = 80, 24
-    drawn = frame(board, HOSTILE * 3, Spend(Usage(55_000_000), 123.456, 0), 1060, 80, 24)
+    drawn = frame(board, HOSTILE * 3, Spend(Usage(55_000_000), 123.456, 0, 123.456), 1060, 80, 24)
     lines = ["".join(part.text for part in line) for line in page.render_lines(drawn, pad=False)]
     text = "\n".join(lines)
     assert len(lines) < 24 and not {"\x1b", "\x9b", "\u202e"} & set(text)

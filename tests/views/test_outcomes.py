@@ -21,7 +21,8 @@ FINDINGS = f"""
         def _repr_markdown_(self):
             code = "```\\nif a < b:\\n```"
             link = "[a link](http://x.invalid) ![](http://x.invalid/i) &#x202e;"
-            return f"# Findings\\n\\n- **high** in a\\\\_b.py\\n\\n{{code}}\\n\\n{{link}}" + {HOSTILE!r}
+            hostile = {HOSTILE!r}
+            return f"# Findings\\n\\n- **high** in a\\\\_b.py\\n\\n{{code}}\\n\\n{{link}}" + hostile
 
     cowo.set_result(Findings())
     cowo.dag([cowo.step(lambda ups: 1, label=name) for name in ("kept", "lost")]).run()

@@ -48,7 +48,7 @@ def test_a_users_jobs(model, checkout):
         for part, text in [("#result", "Two of three"), ("#failures", "the tests fail")]:
             expect(page.locator(part)).to_contain_text(text)
             expect(page.locator(part)).to_be_in_viewport(ratio=1)
-        expect(page.locator("#figures")).to_contain_text(re.compile(r"Cost\$0\.\d+.*1 failed"))
+        expect(page.locator("#figures")).to_contain_text(re.compile(r"Cost\$0\.\d+.*2 failed"))
 
         # The dearest task is not the one with the most tokens.
         expect(page.locator("#tasks tr").first).to_contain_text("summary")
@@ -93,7 +93,7 @@ def test_a_users_jobs(model, checkout):
         overflowing = "[html, ...cells].filter((it) => it.scrollWidth > it.clientWidth).length"
         named = "const html = document.documentElement, cells = document.querySelectorAll('td')"
         assert page.evaluate(f"() => {{ {named}; return {overflowing} }}") == 0
-        page.locator("#failures a").click()
+        page.locator("#failures a").first.click()
         expect(panel).to_contain_text("CheckFailed")
         assert panel.evaluate("(it) => it.scrollWidth") <= 360
 

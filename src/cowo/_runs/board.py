@@ -160,10 +160,9 @@ class Board:
                 if task := self.tasks.get(number or self._latest_named.get(name, 0)):
                     task.outcome = outcome
                     task.outcome_is_ok = ok
-            case events.Returned() if event.is_chosen or not (
-                self.result and self.result.is_chosen
-            ):
-                self.result = event
+            case events.Returned():
+                if event.is_chosen or not (self.result and self.result.is_chosen):
+                    self.result = event
             case events.RunStarted():
                 self._start(event.at)
 

@@ -16,9 +16,8 @@ TASK_HEADINGS = "#", "STATE", "TIME", "TOKENS", "COST", "TASK"
 
 
 def run_row(run: RunSummary) -> Line:
-    spend = (
-        words.Spend.of_run(run).cost if run.priced_usd else f"{words.amount(run.usage.total)} tok"
-    )
+    tokens = f"{words.amount(run.usage.total)} tok"
+    spend = words.Spend.of_run(run).cost if run.priced_usd else tokens
     spend = "~" * bool(run.usage.estimated) + spend
     done = f"{run.counts.get('done', 0):,}/{run.tasks:,}"
     return [words.line(run.id), _status(run), _when(run), done, spend, words.line(run.program)]

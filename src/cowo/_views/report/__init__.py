@@ -148,9 +148,8 @@ def _transcripts(run: RunRecord) -> dict[int, list[Any]]:
 def _text_of(entry: Entry) -> str:
     if entry.kind == "changes":
         return words.block(_shortened_diff(entry.text))
-    return words.block(
-        entry.text if entry.kind == "question" else shortened(entry.text, _TEXT_KEPT)
-    )
+    is_whole = entry.kind == "question"
+    return words.block(entry.text if is_whole else shortened(entry.text, _TEXT_KEPT))
 
 
 def _shortened_diff(diff: str) -> str:
