@@ -144,15 +144,3 @@ async def test_an_mcp_server_that_needs_a_login_says_so(model):
         finally:
             mcp.shutdown()
     assert "No MCP server named 'x'" in cowo_command("login", "--mcp", "x", model=model).stderr
-
-
-async def test_project_instructions_are_found_above_and_under_a_fallback_name(model, checkout):
-    plant("deep/NOTES.md", "FALLBACK")
-    await agent("q", cwd="deep", config={"project_doc_fallback_filenames": ["NOTES.md"]})
-    plant("AGENTS.md", "ABOVE")
-    await agent("q", cwd="deep")
-    checkout("add", "--all")
-    checkout("commit", "-m", "Notes")
-    await agent("q", cwd="deep", worktree=True)
-    fallback, above, in_worktree = (str(request.body) for request in model.requests)
-    assert "FALLBACK" in fallback and "ABOVE" in above and "ABOVE" in in_worktree

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from cowo._backend import Json
-from cowo._codex import items
+from cowo._codex import items, project_docs
 from cowo._text import shortened
 
 _METADATA = "internal_chat_message_metadata_passthrough"
@@ -34,6 +34,7 @@ def from_raw(raw: Json) -> list[Json]:
         kinds = (raw.get(_METADATA) or {}).get("content_item_kinds") or ["user"]
         if not any(kind.startswith("user") for kind in kinds):
             return []
+        raw = raw | {"content": project_docs.left_out_of(raw["content"])}
     return [_without(raw, _METADATA)]
 
 
@@ -50,7 +51,8 @@ def read_images(paths: Iterable[str]) -> dict[str, Json]:
 def from_fork(item: Json, images: Mapping[str, Json]) -> list[Json]:
     """A fork sends no raw items. These stand for its messages, and for its actions in outline."""
     if item["type"] == "userMessage":
-        text = "\n".join(part["text"] for part in item["content"] if part["type"] == "text")
+        parts = project_docs.left_out_of(item["content"])
+        text = "\n".join(part["text"] for part in parts if part["type"] == "text")
         prompt = _message("user", text)
         prompt["content"] += [images[part["path"]] for part in item["content"] if "path" in part]
         return [prompt]

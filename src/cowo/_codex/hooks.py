@@ -13,8 +13,6 @@ import asyncio
 import contextlib
 import os
 import shlex
-import shutil
-import tempfile
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
@@ -23,6 +21,7 @@ from typing import NamedTuple
 import anyio
 
 from cowo._backend import Json
+from cowo._codex.server_folder import ServerFolder
 from cowo._concurrency.descriptors import kept_from_forks
 from cowo._errors import ServerDied
 from cowo._text import digest
@@ -56,28 +55,26 @@ class Waiting(NamedTuple):
 class Hooks:
     """Those of one server."""
 
-    def __init__(self, parent: Path) -> None:
-        """Blocks, to make its folder."""
+    def __init__(self, folder: ServerFolder) -> None:
+        """Blocks, to make a pipe in the server's folder."""
         self.trust: Json = {}
         """What a thread needs in `hooks.state` for them to run."""
-        self.folder: Path | None = None
-        """Private to this server, and removed with it."""
-        self._broken: str | None = None
+        self._folder = folder.path
+        self._broken = folder.problem
         self._checked: dict[str, str | None] = {}
         self._waiting: dict[str, asyncio.Queue[Waiting]] = defaultdict(asyncio.Queue)
         self._unread = b""
-        try:
-            parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.folder = Path(tempfile.mkdtemp(dir=parent))
-            self._announcements = _make_pipe(self.folder / "announcements")
-        except OSError as error:
-            self._broken = f"no named pipe can be made in {parent} ({error.strerror})"
+        if self._folder:
+            try:
+                self._announcements = _make_pipe(self._folder / "announcements")
+            except OSError as error:
+                self._broken = f"no named pipe can be made in {self._folder} ({error.strerror})"
 
     def settings(self) -> Json:
         """For the server's command line. The user's own hooks run beside these."""
         if self._broken:
             return {}
-        before = f"folder={shlex.quote(str(self.folder))}; {_BEFORE}"
+        before = f"folder={shlex.quote(str(self._folder))}; {_BEFORE}"
         handler = {"type": "command", "statusMessage": _NAME, "timeout": _LONGEST_WAIT_SECONDS}
         return {
             "hooks.PreModelRequest": [{"hooks": [{**handler, "command": before}]}],
@@ -87,19 +84,16 @@ class Hooks:
     async def start(self, rpc: Rpc) -> None:
         if not self._broken:
             asyncio.get_running_loop().add_reader(self._announcements, self._read_announcements)
-            listed = (await rpc("hooks/list", {"cwds": [str(self.folder)]}))["data"][0]["hooks"]
+            listed = (await rpc("hooks/list", {"cwds": [str(self._folder)]}))["data"][0]["hooks"]
             self.trust = {
                 h["key"]: {"trusted_hash": h["currentHash"]} for h in listed if is_ours(h)
             }
 
-    async def aclose(self) -> None:
-        folder, self.folder = self.folder, None
-        if folder and not self._broken:
+    def close(self) -> None:
+        if self._folder and not self._broken:
             asyncio.get_running_loop().remove_reader(self._announcements)
             os.close(self._announcements)
-        if folder:
-            with anyio.CancelScope(shield=True):
-                await anyio.to_thread.run_sync(shutil.rmtree, folder, True)
+        self._folder = None
 
     async def why_not_run(self, rpc: Rpc, thread_id: str, config: object) -> str | None:
         """Why they will not run on that thread, if they will not. `config` decides that."""
@@ -121,7 +115,7 @@ class Hooks:
 
     async def open_gate(self, thread_id: str) -> "Gate":
         try:
-            path = (self.folder or Path(os.devnull)) / thread_id
+            path = (self._folder or Path(os.devnull)) / thread_id
             return Gate(path, await anyio.to_thread.run_sync(_make_pipe, path))
         except OSError as error:
             raise ServerDied(f"the folder of cowo's hooks cannot be used: {error}") from None

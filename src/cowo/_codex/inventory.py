@@ -50,7 +50,7 @@ async def take_inventory(server: Server, spec: ThreadSpec, wanted: set[str] | No
 
     # Only a thread sees a project's own servers, and starts no others than it is given.
     optional = {name: {**settings, "required": False} for name, settings in servers.items()}
-    shared = await params.thread_params(server, replace(spec, mcp=optional))
+    shared = (await params.thread_params(server, replace(spec, mcp=optional))).shared
     thread = (await server.request("thread/start", {**shared, "ephemeral": True}))["thread"]["id"]
     try:
         async for status in _statuses(server, thread):

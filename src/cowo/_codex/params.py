@@ -3,6 +3,7 @@
 import functools
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from anyio.to_thread import run_sync
 
@@ -32,8 +33,19 @@ _APPLIED_BY_COWO = ("default_permissions", "sandbox_mode", "shell_environment_po
 _STOP_HOOK = re.compile(r":stop:\d+:\d+$")
 
 
-async def thread_params(server: Server, spec: ThreadSpec, scratch: Path | None = None) -> Json:
+class ThreadParams(NamedTuple):
+    shared: Json
     """What `thread/start` and `thread/fork` have in common."""
+    project_docs: str
+    """The text of AGENTS.md, if cowo can send it in place of codex's search for it."""
+
+    def without_search(self) -> Json:
+        return {**self.shared, "config": self.shared["config"] | project_docs.NO_SEARCH}
+
+
+async def thread_params(
+    server: Server, spec: ThreadSpec, scratch: Path | None = None
+) -> ThreadParams:
     sandbox = await sandbox_settings(server, spec, scratch)
     users, given = await server.config(spec.cwd), nested(spec.config)
     ours = {
@@ -44,21 +56,23 @@ async def thread_params(server: Server, spec: ThreadSpec, scratch: Path | None =
         "mcp_servers": mcp_servers(spec, users),
         "hooks.state": _hook_states(server, users) | server.hooks.trust,
     }
-    docs: Json = {}
+    docs = project_docs.ProjectDocs({})
     if uses_profile(spec):
-        docs = await run_sync(project_docs.settings, Path(spec.cwd), users | given)
+        cwd, profile = Path(spec.cwd), sandbox["permissions"][permissions.PROFILE]
+        can_read = functools.partial(permissions.surely_allows_reading, profile, cwd)
+        docs = await run_sync(project_docs.find, cwd, overlay(users, given), can_read)
     if not spec.subagents:
         ours["features.multi_agent_v2"] = False  # It would win over `agents.enabled`.
     config = overlay(
         nested(ours),
         {name: value for name, value in given.items() if name not in _APPLIED_BY_COWO},
         await services.settings(server, spec),
-        docs,
+        docs.settings,
         sandbox,
     )
     house_rules = given.get("developer_instructions", users.get("developer_instructions"))
     has_own_base = "instructions" in given or "model_instructions_file" in given
-    return {
+    shared = {
         "cwd": spec.cwd,
         "model": await services.model_name(server, spec),
         "approvalPolicy": "never",
@@ -70,6 +84,8 @@ async def thread_params(server: Server, spec: ThreadSpec, scratch: Path | None =
         or None,
         "config": dict(dotted(config)),
     }
+    # Sub-agents have threads of their own, which only codex can give the instructions.
+    return ThreadParams(shared, "" if spec.subagents or spec.lean else docs.text)
 
 
 async def sandbox_settings(server: Server, spec: ThreadSpec, scratch: Path | None) -> Json:
@@ -101,8 +117,10 @@ async def sandbox_settings(server: Server, spec: ThreadSpec, scratch: Path | Non
     return await run_sync(from_disk)
 
 
-def turn_params(thread_id: str, request: TurnRequest) -> Json:
+def turn_params(thread_id: str, request: TurnRequest, docs: str) -> Json:
     content: list[Json] = []
+    if project_docs.is_due(docs, request):
+        content.append({"type": "text", "text": docs})
     if request.prompt is not None:
         content.append({"type": "text", "text": request.prompt})
         content += [{"type": "localImage", "path": path} for path in request.images]

@@ -106,6 +106,18 @@ def profile(
     }
 
 
+def surely_allows_reading(profile: Json, cwd: Path, path: Path) -> bool:
+    """False also where the profile has globs or other entries that only codex can judge."""
+    named = {":root": _ROOT, _WORKSPACE: cwd}
+    rights = _Rights()
+    for name, entry in profile["filesystem"].items():
+        base = named.get(name, Path(name))
+        if not base.is_absolute() or not isinstance(entry, dict) or entry.keys() != {"."}:
+            return False
+        rights.paths[base] = entry["."]
+    return rights.at(path) != "deny"
+
+
 async def is_read_only_by_config(spec: ThreadSpec, config: Json, env: Mapping[str, str]) -> bool:
     """Whether the user's config keeps an agent from writing where cowo's default would let it."""
     if spec.sandbox != "workspace-write" or spec.sandbox_given:

@@ -23,9 +23,10 @@ _MOVED_BY = """
     GH_CONFIG_DIR GNUPGHOME GOOGLE_APPLICATION_CREDENTIALS KUBECONFIG NETRC PGPASSFILE
 """.split()  # noqa: SIM905
 # Not the whole folder, as skills are in it. The config may hold tokens, and the sessions anything.
+# A database's -shm file holds only page numbers, and each denial slows every command.
 _IN_CODEX_HOME = re.compile(
     r"(auth|account).*\.json|credential|secret|token|^\.env$|config\.toml|^shell_snapshots$"
-    r"|sessions$|^history\.jsonl$|\.sqlite|^log$"
+    r"|sessions$|^history\.jsonl$|\.sqlite(?!-shm)|^log$"
 )
 
 

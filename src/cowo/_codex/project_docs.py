@@ -1,31 +1,129 @@
-"""Guiding codex's search for AGENTS.md, which under a profile with a denial runs in sandboxes."""
+"""Getting a project's AGENTS.md files to the model.
+
+Under a profile that hides any path, codex starts three or more sandboxes in each new thread to
+read them, which costs more CPU than all else in a short turn. So cowo reads the files by codex's
+rules and sends them ahead of the prompt. Wherever that could differ in effect from codex's own
+reading, codex keeps the job.
+"""
 
 import contextlib
 import os
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from cowo._backend import Json
+from cowo._backend import Json, TurnRequest
+from cowo._backend.sizes import size_of
+from cowo._text import MAX_PROMPT_CHARS
+
+NO_SEARCH: Json = {"project_doc_max_bytes": 0}
+
+# Codex's own heading follows this. A message that began with that heading would be taken for
+# codex's own context, and dropped with its prompt when the history is compacted.
+_OPENING = "First come the project's instructions, and then the task.\n\n"
+_DEFAULT_MAX_BYTES = 32 * 1024
+# Compaction keeps about the last 80 kB of prompts, so the instructions must recur within those.
+_REPEAT_AFTER_BYTES = 32_000
+_SKILL_MENTION = re.compile(r"\$[a-z]")
+
+
+class ProjectDocs(NamedTuple):
+    settings: Json
+    """The settings under which codex finds the files by itself."""
+    text: str = ""
+    """What cowo can send in place of that search. Empty if only codex can do the job."""
 
 
 def file_names(config: Json) -> tuple[str, ...]:
     return "AGENTS.md", "AGENTS.override.md", *config.get("project_doc_fallback_filenames", ())
 
 
-def settings(cwd: Path, config: Json) -> Json:
-    """Looks at the disk."""
+def find(cwd: Path, config: Json, can_read: Callable[[Path], bool]) -> ProjectDocs:
+    """Look at the disk. `can_read` says whether the agent's sandbox is sure to allow a path."""
     markers = config.get("project_root_markers", [".git"])
     folders = [cwd, *cwd.parents]
     root = next((each for each in folders if any(_marks(each / name) for name in markers)), cwd)
-    names = file_names(config)
-    searched = folders[: folders.index(root) + 1]
-    if not any(os.path.lexists(folder / name) for folder in searched for name in names):
-        return {"project_doc_max_bytes": 0}  # No search, and so no sandbox to start.
-    if root == cwd:
-        return {}
-    # The sandbox shows an empty .git in a writable cwd, at which the search would stop. This
-    # marker climbs to "/" and back down, so it exists from no folder deeper than the root.
-    climb = [".."] * len(root.parents)
-    return {"project_root_markers": [str(Path(*climb, *root.parts[1:]))]}
+    names = "AGENTS.override.md", *file_names(config)
+    files = [
+        file
+        for folder in reversed(folders[: folders.index(root) + 1])
+        if (file := next(filter(os.path.lexists, (folder / name for name in names)), None))
+    ]
+    if not files:
+        return ProjectDocs(NO_SEARCH)
+
+    settings: Json = {}
+    if root != cwd:
+        # The sandbox shows an empty .git in a writable cwd, at which the search would stop. This
+        # marker climbs to "/" and back down, so it exists from no folder deeper than the root.
+        climb = [".."] * len(root.parents)
+        settings = {"project_root_markers": [str(Path(*climb, *root.parts[1:]))]}
+    try:
+        body = _read(files, config.get("project_doc_max_bytes", _DEFAULT_MAX_BYTES), can_read)
+    except (OSError, RuntimeError):  # The second is a loop of links.
+        return ProjectDocs(settings)
+    if not body:
+        return ProjectDocs(NO_SEARCH)
+    if _matters_who_reads(body, config):
+        return ProjectDocs(settings)
+    heading = f"# AGENTS.md instructions for {cwd}"
+    return ProjectDocs(
+        settings, f"{_OPENING}{heading}\n\n<INSTRUCTIONS>\n{body}\n</INSTRUCTIONS>\n\n"
+    )
+
+
+def is_due(text: str, request: TurnRequest) -> bool:
+    """Whether to send `text` with this turn: the first, and again before compaction drops it."""
+    if not text or request.prompt is None or len(text + request.prompt) > MAX_PROMPT_CHARS:
+        return False
+    before = size_of([item for item in request.history if item.get("role") == "user"])
+    after = before + size_of(request.prompt)
+    return not before or before // _REPEAT_AFTER_BYTES < after // _REPEAT_AFTER_BYTES
+
+
+def left_out_of(parts: list[Json]) -> list[Json]:
+    """A prompt's parts without the instructions, which a new thread gets anew."""
+    has_them = len(parts) > 1 and parts[0].get("text", "").startswith(_OPENING)
+    return parts[1:] if has_them else parts
+
+
+def _matters_who_reads(body: str, config: Json) -> bool:
+    """Codex loads the skills that a prompt names, shows prompts to hooks, and heeds distrust."""
+    has_prompt_hook = any(
+        ":user_prompt_submit:" in key for key in config.get("hooks", {}).get("state", ())
+    )
+    distrusts_a_project = any(
+        project.get("trust_level") == "untrusted" for project in config.get("projects", {}).values()
+    )
+    return has_prompt_hook or distrusts_a_project or bool(_SKILL_MENTION.search(body))
+
+
+def _read(files: Sequence[Path], room: int, can_read: Callable[[Path], bool]) -> str:
+    texts = []
+    for file in files:
+        real = file.resolve()
+        # An administrator's denials are not in the profile, so a link may lead only to Markdown.
+        if not can_read(real) or (real.name != file.name and real.suffix != ".md"):
+            raise PermissionError(file)
+        with open(real, "rb", opener=_open_without_links) as opened:
+            data = opened.read(room) or b""
+        if (text := data.decode(errors="replace")).strip():
+            texts.append(text)
+            room -= len(data)
+    return "\n\n".join(texts)
+
+
+def _open_without_links(path: str, flags: int) -> int:
+    """Open a part at a time, as another agent may swap any part for a link to a hidden file."""
+    descriptor = os.open("/", flags)
+    for name in Path(path).parts[1:]:
+        parent = descriptor
+        try:
+            descriptor = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+        finally:
+            os.close(parent)
+    return descriptor
 
 
 def _marks(path: Path) -> bool:

@@ -9,7 +9,16 @@ from typing import Any, Protocol, Self
 import anyio
 
 from cowo._backend import Json, Provider, Streams, ThreadSpec
-from cowo._codex import advice, environment, faults, git_guard, known_secrets, providers, settings
+from cowo._codex import (
+    advice,
+    databases,
+    environment,
+    faults,
+    git_guard,
+    known_secrets,
+    providers,
+    settings,
+)
 from cowo._codex.binary import find_binary, with_bundled_tools
 from cowo._codex.catalogue import LeanCatalogue
 from cowo._codex.hooks import Hooks
@@ -17,6 +26,7 @@ from cowo._codex.plan import Plan
 from cowo._codex.process import ServerProcess
 from cowo._codex.rpc import Connection
 from cowo._codex.scratch import ScratchFolders
+from cowo._codex.server_folder import ServerFolder
 from cowo._codex.translator import Translator
 from cowo._errors import AgentError, CodexUnavailable, InvalidArgument, RequestRejected
 from cowo._folders import codex_home, cowo_home
@@ -76,9 +86,9 @@ class Server:
         streams: Streams,
         binary: str,
         hooks: Hooks,
+        scratch: ScratchFolders,
     ) -> None:
         self.hooks, self.plan = hooks, Plan()
-        process.after_stop.push_async_callback(hooks.aclose)
         self.connection = Connection(process, self._route, self._closed)
         self.request = self.connection.request
         self.env = env
@@ -87,7 +97,7 @@ class Server:
         self.binary = binary
         self.catalogue = LeanCatalogue(binary, env)
         self.translator = Translator(env)
-        self.scratch = ScratchFolders(hooks.folder)
+        self.scratch = scratch
         self.secrets = environment.find_secrets(env)
         self.own_variables: list[str] = []
         """Those that were changed for the server alone."""
@@ -135,22 +145,26 @@ class Server:
             chosen["cli_auth_credentials_store"] = "ephemeral"
         changes = environment.for_server(env) | ({"CODEX_HOME": str(home)} if home else {})
 
-        on_failure = contextlib.AsyncExitStack()
+        clean_up = contextlib.AsyncExitStack()
 
-        def prepare() -> tuple[str, str, Hooks, dict[str, str]]:
+        def prepare() -> tuple[str, str, ServerFolder, Hooks, dict[str, str]]:
             """In one trip to a thread, as each waits for a caller that is busy starting agents."""
-            binary, real_home = Path(find_binary(env)).absolute(), codex_home(env).resolve()
-            hooks = Hooks(cowo_home(env) / "hooks")
-            on_failure.push_async_callback(hooks.aclose)
-            changes.update(git_guard.install(hooks.folder, env))
-            return str(binary), str(real_home), hooks, with_bundled_tools({**env, **changes})
+            binary = str(Path(find_binary(env)).absolute())
+            real_home = str(codex_home(env).resolve())
+            folder = ServerFolder(cowo_home(env))
+            clean_up.push_async_callback(_remove, folder)
+            hooks = Hooks(folder)
+            clean_up.callback(hooks.close)
+            chosen.update(hooks.settings() | databases.install(folder.path, binary, env))
+            changes.update(git_guard.install(folder.path, env))
+            return binary, real_home, folder, hooks, with_bundled_tools({**env, **changes})
 
-        async with on_failure:
-            binary, real_home, hooks, variables = await anyio.to_thread.run_sync(prepare)
-            command = [binary, "app-server", *settings.as_arguments(chosen | hooks.settings())]
+        async with clean_up:
+            binary, real_home, folder, hooks, variables = await anyio.to_thread.run_sync(prepare)
+            command = [binary, "app-server", *settings.as_arguments(chosen)]
             process = await ServerProcess.spawn(command, variables)
-            on_failure.pop_all()
-        server = cls(process, env, streams, binary, hooks)
+            process.after_stop = clean_up.pop_all()
+        server = cls(process, env, streams, binary, hooks, ScratchFolders(folder.path))
         server.own_variables = list(changes)
         server.real_home, server.stand_in_home = real_home, str(home or "")
         try:
@@ -272,6 +286,11 @@ class Server:
     def _closed(self) -> None:
         for listener in set(self.listeners.values()):
             listener.server_closed()
+
+
+async def _remove(folder: ServerFolder) -> None:
+    with anyio.CancelScope(shield=True):
+        await anyio.to_thread.run_sync(folder.remove)
 
 
 def _version() -> str:

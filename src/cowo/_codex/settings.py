@@ -22,6 +22,7 @@ UNATTENDED: Json = {
     "features.shell_snapshot": False,  # It starts a login shell for every thread.
     "features.shell_snapshot_v2": False,
     "features.skill_mcp_dependency_install": False,
+    "features.skill_search": False,  # It ranks all skills on every turn.
     "features.unbounded_connection_retries": False,
     "features.use_legacy_landlock": False,  # That sandbox cannot deny a path.
     "notify": [],
@@ -43,12 +44,13 @@ REFUSED = {
     "approvals_reviewer": _NOBODY_TO_ASK,
     "auto_review": _NOBODY_TO_ASK,
     "sandbox_mode": "use sandbox=",
+    "sqlite_home": "cowo gives each codex server databases of its own",
     "profile": "codex no longer has such profiles; give the settings themselves",
     "profiles": "codex no longer has such profiles; give the settings themselves",
     **dict.fromkeys(
         """allow_symlinked_codex_home analytics cli_auth_credentials_store
         experimental_thread_store experimental_thread_store_endpoint forced_chatgpt_workspace_id
-        forced_login_method log_dir otel sqlite_home""".split(),  # noqa: SIM905
+        forced_login_method log_dir otel""".split(),  # noqa: SIM905
         _SHARED,
     ),
 }

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import anyio
 
 from cowo._backend import Json, ThreadSpec, TurnRequest
-from cowo._codex import items, params, providers
+from cowo._codex import items, params, project_docs, providers
 from cowo._codex.history import read_images
 from cowo._codex.server import Server
 from cowo._codex.server_log import ServerLog
@@ -42,6 +42,8 @@ class Thread:
     """The model of each sub-agent, where it is known."""
     images: dict[str, Json] = field(default_factory=dict)
     """Those of a fork's current turn, for its history. Codex reports only their paths."""
+    project_docs: str = ""
+    """The text of AGENTS.md, if it is cowo that sends it on this thread and not codex."""
 
 
 class Threads:
@@ -73,11 +75,15 @@ class Threads:
         provider = await server.provider(spec)
         providers.require_credential(provider, server.credential, server.env)
         scratch = await server.scratch.folder_for(request.conversation, spec)
-        shared = await params.thread_params(server, spec, scratch)
+        settings = await params.thread_params(server, spec, scratch)
 
-        thread = await self._fork(request, shared)
+        thread = await self._fork(request, settings)
         if thread is None:
+            # The instructions belong ahead of a history, where only codex can put them.
+            sends_docs = not request.history and project_docs.is_due(settings.project_docs, request)
+            shared = settings.without_search() if sends_docs else settings.shared
             thread = await self._start(request, shared, stored=request.forkable)
+            thread.project_docs = settings.project_docs if sends_docs else ""
         self.by_conversation[request.conversation] = thread
         return thread
 
@@ -89,6 +95,7 @@ class Threads:
             "turn": thread.turn,
             "totals": thread.totals,
             "effort": thread.effort,
+            "docs": thread.project_docs and digest(thread.project_docs),
             "shape": _inherited_settings(spec),
         }
 
@@ -143,9 +150,10 @@ class Threads:
             raise
         return thread
 
-    async def _fork(self, request: TurnRequest, shared: Json) -> Thread | None:
+    async def _fork(self, request: TurnRequest, settings: params.ThreadParams) -> Thread | None:
         """Fork where that shares a prompt cache. None if the thread must be rebuilt instead."""
         origin = request.origin
+        shared = settings.shared
         needs_raw_events = request.spec.subagents or items.UNMETERED in request.history
         if origin is None or needs_raw_events:
             return None
@@ -155,7 +163,11 @@ class Threads:
                 return None
             with contextlib.suppress(RequestRejected):  # The source was released meanwhile.
                 source = {"threadId": origin["thread"], "lastTurnId": origin["turn"]}
-                return await self._fork_from({**shared, **source}, origin["totals"])
+                inherits_docs = origin["docs"] == digest(settings.project_docs)
+                source |= settings.without_search() if inherits_docs else shared
+                fork = await self._fork_from(source, origin["totals"])
+                fork.project_docs = settings.project_docs if inherits_docs else ""
+                return fork
 
         # The source is gone, or was replayed. Rebuild it once, so its forks share a cache key.
         key = digest(request.history, _inherited_settings(request.spec))

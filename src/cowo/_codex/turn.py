@@ -114,7 +114,7 @@ class Turn:
             if self._request.prompt is None and self._thread.cut_off:
                 note = {"threadId": self._thread.id, "items": [items.CARRY_ON]}
                 await self._server.request("thread/inject_items", note)
-            params = turn_params(self._thread.id, self._request)
+            params = turn_params(self._thread.id, self._request, self._thread.project_docs)
             started = await self._server.request("turn/start", params)
         except CowoError as error:
             return error

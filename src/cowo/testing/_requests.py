@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from cowo._backend import Json
+from cowo._codex import project_docs
 
 Transport = Literal["http", "websocket"]
 
@@ -29,7 +30,11 @@ class Request:
     @property
     def prompts(self) -> list[str]:
         """Every user message of the conversation."""
-        return [_text(item["content"]) for item in self.body["input"] if _is_prompt(item)]
+        return [
+            _text(project_docs.left_out_of(item["content"]))
+            for item in self.body["input"]
+            if _is_prompt(item)
+        ]
 
     @property
     def prompt(self) -> str:

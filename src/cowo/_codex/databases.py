@@ -1,0 +1,60 @@
+"""Giving each app-server SQLite databases of its own, which keep no log.
+
+In the user's codex home, they would gain 50 to 300 kB of log rows for each agent, with its prompts
+and answers, whatever RUST_LOG says. Empty ones will not do, since codex would first index all the
+user's past sessions into them. So each server gets a copy of a blank set that is marked as indexed.
+"""
+
+import contextlib
+import shutil
+import sqlite3
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+from cowo._backend import Json
+from cowo._codex import settings
+from cowo._folders import cowo_home
+from cowo._text import digest
+
+_START_SECONDS = 20
+_DROP_LOG_ROWS = "CREATE TRIGGER no_rows BEFORE INSERT ON logs BEGIN SELECT RAISE(IGNORE); END"
+
+
+def install(folder: Path | None, binary: str, env: Mapping[str, str]) -> Json:
+    """Put the databases in the server's folder, and return the setting that names them. Blocks."""
+    if folder is None:
+        return {}
+    own = folder / "databases"
+    # Without the blank set, codex makes its own. That is slower, and just as private.
+    with contextlib.suppress(OSError, sqlite3.Error, subprocess.SubprocessError):
+        release = Path(binary).stat()
+        blank = (
+            cowo_home(env) / "databases" / digest(binary, release.st_size, release.st_mtime)[:12]
+        )
+        if not blank.exists():
+            _make_blank(blank, folder, binary, env)
+        Path(shutil.copytree(blank, folder / "copy")).rename(own)
+    return {"sqlite_home": str(own)}
+
+
+def _make_blank(blank: Path, folder: Path, binary: str, env: Mapping[str, str]) -> None:
+    """Have codex make them, in a home with no sessions. It ends as soon as it has started."""
+    draft, home = folder / "draft", folder / "empty-home"
+    home.mkdir()
+    chosen = {**settings.UNATTENDED, "analytics.enabled": False, "sqlite_home": str(draft)}
+    subprocess.run(
+        [binary, "app-server", *settings.as_arguments(chosen)],
+        env={**env, "CODEX_HOME": str(home)},
+        cwd="/",
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        timeout=_START_SECONDS,
+        check=True,
+    )
+    for path in draft.glob("logs*.sqlite"):
+        with contextlib.closing(sqlite3.connect(path)) as connection:
+            connection.execute(_DROP_LOG_ROWS)
+    blank.parent.mkdir(exist_ok=True)
+    with contextlib.suppress(OSError):  # Another process got there first.
+        draft.rename(blank)

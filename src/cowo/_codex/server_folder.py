@@ -1,0 +1,58 @@
+"""The folder in COWO_HOME that is private to one app-server, and goes when the server does.
+
+It holds the pipes of the hooks, codex's databases and the agents' scratch folders. All methods
+block.
+"""
+
+import contextlib
+import fcntl
+import tempfile
+from pathlib import Path
+from typing import BinaryIO
+
+from cowo._folders import remove
+
+
+class ServerFolder:
+    def __init__(self, cowo_home: Path) -> None:
+        self.path: Path | None = None
+        """None if it could not be made, or has been removed."""
+        self.problem = ""
+        """Why it could not be made."""
+        self._claim: BinaryIO | None = None
+        parent = cowo_home / "servers"
+        try:
+            cowo_home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            parent.mkdir(mode=0o700, exist_ok=True)
+            # This lock keeps another process from taking the new folder for an abandoned one.
+            with _locked(parent, wait=True):
+                _remove_abandoned(parent)
+                path = Path(tempfile.mkdtemp(prefix="", dir=parent)).resolve()
+                self._claim = _locked(path, wait=False)
+                self.path = path
+        except OSError as error:
+            self.problem = f"nothing can be written in {parent} ({error.strerror})"
+
+    def remove(self) -> None:
+        path, self.path = self.path, None
+        if path and self._claim:
+            with self._claim, contextlib.suppress(OSError):  # A later server removes the rest.
+                remove(path)
+
+
+def _locked(folder: Path, *, wait: bool) -> BinaryIO:
+    """The folder's lock, held until the file is closed or the process ends."""
+    lock = (folder / "lock").open("ab")
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    except OSError:
+        lock.close()
+        raise
+    return lock
+
+
+def _remove_abandoned(parent: Path) -> None:
+    """Remove the folders of processes that were killed."""
+    for folder in filter(Path.is_dir, parent.iterdir()):
+        with contextlib.suppress(OSError), _locked(folder, wait=False):
+            remove(folder)
