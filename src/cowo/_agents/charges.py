@@ -1,11 +1,10 @@
 """One attempt's dealings with admission: its slots, its requests, and their bills."""
 
 import math
+import os
 import secrets
 from collections.abc import Callable
 from concurrent.futures import Future
-
-import anyio
 
 from cowo import _events as events
 from cowo._admission import scopes
@@ -15,6 +14,7 @@ from cowo._admission.machine import unmetered_refusal
 from cowo._agents.job import Job
 from cowo._backend import Ask, Billed, TurnRequest
 from cowo._backend.sizes import BYTES_PER_TOKEN
+from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import AgentError
 from cowo._journal import bills
 from cowo._journal.bills import Bill
@@ -86,7 +86,7 @@ class Charges:
     async def take_slots(self) -> None:
         """Before a turn starts, and before it goes on from a Python tool."""
         cwd = self._request.spec.cwd
-        if self.last_sent and self.is_capped and not await anyio.Path(cwd).is_dir():
+        if self.last_sent and self.is_capped and not await in_thread(os.path.isdir, cwd):
             # Codex could not start its hook there, and would send the next request unasked.
             raise AgentError(f"the folder {cwd!r} no longer exists")
         if all(slot.take_if_free() for slot in self._slots) and not self.is_overdrawn:
@@ -229,7 +229,7 @@ class Charges:
         has_own_price = self._job.model in self._admission.account.ledger.prices.by_model
         is_needed = self._turn.is_strict or (self._turn.counts_dollars and not has_own_price)
         if is_needed and not listed_context_window.cache_info().currsize:
-            await anyio.to_thread.run_sync(listed_context_window, self._job.model)
+            await in_thread(listed_context_window, self._job.model)
 
 
 def _own_account(job: Job) -> list[AgentAccount]:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 from cowo import _checks as checks
+from cowo._concurrency.shortages import start_daemon
 from cowo._errors import InvalidArgument
 from cowo._events import Event
 from cowo._events.inbox import Inbox, matching
@@ -47,8 +48,7 @@ def listen(
                     log.log(level, "An event listener failed; the run goes on", exc_info=True)
                     failed = True
 
-    thread = threading.Thread(target=deliver, name="cowo-listener", daemon=True)
-    thread.start()
+    thread = start_daemon("listener", deliver)
     bus.subscribe(inbox.put, text=text)
     try:
         yield

@@ -14,6 +14,8 @@ from cowo._cli.flags import Flag
 from cowo._cli.output import print_json
 from cowo._codex.binary import find_binary, raise_descriptor_limit
 from cowo._codex.diagnosis import diagnosing
+from cowo._concurrency.shortages import patiently
+from cowo._concurrency.sync_calls import in_thread
 from cowo._folders import cowo_home, working_folder
 from cowo._journal.database import journal_path
 from cowo._runtime import settings
@@ -133,9 +135,11 @@ async def _settings() -> str:
 
 
 async def _binary() -> str:
-    binary = await anyio.to_thread.run_sync(find_binary, os.environ, abandon_on_cancel=True)
-    said = await anyio.run_process([binary, "--version"], stdin=subprocess.DEVNULL)
-    return f"{said.stdout.decode(errors='replace').strip()} at {binary}"
+    binary = await in_thread(find_binary, os.environ)
+    said = await in_thread(
+        patiently, lambda: subprocess.check_output([binary, "--version"], stdin=subprocess.DEVNULL)
+    )
+    return f"{said.decode(errors='replace').strip()} at {binary}"
 
 
 async def _descriptors() -> str:

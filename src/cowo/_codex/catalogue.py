@@ -12,6 +12,8 @@ from pathlib import Path
 import anyio
 
 from cowo._backend import Json
+from cowo._concurrency.shortages import patiently
+from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import CodexUnavailable
 from cowo._folders import cowo_home
 from cowo._text import digest
@@ -38,7 +40,7 @@ class LeanCatalogue:
         """None if it lacks the model, which codex may know from a newer catalogue."""
         async with self._lock:
             if users_own not in self._copies:
-                self._copies[users_own] = await anyio.to_thread.run_sync(self._copy, users_own)
+                self._copies[users_own] = await in_thread(self._copy, users_own)
         path, names = self._copies[users_own]
         # As codex matches them: "openai/gpt-6-sol-2026-01-01" is "gpt-6-sol".
         return str(path) if model.rpartition("/")[2].startswith(names) or model in names else None
@@ -49,7 +51,11 @@ class LeanCatalogue:
             original = (
                 Path(users_own).read_bytes()
                 if users_own
-                else subprocess.check_output(command, env=self._env, stderr=subprocess.DEVNULL)
+                else patiently(
+                    lambda: subprocess.check_output(
+                        command, env=self._env, stderr=subprocess.DEVNULL
+                    )
+                )
             )
             models = [entry | _WITHOUT_TOOLS for entry in json.loads(original)["models"]]
             # Not in the temporary folder, where agents could change it.

@@ -8,13 +8,12 @@ import os
 import pwd
 import shlex
 import signal
-import subprocess
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
 import anyio
-from anyio.abc import ByteReceiveStream, Process
+from anyio.abc import ByteReceiveStream, ByteStream, Process
 
 from cowo._backend import CommandResult, Json, ThreadSpec
 from cowo._codex import orphans, params, settings
@@ -22,6 +21,8 @@ from cowo._codex.advice import sandbox_failure
 from cowo._codex.binary import with_bundled_tools
 from cowo._codex.permissions import PROFILE
 from cowo._codex.server import Server
+from cowo._concurrency.processes import start_process
+from cowo._concurrency.sync_calls import in_thread, tidy_up
 from cowo._errors import CodexUnavailable, InvalidArgument
 
 _KEPT_AT_EACH_END = 1_000_000
@@ -77,7 +78,7 @@ async def _run_in(
     cwd: str | None,
 ) -> CommandResult:
     temp = server.env.get("TMPDIR")
-    if temp and spec.sandbox != "full-access" and not await anyio.Path("/", temp).is_dir():
+    if temp and spec.sandbox != "full-access" and not await in_thread(Path("/", temp).is_dir):
         raise CodexUnavailable(f"the sandbox needs TMPDIR, {temp!r}, to be a folder; or unset it")
     policy = sandbox["shell_environment_policy"]
     profile = ":danger-full-access" if spec.sandbox == "full-access" else PROFILE
@@ -90,11 +91,9 @@ async def _run_in(
         *settings.as_arguments(settings.UNATTENDED | dict(settings.dotted(sandbox))),
         *("--", "/bin/sh", "-s"),
     ]
-    env = {**await anyio.to_thread.run_sync(with_bundled_tools, server.env), orphans.MARK: mark}
+    env = {**await in_thread(with_bundled_tools, server.env), orphans.MARK: mark}
     try:
-        process = await anyio.open_process(
-            arguments, stdin=subprocess.PIPE, env=env, cwd="/", start_new_session=True
-        )
+        process, stdin = await start_process(arguments, env=env, cwd="/")
     except OSError as error:
         raise CodexUnavailable(f"cannot run {arguments[0]}: {error}") from None
 
@@ -105,13 +104,14 @@ async def _run_in(
             pipes.start_soon(stderr.collect, process.stderr)
             try:
                 with anyio.move_on_after(timeout):
-                    await _send(process, script)
+                    await _send(stdin, script)
                     exit_code = await _exit_code(process)
             finally:
                 await _end(process, mark)
             pipes.cancel_scope.deadline = anyio.current_time() + _DRAIN_SECONDS
     finally:
         with anyio.CancelScope(shield=True):
+            await stdin.aclose()
             await process.aclose()
 
     complaints, started, errors = stderr.text().partition(f"{mark}\n")
@@ -148,11 +148,10 @@ def _is_shell_name(name: str) -> bool:
     return name.isascii() and name.isidentifier()
 
 
-async def _send(process: Process, script: bytes) -> None:
-    assert process.stdin
+async def _send(stdin: ByteStream, script: bytes) -> None:
     with contextlib.suppress(OSError, anyio.BrokenResourceError):  # The sandbox did not start.
-        await process.stdin.send(script)
-        await process.stdin.aclose()
+        await stdin.send(script)
+        await stdin.send_eof()
 
 
 async def _exit_code(process: Process) -> int:
@@ -166,5 +165,4 @@ async def _exit_code(process: Process) -> int:
 async def _end(process: Process, mark: str) -> None:
     with contextlib.suppress(OSError):
         os.killpg(process.pid, signal.SIGKILL)
-    with anyio.CancelScope(shield=True):
-        await anyio.to_thread.run_sync(orphans.kill_all, mark)
+    await tidy_up(orphans.kill_all, mark)

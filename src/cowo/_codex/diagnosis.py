@@ -14,6 +14,7 @@ from anyio.abc import SocketAttribute
 from cowo._backend import Provider, Sandbox, ThreadSpec
 from cowo._codex import advice, private_paths, providers
 from cowo._codex.backend import CodexBackend
+from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import CodexUnavailable
 from cowo._folders import user_home, working_folder
 
@@ -71,12 +72,12 @@ class Diagnosis:
         return f"{name}: a command ran"
 
     async def reads(self) -> str:
-        private = await anyio.to_thread.run_sync(self._private_paths)
+        private = await in_thread(self._private_paths)
         usual = [Path(self._spec.cwd), *filter(None, [self._home]), Path("/etc")]
         return await self._try(_READ, "read", usual, private)
 
     async def writes(self) -> str:
-        homes = await anyio.to_thread.run_sync(self._state_folders)
+        homes = await in_thread(self._state_folders)
         cwd = Path(self._spec.cwd)
         usual = [cwd, cwd / ".git", Path("/tmp"), *filter(None, [self._home])]
         return await self._try(_WRITE, "write to", usual, [home for home in homes if home != cwd])
@@ -106,7 +107,9 @@ class Diagnosis:
         return "; ".join(parts) or "none holds a secret"
 
     async def _try(self, action: str, verb: str, usual: list[Path], private: list[Path]) -> str:
-        paths = [path for path in dict.fromkeys(usual + private) if await anyio.Path(path).exists()]
+        paths = [
+            path for path in dict.fromkeys(usual + private) if await in_thread(Path(path).exists)
+        ]
         script = (
             f"for path in {shlex.join(map(str, paths))}; do "
             f"({action}) >/dev/null 2>&1 && echo yes || echo no; done"

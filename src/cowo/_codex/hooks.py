@@ -23,6 +23,7 @@ import anyio
 from cowo._backend import Json
 from cowo._codex.server_folder import ServerFolder
 from cowo._concurrency.descriptors import kept_from_forks
+from cowo._concurrency.sync_calls import in_thread, tidy_up
 from cowo._errors import ServerDied
 from cowo._text import digest
 
@@ -116,7 +117,9 @@ class Hooks:
     async def open_gate(self, thread_id: str) -> "Gate":
         try:
             path = (self._folder or Path(os.devnull)) / thread_id
-            return Gate(path, await anyio.to_thread.run_sync(_make_pipe, path))
+            with anyio.CancelScope(shield=True):  # The descriptor must reach its owner.
+                descriptor = await in_thread(_make_pipe, path)
+            return Gate(path, descriptor)
         except OSError as error:
             raise ServerDied(f"the folder of cowo's hooks cannot be used: {error}") from None
 
@@ -160,7 +163,7 @@ class Gate:
         """Only once the thread's turn has ended."""
         self._outputs.close()
         os.close(self._descriptor)
-        await anyio.to_thread.run_sync(self._path.unlink, True)
+        await tidy_up(self._path.unlink)
 
 
 def is_ours(hook: Json) -> bool:

@@ -5,12 +5,11 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from anyio.to_thread import run_sync
-
 from cowo._backend import Json, ThreadSpec, TurnRequest
 from cowo._codex import environment, orphans, permissions, project_docs, providers, services
 from cowo._codex.server import Server
 from cowo._codex.settings import dotted, nested, overlay
+from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument
 
 _CODE_ONLY: Json = {
@@ -60,7 +59,7 @@ async def thread_params(
     if uses_profile(spec):
         cwd, profile = Path(spec.cwd), sandbox["permissions"][permissions.PROFILE]
         can_read = functools.partial(permissions.surely_allows_reading, profile, cwd)
-        docs = await run_sync(project_docs.find, cwd, overlay(users, given), can_read)
+        docs = await in_thread(project_docs.find, cwd, overlay(users, given), can_read)
     if not spec.subagents:
         ours["features.multi_agent_v2"] = False  # It would win over `agents.enabled`.
     config = overlay(
@@ -114,7 +113,7 @@ async def sandbox_settings(server: Server, spec: ThreadSpec, scratch: Path | Non
             settings["permissions"] = {permissions.PROFILE: profile}
         return settings
 
-    return await run_sync(from_disk)
+    return await in_thread(from_disk)
 
 
 def turn_params(thread_id: str, request: TurnRequest, docs: str) -> Json:

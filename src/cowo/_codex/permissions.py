@@ -7,11 +7,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import anyio
-
 from cowo._backend import Json, ThreadSpec
 from cowo._codex import private_paths
 from cowo._codex.settings import nested, overlay
+from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument
 from cowo._folders import user_home
 
@@ -126,7 +125,7 @@ async def is_read_only_by_config(spec: ThreadSpec, config: Json, env: Mapping[st
     if users_profile.get("filesystem") == _BUILT_IN[":danger-full-access"]:
         return False
     cwd = Path(spec.cwd)
-    users = await anyio.to_thread.run_sync(_users_rights, users_profile, cwd, env)
+    users = await in_thread(_users_rights, users_profile, cwd, env)
     return users.at(cwd) != "write"
 
 

@@ -11,6 +11,7 @@ from cowo._backend import Streams, ThreadSpec
 from cowo._codex import environment, lean_home, providers
 from cowo._codex.server import Server
 from cowo._codex.threads import Threads
+from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import CodexUnavailable
 from cowo._secrets import is_secret
 
@@ -96,7 +97,7 @@ class Pool:
     async def _home_for_lean(self, usual: Server, spec: ThreadSpec) -> Path | None:
         if self._lean_home is None or self._lean_home[0] is not usual:
             config = await usual.config(spec.cwd)
-            home = await anyio.to_thread.run_sync(lean_home.prepare, usual.env, config)
+            home = await in_thread(lean_home.prepare, usual.env, config)
             self._lean_home = usual, home
         return self._lean_home[1]
 

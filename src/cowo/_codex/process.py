@@ -1,7 +1,6 @@
 """The app-server as an operating-system process."""
 
 import contextlib
-import socket
 import uuid
 from collections.abc import Mapping, Sequence
 from typing import Self
@@ -9,12 +8,13 @@ from typing import Self
 import anyio
 import anyio.abc
 from anyio.abc import SocketAttribute
-from anyio.to_thread import run_sync
 
 from cowo._codex import orphans, server_log
 from cowo._codex.binary import raise_descriptor_limit
 from cowo._concurrency.descriptors import kept_from_forks
-from cowo._errors import CodexUnavailable
+from cowo._concurrency.processes import start_process
+from cowo._concurrency.sync_calls import tidy_up
+from cowo._errors import CodexUnavailable, CowoError
 
 _GRACE_SECONDS = 3
 _SWEEP_PAUSES = 0.1, 0.4, 2.0
@@ -44,28 +44,18 @@ class ServerProcess:
         raise_descriptor_limit()
         mark = uuid.uuid4().hex
         env = {**env, orphans.MARK: mark}
-        # Not a pipe, as anyio hides a pipe's descriptor and forked children must close it.
-        ours, theirs = socket.socketpair()
         log = server_log.ServerLog()
         try:
-            # In its own session Ctrl-C does not reach it: on SIGINT codex abandons its commands.
-            # It still ends with Python, even after kill -9, because its stdin closes.
-            with theirs, log.writer:
-                process = await anyio.open_process(
-                    command,
-                    stdin=theirs.fileno(),
-                    stderr=log.writer,
-                    env=env,
-                    cwd="/",  # The caller's may be removed during a run.
-                    start_new_session=True,
-                )
+            # Ctrl-C must not reach it, since on SIGINT codex abandons its commands. It still ends
+            # with Python, even after kill -9. The caller's folder may be removed during a run.
+            with log.writer:
+                process, stdin = await start_process(command, stderr=log.writer, env=env, cwd="/")
         except BaseException as error:
-            ours.close()
             log.close()
-            if isinstance(error, OSError):
+            if isinstance(error, OSError | CowoError):
                 raise CodexUnavailable(f"cannot run {command[0]}: {error}") from error
             raise
-        return cls(process, await anyio.abc.UNIXSocketStream.from_socket(ours), log, mark)
+        return cls(process, stdin, log, mark)
 
     def sweep_soon(self) -> None:
         """Look for a sandbox that outlived an interrupt because it was just starting."""
@@ -78,7 +68,7 @@ class ServerProcess:
             self._sweep_due = anyio.Event()
             for pause in _SWEEP_PAUSES:
                 await anyio.sleep(pause)
-                await run_sync(orphans.kill_stray_sandboxes, self.mark)
+                await tidy_up(orphans.kill_stray_sandboxes, self.mark)
 
     def describe_exit(self) -> str:
         said = self.log.tail()
@@ -93,9 +83,9 @@ class ServerProcess:
         if self._process.returncode != 0:
             with contextlib.suppress(ProcessLookupError):
                 self._process.kill()
-            await run_sync(orphans.kill_all, self.mark)
+            await tidy_up(orphans.kill_all, self.mark)
         elif self._has_interrupted_turns:
-            await run_sync(orphans.kill_stray_sandboxes, self.mark)
+            await tidy_up(orphans.kill_stray_sandboxes, self.mark)
         with contextlib.suppress(OSError, anyio.BrokenResourceError):
             await self._process.aclose()
         await self.after_stop.aclose()

@@ -8,9 +8,8 @@ import tempfile
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-import anyio
-
 from cowo._backend import ThreadSpec
+from cowo._concurrency.sync_calls import in_thread, tidy_up
 from cowo._errors import CodexUnavailable
 from cowo._folders import remove
 
@@ -27,14 +26,12 @@ class ScratchFolders:
         if not spec.scratch:
             return None
         if owner not in self._by_owner:
-            self._by_owner[owner] = await anyio.to_thread.run_sync(self._make)
+            self._by_owner[owner] = await in_thread(self._make)
         return self._by_owner[owner]
 
     async def discard(self, owner: object) -> None:
         if folder := self._by_owner.pop(owner, None):
-            # What cannot be removed now goes with the server's folder.
-            with anyio.CancelScope(shield=True), contextlib.suppress(OSError):
-                await anyio.to_thread.run_sync(remove, folder)
+            await tidy_up(remove, folder)
 
     @contextlib.asynccontextmanager
     async def for_one_command(self, spec: ThreadSpec) -> AsyncIterator[Path | None]:

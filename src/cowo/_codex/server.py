@@ -28,6 +28,7 @@ from cowo._codex.rpc import Connection
 from cowo._codex.scratch import ScratchFolders
 from cowo._codex.server_folder import ServerFolder
 from cowo._codex.translator import Translator
+from cowo._concurrency.sync_calls import in_thread, tidy_up
 from cowo._errors import AgentError, CodexUnavailable, InvalidArgument, RequestRejected
 from cowo._folders import codex_home, cowo_home
 from cowo._text import encodable
@@ -152,7 +153,7 @@ class Server:
             binary = str(Path(find_binary(env)).absolute())
             real_home = str(codex_home(env).resolve())
             folder = ServerFolder(cowo_home(env))
-            clean_up.push_async_callback(_remove, folder)
+            clean_up.push_async_callback(tidy_up, folder.remove)
             hooks = Hooks(folder)
             clean_up.callback(hooks.close)
             chosen.update(hooks.settings() | databases.install(folder.path, binary, env))
@@ -160,7 +161,7 @@ class Server:
             return binary, real_home, folder, hooks, with_bundled_tools({**env, **changes})
 
         async with clean_up:
-            binary, real_home, folder, hooks, variables = await anyio.to_thread.run_sync(prepare)
+            binary, real_home, folder, hooks, variables = await in_thread(prepare, join=True)
             command = [binary, "app-server", *settings.as_arguments(chosen)]
             process = await ServerProcess.spawn(command, variables)
             process.after_stop = clean_up.pop_all()
@@ -168,8 +169,8 @@ class Server:
         server.own_variables = list(changes)
         server.real_home, server.stand_in_home = real_home, str(home or "")
         try:
-            server._has_login_file = await anyio.Path(real_home, "auth.json").exists()
-            await anyio.to_thread.run_sync(known_secrets.learn_logins, env)
+            server._has_login_file = await in_thread(Path(real_home, "auth.json").exists)
+            await in_thread(known_secrets.learn_logins, env)
             await server._initialize()
             await server._sign_in(key_variable)
             if server.skipped_config:
@@ -227,7 +228,7 @@ class Server:
     async def _initialize(self) -> None:
         unwanted = unwanted_notifications(self.streams)
         hello = {
-            "clientInfo": {"name": "cowo", "version": await anyio.to_thread.run_sync(_version)},
+            "clientInfo": {"name": "cowo", "version": await in_thread(_version)},
             "capabilities": {"experimentalApi": True, "optOutNotificationMethods": unwanted},
         }
         self.user_agent = (await self.request("initialize", hello))["userAgent"]
@@ -286,11 +287,6 @@ class Server:
     def _closed(self) -> None:
         for listener in set(self.listeners.values()):
             listener.server_closed()
-
-
-async def _remove(folder: ServerFolder) -> None:
-    with anyio.CancelScope(shield=True):
-        await anyio.to_thread.run_sync(folder.remove)
 
 
 def _version() -> str:

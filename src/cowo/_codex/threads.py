@@ -12,6 +12,7 @@ from cowo._codex.history import read_images
 from cowo._codex.server import Server
 from cowo._codex.server_log import ServerLog
 from cowo._codex.tool_specs import dynamic_tool, mcp_schemas
+from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import AgentError, InvalidArgument, RequestRejected
 from cowo._text import digest
 
@@ -59,7 +60,7 @@ class Threads:
         thread = await self._thread_for(request)
         if thread.forked and request.images:
             try:
-                thread.images = await anyio.to_thread.run_sync(read_images, request.images)
+                thread.images = await in_thread(read_images, request.images)
             except OSError as error:
                 raise InvalidArgument(f"images: {error}") from None
         return thread

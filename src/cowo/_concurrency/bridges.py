@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import anyio
 
 from cowo._concurrency.wakeup import Wakeup
-from cowo._concurrency.workers import workers
+from cowo._concurrency.workers import Lane, workers
 
 T = TypeVar("T")
 
@@ -45,8 +45,13 @@ async def wait_shielded(
         raise
 
 
-def start_thread(function: Callable[..., T], *args: Any) -> "concurrent.futures.Future[T]":
-    """A daemon thread, so that a function that never returns cannot keep Python alive."""
+def start_thread(
+    function: Callable[..., T], *args: Any, lane: Lane | None = None
+) -> "concurrent.futures.Future[T]":
+    """Run blocking work in the background: on a thread of its own, or in its turn in `lane`.
+
+    To wait for the work at once, use `in_thread`.
+    """
     future = uncancellable_future()
 
     def work() -> None:
@@ -55,7 +60,11 @@ def start_thread(function: Callable[..., T], *args: Any) -> "concurrent.futures.
         except BaseException as error:
             future.set_exception(error)
 
-    workers.hand_over(functools.partial(contextvars.copy_context().run, work))
+    job = functools.partial(contextvars.copy_context().run, work)
+    if lane:
+        lane.hand_over(job)
+    else:
+        workers.hand_over(job, future.set_exception)
     return future
 
 

@@ -1,4 +1,4 @@
-"""A user's sync code, on a thread. It cannot be cancelled, but the agents that it calls can."""
+"""Awaiting blocking code on a thread. It cannot be cancelled, but the agents that it calls can."""
 
 import asyncio
 import contextlib
@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import anyio
 
 from cowo._concurrency.bridges import loop_is_running, result_of, settled, start_thread
+from cowo._errors import CowoError
 
 T = TypeVar("T")
 
@@ -38,7 +39,11 @@ class _SyncCall:
 
 
 async def in_thread(function: Callable[..., T], *args: Any, join: bool = False) -> T:
-    """If cancelled, wait for its agents to stop, and with `join`, for the function."""
+    """Run `function` on a thread, and wait for it.
+
+    If the wait is cancelled, the agents that the function called are stopped first. With `join`,
+    the function is also left to end first, as one that runs git or writes a file should be.
+    """
     call = _SyncCall()
     outcome = start_thread(lambda: call.run(function, *args))
     try:
@@ -49,6 +54,12 @@ async def in_thread(function: Callable[..., T], *args: Any, join: bool = False) 
             if join:
                 await result_of(outcome)
         raise
+
+
+async def tidy_up(function: Callable[..., object], *args: Any) -> None:
+    """`in_thread` for clean-up, which no cancellation skips and whose failure hides no result."""
+    with anyio.CancelScope(shield=True), contextlib.suppress(OSError, CowoError):
+        await in_thread(function, *args, join=True)
 
 
 async def call_off_loop(function: Callable[..., Any], *args: Any) -> Any:

@@ -1,20 +1,68 @@
-"""Threads that take the next job, since starting one costs more than a short step does.
+"""The threads on which blocking work runs. Python's own pool is joined at exit, and these are not.
 
-Python's own pool is joined at exit, so a function that never returns would keep Python alive.
+A `Lane` has a few threads, for short jobs that may come from thousands of runs at once. `workers`
+gives each job a thread at once, for jobs that may wait for one another, as a user's code may.
 """
 
+import functools
+import logging
 import os
 import threading
+import time
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
 
+from cowo._concurrency.shortages import is_shortage, patiently, start_daemon
+from cowo._errors import CowoError
+
+log = logging.getLogger("cowo")
+
 Job = Callable[[], object]
+OnRefusal = Callable[[CowoError], object]
 
 _LINGER_SECONDS = 0.1
 
 
+class Lane:
+    """A fixed number of threads that take jobs in order. No job may wait for a later one."""
+
+    def __init__(self, name: str, width: int) -> None:
+        self._name = name
+        self._width = width
+        self._start_afresh()
+        os.register_at_fork(after_in_child=self._start_afresh)
+
+    def _start_afresh(self) -> None:
+        self._jobs: SimpleQueue[Job] = SimpleQueue()
+        self._threads = 0
+        self._opening = threading.Lock()
+
+    def open(self) -> None:
+        """Start the threads. They stay, so that from now on `hand_over` cannot fail."""
+        if self._threads < self._width:
+            with self._opening:
+                while self._threads < self._width:
+                    start_daemon(self._name, self._work)
+                    self._threads += 1
+
+    def hand_over(self, job: Job) -> None:
+        self.open()
+        self._jobs.put(job)
+
+    def _work(self) -> None:
+        while True:
+            try:
+                self._jobs.get()()
+            except Exception:  # All later jobs need this thread.
+                log.exception("A job failed on the thread %s", self._name)
+
+
 class Workers:
+    """As many threads as there are jobs. Each lingers, as a new one costs more than a short job."""
+
     def __init__(self) -> None:
+        self._delayed = Lane("reserve", 1)
+        """It keeps trying for the jobs for which the system would start no thread."""
         self._start_afresh()
         os.register_at_fork(after_in_child=self._start_afresh)
 
@@ -24,11 +72,26 @@ class Workers:
         self._spare: list[None] = []
         """An entry for each waiting thread that no job has been queued for."""
 
-    def hand_over(self, job: Job) -> None:
-        """Have a daemon thread start `job` at once. No job waits for another to end."""
+    def hand_over(self, job: Job, on_refusal: OnRefusal) -> None:
+        """Have a thread start `job`. If none can be had for long, call `on_refusal` instead."""
+        self._delayed.open()
+        try:
+            self._place(job)
+        except RuntimeError as error:
+            # If it is no shortage, Python is shutting down, and only a running thread will do.
+            retry = functools.partial(self._place_patiently, job, on_refusal, time.monotonic())
+            self._delayed.hand_over(retry if is_shortage(error) else job)
+
+    def _place(self, job: Job) -> None:
         if not self._claim_spare():
             threading.Thread(target=self._work, name="cowo-worker", daemon=True).start()
         self._jobs.put(job)
+
+    def _place_patiently(self, job: Job, on_refusal: OnRefusal, since: float) -> None:
+        try:
+            patiently(lambda: self._place(job), since)
+        except CowoError as error:
+            on_refusal(error)
 
     def _claim_spare(self) -> bool:
         try:

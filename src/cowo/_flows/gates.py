@@ -13,6 +13,7 @@ import anyio
 from cowo import _events as events
 from cowo._concurrency.bridges import settled
 from cowo._concurrency.sync_calls import in_thread
+from cowo._concurrency.wakeup import Wakeup
 from cowo._errors import GateTimeout, InvalidArgument, fatal_part
 from cowo._flows.node import Input, Node, Skip, inputs_for
 from cowo._flows.revisions import Revisions
@@ -26,7 +27,8 @@ from cowo._text import digest, exact_digest, printable, require_text
 
 log = logging.getLogger("cowo")
 
-_POLL_SECONDS = 0.1
+# An answer wakes its gate. This is for one whose sender was killed before it could ring.
+_LOOK_ANYWAY_SECONDS = 60
 _claimed = weakref.WeakKeyDictionary[Occurrences, Claimed]()
 
 Ask = Callable[[GateRecord, Callable[[str], Any]], Coroutine[Any, Any, Answer | None] | None]
@@ -128,9 +130,7 @@ class GateRun:
                 asking = self._put_to_person(asked, trouble)
             with anyio.move_on_after(timeout):
                 while answer is None:
-                    run.raise_if_halted(self._scope.since)
-                    await anyio.sleep(_POLL_SECONDS)
-                    answer = await self._take_answer(asked)
+                    answer = await self._take_answer_or_wait(asked)
         finally:
             del run.value_readers[asked.key]
             if asking:
@@ -139,6 +139,20 @@ class GateRun:
             raise GateTimeout(f"nobody answered within {timeout:g} s")
         return answer
 
+    async def _take_answer_or_wait(self, asked: GateRecord) -> Answer | None:
+        """With no answer yet, return None once there may be one."""
+        run, wakeup = self._scope.run, Wakeup()
+        run.gate_wakeups.add(wakeup)
+        try:
+            if answer := await self._take_answer(asked):
+                return answer
+            run.raise_if_halted(self._scope.since)
+            with anyio.move_on_after(_LOOK_ANYWAY_SECONDS):
+                await wakeup.wait()
+            return None
+        finally:
+            run.gate_wakeups.discard(wakeup)
+
     async def _take_answer(self, asked: GateRecord) -> Answer | None:
         return await self._journal.call(gate_records.take_answer, asked.key)
 
@@ -146,6 +160,7 @@ class GateRun:
         async def record(typing: Coroutine[Any, Any, Answer | None]) -> None:
             if answer := await typing:
                 await self._journal.call(gate_records.answer_gate, asked, answer)
+                self._scope.run.wake_gates()
 
         if trouble:
             log.warning("%s", printable(trouble))

@@ -13,13 +13,16 @@ from concurrent.futures import Future
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from cowo._concurrency.bridges import result_of, uncancellable_future
-from cowo._concurrency.workers import workers
+from cowo._concurrency.workers import Lane
 from cowo._journal.journal import Journal
 
 T = TypeVar("T")
 P = ParamSpec("P")
 Job = Callable[Concatenate[Journal, P], T]
 """It may be run twice, so it must change nothing but the journal."""
+
+# All runs share these threads. They are there before any work is, so an answer is always saved.
+_lane = Lane("journal", 3)
 
 
 class _Entry(NamedTuple):
@@ -33,6 +36,7 @@ class Writer:
     """Safe on any thread."""
 
     def __init__(self, journal: Journal) -> None:
+        _lane.open()
         self._journal = journal
         self._entries: deque[_Entry] = deque()
         self._working = threading.Lock()
@@ -41,7 +45,7 @@ class Writer:
         """Return at once. The future has the job's result once that is committed."""
         self._entries.append(entry := _Entry(job, args, kwargs, uncancellable_future()))
         if self._working.acquire(blocking=False):
-            workers.hand_over(self._work)
+            _lane.hand_over(self._work)
         return entry.committed
 
     def queue_from_thread(self, job: Job[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
@@ -60,11 +64,12 @@ class Writer:
         return self.queue(job, *args, **kwargs).result()
 
     def _work(self) -> None:
-        while True:
+        try:
             self._commit([self._entries.popleft() for _ in range(len(self._entries))])
+        finally:
             self._working.release()
-            if not (self._entries and self._working.acquire(blocking=False)):
-                return
+        if self._entries and self._working.acquire(blocking=False):
+            _lane.hand_over(self._work)  # Other runs' writes get their turn first.
 
     def _commit(self, batch: list[_Entry]) -> None:
         try:

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from cowo._errors import InvalidArgument
-from cowo._journal import gate_records
+from cowo._journal import doorbell, gate_records
+from cowo._journal.database import is_claimed
 from cowo._journal.gate_records import Answer, GateRecord
 from cowo._runs import journals
 from cowo._runs.records import WaitingGate, waiting_gates
@@ -86,6 +87,10 @@ def give(run_id: str, gate: GateRecord, answer: Answer) -> str:
         _require_author(gate, answer)
     if not _in_journal(run_id, lambda journal: gate_records.answer_gate(journal, gate, answer)):
         raise InvalidArgument(f"the gate {gate.name!r} has just had another answer")
+    if run := current_runtime().live_run(run_id):
+        run.wake_gates()
+    elif is_claimed(path := journals.find(run_id)):
+        doorbell.ring(path)
     return gate.name
 
 

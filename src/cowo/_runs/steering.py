@@ -9,6 +9,7 @@ from typing import Any
 
 from cowo._checks import require_concurrency
 from cowo._errors import CowoError, InvalidArgument
+from cowo._journal import doorbell
 from cowo._journal.database import is_claimed
 from cowo._runs import journals
 from cowo._runs.records import LIVE, status_of
@@ -84,6 +85,7 @@ def tell(run_id: str, verb: str, **arguments: Any) -> Any:
             raise RunNotLive(f"the run {path.stem!r} is not live: its status is {status!r}")
         number, deadline = journal.send_command(verb, arguments), time.monotonic() + _REPLY_SECONDS
         try:
+            doorbell.ring(path)
             while not journal.command_reply(number) and is_claimed(path):
                 if time.monotonic() > deadline:
                     raise RunNotLive(

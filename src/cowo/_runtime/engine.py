@@ -14,7 +14,8 @@ from typing import TypeVar, cast
 import anyio
 
 from cowo._backend import Backend, Profile, ThreadSpec
-from cowo._concurrency.bridges import result_of, start_thread, uncancellable_future, wait_shielded
+from cowo._concurrency.bridges import result_of, uncancellable_future, wait_shielded
+from cowo._concurrency.shortages import start_daemon
 
 T = TypeVar("T")
 
@@ -25,8 +26,12 @@ class Engine:
         self._jobs: set[asyncio.Task[None]] = set()
         self._closing = asyncio.Event()
         self._loop = asyncio.new_event_loop()
-        # Empty contexts, here and for jobs, or the engine would keep a caller's run alive.
-        self._ended = contextvars.Context().run(start_thread, self._run_loop)
+        try:
+            # Empty contexts, here and for jobs, or the engine would keep a caller's run alive.
+            self._thread = contextvars.Context().run(start_daemon, "engine", self._run_loop)
+        except BaseException:
+            self._loop.close()
+            raise
 
     def submit(self, job: Callable[[Backend], Awaitable[T]]) -> "concurrent.futures.Future[T]":
         future = uncancellable_future()
@@ -76,7 +81,7 @@ class Engine:
 
     def close(self) -> None:
         self.soon(self._closing.set)
-        self._ended.result()
+        self._thread.join()
 
     def _run_loop(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:

@@ -1,83 +1,186 @@
-"""A run's background thread: it writes events down in batches, and takes commands from outside.
+"""Writing a run's events down in batches, and taking commands from other processes.
+
+One thread makes the rounds for all runs. In a round it visits those that are at work or have been
+rung for, and a few of the others, so that a run which only waits costs nothing.
 
 Nothing that a resume needs goes through here, so a crash costs the views a moment, and no work.
 """
 
+import contextlib
+import itertools
 import logging
+import os
 import threading
+import time
 from collections import deque
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
+from concurrent.futures import Future, wait
+from pathlib import Path
+from typing import Any, Protocol
 
 from cowo._backend import Json
+from cowo._concurrency.bridges import start_thread
+from cowo._concurrency.shortages import start_daemon
 from cowo._events import Event, encoding
+from cowo._journal import doorbell
 from cowo._journal.journal import Journal
 from cowo._journal.writer import Writer
 
 log = logging.getLogger("cowo")
 
 _ROUND_SECONDS = 0.2
+_IDLE_RUNS_A_ROUND = 20
+_SIGN_OF_LIFE_SECONDS = 2
 _BATCH = 2000
 
 
+class MonitoredRun(Protocol):
+    id: str
+    folder: Path
+    journal: Writer
+
+    def is_at_work(self) -> bool: ...
+
+    def progress(self) -> Json: ...
+
+    def renew_leases(self) -> None: ...
+
+    def obey(self, verb: str, arguments: Json) -> Any: ...
+
+    def wake_gates(self) -> None: ...
+
+
 class RunMonitor:
-    def __init__(
-        self,
-        run_id: str,
-        journal: Writer,
-        progress: Callable[[], Json],
-        obey: Callable[[str, Json], Any],
-        on_round: Callable[[], None],
-    ) -> None:
-        self._run_id = run_id
-        self._journal = journal
-        self._progress = progress
-        self._obey = obey
-        self._on_round = on_round
+    def __init__(self, run: MonitoredRun) -> None:
+        self.run = run
         self._events: deque[Event] = deque()
-        self.record = self._events.append
+        self._lock = threading.Lock()
+        self._is_open = False
         self._warned = False
-        self._finished = threading.Event()
-        self._thread = threading.Thread(target=self._work, name="cowo-monitor", daemon=True)
+        self._noted_at = 0.0
+        self._obeying: Future[None] | None = None
 
     def start(self) -> None:
-        self._thread.start()
+        self._is_open = True
+        _rounds.add(self)
+
+    def record(self, event: Event) -> None:
+        self._events.append(event)
+        if self._is_open:
+            _rounds.due.add(self)
 
     def finish(self) -> None:
-        self._finished.set()
-        self._thread.join()
-        self._round(take_commands=False)
+        """Queue the last events. It blocks while a command is being obeyed."""
+        _rounds.remove(self)
+        with self._lock:
+            self._is_open = False
+        if self._obeying:
+            wait([self._obeying])
+        with self._tolerantly():
+            self._queue_events()
 
-    def _work(self) -> None:
-        while not self._finished.wait(_ROUND_SECONDS):
-            self._on_round()
-            self._round(take_commands=True)
+    def visit(self) -> bool:
+        """Return whether the run needs a visit in the next round too."""
+        with self._lock, self._tolerantly():
+            if not self._is_open:
+                return False
+            self.run.renew_leases()
+            is_at_work = self.run.is_at_work()
+            is_overdue = is_at_work and time.monotonic() > self._noted_at + _SIGN_OF_LIFE_SECONDS
+            if self._events or is_overdue:
+                self._queue_events()
+            return is_at_work
+        return True
 
-    def _round(self, *, take_commands: bool) -> None:
-        try:
-            try:
-                self._write()
-            finally:
-                if take_commands:
-                    self._take_commands()
-        except Exception as error:  # Whatever becomes of the views, the run goes on.
-            if not self._warned:
-                self._warned = True
-                log.warning("The history of run %s will have gaps: %s", self._run_id, error)
+    def answer_doorbell(self) -> None:
+        with self._lock, self._tolerantly():
+            # While earlier commands are being obeyed, the ring is left for a later round.
+            if self._is_open and (self._obeying is None or self._obeying.done()):
+                doorbell.silence(self.run.folder, self.run.id)
+                self.run.wake_gates()
+                self._obeying = start_thread(self._obey_commands)
 
-    def _write(self) -> None:
-        if not (left := len(self._events)):
-            return
+    def _queue_events(self) -> None:
+        journal, left = self.run.journal, len(self._events)
         for done in range(0, left, _BATCH):
             batch = [self._events.popleft() for _ in range(min(_BATCH, left - done))]
-            self._journal.wait_for(Journal.add_events, encoding.encode(batch))
-        self._journal.wait_for(Journal.note, **self._progress())
+            journal.queue(Journal.add_events, encoding.encode(batch)).add_done_callback(self._check)
+        journal.queue(Journal.note, **self.run.progress()).add_done_callback(self._check)
+        self._noted_at = time.monotonic()
 
-    def _take_commands(self) -> None:
-        for number, verb, arguments in self._journal.wait_for(Journal.take_commands):
-            try:
-                reply = {"result": self._obey(verb, arguments)}
-            except Exception as error:
-                reply = {"error": str(error)}
-            self._write()  # Whoever gets the reply may look at the run next.
-            self._journal.wait_for(Journal.reply_to_command, number, reply)
+    def _obey_commands(self) -> None:
+        with self._tolerantly():
+            for number, verb, arguments in self.run.journal.wait_for(Journal.take_commands):
+                try:
+                    reply = {"result": self.run.obey(verb, arguments)}
+                except Exception as error:
+                    reply = {"error": str(error)}
+                with self._lock:  # Whoever gets the reply may look at the run next.
+                    self._queue_events()
+                self.run.journal.wait_for(Journal.reply_to_command, number, reply)
+
+    def _check(self, written: Future[None]) -> None:
+        with self._tolerantly():
+            written.result()
+
+    @contextlib.contextmanager
+    def _tolerantly(self) -> Iterator[None]:
+        """Whatever becomes of the views, the run goes on."""
+        try:
+            yield
+        except Exception as error:
+            if not self._warned:
+                self._warned = True
+                log.warning("The history of run %s will have gaps: %s", self.run.id, error)
+
+
+class _Rounds:
+    def __init__(self) -> None:
+        self._start_afresh()
+        os.register_at_fork(after_in_child=self._start_afresh)
+
+    def _start_afresh(self) -> None:
+        self.due: set[RunMonitor] = set()
+        """The monitors to visit in the next round."""
+        self._by_project: dict[Path, dict[str, RunMonitor]] = {}
+        self._changed = threading.Condition()
+        self._thread: threading.Thread | None = None
+
+    def add(self, monitor: RunMonitor) -> None:
+        with self._changed:
+            self._thread = self._thread or start_daemon("monitor", self._keep_going)
+            self._by_project.setdefault(monitor.run.folder, {})[monitor.run.id] = monitor
+            self.due.add(monitor)
+            self._changed.notify()
+
+    def remove(self, monitor: RunMonitor) -> None:
+        with self._changed:
+            self.due.discard(monitor)
+            del self._by_project[monitor.run.folder][monitor.run.id]
+            if not self._by_project[monitor.run.folder]:
+                del self._by_project[monitor.run.folder]
+
+    def _keep_going(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._by_project)
+            time.sleep(_ROUND_SECONDS)
+            self._make_round()
+
+    def _make_round(self) -> None:
+        with self._changed:
+            projects = list(self._by_project.items())
+            for _, monitors in projects:
+                for run_id in list(itertools.islice(monitors, _IDLE_RUNS_A_ROUND)):
+                    monitors[run_id] = monitors.pop(run_id)  # It goes to the back of the line.
+                    self.due.add(monitors[run_id])
+        for monitor in self.due.copy():
+            self.due.discard(monitor)
+            if monitor.visit():
+                self.due.add(monitor)
+        for folder, monitors in projects:
+            for rung_for in filter(None, map(monitors.get, doorbell.rung(folder))):
+                rung_for.answer_doorbell()
+
+
+_rounds = _Rounds()

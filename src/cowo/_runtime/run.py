@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import dataclasses
-import functools
 import logging
 import math
 import secrets
@@ -17,7 +16,16 @@ from typing import Any
 from cowo import _events as events
 from cowo._admission.run_controls import RunControls
 from cowo._backend import Json
-from cowo._errors import BudgetExceeded, CowoError, FatalError, JournalError, RunCancelled, name_run
+from cowo._concurrency.wakeup import Wakeup
+from cowo._errors import (
+    BudgetExceeded,
+    CowoError,
+    FatalError,
+    InvalidArgument,
+    JournalError,
+    RunCancelled,
+    name_run,
+)
 from cowo._events.encoding import RecordedError
 from cowo._events.masking import masked_event
 from cowo._journal.database import Database, journal_path
@@ -67,6 +75,7 @@ class Run:
         """By key, those that have been started: the task that is running each, or None."""
         self.value_readers: dict[str, Callable[[str], object]] = {}
         """By key, for the gates that are waiting: what turns JSON into a valid value, or raises."""
+        self.gate_wakeups: set[Wakeup] = set()
         self.is_implicit = False
         self.ended = False
         self.cancelled: RunCancelled | None = None
@@ -83,11 +92,10 @@ class Run:
         self._database = Database(path if runtime.journal_enabled else None)
         self.is_on_disk = runtime.journal_enabled
         self.resumed = not self._database.is_new
-        self.journal = Writer(journal := Journal(self._database))
-        self._monitor = RunMonitor(
-            run_id, self.journal, self._progress, functools.partial(obey, self), self._renew
-        )
+        self._monitor = RunMonitor(self)
+        self._obey = obey
         try:
+            self.journal = Writer(journal := Journal(self._database))
             _note_start(journal)
             if self.is_on_disk:
                 describe_project(self.folder)
@@ -106,11 +114,11 @@ class Run:
             self._announce_start()
             if outer:
                 self._follow(outer)
+            if self.is_on_disk:
+                self._monitor.start()
         except BaseException:
             self._database.close()
             raise
-        if self.is_on_disk:
-            self._monitor.start()
 
     def emit(self, event: events.Event) -> None:
         event = masked_event(event)
@@ -173,6 +181,15 @@ class Run:
     def halt(self, error: FatalError) -> None:
         """Admit no more turns, so that one cause does not burn through the queue."""
         self._halt = time.monotonic(), error
+        self.wake_gates()
+
+    def wake_gates(self) -> None:
+        """Have the gates that are waiting look for an answer, or a halt."""
+        for wakeup in self.gate_wakeups.copy():
+            wakeup.fire()
+
+    def obey(self, verb: str, arguments: Json) -> Any:
+        return self._obey(self, verb, arguments)
 
     def raise_if_halted(self, since: float = -math.inf) -> None:
         if self._halt and self._halt[0] >= since:
@@ -191,6 +208,11 @@ class Run:
     def mark(self, error: BaseException) -> None:
         if not self._resumable:
             return
+        has_work = self.resumed or self.tasks.outcomes["done"]
+        if isinstance(error, InvalidArgument) and not (
+            has_work or self.runtime.budget.ledger.usage.total
+        ):
+            return  # Nothing was done or paid for, and a resume would be refused in the same way.
         if self.command is None:
             name_run(error, self.id)
             return
@@ -251,10 +273,15 @@ class Run:
         if outer.cancelled:
             self.cancel()
 
-    def _renew(self) -> None:
+    def is_at_work(self) -> bool:
+        """False if all that it does is wait, for slots or at gates."""
+        tasks = list(self.tasks.live.values())
+        return self.command is not None or any(task.state == "running" for task in tasks)
+
+    def renew_leases(self) -> None:
         self.reuse.watcher.renew()
 
-    def _progress(self) -> Json:
+    def progress(self) -> Json:
         """For a list of runs, which should not have to read each one's events."""
         prices = self.runtime.budget.ledger.own_prices
         return {

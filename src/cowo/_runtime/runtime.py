@@ -8,9 +8,11 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterator, Mapping
 from concurrent.futures import Future, wait
+from weakref import WeakValueDictionary
 
 from cowo._admission.limiter import Limiter
 from cowo._concurrency.bridges import result_of, start_thread, wait_shielded
+from cowo._concurrency.workers import Lane
 from cowo._events import RunStatus
 from cowo._journal.occurrences import Occurrences
 from cowo._runtime import commands
@@ -19,6 +21,10 @@ from cowo._runtime.children import Parent
 from cowo._runtime.run import Run, new_run_id, status_of
 from cowo._streams import drop_unwritable_stderr
 from cowo._usage import Limit
+
+# A service may start thousands of runs at once. Ends do not queue behind those starts.
+_opening = Lane("open-run", 2)
+_ending = Lane("end-run", 2)
 
 
 class Runtime(BaseRuntime):
@@ -35,6 +41,7 @@ class Runtime(BaseRuntime):
         self.main_run: Run | None = None
         """A run that covers the whole process, even threads that inherit no context."""
         self._runs_lock = threading.Lock()
+        self._locks_by_id: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         self._openings: set[Future[Run]] = set()
         self._implicit_runs: dict[asyncio.AbstractEventLoop, Future[Run]] = {}
         self._arrivals: dict[asyncio.AbstractEventLoop, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -67,7 +74,8 @@ class Runtime(BaseRuntime):
                 governed.close()
                 self._leave(opening.result(), status_of(error), error)
 
-        self._openings.add(opening := start_thread(join))
+        _ending.open()
+        self._openings.add(opening := start_thread(join, lane=_opening))
         opening.add_done_callback(self._openings.discard)
         try:
             yield await wait_shielded(opening)
@@ -75,7 +83,7 @@ class Runtime(BaseRuntime):
             error = raised
             raise
         finally:
-            await wait_shielded(start_thread(leave))
+            await wait_shielded(start_thread(leave, lane=_ending))
 
     async def implicit_run(self) -> Run:
         """The run of calls made outside `cowo.run` and any graph. It ends with their loop."""
@@ -111,12 +119,13 @@ class Runtime(BaseRuntime):
             run.controls.announce_concurrency()
 
     def _join(self, run_id: str | None, outer: Run | None) -> Run:
-        with self._runs_lock:
-            run, occurrences = None, Occurrences()
-            if run_id is None and (run_id := self.env.get("COWO_RUN_ID") or None):
-                # The whole process is that one run, however many graphs it runs.
-                run, occurrences = self._find(run_id), self._occurrences[run_id]
-            run_id = new_run_id() if run_id is None else run_id
+        # Under COWO_RUN_ID the whole process is that one run, however many graphs it runs.
+        shared_id = self.env.get("COWO_RUN_ID") if run_id is None else None
+        if run_id is None:
+            run_id = shared_id or new_run_id()
+        with self._lock_for(run_id):
+            run = self._find(run_id) if shared_id else None
+            occurrences = self._occurrences[run_id] if shared_id else Occurrences()
             run = run or Run(self, run_id, outer, occurrences, self.runs, commands.obey)
             self.runs[run] += 1
             return run
@@ -124,11 +133,16 @@ class Runtime(BaseRuntime):
     def _leave(self, run: Run, status: RunStatus, error: BaseException | None = None) -> None:
         if error and status != "succeeded":
             run.mark(error)
-        with self._runs_lock:
+        with self._lock_for(run.id):
             self.runs[run] -= 1
             if not self.runs[run]:
                 del self.runs[run]
                 run.end(status, error)
+
+    def _lock_for(self, run_id: str) -> threading.Lock:
+        """The lock under which a run opens and ends, so that its id is free once it has ended."""
+        with self._runs_lock:
+            return self._locks_by_id.setdefault(str(run_id), threading.Lock())
 
     def _on_loop_end(self, loop: asyncio.AbstractEventLoop) -> None:
         super()._on_loop_end(loop)

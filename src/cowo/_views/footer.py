@@ -10,6 +10,8 @@ import time
 from collections.abc import Sequence
 from typing import IO
 
+from cowo._concurrency.shortages import patiently
+
 _SAVE, _RESTORE, _DOWN = "\x1b7", "\x1b8", "\x1bD"
 _RESET_SCROLLING = f"{_SAVE}\x1b[r{_RESTORE}{_DOWN}{_SAVE}\r\x1b[J{_RESTORE}\x1b[A"
 """Scroll the whole screen again, and blank all that is below the cursor's line."""
@@ -33,11 +35,13 @@ class Footer:
         self._rows = 0
         self._size = 0, 0
         self._drawn_at = 0.0
-        self._watchdog = subprocess.Popen(
-            [sys.executable, "-I", "-S", "-c", _WATCHDOG],
-            stdin=subprocess.PIPE,
-            stdout=terminal,
-            stderr=subprocess.DEVNULL,
+        self._watchdog = patiently(
+            lambda: subprocess.Popen(
+                [sys.executable, "-I", "-S", "-c", _WATCHDOG],
+                stdin=subprocess.PIPE,
+                stdout=terminal,
+                stderr=subprocess.DEVNULL,
+            )
         )
 
     def draw(self, lines: Sequence[str], size: tuple[int, int]) -> None:

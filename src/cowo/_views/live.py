@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cowo import _events as events
+from cowo._concurrency.shortages import start_daemon
 from cowo._runtime import settings
 from cowo._runtime.runtime import Runtime, current_runtime
 from cowo._usage import Usage
@@ -70,14 +71,13 @@ class _View:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         sink = self._enqueue
-        thread = threading.Thread(target=self._keep_drawing, name="cowo-view", daemon=True)
+        thread = start_daemon("view", self._keep_drawing)
         for run in list(self._runtime.runs):  # These limits were announced before the view began.
             sink(events.LimitChanged(run.id, "concurrency", run.controls.concurrency))
             sink(events.LimitChanged(run.id, "tokens", self._runtime.budget.cap))
             sink(events.LimitChanged(run.id, "usd", self._runtime.budget.cap_usd))
         self._runtime.events.subscribe(sink)
         _views.append(self)
-        thread.start()
         try:
             yield
         finally:

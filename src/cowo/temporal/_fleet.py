@@ -22,6 +22,7 @@ from cowo._backend import (
 )
 from cowo._backend.address import Address
 from cowo._codex.items import is_call
+from cowo._concurrency.sync_calls import in_thread
 from cowo._journal.projects import project_root
 from cowo._runtime import settings
 from cowo._text import digest
@@ -174,7 +175,7 @@ class FleetBackend:
 
 async def _spec_for_worker(spec: ThreadSpec) -> ThreadSpec:
     """A folder of this project stands for the same one under a worker's root."""
-    cwd, root = Path(spec.cwd), await anyio.to_thread.run_sync(project_root)
+    cwd, root = Path(spec.cwd), await in_thread(project_root)
     if spec.lean:  # It has no use for a folder.
         cwd = root
     folder = cwd.relative_to(root) if cwd.is_relative_to(root) else cwd
