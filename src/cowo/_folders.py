@@ -9,6 +9,9 @@ from pathlib import Path
 
 from cowo._errors import InvalidArgument
 
+ENV_FILE = "COWO_ENV_FILE"
+"""The variable that names the file given with `--env-file`, so that it is hidden from agents."""
+
 
 def user_home(env: Mapping[str, str]) -> Path | None:
     """None for a user with no HOME and no entry in /etc/passwd, as in many containers."""
@@ -47,6 +50,11 @@ def write_private(path: Path, text: str) -> None:
         if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             os.fchmod(file.fileno(), 0o600)
         file.write(text)
+
+
+def is_checkout(folder: Path) -> bool:
+    # While a command runs, codex's sandbox leaves an empty .git in each folder it may write to.
+    return (folder / ".git").is_file() or (folder / ".git" / "HEAD").exists()
 
 
 def is_real_folder(path: Path) -> bool:

@@ -1,5 +1,6 @@
 """The flags that several commands share."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -8,6 +9,7 @@ from cyclopts import Parameter
 
 from cowo._backend import Sandbox, Tier
 from cowo._errors import InvalidArgument
+from cowo._folders import ENV_FILE
 
 Flag = Annotated[bool, Parameter(negative=(), show_default=False)]
 JsonFlag = Annotated[Flag, Parameter(help="Print the outcome as JSON.")]
@@ -40,6 +42,8 @@ class EnvFlags:
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", "it is not UTF-8 text")
             raise InvalidArgument(f"--env-file: cannot read {self.env_file}: {reason}") from None
+        if self.env_file.is_file():  # It may be a pipe.
+            os.environ[ENV_FILE] = str(self.env_file.resolve())
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cowo._backend import Json, ThreadSpec, TurnRequest
-from cowo._codex import environment, orphans, permissions, project_docs, providers, services
+from cowo._codex import environment, npmrc, orphans, permissions, project_docs, providers, services
 from cowo._codex.server import Server
 from cowo._codex.settings import dotted, nested, overlay
 from cowo._concurrency.sync_calls import in_thread
@@ -94,23 +94,21 @@ async def sandbox_settings(server: Server, spec: ThreadSpec, scratch: Path | Non
     variables = {**spec.env, orphans.MARK: server.connection.process.mark}
     if scratch:
         variables["TMPDIR"] = str(scratch)
-    policy = functools.partial(
-        environment.policy,
-        server.env,
-        server.secrets | dict.fromkeys(keys),
-        server.own_variables,
-        [each.get("shell_environment_policy", {}) for each in (users, given)],
-        variables,
-    )
+    secrets = server.secrets | dict.fromkeys(keys)
+    policies = [each.get("shell_environment_policy", {}) for each in (users, given)]
 
     def from_disk() -> Json:
         if not Path(spec.cwd).is_dir():
             raise InvalidArgument(f"the folder {spec.cwd!r} no longer exists")
-        settings = {"shell_environment_policy": policy()}
+        settings, for_npm = {}, {}
         if spec.sandbox != "full-access":
             config = overlay(users, given)
             profile = permissions.profile(spec, config, server.env, server.binary, scratch)
             settings["permissions"] = {permissions.PROFILE: profile}
+            for_npm = npmrc.variables(server.env, spec.readable)
+        settings["shell_environment_policy"] = environment.policy(
+            server.env, secrets, server.own_variables, policies, for_npm | variables
+        )
         return settings
 
     return await in_thread(from_disk)

@@ -1,5 +1,6 @@
 """An agent's permission profile: at each path, the lesser of the user's rights and cowo's."""
 
+import contextlib
 import functools
 import re
 import sys
@@ -8,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cowo._backend import Json, ThreadSpec
-from cowo._codex import private_paths
+from cowo._codex import env_files, private_paths
 from cowo._codex.settings import nested, overlay
 from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument
@@ -92,7 +93,7 @@ def profile(
     granted = [] if opens and not readable else [cwd, *readable]
     if scratch and not on_linux:
         granted.append(scratch)
-    private = private_paths.find(env, granted)
+    private = private_paths.find(env, granted, _env_files(cwd, readable, env))
     if cwd in private.cowo_homes:
         raise InvalidArgument(f"{str(cwd)!r} is COWO_HOME, which agents may not see; move it")
     # Whoever can write to these can approve a gate, or have a hook run outside the sandbox.
@@ -230,6 +231,19 @@ def _temp_folders(config: Json, env: Mapping[str, str]) -> Iterator[Path]:
         yield _TMP.resolve()
     if not settings.get("exclude_tmpdir_env_var") and env.get("TMPDIR", "").startswith("/"):
         yield Path(env["TMPDIR"]).resolve()
+
+
+def _env_files(cwd: Path, readable: list[Path], env: Mapping[str, str]) -> list[Path]:
+    """The project's files to hide. Those in a worktree were put there on purpose, and are not."""
+    twins = _checkout_and_worktree(cwd, env)
+    folders = {next(_counterparts(cwd, twins), cwd)}
+    with contextlib.suppress(OSError):  # The program's own project, if its folder still exists.
+        folders.add(Path.cwd())
+    hidden = sorted({path for each in folders for path in env_files.find(each, env)} - {*readable})
+    env_files.report(
+        path for path in hidden if not any(copy.exists() for copy in _counterparts(path, twins))
+    )
+    return hidden
 
 
 def _checkout_and_worktree(cwd: Path, env: Mapping[str, str]) -> tuple[Path, ...]:

@@ -8,8 +8,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from cowo._codex import npmrc
 from cowo._errors import InvalidArgument
-from cowo._folders import codex_home, cowo_home, user_home
+from cowo._folders import ENV_FILE, codex_home, cowo_home, user_home
 
 IN_HOME = """
     .ssh .gnupg .password-store .local/share/keyrings Library/Keychains
@@ -51,10 +52,11 @@ class Private(NamedTuple):
     """Only paths that exist: for others, codex may put an empty file in their place."""
 
 
-def find(env: Mapping[str, str], granted: Collection[Path]) -> Private:
+def find(env: Mapping[str, str], granted: Collection[Path], also: Iterable[Path] = ()) -> Private:
+    """`also` has further files to hide, with links resolved."""
     cowos, codexes = cowo_homes(env), codex_homes(env)
     secrets = [path for home in codexes for path in _codex_secrets(home)]
-    paths = dict.fromkeys([*cowos, *_existing(_key_stores(env)), *secrets])
+    paths = dict.fromkeys([*cowos, *_existing(_key_stores(env)), *secrets, *also])
     around = {folder for path in granted for folder in path.parents}
     denied = [part for path in paths for part in _apart_from(granted, around, path)]
     # With no denial at all, codex runs a command that a saved rule allows outside the sandbox.
@@ -64,6 +66,10 @@ def find(env: Mapping[str, str], granted: Collection[Path]) -> Private:
 def _key_stores(env: Mapping[str, str]) -> Iterator[Path]:
     if home := user_home(env):
         yield from _usual_key_stores(home, env.get("XDG_CONFIG_HOME", ".config"))
+    if env_file := env.get(ENV_FILE):
+        yield Path(env_file)
+    if tokens := npmrc.with_tokens(env):
+        yield tokens.path
     for variable in env.keys() & _MOVED_BY:
         paths = map(Path, env[variable].split(os.pathsep))
         yield from (path for path in paths if path.is_absolute() and path != Path(os.devnull))

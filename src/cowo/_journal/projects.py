@@ -8,7 +8,7 @@ from collections.abc import Container
 from pathlib import Path
 from typing import Any, TypeVar
 
-from cowo._folders import working_folder
+from cowo._folders import is_checkout as is_checkout, working_folder
 from cowo._text import digest
 
 T = TypeVar("T")
@@ -22,11 +22,6 @@ def project_root(start: Path | None = None) -> Path:
     """The git repository, or else the folder itself."""
     here = start or working_folder()
     return next((folder for folder in (here, *here.parents) if is_checkout(folder)), here)
-
-
-def is_checkout(folder: Path) -> bool:
-    # While a command runs, codex's sandbox leaves an empty .git in each folder it may write to.
-    return (folder / ".git").is_file() or (folder / ".git" / "HEAD").exists()
 
 
 def project_folder(home: Path) -> Path:

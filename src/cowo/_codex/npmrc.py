@@ -1,0 +1,57 @@
+"""Keeping the tokens in the user's .npmrc from agents, while its other settings still work.
+
+The file is hidden, and npm is pointed at a copy without them. All of it blocks.
+"""
+
+import contextlib
+import re
+import tempfile
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from cowo._codex.environment import STAND_IN
+from cowo._folders import codex_home, user_home
+from cowo._secrets import without_secret_parts
+from cowo._text import digest
+
+_VARIABLES = "npm_config_userconfig", "NPM_CONFIG_USERCONFIG"
+_CREDENTIAL = re.compile(r"(^|[\s:;#])(_auth|_authToken|_password|key)\s*=", re.IGNORECASE)
+_FROM_A_VARIABLE = re.compile(r"[^=]*=\s*[\"']?\$\{\w+\??\}[\"']?\s*")
+
+
+class Npmrc(NamedTuple):
+    path: Path
+    harmless: str
+    """Its text without the tokens."""
+
+
+def with_tokens(env: Mapping[str, str]) -> Npmrc | None:
+    """The user's .npmrc, if it holds a token."""
+    named = next(filter(None, map(env.get, _VARIABLES)), None)
+    path = Path(user_home(env) or "/", named or ".npmrc")
+    try:
+        lines = path.read_text("utf-8-sig", errors="replace").splitlines() if path.is_file() else []
+    except OSError:
+        return None
+    kept = [
+        line if _FROM_A_VARIABLE.fullmatch(line) else without_secret_parts(line, STAND_IN)
+        for line in lines
+        if _FROM_A_VARIABLE.fullmatch(line) or not _CREDENTIAL.search(line)
+    ]
+    return None if kept == lines else Npmrc(path.resolve(), "\n".join(kept) + "\n")
+
+
+def variables(env: Mapping[str, str], readable: Collection[str]) -> dict[str, str]:
+    """The variables that point npm at the copy. Empty if the user's own file is not hidden."""
+    npmrc = with_tokens(env)
+    if npmrc is None or any(Path(path).resolve() == npmrc.path for path in readable):
+        return {}
+    # Every agent can read codex's home, and none can write there.
+    copy = codex_home(env) / f"cowo-npmrc-{digest(npmrc.harmless)[:12]}"
+    if not copy.exists():
+        with contextlib.suppress(OSError):  # Then npm has its defaults.
+            with tempfile.NamedTemporaryFile(dir=copy.parent, delete=False) as draft:
+                draft.write(npmrc.harmless.encode())
+            Path(draft.name).replace(copy)
+    return dict.fromkeys(_VARIABLES, str(copy))
