@@ -6,6 +6,8 @@ import pytest
 
 import cowo
 from cowo import agent
+from cowo._codex.rpc import Connection
+from cowo._codex.server import Server
 from cowo.testing import Call, scripted_model, shell
 from tests.support import MODELS, add_config, using_tool
 
@@ -77,11 +79,29 @@ async def test_a_repository_is_not_marked_as_trusted(model, checkout, tmp_path):
     assert "House rules." in str(model.requests[0].body)
 
 
-async def test_an_escalation_is_refused(model, tmp_path):
+@pytest.mark.parametrize("codex_asks", [False, True])
+async def test_an_escalation_is_refused(model, tmp_path, monkeypatch, codex_asks):
+    """Codex is told never to ask. If it asks all the same, the answer is no."""
     add_config(model, 'approval_policy = "on-request"')
+    asked = []
+    refuse, send = Server._refuse, Connection.request
+
+    def note_and_refuse(server, request_id, method):
+        asked.append(method)
+        refuse(server, request_id, method)
+
+    async def with_approvals(connection, method, params):
+        if codex_asks and method == "turn/start":
+            # Under a profile that hides a file, not even an approved command leaves the sandbox.
+            params = {**params, "approvalPolicy": "on-request", "permissions": ":read-only"}
+        return await send(connection, method, params)
+
+    monkeypatch.setattr(Server, "_refuse", note_and_refuse)
+    monkeypatch.setattr(Connection, "request", with_approvals)
     arguments = {"cmd": "touch x", "sandbox_permissions": "require_escalated", "justification": "!"}
     model.reply = using_tool(Call("exec_command", arguments))
     await agent("go", sandbox="read-only")
+    assert asked == ["item/commandExecution/requestApproval"] * codex_asks
     assert not (tmp_path / "x").exists()
 
 
