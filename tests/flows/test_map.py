@@ -1,6 +1,9 @@
 import asyncio
+import datetime
+import importlib
 import itertools
 import json
+import math
 from typing import Literal
 
 import pytest
@@ -8,6 +11,9 @@ from pydantic import BaseModel
 
 import cowo
 from cowo import dag, step
+from cowo._agents.items import text_of
+from cowo._flows.map_items import checked_items
+from cowo._text import MAX_PROMPT_CHARS
 from cowo.testing import Fault, shell
 
 pytestmark = pytest.mark.anyio
@@ -288,3 +294,81 @@ def test_a_node_rests_on_what_was_changed_before_it_and_passes_on_what_it_change
     for end in before, after:
         results = [dag(end(word)).run(run_id=end.__name__) for word in ("OLD", "NEW")]
         assert results == [["old"], ["new"]]
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow"])
+def test_the_items_of_a_data_frame_are_its_rows(library):
+    columns = {"n": [1.5, math.nan], "day": [datetime.date(2026, 1, 3), None], "text": ["a", None]}
+    module = importlib.import_module(library)
+    frame = module.table(columns) if library == "pyarrow" else module.DataFrame(columns)
+    assert list(map(text_of, checked_items(frame))) == [
+        '{"n": 1.5, "day": "2026-01-03", "text": "a"}',
+        '{"n": null, "day": null, "text": null}',
+    ]
+    assert list(checked_items(frame["text"])) == ["a", None]
+
+
+def test_a_named_index_and_the_missing_values_of_pandas_are_sent(scripted_model):
+    import numpy
+    import pandas
+    import polars
+
+    columns = {
+        "at": pandas.to_datetime(["2026-01-03 10:00", None]),
+        "n": pandas.array([1, None], dtype="Int64"),
+        "tags": [numpy.array([1, 2]), None],
+    }
+    frame = pandas.DataFrame(columns, index=pandas.Index(["a", "b"], name="id"))
+    assert len(dag(step(lambda ups: frame) >> cowo.map("Late?", schema=bool, batch=2)).run()) == 2
+    assert asked(scripted_model) == [
+        [
+            {"id": "a", "at": "2026-01-03T10:00:00", "n": 1, "tags": [1, 2]},
+            {"id": "b", "at": None, "n": None, "tags": None},
+        ]
+    ]
+    with pytest.raises(cowo.InvalidArgument, match="collect"):
+        cowo.map("Late?", polars.LazyFrame({"a": [1]}))
+    with pytest.raises(cowo.InvalidArgument, match="unique"):
+        cowo.map("Late?", pandas.DataFrame([[1, 2]], columns=["a", "a"]))
+
+
+async def test_an_item_that_cannot_be_sent_fails_alone(doubler):
+    loop = []
+    loop.append(loop)
+    items = ["a", loop, b"\xff", "x" * (MAX_PROMPT_CHARS - 5), "b"]
+    first, *refused, last = await cowo.map("Double.", items, batch=5, return_exceptions=True)
+    assert (first, last) == ("aa", "bb") and asked(doubler) == [["a", "b"]]
+    assert [type(error) for error in refused] == [cowo.InvalidArgument] * 3
+
+
+def test_a_fault_that_is_not_the_items_own_is_raised_once(model):
+    def run(items, **how):
+        return cowo.run(cowo.map("Echo.", items, return_exceptions=True), concurrency=2, **how)
+
+    with pytest.raises(cowo.InvalidArgument, match="needs a price"):
+        run(itertools.count(), budget="1usd")
+    assert not model.requests
+
+    model.reply = lambda request: Fault(400)
+    with pytest.raises(cowo.RequestRejected):
+        run(itertools.count())
+
+    model.reply = lambda request: "Fine." if "Example" in request.prompt else Fault(400)
+    assert [type(error) for error in run(range(22))] == [cowo.RequestRejected] * 22
+
+
+def test_batch_sizes_can_be_compared_through_one_cache(model):
+    def run(**options):
+        counts = []
+        with cowo.events.listen(counts.append, task="echo"):
+            values = cowo.map("Echo.", [1, 2, 1], schema=int, label="echo", **options)
+            values = cowo.run(values, cache="cache")
+        *_, last = (event for event in counts if isinstance(event, cowo.events.ItemsCounted))
+        assert (last.done, last.failed, last.total) == (3, 0, 3)
+        return values, last.reused
+
+    model.reply = answering(lambda item, alone: item if alone else -item)
+    assert run(same_batch=True) == ([1, 2, 1], 1)
+    assert run(batch=2) == ([1, 2, 1], 3)
+    assert run(batch=2, same_batch=True) == ([-1, -2, -1], 1)
+    assert run(same_batch=True) == ([1, 2, 1], 3)

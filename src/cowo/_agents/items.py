@@ -14,6 +14,7 @@ from cowo._agents.job import Call
 from cowo._agents.judging import takes_folder
 from cowo._agents.options import Options, merged
 from cowo._agents.portability import require_portable
+from cowo._backend import ZERO_WHERE_TAKEN
 from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument
 from cowo._journal.journal import Journal, Record
@@ -38,7 +39,18 @@ class Answer:
 
 def text_of(item: object) -> str:
     """As JSON, so that no item can pass for the next, or for more than data."""
-    return require_text("an item", json.dumps(data_for_model(item, "an item"), ensure_ascii=False))
+    try:
+        text = json.dumps(data_for_model(item, "an item"), ensure_ascii=False)
+    except InvalidArgument:
+        raise
+    except Exception as error:  # An item can be any object, and so can raise anything.
+        raise InvalidArgument(f"an item cannot be written as JSON: {error}") from None
+    require_text("an item", _prompt_for(text))
+    return text
+
+
+def _prompt_for(item: str) -> str:
+    return f'{{"item": {item}}}'
 
 
 class Question:
@@ -49,9 +61,12 @@ class Question:
         defaults: Mapping[str, Any],
         given: Mapping[str, Any],
         scope: Scope,
+        *,
+        same_batch: bool = False,
     ) -> None:
         values = merged(defaults, given)
         values.setdefault("lean", not values.get("worktree"))
+        values.setdefault("temperature", ZERO_WHERE_TAKEN)
         # In the instructions, it outranks the items and is a prefix that providers can cache.
         self._task = "\n\n".join(filter(None, [values.get("instructions"), prompt]))
         self._values = {**values, "instructions": f"{self._task}\n\n{_ALONE}"}
@@ -60,6 +75,7 @@ class Question:
         if scope.run.runtime.rehearsal:
             self._options = self._options.for_rehearsal()
         self._key = ""
+        self._same_batch = same_batch
         self.batch = batch
         if batch > 1:
             self._require_batches_of(batch)
@@ -92,7 +108,8 @@ class Question:
 
     async def recorded(self, items: Sequence[str]) -> list[str | None]:
         """The answers that the journal has, or else the cache."""
-        run, item_keys = self._scope.run, list(map(self._key_of, items))
+        run = self._scope.run
+        item_keys = list(map(self._sized_key_of if self._same_batch else self._key_of, items))
         assert self._scope.task
         if run.reuse.is_redone(self._scope.task):
             return [None] * len(items)
@@ -107,6 +124,8 @@ class Question:
 
     async def record(self, answers: Mapping[str, str]) -> None:
         by_key = {self._key_of(item): text for item, text in answers.items()}
+        if self._same_batch:
+            by_key |= {self._sized_key_of(item): text for item, text in answers.items()}
         await self._scope.run.journal.call(_save, by_key)
         if cache := self._scope.run.reuse.cache:
             await in_thread(_write_cache, cache, by_key)
@@ -131,7 +150,7 @@ class Question:
 
     async def ask_alone(self, item: str, name: str) -> Answer:
         call = Call(
-            f'{{"item": {item}}}',
+            _prompt_for(item),
             Conversation({}, self._values),
             anonymous=self.rests_on_item_alone,
         )
@@ -162,6 +181,10 @@ class Question:
 
     def _key_of(self, item: str) -> str:
         return digest_of_text(self._key + item)
+
+    def _sized_key_of(self, item: str) -> str:
+        """Return the further key under which a map with `same_batch` records an answer."""
+        return self._key_of(f"batch {self.batch}: {item}")
 
 
 def _save(journal: Journal, answers: Mapping[str, str]) -> None:

@@ -25,14 +25,15 @@ from cowo._cli.flags import (
 )
 from cowo._cli.output import print_json, stdout_to_stderr
 from cowo._cli.running import supervised
+from cowo._cli.runtimes import command_runtime
 from cowo._cli.scripts import execute, is_plan, job_script
 from cowo._cli.user_code import require_file
 from cowo._errors import InvalidArgument
 from cowo._journal.projects import project_root, relocated
 from cowo._runs import journals
+from cowo._runs.board import Board
 from cowo._runs.data import as_data
 from cowo._runtime.run import status_of
-from cowo._runtime.runtime import current_runtime
 
 _SAFEGUARDS = (
     "--rehearse",
@@ -172,7 +173,9 @@ def _reporting(json: bool) -> Iterator[None]:
     if not json:
         yield
         return
-    runtime, runs = current_runtime(), list[str]()
+    runtime = command_runtime()
+    runs: list[str] = []
+    board = Board("")
     tasks: Counter[str] = Counter()
 
     def note(event: events.Event) -> None:
@@ -180,6 +183,8 @@ def _reporting(json: bool) -> Iterator[None]:
             runs.append(event.run_id)  # The outermost ends last.
         elif isinstance(event, events.TaskChanged) and event.state not in ("running", "waiting"):
             tasks[event.state] += 1
+        elif isinstance(event, events.ItemsCounted):
+            board.apply(event)
 
     try:
         with listen(note, text=False), stdout_to_stderr():
@@ -188,4 +193,5 @@ def _reporting(json: bool) -> Iterator[None]:
         ledger, failure = runtime.budget.ledger, sys.exception()
         outcome = {"id": runs[-1] if runs else None, "status": status_of(failure), "counts": tasks}
         spend = {"usage": as_data(ledger.usage), "usd": ledger.usd()}
-        print_json({**outcome, **spend, "error": as_data(failure)})
+        rows = {"rows": as_data(board.rows)} if board.rows else {}
+        print_json({**outcome, **rows, **spend, "error": as_data(failure)})

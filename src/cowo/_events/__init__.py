@@ -182,6 +182,18 @@ class Noted(TaskEvent):
 
 
 @dataclass(frozen=True, slots=True)
+class ItemsCounted(TaskEvent):
+    """How far a map has come. It is sent at the start, at the end, and at most twice a second."""
+
+    done: int
+    failed: int
+    reused: int
+    """How many of those done took a recorded answer, or that of an equal item."""
+    total: int | None
+    """None if the items have no length."""
+
+
+@dataclass(frozen=True, slots=True)
 class GateAsked(TaskEvent):
     question: str
 

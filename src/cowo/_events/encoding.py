@@ -36,6 +36,7 @@ _KINDS: dict[str, type[events.Event]] = {
     "Outdated": events.Outdated,
     "Recalled": events.Recalled,
     "Noted": events.Noted,
+    "ItemsCounted": events.ItemsCounted,
     "GateAsked": events.GateAsked,
     "GateAnswered": events.GateAnswered,
 }

@@ -22,33 +22,40 @@ from cowo._agents.items import Answer, Question, text_of
 from cowo._concurrency.task_group import TaskGroup
 from cowo._errors import (
     AgentError,
-    FatalError,
+    CowoError,
     InvalidArgument,
+    RequestRejected,
     TransientError,
     UnknownModel,
     fatal_part,
 )
+from cowo._flows.map_items import Items
+from cowo._flows.map_progress import Progress
 from cowo._reuse.claims import branch
 from cowo._runtime.scope import Scope
 
-Items = Iterable[Any] | AsyncIterable[Any]
 # More than one, so that a slow request does not leave the other slots idle.
 _BATCHES_AHEAD_PER_SLOT = 4
+_SUSPICIOUS_FAILURES_IN_A_ROW = 20
 
 
 @dataclass(eq=False, slots=True)
-class Entry:
+class PendingItem:
+    """An item that has been read, as JSON, with its outcome once it has one."""
+
     index: int
     item: str = ""
     outcome: Answer | Exception | None = None
-    duplicates: "list[Entry]" = field(default_factory=list)
+    duplicates: "list[PendingItem]" = field(default_factory=list)
     """Later entries of the same item, which share its answer."""
 
 
 class Mapper:
     """Hands each entry to `deliver` once it has an outcome. It then counts until `make_room`."""
 
-    def __init__(self, question: Question, scope: Scope, deliver: Callable[[Entry], None]) -> None:
+    def __init__(
+        self, question: Question, scope: Scope, deliver: Callable[[PendingItem], None]
+    ) -> None:
         assert scope.task
         self._group = TaskGroup()
         self._question = question
@@ -57,34 +64,40 @@ class Mapper:
         self._name = scope.task.name
         self._deliver = deliver
         self._in_hand = 0
-        self._read_so_far = self._answered = 0
+        self._read_so_far = 0
+        self._progress: Progress
         self._room = asyncio.Event()
         self._stopped = False
         self._fetching: asyncio.Timeout | None = None
-        self._fatal: FatalError | None = None
-        self._unanswered: dict[str, Entry] = {}
-        self._next_batch: list[Entry] = []
+        self._fatal: CowoError | None = None
+        self._failures_in_a_row = 0
+        self._is_probing = False
+        self._has_probed = False
+        self._fault_of_all: CowoError | None = None
+        self._unanswered: dict[str, PendingItem] = {}
+        self._next_batch: list[PendingItem] = []
 
     async def run(self, items: Items) -> None:
         await self._question.prepare()
-        async with self._group:
-            try:
-                await self._read(items)
-            except Exception as error:  # What has been asked is paid for, so it may finish.
-                broken: Exception | None = error
-            else:
-                broken = None
-            self._send_batch()
-        if (
-            (pilot := self._scope.run.runtime.pilot)
-            and self._scope.task
-            and isinstance(items, Sized)
-        ):
-            pilot.calls_left[self._scope.task] = math.ceil(
-                (len(items) - self._answered) / self._batch
-            )
-        if broken:
-            raise broken
+        total = len(items) if isinstance(items, Sized) else None
+        self._progress = Progress(self._scope, total)
+        self._progress.report()
+        broken: Exception | None = None
+        try:
+            async with self._group:
+                try:
+                    await self._read(items)
+                except Exception as error:  # What has been asked is paid for, so it may finish.
+                    broken = error
+                self._send_batch()
+        finally:
+            self._progress.report()
+        pilot = self._scope.run.runtime.pilot
+        if pilot and self._scope.task and total is not None:
+            left = total - self._progress.done
+            pilot.calls_left[self._scope.task] = math.ceil(left / self._batch)
+        if failure := broken or self._fault_of_all:
+            raise failure
 
     def make_room(self) -> None:
         self._in_hand -= 1
@@ -101,14 +114,14 @@ class Mapper:
         self._group.cancel()
 
     async def _read(self, items: Items) -> None:
-        chunk: list[Entry] = []
+        chunk: list[PendingItem] = []
         index = 0
         try:
             source = (
                 self._until_stopped(items) if isinstance(items, AsyncIterable) else _each_of(items)
             )
             async for item in source:
-                chunk.append(entry := Entry(index))
+                chunk.append(entry := PendingItem(index))
                 index += 1
                 try:
                     entry.item = text_of(item)
@@ -150,13 +163,13 @@ class Mapper:
             self._room.clear()
             await self._room.wait()
 
-    async def _take(self, entries: Sequence[Entry]) -> None:
+    async def _take(self, entries: Sequence[PendingItem]) -> None:
         self._in_hand += len(entries)
         new = []
         for entry in entries:
             self._read_so_far = entry.index + 1
             if entry.outcome is not None:
-                self._deliver(entry)
+                self._hand_over(entry)
             elif not self._question.rests_on_item_alone:
                 self._start([entry], self._ask_alone(entry))
             elif (first := self._unanswered.setdefault(entry.item, entry)) is entry:
@@ -185,7 +198,7 @@ class Mapper:
                 entries, self._ask_alone(entries[0]) if alone else self._ask_together(entries)
             )
 
-    def _start(self, entries: Sequence[Entry], work: Coroutine[Any, Any, None]) -> None:
+    def _start(self, entries: Sequence[PendingItem], work: Coroutine[Any, Any, None]) -> None:
         async def guarded() -> None:
             with branch(entries[0].index), self._failing(entries):
                 await work
@@ -193,7 +206,7 @@ class Mapper:
         self._group.start(guarded()).add_done_callback(lambda _: work.close())
 
     @contextlib.contextmanager
-    def _failing(self, entries: Sequence[Entry]) -> Iterator[None]:
+    def _failing(self, entries: Sequence[PendingItem]) -> Iterator[None]:
         """What the block raises is the outcome of those entries that have none."""
         try:
             yield
@@ -204,13 +217,43 @@ class Mapper:
             self._fatal = self._fatal or fatal_part(failure)
             for entry in entries:
                 self._settle(entry, failure)
+            if self._may_fail_all(failure, len(entries)):
+                self._is_probing = True
+                self._has_probed = True
+                self._group.start(self._probe(entries[0].index, type(failure)))
 
-    async def _reuse(self, texts: Mapping[Entry, str]) -> None:
+    def _may_fail_all(self, failure: Exception, count: int) -> bool:
+        """Return whether to find out now if every item would meet this failure."""
+        # An agent that can act must not be given an item that the user never gave.
+        if self._is_probing or self._fatal or not self._question.rests_on_item_alone:
+            return False
+        if isinstance(failure, InvalidArgument | UnknownModel) and not self._has_probed:
+            return True
+        if isinstance(failure, InvalidArgument | RequestRejected | TransientError):
+            self._failures_in_a_row += count
+        return self._failures_in_a_row >= _SUSPICIOUS_FAILURES_IN_A_ROW
+
+    async def _probe(self, number: int, kind: type[Exception]) -> None:
+        """Ask about a harmless item. If it fails in the same way, the items are not the cause."""
+        # The number makes it a new question, which no earlier probe's record answers.
+        item = text_of(f"Example {number}")
+        try:
+            await self._question.ask_alone(item, f"{self._name} [probe]")
+        except Exception as error:
+            if isinstance(error, CowoError) and type(error) is kind:
+                self._fatal = error
+                self._fault_of_all = error.for_agent(None)
+                self.cancel()
+                return
+        self._failures_in_a_row = 0
+        self._is_probing = False
+
+    async def _reuse(self, texts: Mapping[PendingItem, str]) -> None:
         for entry, answer in (await self._accept_or_ask_alone(texts)).items():
             self._scope.run.tasks.reused += 1
-            self._settle(entry, answer)
+            self._settle(entry, answer, reused=True)
 
-    async def _ask_together(self, entries: Sequence[Entry]) -> None:
+    async def _ask_together(self, entries: Sequence[PendingItem]) -> None:
         self._raise_if_fatal()
         name = f"{self._name} [{entries[0].index}-{entries[-1].index}]"
         try:
@@ -225,7 +268,9 @@ class Mapper:
         for entry, answer in (await self._accept_or_ask_alone(answers)).items():
             self._settle(entry, answer)
 
-    async def _accept_or_ask_alone(self, texts: Mapping[Entry, str | None]) -> dict[Entry, Answer]:
+    async def _accept_or_ask_alone(
+        self, texts: Mapping[PendingItem, str | None]
+    ) -> dict[PendingItem, Answer]:
         accepted = {}
         for entry, text in texts.items():
             with self._failing([entry]):
@@ -235,7 +280,7 @@ class Mapper:
                     self._start([entry], self._ask_alone(entry))
         return accepted
 
-    async def _ask_alone(self, entry: Entry) -> None:
+    async def _ask_alone(self, entry: PendingItem) -> None:
         name = f"{self._name} [{entry.index}]"
         if self._question.rests_on_item_alone:
             self._raise_if_fatal()
@@ -245,16 +290,23 @@ class Mapper:
         else:  # The leaf keeps its record, and may have the answer even after a fatal error.
             self._settle(entry, await self._question.ask_alone(entry.item, name))
 
-    def _settle(self, entry: Entry, outcome: Answer | Exception) -> None:
+    def _settle(
+        self, entry: PendingItem, outcome: Answer | Exception, *, reused: bool = False
+    ) -> None:
         if entry.outcome is not None:
             return
         self._unanswered.pop(entry.item, None)
-        self._answered += (1 + len(entry.duplicates)) * isinstance(outcome, Answer)
+        if isinstance(outcome, Answer) and not reused:
+            self._failures_in_a_row = 0
         entry.outcome = outcome
-        self._deliver(entry)
+        self._hand_over(entry, reused=reused)
         for duplicate in entry.duplicates:
             duplicate.outcome = copy.deepcopy(outcome) if isinstance(outcome, Answer) else outcome
-            self._deliver(duplicate)
+            self._hand_over(duplicate, reused=True)
+
+    def _hand_over(self, entry: PendingItem, *, reused: bool = False) -> None:
+        self._progress.add(failed=isinstance(entry.outcome, Exception), reused=reused)
+        self._deliver(entry)
 
     def _raise_if_fatal(self) -> None:
         if self._fatal:

@@ -3,13 +3,12 @@
 import asyncio
 from collections.abc import (
     AsyncGenerator,
-    AsyncIterable,
     Callable,
     Coroutine,
     Generator,
     Iterable,
     Mapping,
-    Sequence,
+    Sized,
 )
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar, Unpack, overload
@@ -20,14 +19,14 @@ from cowo._agents.defaults import current_defaults
 from cowo._agents.items import Answer, Question
 from cowo._agents.options import AgentOptions, WorktreeFrom, validated
 from cowo._errors import InvalidArgument, fatal_part
-from cowo._flows.mapper import Entry, Items, Mapper
+from cowo._flows.map_items import Items, checked_items
+from cowo._flows.mapper import Mapper, PendingItem
 from cowo._flows.node import Input, Node
 from cowo._flows.operations import Operation
 from cowo._flows.parallel import one_error, require_one_policy
 from cowo._flows.tasks import SKIPPED, Join, Task, TaskOptions, Ups
 from cowo._public import public
 from cowo._runtime.scope import Scope
-from cowo._text import as_text
 
 T = TypeVar("T")
 _UPSTREAM: Any = object()
@@ -42,17 +41,19 @@ class _Plan:
     batch: int
     return_exceptions: bool
     fail_fast: bool
+    same_batch: bool
 
     def question(self, scope: Scope) -> Question:
+        defaults = {**current_defaults(), **self.defaults}
         return Question(
-            self.prompt, self.batch, {**current_defaults(), **self.defaults}, self.given, scope
+            self.prompt, self.batch, defaults, self.given, scope, same_batch=self.same_batch
         )
 
     async def all_of(self, items: Items, scope: Scope, *, raise_fatal: bool = False) -> list[Any]:
         results: dict[int, Any] = {}
         failures: dict[int, Exception] = {}
 
-        def deliver(entry: Entry) -> None:
+        def deliver(entry: PendingItem) -> None:
             mapper.make_room()
             if isinstance(entry.outcome, Answer):
                 results[entry.index] = entry.outcome.value
@@ -99,7 +100,7 @@ class Map(Coroutine[Any, Any, list[T]], Generic[T]):
         failures: dict[int, Exception] = {}
         mapper: Mapper
 
-        def deliver(entry: Entry) -> None:
+        def deliver(entry: PendingItem) -> None:
             outcome = ready[entry.index] = entry.outcome
             changed.set()
             if isinstance(outcome, Exception) and (
@@ -163,8 +164,8 @@ class MapTask(Operation[list[T]]):
 
     async def perform(self, node: Node, inputs: list[Input], scope: Scope) -> list[Any]:
         has_one_source = sum(node.upstream.values()) == len(inputs) == 1  # A join may drop others.
-        items = _checked(inputs[0][1] if has_one_source else [value for _, value in inputs])
-        if not inputs or not isinstance(items, Sequence):
+        items = checked_items(inputs[0][1] if has_one_source else [value for _, value in inputs])
+        if not inputs or not (isinstance(items, Sized) and isinstance(items, Iterable)):
             raise InvalidArgument("map() with no items needs an upstream task that gives a list")
         asked = [item for item in items if item is not SKIPPED]
         with node.tracking_effects():
@@ -182,6 +183,7 @@ def map(
     batch: int = 1,
     return_exceptions: Literal[False] = False,
     fail_fast: bool = False,
+    same_batch: bool = False,
     **options: Unpack[AgentOptions],
 ) -> Map[str]: ...
 @overload
@@ -193,6 +195,7 @@ def map(
     batch: int = 1,
     return_exceptions: Literal[False] = False,
     fail_fast: bool = False,
+    same_batch: bool = False,
     **options: Unpack[AgentOptions],
 ) -> Map[T]: ...
 @overload
@@ -205,6 +208,7 @@ def map(
     return_exceptions: bool = False,
     worktree: "WorktreeFrom | bool | None" = None,
     fail_fast: bool = False,
+    same_batch: bool = False,
     **options: Unpack[AgentOptions],
 ) -> Map[Any]: ...
 @overload
@@ -215,6 +219,7 @@ def map(
     batch: int = 1,
     return_exceptions: Literal[False] = False,
     fail_fast: bool = False,
+    same_batch: bool = False,
     **options: Unpack[TaskOptions],
 ) -> Task[list[str]]: ...
 @overload
@@ -225,6 +230,7 @@ def map(
     batch: int = 1,
     return_exceptions: Literal[False] = False,
     fail_fast: bool = False,
+    same_batch: bool = False,
     **options: Unpack[TaskOptions],
 ) -> Task[list[T]]: ...
 @overload
@@ -236,6 +242,7 @@ def map(
     return_exceptions: bool = False,
     worktree: "WorktreeFrom | bool | None" = None,
     fail_fast: bool = False,
+    same_batch: bool = False,
     **options: Unpack[TaskOptions],
 ) -> Task[list[Any]]: ...
 def map(
@@ -245,24 +252,23 @@ def map(
     batch: int = 1,
     return_exceptions: bool = False,
     fail_fast: bool = False,
+    same_batch: bool = False,
     **options: Any,
 ) -> Map[Any] | Task[Any]:
     """Ask `prompt` of each item, `batch` items to a request, with lean agents by default.
 
     `await` gives the values in order, and `async for` gives them one by one while it reads `items`
-    lazily. With no `items` it is a task, which maps over its upstream list.
+    lazily. With no `items` it is a task, which maps over its upstream list. The items of a
+    pandas, polars or Arrow table are its rows. With `same_batch`, an answer is reused only if such
+    a map recorded it at this batch size, so that batch sizes can be compared.
     """
     require_one_policy(return_exceptions, fail_fast)
     checks.positive("batch", batch)
+    checks.flag("same_batch", same_batch)
     if items is _UPSTREAM:
         when, join = options.pop("when", None), options.pop("join", "all")
     given = validated(options)
     name = checked_name(prompt, given.get("label"))
-    plan = _Plan(name, prompt, current_defaults(), given, batch, return_exceptions, fail_fast)
-    return MapTask(plan, when, join) if items is _UPSTREAM else Map(plan, _checked(items))
-
-
-def _checked(items: Any) -> Items:
-    if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable | AsyncIterable):
-        raise InvalidArgument(f"map() takes a list or other iterable, not {type(items).__name__}")
-    return sorted(items, key=as_text) if isinstance(items, set | frozenset) else items
+    policies = return_exceptions, fail_fast, same_batch
+    plan = _Plan(name, prompt, current_defaults(), given, batch, *policies)
+    return MapTask(plan, when, join) if items is _UPSTREAM else Map(plan, checked_items(items))

@@ -111,6 +111,17 @@ class TaskRecord:
         return self.ended_at - self.started_at if self.started_at and self.ended_at else None
 
 
+@dataclass(frozen=True, slots=True)
+class RowCounts:
+    """The items of all a run's maps, which the views call rows."""
+
+    done: int
+    failed: int
+    reused: int
+    total: int | None
+    """None if one of the maps does not know how many it has."""
+
+
 class Board:
     def __init__(self, run_id: str, *, detailed: bool = False, lean: bool = False) -> None:
         self.run_id = run_id
@@ -133,6 +144,12 @@ class Board:
         self.turns_running = 0
         self.limits: dict[Limit, float | None] = {}
         self.failures: deque[TaskRecord] = deque(maxlen=_FAILURES_REMEMBERED)
+        self.rows: RowCounts | None = None
+        """None if the run has no map."""
+        self._tasks_of_maps = 0
+        self._rows_by_map: dict[int, events.ItemsCounted] = {}
+        self._row_pace: deque[tuple[float, int]] = deque(maxlen=_TIMES_REMEMBERED)
+        """The latest times at which rows were counted, each with how many had ended by then."""
         self._slot_freed_at = at
         self._unfinished: Counter[Kind] = Counter()
         self._times: dict[Kind, deque[float]] = defaultdict(lambda: deque(maxlen=_TIMES_REMEMBERED))
@@ -150,8 +167,11 @@ class Board:
                 if self._detailed:
                     self._latest_named[name] = number
                 self.total += 1
+                self._tasks_of_maps += kind == "map" or self.is_part_of_map(self.tasks[number])
                 self.counts["pending"] += 1
                 self._unfinished[kind] += 1
+            case events.ItemsCounted():
+                self._count_rows(event)
             case events.TaskEvent(_, number) if task := self.tasks.get(number):
                 self._apply_to(task, event)
             case events.LimitChanged(_, limit, value):
@@ -185,11 +205,22 @@ class Board:
     def finished(self) -> int:
         return self.total - self._unfinished.total()
 
+    @property
+    def is_mapping(self) -> bool:
+        return self._unfinished["map"] > 0
+
+    @property
+    def is_only_maps(self) -> bool:
+        """Whether its rows tell the whole story, so that a count of its tasks would add nothing."""
+        return self.rows is not None and self._tasks_of_maps == self.total
+
     def is_part_of_map(self, task: TaskRecord) -> bool:
         return task.parent in self.tasks and self.tasks[task.parent].kind == "map"
 
     def seconds_left(self, now: float) -> float | None:
         """If the tasks known so far take as long as recent ones did, as many at once as now."""
+        if self.rows and self.is_mapping:  # Most of a map's agents are not known yet.
+            return self._seconds_for_rows(self.rows, now)
         kind: Kind = "agent" if self._unfinished["agent"] else "step"
         running = [task for task in self.active.values() if task.kind == kind]
         if self.paused or not running or not (times := self._times[kind]):
@@ -197,6 +228,32 @@ class Board:
         usual = sum(times) / len(times)
         behind = sum(min(usual, now - (task.started_at or now)) for task in running)
         return (usual * self._unfinished[kind] - behind) / len(running)
+
+    def _seconds_for_rows(self, rows: RowCounts, now: float) -> float | None:
+        if self.paused or rows.total is None or len(self._row_pace) < 2:
+            return None
+        first_at, first = self._row_pace[0]
+        last_at, last = self._row_pace[-1]
+        seconds_each = (last_at - first_at) / (last - first)
+        return max(0, (rows.total - last) * seconds_each - (now - last_at))
+
+    def _count_rows(self, event: events.ItemsCounted) -> None:
+        before = self.rows or RowCounts(0, 0, 0, 0)
+        old = self._rows_by_map.get(event.task_id) or RowCounts(0, 0, 0, 0)
+        self._rows_by_map[event.task_id] = event
+        total = None
+        if before.total is not None and event.total is not None:
+            total = before.total + event.total - (old.total or 0)
+        self.rows = RowCounts(
+            before.done + event.done - old.done,
+            before.failed + event.failed - old.failed,
+            before.reused + event.reused - old.reused,
+            total,
+        )
+        ended = self.rows.done + self.rows.failed
+        if ended - self.rows.reused == before.done + before.failed - before.reused:
+            self._row_pace.clear()  # Reused rows take no time, so they say nothing of the rest.
+        self._row_pace.append((event.at, ended))
 
     def _apply_to(self, task: TaskRecord, event: events.TaskEvent) -> None:
         match event:

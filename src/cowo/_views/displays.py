@@ -16,6 +16,7 @@ from cowo._views.frames import frame
 from cowo._views.tables import console
 
 _HEARTBEAT_SECONDS = 30
+_ROW_COUNT_SECONDS = 10
 _SLOW_STEP_SECONDS = 1
 
 
@@ -66,12 +67,14 @@ class Redrawn(Display):
 
 
 class Lines(Display):
-    """A line for each agent that ends and each thing that goes wrong, and progress every 30 s."""
+    """A line for each agent that ends and each thing that goes wrong, and now and then progress."""
 
     def __init__(self, stream: IO[str], spend: Callable[[], words.Spend]) -> None:
         self._stream = stream
         self._spend = spend
         self._last_line_at = time.monotonic()
+        self._last_progress_at = time.monotonic()
+        self._last_row_error = ""
 
     def notice(self, board: Board, event: events.Event) -> None:
         match event:
@@ -80,6 +83,9 @@ class Lines(Display):
             case events.TaskChanged() if (
                 task := board.tasks.get(event.task_id)
             ) and _deserves_a_line(task, board):
+                if board.is_part_of_map(task):
+                    self._print_row_failure(task, event.at)
+                    return
                 progress = f"[{board.finished:,}/{board.total:,}]"
                 self._print(event.at, f"{progress} {_outcome(task)}")
             case events.Retrying(name=name, reason=reason):
@@ -91,10 +97,22 @@ class Lines(Display):
                 self._print(event.at, f"limit on {limit} {shown}")
 
     def refresh(self, boards: Sequence[Board]) -> None:
-        if time.monotonic() - self._last_line_at > _HEARTBEAT_SECONDS:
-            for board in boards:
-                state = "paused: " if board.paused else ""
-                self._print(time.time(), state + progress_of(board, self._spend()))
+        if any(board.is_mapping for board in boards):  # No other line says how far a map has come.
+            is_due = time.monotonic() - self._last_progress_at > _ROW_COUNT_SECONDS
+        else:
+            is_due = time.monotonic() - self._last_line_at > _HEARTBEAT_SECONDS
+        for board in boards if is_due else ():
+            self._last_progress_at = time.monotonic()
+            text = "paused: " * board.paused + progress_of(board, self._spend())
+            if (left := board.seconds_left(time.time())) is not None:
+                text += f" · {words.time_left(left)}"
+            self._print(time.time(), text)
+
+    def _print_row_failure(self, task: TaskRecord, at: float) -> None:
+        """Print one line for a cause that fails row after row."""
+        if task.error and str(task.error) != self._last_row_error:
+            self._last_row_error = str(task.error)
+            self._print(at, _outcome(task))
 
     def _print(self, at: float, text: str) -> None:
         self._last_line_at = time.monotonic()
@@ -105,7 +123,11 @@ class Lines(Display):
 def progress_of(board: Board, spend: words.Spend) -> str:
     tasks = words.tally(board.counts) or "no tasks"
     reused = f" ({board.reused:,} reused)" if board.reused else ""
-    return f"{tasks}{reused} · {spend.against(board.limits.get('tokens'), board.limits.get('usd'))}"
+    parts = [words.row_tally(board.rows)] if board.rows else []
+    if not board.is_only_maps:
+        parts.append(tasks + reused)
+    parts.append(spend.against(board.limits.get("tokens"), board.limits.get("usd")))
+    return " · ".join(parts)
 
 
 def closing_lines(board: Board, spend: words.Spend, status: str) -> str:

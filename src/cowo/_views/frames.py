@@ -1,12 +1,14 @@
 """One frame of the live view. Its cost does not grow with the number of tasks."""
 
 import heapq
+from collections import Counter
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from cowo._backend import Action
+from cowo._events import State
 from cowo._runs.board import Board, TaskRecord
 from cowo._runs.transcripts import described
 from cowo._views import words
@@ -21,12 +23,17 @@ def frame(
     board: Board, title: str, spend: words.Spend, now: float, width: int, height: int
 ) -> RenderableType:
     width = min(width, _WIDEST)
-    parts: list[RenderableType] = [
-        _heading(board, title, now, width),
-        _bar(board, width),
-        _counts(board),
-        _limits(board, spend),
-    ]
+    parts: list[RenderableType] = [_heading(board, title, now, width)]
+    if not board.is_only_maps:
+        parts += [_bar(board.counts, board.finished, width), _counts(board)]
+    if rows := board.rows:
+        if board.is_only_maps and rows.total:
+            ended = rows.done + rows.failed
+            counts: Counter[State] = Counter({"done": rows.done, "failed": rows.failed})
+            counts["pending"] = rows.total - ended
+            parts.append(_bar(counts, ended, width))
+        parts.append(Text(words.row_tally(rows)))
+    parts.append(_limits(board, spend))
     room = max(1, min(_MOST_ROWS, height - _HEADING_ROWS - len(board.failures)))
     if board.active or board.failures:
         parts += [Text(), *_rows(board, now, width, room)]
@@ -38,7 +45,7 @@ def _heading(board: Board, title: str, now: float, width: int) -> Table:
     if board.paused:
         clock.append("  paused", "bold yellow")
     elif (left := board.seconds_left(now)) is not None:
-        clock.append(f"  about {words.duration(max(1, left))} left", "dim")
+        clock.append(f"  {words.time_left(left)}", "dim")
     row = Table.grid(expand=True, padding=(0, 1))
     row.width = width
     row.add_column(no_wrap=True, overflow="ellipsis", ratio=1)
@@ -47,13 +54,13 @@ def _heading(board: Board, title: str, now: float, width: int) -> Table:
     return row
 
 
-def _bar(board: Board, width: int) -> Text:
-    total = board.total
-    fraction = f" {board.finished:,}/{total:,}"
+def _bar(counts: Counter[State], finished: int, width: int) -> Text:
+    total = counts.total()
+    fraction = f" {finished:,}/{total:,}"
     cells, bar, so_far = max(len(words.MARKS), width - len(fraction)), Text(no_wrap=True), 0
-    present = [state for state in words.MARKS if board.counts[state]]
+    present = [state for state in words.MARKS if counts[state]]
     for state in present:
-        so_far += board.counts[state]
+        so_far += counts[state]
         # A cell each at least, so that one failure in ten thousand still shows.
         end = present.index(state) + 1 + (cells - len(present)) * so_far // total
         bar.append(("─" if state == "pending" else "━") * (end - len(bar)), words.MARKS[state][1])

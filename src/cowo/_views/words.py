@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from cowo._admission.ledger import Ledger
 from cowo._events import State
-from cowo._runs.board import TaskRecord
+from cowo._runs.board import RowCounts, TaskRecord
 from cowo._runs.records import RunSummary
 from cowo._text import headline, printable
 from cowo._usage import Usage
@@ -136,6 +136,17 @@ def ending(run: RunSummary) -> str | None:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def time_left(seconds: float) -> str:
+    return f"about {duration(max(1, seconds))} left"
+
+
+def row_tally(rows: RowCounts) -> str:
+    total = "" if rows.total is None else f" of {rows.total:,}"
+    reused = f" ({rows.reused:,} reused)" if rows.reused else ""
+    failed = f", {rows.failed:,} failed" if rows.failed else ""
+    return f"{rows.done:,}{total} rows done{reused}{failed}"
 
 
 def tally(counts: Mapping[State, int]) -> str:
