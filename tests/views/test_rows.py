@@ -3,13 +3,14 @@
 import io
 import time
 
-from cowo import Usage, events
+from cowo import events
+from cowo._admission.ledger import Ledger
 from cowo._runs.board import Board
 from cowo._views import displays
 from cowo._views.frames import frame
 from cowo._views.words import Spend
 
-SPEND = Spend(Usage(), 0, 0)
+SPEND = Spend.of(Ledger())
 
 
 def mapping(*counts):
