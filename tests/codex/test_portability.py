@@ -7,7 +7,8 @@ from subprocess import PIPE
 
 import psutil
 
-from cowo._codex import binary, orphans
+from cowo._codex import orphans
+from cowo._concurrency.descriptors import raise_descriptor_limit
 
 
 def test_the_descriptor_limit_rises_where_the_kernel_refuses_a_high_one(monkeypatch):
@@ -20,7 +21,7 @@ def test_the_descriptor_limit_rises_where_the_kernel_refuses_a_high_one(monkeypa
 
     monkeypatch.setattr(resource, "getrlimit", lambda which: tuple(limits))
     monkeypatch.setattr(resource, "setrlimit", as_macos)
-    assert binary.raise_descriptor_limit() == 10_240
+    assert raise_descriptor_limit() == 10_240
 
 
 def test_only_a_servers_own_commands_are_ended():

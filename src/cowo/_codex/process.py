@@ -10,8 +10,7 @@ import anyio.abc
 from anyio.abc import SocketAttribute
 
 from cowo._codex import orphans, server_log
-from cowo._codex.binary import raise_descriptor_limit
-from cowo._concurrency.descriptors import kept_from_forks
+from cowo._concurrency.descriptors import kept_from_forks, raise_descriptor_limit
 from cowo._concurrency.processes import start_process
 from cowo._concurrency.sync_calls import tidy_up
 from cowo._errors import CodexUnavailable, CowoError

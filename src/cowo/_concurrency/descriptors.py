@@ -1,10 +1,28 @@
-"""Descriptors whose closing tells others that this process has ended."""
+"""File descriptors: their limit, and those whose closing tells others that this process ended."""
 
 import contextlib
 import os
+import resource
 from collections.abc import Iterator
 
+# A live turn takes about one descriptor, and far more with shell commands.
+WANTED_DESCRIPTORS = 65_536
+# macOS reports no hard limit, yet may refuse a soft one above this. Its default is 256.
+_MACOS_OPEN_MAX = 10_240
+
 _private: set[int] = set()
+
+
+def raise_descriptor_limit() -> int:
+    """Lift this process's soft limit, which the server inherits, and return it."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, WANTED_DESCRIPTORS)
+    for limit in wanted, min(wanted, _MACOS_OPEN_MAX):
+        if soft != resource.RLIM_INFINITY and soft < limit:
+            with contextlib.suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+                break
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
 @contextlib.contextmanager
