@@ -189,7 +189,10 @@ def test_citations_must_exist_and_a_models_text_stays_text(model):
     blocks = MarkdownIt().parse(solution.to_markdown())
     parts = [part for block in blocks for part in block.children or ()]
     assert {part.type for part in parts} == {"text", "softbreak", "code_inline"}
-    assert {part.content for part in parts if part.type == "code_inline"} == {"http://x.invalid"}
+    assert {part.content for part in parts if part.type == "code_inline"} == {
+        "http://x.invalid",
+        "b",
+    }
     assert [block.type for block in blocks].count("heading_open") == 7
     assert [json.loads(block.content) for block in blocks if block.tag == "code"] == [[hostile]]
 

@@ -13,11 +13,22 @@ from cowo._text import printable
 
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7e]")
 # Lists are harmless, and an underscore inside a word means nothing.
-_MARKUP = r"[\\`*\[\]<>&~|$#]|(?<![^\W_])_|_(?![^\W_])|^[-=](?=[-= \t]*$)"
+_MARKUP = r"[\\`*\[\]<>&~|$#]|(?<![^\W_])_|_(?![^\W_])|^[-=:](?=[-=: \t]*$)"
 # GitHub finds links, mentions and issues after it has undone any escapes, but not inside code.
 _WORD = r"""[^\s\\`|<>\[\]()"']"""
 _LINK = rf"(?<!{_WORD})(?={_WORD}*(?:://|www\.|@|#\d|gh-\d)){_WORD}+(?<![.,;:!?])"
-_ACTIVE = re.compile(f"(?P<link>{_LINK})|{_MARKUP}", re.MULTILINE | re.IGNORECASE)
+_CODE = r"(?<!`)`[^`\n]+`(?!`)"
+_ACTIVE = re.compile(f"(?P<code>{_CODE})|(?P<link>{_LINK})|{_MARKUP}", re.MULTILINE | re.IGNORECASE)
+_CODE_BLOCK = re.compile(
+    r"^(?P<indent> *)(?P<fence>`{3,}(?!`)) *(?P<language>[^\s`]*)[^`\n]*\n"
+    r"(?P<code>(?:.*\n)*?) *(?P=fence)`* *$",
+    re.MULTILINE,
+)
+# With some other languages, such as mermaid and suggestion, GitHub draws or applies a block.
+_ONLY_COLOURED = re.compile(
+    r"bash|c|cpp|csharp|css|diff|go|html|java|javascript|js|json|jsx|kotlin|php|py|python|ruby|rust"
+    r"|sh|shell|sql|swift|toml|ts|tsx|typescript|xml|yaml"
+)
 
 
 def json_text(value: Any, indent: int | None = 2) -> str:
@@ -28,9 +39,18 @@ def json_text(value: Any, indent: int | None = 2) -> str:
     )
 
 
+def fenced(code: str, language: str = "") -> str:
+    """A Markdown code block that nothing in `code` can end."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
+    return "\n".join(filter(None, [fence + language, TEXT.code(code), fence]))
+
+
 class Style:
+    def code(self, code: str) -> str:
+        return printable(code.replace("\r\n", "\n"))
+
     def text(self, text: str) -> str:
-        return printable(text.replace("\r\n", "\n")).strip()
+        return self.code(text).strip()
 
     def line(self, text: str) -> str:
         return self.text(" ".join(text.split()))
@@ -48,9 +68,15 @@ class Style:
 
 class Markdown(Style):
     def text(self, text: str) -> str:
-        # An indented line would be code, in which the escapes show.
-        flush = "\n".join(map(str.lstrip, super().text(text).split("\n")))
-        return _ACTIVE.sub(lambda it: f"`{it[0]}`" if it["link"] else f"\\{it[0]}", flush)
+        """Code stays code, and all other markup is shown as it was written."""
+        rest = super().text(text)
+        blocks = []
+        while block := _CODE_BLOCK.search(rest):
+            language = block["language"] if _ONLY_COLOURED.fullmatch(block["language"]) else ""
+            code = re.sub(f"(?m)^{block['indent']}", "", block["code"]).removesuffix("\n")
+            blocks += [_inert(rest[: block.start()]), fenced(code, language)]
+            rest = rest[block.end() :]
+        return "\n\n".join(filter(None, [*blocks, _inert(rest)]))
 
     def heading(self, text: str, level: int) -> str:
         return f"{'#' * level} {self.line(text)}"
@@ -60,6 +86,20 @@ class Markdown(Style):
 
 
 TEXT, MARKDOWN = Style(), Markdown()
+
+
+def _inert(prose: str) -> str:
+    def defused(found: re.Match[str]) -> str:
+        if not (found["code"] or found["link"]):
+            return f"\\{found[0]}"
+        # Two code spans that touch would be read as others, so a space parts them.
+        gap = " " if found.start() == ends[-1] else ""
+        ends.append(found.end())
+        return gap + (found["code"] or f"`{found[0]}`")
+
+    ends = [-1]
+    # An indented line would be code, in which the escapes show.
+    return _ACTIVE.sub(defused, "\n".join(map(str.lstrip, prose.strip().split("\n"))))
 
 
 def plan_text(plan: Outline) -> str:
