@@ -134,6 +134,10 @@ class BudgetExceeded(FatalError):
     account_id: int | None = None
 
 
+class PilotEnded(BudgetExceeded):
+    """`--pilot` has run its agents. A script sees this as a budget that has run out."""
+
+
 class UsageLimitReached(FatalError):
     """The account's plan or quota is used up."""
 
@@ -209,7 +213,8 @@ class Postponed(CowoError):
 
 
 for _kind in list(globals().values()):
-    if isinstance(_kind, type) and issubclass(_kind, CowoError) and _kind is not Postponed:
+    _is_error = isinstance(_kind, type) and issubclass(_kind, CowoError)
+    if _is_error and _kind not in (PilotEnded, Postponed):
         public(_kind)
 
 

@@ -1,13 +1,15 @@
 """`--pilot`, `--strict-budget` and `--reserve`."""
 
 import random
+import re
 import time
 from pathlib import Path
 
 import pytest
 
 from cowo._cli.pilot import likely_total
-from cowo.testing import scripted_model
+from cowo._runtime.pilot import spread_sample
+from cowo.testing import Fault, scripted_model
 from tests.support import cowo_command
 
 SCRIPTS = {
@@ -34,8 +36,24 @@ def test_a_pilot_runs_a_few_agents_and_prices_the_rest(model, kind):
     assert "rest is 4 agents. If like these, it will cost $0.85 to $4.71" in pilot.stderr
     assert "cowo resume r" in pilot.stderr
     if kind == "graph":
+        shown = cowo_command("show", "r", model=model).stdout
+        assert "r  piloted" in shown and "$0.85 to $4.71" in shown
+        assert not re.search("fail|budget", shown + pilot.stderr)
         assert cowo_command("resume", "r", model=model).returncode == 0
         assert len(model.requests) == 6
+
+
+def test_a_pilot_samples_all_of_the_work_and_counts_what_will_follow(model):
+    model.reply = lambda request: Fault(400) if int(request.prompt) < 10 else ["a", "b"]
+    flow = script(
+        "cowo.dag([cowo.task(str(n), schema=list[str]) >> cowo.each(cowo.task) for n in range(40)])"
+        ".run(concurrency=2)"
+    )
+    pilot = cowo_command("run", *flow, "--pilot", 4, model=model)
+    sample = sorted(map(int, model.prompts))
+    assert sample == spread_sample(40, 4) and [number // 10 for number in sample] == [0, 1, 2, 3]
+    assert "rest is 42 agents, and their answers will lead to about 74 more" in pilot.stderr
+    assert "1 agent FAILED" in pilot.stderr
 
 
 @pytest.mark.parametrize("size", [1, 3, 10])

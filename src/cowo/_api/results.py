@@ -18,7 +18,8 @@ def set_result(value: object) -> None:
     """Make `value` the result that `cowo show` and the report open on.
 
     The last call wins, also over whatever a graph or `cowo.run` returns later. A value with a
-    `_repr_markdown_()` method is shown as that Markdown. Outside a run, nothing is recorded.
+    `_repr_markdown_()` method is shown as that Markdown, and `cowo show --json` has what a
+    `_repr_json_()` method gives. Outside a run, nothing is recorded.
     """
     if scope := enclosing_scope():
         scope.run.emit(_returned(scope.run.id, value, is_chosen=True))
@@ -52,13 +53,17 @@ def announce_result(scope: Scope, value: object) -> None:
 
 def _returned(run_id: str, value: object, *, is_chosen: bool) -> Returned:
     markdown = None
+    data = None
     try:
+        if hasattr(type(value), "_repr_json_"):
+            data = json.dumps(value._repr_json_())  # type: ignore[attr-defined]
         if hasattr(type(value), "_repr_markdown_"):
             markdown = value._repr_markdown_()  # type: ignore[attr-defined]
         text = markdown if isinstance(markdown, str) else _as_text(value)
     except Exception:  # A result can be any object, and showing it must not fail the run.
         text = f"({type(value).__name__}, which cannot be shown)"
-    return Returned(run_id, shortened(text, _TEXT_KEPT), isinstance(markdown, str), is_chosen)
+    shown = shortened(text, _TEXT_KEPT)
+    return Returned(run_id, shown, isinstance(markdown, str), is_chosen, data)
 
 
 def _as_text(value: object) -> str:

@@ -8,7 +8,7 @@ from cowo._events.tracebacks import traceback_text
 from cowo._runtime.run import status_of
 from cowo._text import first_few, printable
 
-EXIT_CODES = {"succeeded": 0, "failed": 1, "out of budget": 3, "interrupted": 130}
+EXIT_CODES = {"succeeded": 0, "failed": 1, "out of budget": 3, "piloted": 3, "interrupted": 130}
 _SHOWN = 5
 
 

@@ -3,16 +3,57 @@
 import contextlib
 import math
 import statistics
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from cowo import _events as events
-from cowo._errors import BudgetExceeded
+from cowo._errors import PilotEnded
 from cowo._runtime.pilot import Pilot
 from cowo._runtime.run import Run, status_of
+from cowo._views.words import counted
 
 _USUAL_SPREAD = 0.7
 """Agents' standard deviation over their mean. It counts as one more agent in the sample."""
 _DEVIATIONS = 2
+
+
+class _Work:
+    """The run's tasks, by their run's id and their own, and how far each has come."""
+
+    def __init__(self) -> None:
+        self.tasks: dict[tuple[str, int], events.TaskAdded] = {}
+        self.begun: set[tuple[str, int]] = set()
+        self.finished: set[tuple[str, int]] = set()
+        self.failed_agents = 0
+
+    def note(self, event: events.Event) -> None:
+        match event:
+            case events.TaskAdded():
+                self.tasks[event.run_id, event.task_id] = event
+            case events.TaskChanged(state="running"):
+                self.begun.add((event.run_id, event.task_id))
+            case events.TaskChanged(state="done" | "skipped", error=None):
+                self.finished.add((event.run_id, event.task_id))
+            case events.TaskChanged(state="failed"):
+                task = self.tasks.get((event.run_id, event.task_id))
+                self.failed_agents += bool(task and task.kind == "agent")
+
+    def agents_to_come(self) -> tuple[int, int]:
+        """How many agents the tasks that have yet to begin will start, judged by those of their
+        kind that have begun. The second number counts the tasks that cannot be judged so."""
+        children = Counter(
+            (task.run_id, task.parent) for task in self.tasks.values() if task.kind == "agent"
+        )
+        likely = 0.0
+        unknown = 0
+        for kind in ("each", "step", "merge"):
+            alike = {key for key, task in self.tasks.items() if task.kind == kind}
+            waiting = len(alike - self.begun - self.finished)
+            if begun := alike & self.begun:
+                likely += waiting * statistics.fmean(children[key] for key in begun)
+            elif kind != "step":  # Most steps start no agent.
+                unknown += waiting
+        return round(likely), unknown
 
 
 @contextlib.contextmanager
@@ -22,22 +63,14 @@ def piloting(run: Run, size: int | None) -> Iterator[None]:
         return
     runtime = run.runtime
     runtime.pilot = pilot = Pilot(size, runtime.admission)
-    unfinished: dict[tuple[str, int], events.TaskAdded] = {}
-
-    def note(event: events.Event) -> None:
-        match event:
-            case events.TaskAdded():
-                unfinished[event.run_id, event.task_id] = event
-            case events.TaskChanged(state="done" | "skipped", error=None):
-                unfinished.pop((event.run_id, event.task_id), None)
-
-    runtime.events.subscribe(note, text=False)
+    work = _Work()
+    runtime.events.subscribe(note := work.note, text=False)
     try:
         yield
     except Exception as error:
-        if not (pilot.has_refused and status_of(error) == "out of budget"):
+        if not (pilot.has_refused and status_of(error) == "piloted"):
             raise
-        raise BudgetExceeded(_summary(pilot, list(unfinished.values()))) from None
+        raise PilotEnded(_summary(pilot, work)) from None
     finally:
         runtime.events.unsubscribe(note)
         runtime.pilot = None
@@ -53,21 +86,18 @@ def likely_total(costs: Sequence[float], count: int) -> tuple[float, float]:
     return mean * count / factor, mean * count * factor
 
 
-def _summary(pilot: Pilot, unfinished: Sequence[events.TaskAdded]) -> str:
-    counted = {(task.id, task.name) for task in (*pilot.accounts, *pilot.calls_left)}
-    counted_ids = {number for number, _ in counted}
+def _summary(pilot: Pilot, work: _Work) -> str:
+    unfinished = [task for key, task in work.tasks.items() if key not in work.finished]
+    sampled = {(task.id, task.name) for task in (*pilot.accounts, *pilot.calls_left)}
+    sampled_ids = {number for number, _ in sampled}
     others = [
         task
         for task in unfinished
-        if (task.task_id, task.name) not in counted and task.parent not in counted_ids
+        if (task.task_id, task.name) not in sampled and task.parent not in sampled_ids
     ]
-    parents = {task.parent for task in others if task.kind == "agent"}
     left = sum(task.kind == "agent" for task in others) + sum(pilot.calls_left.values())
-    unknown = sum(
-        task.kind in ("map", "land")
-        or (task.kind in ("each", "merge") and task.task_id not in parents)
-        for task in others
-    )
+    to_come, unknown = work.agents_to_come()
+    unknown += sum(task.kind in ("map", "land") for task in others)
 
     ledgers = [each.ledger for each in pilot.accounts.values() if each.ledger.usage.total]
     if not ledgers:
@@ -79,21 +109,20 @@ def _summary(pilot: Pilot, unfinished: Sequence[events.TaskAdded]) -> str:
         units.insert(0, ([usd or 0 for usd in dollars], _dollars, ""))
     spent = ", ".join(shown(sum(costs)) + unit for costs, shown, unit in units)
     rest = ", ".join(
-        " to ".join(map(shown, likely_total(costs, max(1, left)))) + unit
+        " to ".join(map(shown, likely_total(costs, max(1, left + to_come)))) + unit
         for costs, shown, unit in units
     )
+    more = f", and their answers will lead to about {to_come:,} more" if to_come else ""
     lines = [
-        f"the pilot ran {_count(len(ledgers), 'agent')}, for {spent}.",
-        f"The known rest is {_count(left, 'agent')}. If like these, it will cost {rest}.",
+        f"the pilot ran {counted(len(ledgers), 'agent')}, for {spent}.",
+        f"The known rest is {counted(left, 'agent')}{more}. If like these, it will cost {rest}.",
     ]
+    if work.failed_agents:
+        lines.append(f"{counted(work.failed_agents, 'agent')} FAILED. `cowo show last` says why.")
     if unknown:
-        lines.append(f"That leaves out {_count(unknown, 'task')} whose agents are not known yet.")
+        lines.append(f"That leaves out {counted(unknown, 'task')} whose agents are not known yet.")
     return "\n".join(lines)
 
 
 def _dollars(usd: float) -> str:
     return f"${usd:,.2f}" if usd >= 0.1 else f"${usd:.4f}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -9,7 +9,7 @@ from cowo._usage import Limit, Usage
 
 State = Literal["pending", "running", "waiting", "done", "failed", "skipped", "cancelled"]
 Kind = Literal["agent", "step", "each", "gate", "merge", "map", "land"]
-RunStatus = Literal["succeeded", "failed", "out of budget", "interrupted"]
+RunStatus = Literal["succeeded", "failed", "out of budget", "interrupted", "piloted"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +37,8 @@ class Returned(Event):
     is_markdown: bool = False
     is_chosen: bool = False
     """True if `cowo.set_result` gave it. The run's result is the last such, or else the last."""
+    data: str | None = None
+    """The result as JSON text, if it has a `_repr_json_` method."""
 
 
 @dataclass(frozen=True, slots=True)

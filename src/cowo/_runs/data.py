@@ -44,5 +44,5 @@ def task_data(run: RunRecord, task: TaskRecord, *, in_full: bool) -> Json:
 
 def run_data(run: RunRecord) -> Json:
     tasks = [task_data(run, task, in_full=False) for task in run.tasks]
-    outcome = {"result": run.result, "gates": as_data(run.gates)}
+    outcome = {"result": run.result, "result_data": run.result_data, "gates": as_data(run.gates)}
     return {"run": as_data(run.summary), **outcome, "tasks": tasks}

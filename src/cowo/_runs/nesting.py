@@ -42,3 +42,4 @@ def _add(inner: RunRecord, outer: RunRecord) -> None:
     if outer.result is None:
         outer.result = inner.result
         outer.result_is_markdown = inner.result_is_markdown
+        outer.result_data = inner.result_data

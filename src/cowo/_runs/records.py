@@ -2,12 +2,13 @@
 
 import contextlib
 import itertools
+import json
 import os
 import time
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from cowo import _checks as checks
 from cowo._admission.ledger import Ledger
@@ -46,7 +47,7 @@ class RunSummary:
     usd: float | None = None
     """At list prices. None if a model has no known price."""
     error: RecordedError | None = None
-    """What ended it, if it failed or ran out of budget."""
+    """What ended it, if it failed, ran out of budget or was a pilot."""
     exit_code: int | None = None
     """That of the script's own `sys.exit(n)`."""
     estimated_usd: float | None = None
@@ -95,6 +96,11 @@ class RunRecord:
         self.result = board.result.text if board.result else None
         """The run's result as text, or None if it has given none."""
         self.result_is_markdown = bool(board.result and board.result.is_markdown)
+        self.result_data: Any = None
+        """What the result's `_repr_json_` method gave, if it has one."""
+        if board.result and board.result.data:
+            with contextlib.suppress(ValueError):  # The masking of a secret can break the JSON.
+                self.result_data = json.loads(board.result.data)
         self.gates = gates
         """Those that wait for an answer, which can be given even if the run is down."""
         self._board = board
@@ -280,7 +286,7 @@ def summary_of(path: Path, journal: Journal, totals: Json) -> RunSummary:
     status, notes = status_of(path, journal), journal.notes()
     counts = notes.get("counts", {})
     # While it runs again, the note is still that of its last start.
-    failure = notes.get("failure") if status in ("failed", "out of budget") else None
+    failure = notes.get("failure") if status in ("failed", "out of budget", "piloted") else None
     return RunSummary(
         id=path.stem,
         status=status,

@@ -23,6 +23,7 @@ from cowo._errors import (
     FatalError,
     InvalidArgument,
     JournalError,
+    PilotEnded,
     RunCancelled,
     name_run,
 )
@@ -226,7 +227,7 @@ class Run:
         self.ended = True
         is_ctrl_c = status == "interrupted" and not self.cancelled
         self.reuse.close(finished=status == "succeeded", interrupted=is_ctrl_c)
-        failure = _failure(error) if error and status in ("failed", "out of budget") else None
+        failure = _failure(error) if error and status not in ("succeeded", "interrupted") else None
         if self.cancelled:
             status = "interrupted"
         elif status == "succeeded" and self.refused:
@@ -319,13 +320,15 @@ def status_of(error: BaseException | None) -> events.RunStatus:
     match error:
         case None | SystemExit(code=0 | None):
             return "succeeded"
+        case PilotEnded():
+            return "piloted"
         case BudgetExceeded():
             return "out of budget"
         case KeyboardInterrupt() | asyncio.CancelledError() | RunCancelled():
             return "interrupted"
         case BaseExceptionGroup(exceptions=members):
             statuses = {status_of(member) for member in members}
-            for status in ("interrupted", "out of budget"):
+            for status in ("interrupted", "out of budget", "piloted"):
                 if status in statuses:
                     return status
     return "failed"

@@ -12,7 +12,7 @@ from typing import Any, Generic, cast
 
 from typing_extensions import TypeVar
 
-from cowo._errors import CowoError, TaskCancelled
+from cowo._errors import CowoError, PilotEnded, TaskCancelled
 from cowo._events import Event, Kind, Produced, State, TaskAdded, TaskChanged
 from cowo._public import public
 from cowo._runtime.previews import preview
@@ -77,7 +77,8 @@ class TaskRun(Generic[T]):
         if isinstance(error, CowoError) and error.agent is None:
             error.agent = self.name
         self.error = error
-        self.move_to("cancelled" if error is self._cancelled else "failed")
+        was_stopped = error is self._cancelled or isinstance(error, PilotEnded)
+        self.move_to("cancelled" if was_stopped else "failed")
 
     @contextlib.asynccontextmanager
     async def attempting(self) -> AsyncIterator[None]:

@@ -132,7 +132,11 @@ def progress_of(board: Board, spend: words.Spend) -> str:
 
 def closing_lines(board: Board, spend: words.Spend, status: str) -> str:
     took = words.duration(board.latest_at - board.started_at)
-    verb = {"out of budget": "ran out of budget", "interrupted": "was interrupted"}
+    verb = {
+        "out of budget": "ran out of budget",
+        "interrupted": "was interrupted",
+        "piloted": "ended its pilot",
+    }
     ending = f"run {board.run_id} {verb.get(status, status)} after {took}"
     return f"{ending}\n  {progress_of(board, spend)}"
 

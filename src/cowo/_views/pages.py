@@ -34,7 +34,8 @@ def run_page(run: RunRecord) -> Iterator[Line]:
     if inner := ", ".join(summary.inner_runs):
         yield [f"Its spend includes the runs inside it: {words.line(inner)}"]
     if ending := words.ending(summary):
-        yield from _passage("What ended the run", ending, "bold red")
+        style = "bold" if summary.status == "piloted" else "bold red"
+        yield from _passage("What ended the run", ending, style)
     if run.result is not None:
         result = _laid_out(run.result) if run.result_is_markdown else run.result
         yield from _passage("Latest result" if ending else "Result", result)
@@ -54,7 +55,7 @@ def task_row(run: RunRecord, task: TaskRecord) -> Line:
     row.append("" if task.seconds is None else words.duration(task.seconds))
     row += [words.amount(tokens), words.dollars(usd)] if tokens else ["", ""]
     row.append(words.line(task.name, 60))
-    if task.error and task.state != "skipped":
+    if task.error and task.state != "skipped" and task.error.kind != "PilotEnded":
         row.append((f"  {words.first_line(task.error)}", "red"))
     if saved := task.changes:
         row.append((f"  on {words.line(saved.branch)}", "dim"))

@@ -47,7 +47,7 @@ function showOutcome() {
 
   if (run.ending) {
     const ending = text(run.ending, true);
-    add("error", "What ended the run", ending);
+    add(run.status === "piloted" ? "pilot" : "error", "What ended the run", ending);
     // A traceback says the most in its last lines.
     if (run.error?.traceback) ending.scrollTop = ending.scrollHeight;
   }
