@@ -8,6 +8,7 @@ A `sh` block runs in bash, less its `uv` lines, which .ci/run covers.
 import ast
 import asyncio
 import inspect
+import json
 import os
 import re
 import runpy
@@ -30,7 +31,10 @@ SHOWN_ONLY = {"text", "json", "toml", "mermaid", "yaml"}
 
 
 def reply(request):
-    """Answers are invented, except that `cowo migrate` needs a real file and a real change."""
+    """Answers are invented, except that the jobs need a real file and a real change."""
+    if "claims" in (request.schema or {}).get("properties", ()):
+        place = {"file": "shared.txt", "line": 1, "end_line": 1}
+        return {"claims": [{**place, "title": "Wrong", "detail": "Why.", "suggestion": None}]}
     if request.prompt.startswith("Find every place"):
         return [{"files": ["shared.txt"]}]
     if request.prompt.startswith("Make this change") and not request.tool_outputs:
@@ -94,22 +98,25 @@ def test_the_api_page_follows_the_docstrings():
 
 
 @pytest.mark.codex
-def test_the_ci_job_pays_only_for_what_changed(checkout, tmp_path_factory, monkeypatch):
+def test_the_ci_job_posts_its_review_and_pays_once(checkout, tmp_path_factory, monkeypatch):
     [(_, _, workflow)] = BLOCK.findall((ROOT / "docs/guides/ci.md").read_text())
-    steps = yaml.safe_load(workflow)["jobs"]["review"]["steps"]
-    [command] = [step["run"] for step in steps if step.get("name") == "Review"]
-    origin, runner = Path.cwd(), tmp_path_factory.mktemp("runner")
-    variables = {"GITHUB_BASE_REF": "main", "RUNNER_TEMP": str(runner)}
+    steps = {step.get("name"): step for step in yaml.safe_load(workflow)["jobs"]["review"]["steps"]}
+    runner = tmp_path_factory.mktemp("runner")
+    variables = {"GITHUB_BASE_REF": "main", "RUNNER_TEMP": str(runner), "NUMBER": "7"}
+    variables |= {"GITHUB_REPOSITORY": "a/b", "GITHUB_STEP_SUMMARY": str(runner / "summary")}
     checkout("switch", "--create", "feature")
+    Path("shared.txt").write_text("changed\n")
+    checkout("commit", "--all", "--message", "Change")
+    gh = 'gh() { test "$1 $2" = "api repos/a/b/pulls/7/reviews" && cp "$4" posted.json; }\n'
 
-    for file in ("first.py", "second.py"):
-        (origin / file).write_text("print(1)\n")
-        checkout("add", ".")
-        checkout("commit", "--message", file)
+    for requests in (2, 0):
         checkout("clone", "--quiet", ".", clone := tmp_path_factory.mktemp("clone"))
         monkeypatch.chdir(clone)
-        with scripted_model(lambda request: [], model="gpt-6.2-sol") as model:
-            run_shell(command, model, **variables, GITHUB_STEP_SUMMARY=str(runner / file))
-        [prompt] = model.prompts
-        assert prompt.startswith(f"Review the file {file}")
-    assert "0 findings in 2 files" in (runner / "second.py").read_text()
+        with scripted_model(reply, login="key") as model:
+            run_shell(f"{steps['Review']['run'].strip()} || test $? = 4", model, **variables)
+            run_shell(gh + steps["Post"]["run"], model, **variables)
+        assert [request.model for request in model.requests] == ["gpt-6.2-sol"] * requests
+        [comment] = json.loads(Path("posted.json").read_text())["comments"]
+        assert (
+            comment["path"] == "shared.txt" and comment["body"] in (runner / "summary").read_text()
+        )

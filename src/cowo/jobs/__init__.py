@@ -5,14 +5,18 @@
 
 from cowo._public import publish
 from cowo.jobs._fields import answer_type
-from cowo.jobs._findings import SEVERITIES, Finding, Review, ReviewFormat, Severity
-from cowo.jobs._sources import Sources, source_files
+from cowo.jobs._review.baseline import Baseline
+from cowo.jobs._review.findings import SEVERITIES, Finding, Severity
+from cowo.jobs._review.outcome import Review, ReviewFormat
+from cowo.jobs._review.sources import Part, Sources, source_files
 from cowo.jobs._table_output import TableWriter
 from cowo.jobs._tables import Table, read_table
 
 __all__ = [
     "SEVERITIES",
+    "Baseline",
     "Finding",
+    "Part",
     "Review",
     "ReviewFormat",
     "Severity",

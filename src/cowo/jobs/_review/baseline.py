@@ -1,0 +1,78 @@
+"""Telling which findings an earlier report already had."""
+
+import dataclasses
+from collections.abc import Iterable
+from pathlib import Path
+
+import pydantic
+
+from cowo._errors import InvalidArgument
+from cowo._masking import masked
+from cowo.jobs._review.findings import Finding, Severity, fingerprint
+from cowo.jobs._review.sources import Sources
+
+
+class _Earlier(pydantic.BaseModel):
+    file: str
+    line: int
+    severity: Severity
+    title: str
+    end_line: int = 0
+    fingerprint: str | None = None
+
+
+class _Report(pydantic.BaseModel):
+    findings: list[_Earlier]
+
+
+class Baseline:
+    """The findings of an earlier `--format json` report. With no file, there are none."""
+
+    def __init__(self, file: str | Path | None = None) -> None:
+        self._earlier = [] if file is None else _read(Path(file))
+
+    def mark(self, findings: Iterable[Finding], sources: Sources) -> list[Finding]:
+        """The same findings, with `in_baseline` set. An earlier finding excuses one at most."""
+        marked = sorted(findings, key=lambda found: (found.file, found.line, found.title))
+        unused = list(self._earlier)
+        gone = {old.file for old in unused if not (sources.root / old.file).exists()}
+        # Those that kept their titles choose first, so that no other can take their place.
+        for by_title in (True, False):
+            for index, found in enumerate(marked):
+                if found.in_baseline:
+                    continue
+                candidates = [old for old in unused if old.file == found.file or old.file in gone]
+                lines = (candidates and sources.lines(found.file)) or []
+                for old in candidates:
+                    if _is_same(old, found, lines, by_title=by_title):
+                        unused.remove(old)
+                        marked[index] = dataclasses.replace(found, in_baseline=True)
+                        break
+        return marked
+
+
+def _is_same(old: _Earlier, found: Finding, lines: list[str], *, by_title: bool) -> bool:
+    """A model words a fault anew each time, so a finding is known by the code that it is on."""
+    if by_title and old.title != masked(found.title):
+        return False
+    if not by_title and found.severity != old.severity and found.reaches(old.severity):
+        return False  # This may be another and worse fault in the same code.
+    if old.fingerprint is None:
+        return old.file == found.file and (by_title or old.line == found.line)
+    length = max(0, old.end_line - old.line)
+    starts = range(max(1, found.line - length), found.end_line + 1)
+    return any(fingerprint(lines, start, start + length) == old.fingerprint for start in starts)
+
+
+def _read(file: Path) -> list[_Earlier]:
+    try:
+        return _Report.model_validate_json(file.read_text("utf-8-sig")).findings
+    except OSError as error:
+        raise InvalidArgument(f"--baseline: cannot read {file}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InvalidArgument(f"--baseline: {file} is not UTF-8 text") from None
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        problem = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
+        message = f"--baseline: {file} is not a report from `cowo review --format json` ({problem})"
+        raise InvalidArgument(message) from None

@@ -1,0 +1,124 @@
+"""A review's outcome, and the forms in which it is printed."""
+
+import dataclasses
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from cowo._masking import masked
+from cowo._planner.rendering import MARKDOWN, TEXT, Style
+from cowo._text import first_few, printable
+from cowo._views.words import counted
+from cowo.jobs._review import github, prose, sarif
+from cowo.jobs._review.findings import SEVERITIES, Finding, Severity, fingerprint
+from cowo.jobs._review.sources import Sources
+
+ReviewFormat = Literal["text", "markdown", "json", "sarif", "github"]
+
+_NAMES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Review:
+    """What a review found, and what it did not look at."""
+
+    sources: Sources
+    findings: list[Finding]
+    refuted: int = 0
+    """How many further findings a second agent refuted."""
+    unfinished: list[str] = dataclasses.field(default_factory=list)
+    """The files whose review failed or was stopped."""
+    preexisting: int = 0
+    """How many further findings were dropped, since the change's base has them too."""
+
+    def ranked(self) -> list[Finding]:
+        """The findings, the worst first. Those in the baseline come last."""
+        return sorted(
+            self.findings,
+            key=lambda one: (one.in_baseline, SEVERITIES.index(one.severity), one.file, one.line),
+        )
+
+    def reaches(self, severity: Severity) -> bool:
+        """Whether any finding that is not in the baseline is that severe, or worse."""
+        return any(found.reaches(severity) for found in self.findings if not found.in_baseline)
+
+    def render(self, format: ReviewFormat = "text") -> str:
+        """The report. A model's words stay plain text in it, and known secrets are masked."""
+        if format in ("text", "markdown"):
+            style, show = (
+                (TEXT, prose.as_text) if format == "text" else (MARKDOWN, prose.as_markdown)
+            )
+            return "\n\n".join([*map(show, self._safe_findings()), *self._summary(style)])
+        if format == "github":
+            data = github.review(self.sources, self._safe_findings(), self._summary(MARKDOWN))
+        elif format == "sarif":
+            summary = self._summary(TEXT)
+            is_finished = not self.unfinished
+            data = sarif.log(self.sources, self._safe_findings(), summary, is_finished=is_finished)
+        else:
+            data = self._repr_json_()
+        return json.dumps(data, indent=2)
+
+    def _repr_markdown_(self) -> str:
+        """The summary is first here, so that what is unfinished shows before a long list."""
+        return "\n\n".join(
+            [*self._summary(MARKDOWN), *map(prose.as_markdown, self._safe_findings())]
+        )
+
+    def _repr_json_(self) -> dict[str, Any]:
+        return {
+            "findings": list(map(self._finding_data, self._safe_findings())),
+            "refuted": self.refuted,
+            "preexisting": self.preexisting,
+            "reviewed": self._reviewed(),
+            "unfinished": self.unfinished,
+            "left_out": self.sources.left_out,
+        }
+
+    def _finding_data(self, finding: Finding) -> dict[str, Any]:
+        code = fingerprint(self.sources.lines(finding.file) or [], finding.line, finding.end_line)
+        extras = {"reproduced": bool(finding.reproduction), "fingerprint": code}
+        return dataclasses.asdict(finding) | extras
+
+    def _reviewed(self) -> list[str]:
+        return sorted({*self.sources.files, *self.sources.deleted} - set(self.unfinished))
+
+    def _safe_findings(self) -> list[Finding]:
+        return [
+            dataclasses.replace(
+                found,
+                title=masked(found.title),
+                detail=masked(found.detail),
+                reproduction=found.reproduction and masked(found.reproduction),
+                suggestion=_applicable_suggestion(found),
+            )
+            for found in self.ranked()
+        ]
+
+    def _summary(self, style: Style) -> Iterator[str]:
+        found = counted(len(self.findings), "finding")
+        sentences = [f"{found} in {counted(len(self._reviewed()), 'file')} reviewed."]
+        counts = {
+            "{:,} reproduced.": sum(bool(finding.reproduction) for finding in self.findings),
+            "{:,} in the baseline.": sum(finding.in_baseline for finding in self.findings),
+            "A second agent refuted {:,} more.": self.refuted,
+            "{:,} more did not come from this change.": self.preexisting,
+        }
+        sentences += [sentence.format(count) for sentence, count in counts.items() if count]
+        yield " ".join(sentences)
+        groups = {"NOT FINISHED": self.unfinished} if self.unfinished else {}
+        groups |= {f"Left out ({why})": names for why, names in self.sources.left_out.items()}
+        if groups:
+            yield style.bullets(
+                f"{label}: {', '.join(first_few(names, _NAMES_SHOWN))}"
+                for label, names in groups.items()
+            )
+
+
+def _applicable_suggestion(finding: Finding) -> str | None:
+    """None if applying it would do harm: it could not be shown as it is, or the file is JSON."""
+    if finding.suggestion is None or finding.file.endswith(".ipynb"):
+        return None
+    code = finding.suggestion.replace("\r\n", "\n").removesuffix("\n")
+    return code if printable(code) == code else None

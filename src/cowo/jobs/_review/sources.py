@@ -1,0 +1,238 @@
+"""What a review covers, and the text that its agents are given."""
+
+import functools
+import posixpath
+import textwrap
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from cowo._errors import InvalidArgument
+from cowo._git._command import Git
+from cowo._text import digest, first_few, printable, shortened
+from cowo.jobs._review import packing, versions
+from cowo.jobs._review.diffs import FileDiff, compared
+from cowo.jobs._review.history import Branch, branch_since
+from cowo.jobs._review.selection import Selection, hidden_paths, is_private
+from cowo.jobs._review.texts import FileText, reason_by_name, text_of
+
+_RULE_FILES = "AGENTS.override.md", "AGENTS.md"
+"""As for codex, the first of these in a folder is the one that counts."""
+_PART_CHARS = 50_000
+_MESSAGE_CHARS = 8000
+_NAMES_LISTED = 50
+_HOW_TO_READ = (
+    "Each line has its number in the new file, and + if it was added. A removed line has - and no"
+    " number. Only a deleted file has its old numbers. @@ stands for unchanged lines."
+)
+
+
+@dataclass(frozen=True)
+class Part:
+    """As much of a review as one agent reads."""
+
+    name: str
+    files: tuple[str, ...] = field(repr=False)
+    text: str = field(repr=False)
+    """For a prompt: the AGENTS.md files that apply, the commit messages, and the code or diff."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sources:
+    """The files to review, and those that were left out."""
+
+    root: Path
+    """The top of the repository, or else the current folder. All paths are relative to it."""
+    files: list[str]
+    """Without those that a change deletes."""
+    left_out: dict[str, list[str]]
+    """The other files and folders, by reason: "ignored", "binary", "generated" and so on."""
+    _branch: Branch | None = field(default=None, repr=False)
+    _diffs: dict[str, FileDiff] = field(default_factory=dict, repr=False)
+    _rules: dict[str, str] = field(default_factory=dict, repr=False)
+
+    @property
+    def deleted(self) -> list[str]:
+        """The files that the change deletes. They are reviewed too."""
+        return [name for name, diff in self._diffs.items() if not diff.new]
+
+    @property
+    def base(self) -> str | None:
+        """The id that the change is measured from, as in `git show BASE:FILE`."""
+        return self._branch.base if self._branch else None
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """A short hash that any edit to the reviewed files changes."""
+        texts = [
+            (name, diff.summary(), diff.latest.text.lines) for name, diff in self._diffs.items()
+        ]
+        return digest(texts)[:12]
+
+    def parts(self, whole: int = 100_000, size: int = _PART_CHARS) -> list[Part]:
+        """One part if all fits in `whole` characters, or else parts of up to `size`, by folder.
+
+        A file is cut only if it alone is longer than `whole`.
+        """
+        sections = [section for name in self._diffs for section in self._sections(name, whole)]
+        if sum(len(section.text) for section in sections) <= whole:
+            return [self._part(sections, is_whole=True)] if sections else []
+        return [self._part(group, is_whole=False) for group in packing.packed(sections, size)]
+
+    def overview(self) -> Part:
+        """A part that names every file and what happened to it, with none of their text."""
+        listing = "\n".join(f"- {self._heading(name)}" for name in self._diffs)
+        blocks = [*self._background(self._diffs, is_whole=True), f"## The files\n\n{listing}"]
+        return Part("across the parts", tuple(self._diffs), "\n\n".join(blocks))
+
+    def around(self, file: str, line: int) -> str | None:
+        """The text of a part with only that place in it. None if the review lacks the file."""
+        if file not in self._diffs:
+            return None
+        sections = list(self._sections(file, _PART_CHARS))
+        nearest = next((one for one in sections if f"\n{line:>4} " in one.text), sections[0])
+        text = self._part([nearest], is_whole=False).text
+        others = [f"- {self._heading(name)}" for name in self._diffs if self.base and name != file]
+        listing = "\n".join(first_few(others, _NAMES_LISTED))
+        return f"{text}\n\n## The rest of the change\n\n{listing}" if others else text
+
+    def lines(self, file: str) -> list[str] | None:
+        """The lines of any file of the project, or of a deleted one. None if there is none."""
+        text = self._diffs[file].latest.text if file in self._diffs else _on_disk(self.root, file)
+        if text is None:
+            return None
+        if text.is_verbatim:
+            return text.lines
+        by_number = dict(zip(text.numbers, text.lines, strict=True))
+        return [by_number.get(number, "") for number in range(1, max(by_number) + 1)]
+
+    def _heading(self, name: str) -> str:
+        return f"{name} ({self._diffs[name].summary()})" if self._branch else name
+
+    def _sections(self, name: str, size: int) -> Iterator[packing.Section]:
+        rows = self._diffs[name].rows(marked=bool(self._branch))
+        return packing.sections(name, self._heading(name), rows, size)
+
+    def _part(self, sections: list[packing.Section], *, is_whole: bool) -> Part:
+        files = tuple(dict.fromkeys(section.file for section in sections))
+        heading = f"## The diff\n\n{_HOW_TO_READ}" if self._branch else "## The files"
+        blocks = [*self._background(files, is_whole=is_whole), heading]
+        text = "\n\n".join([*blocks, *(section.text for section in sections)])
+        more = f" and {len(files) - 1:,} more" if files[1:] else ""
+        return Part(files[0] + more, files, text)
+
+    def _background(self, files: Collection[str], *, is_whole: bool) -> Iterator[str]:
+        """A part is told nothing of the other parts, so that their edits leave it in the cache."""
+        names = {version.name for file in files for version in self._diffs[file].versions}
+        for folder in sorted(_folders(names) & self._rules.keys()):
+            yield self._rules[folder]
+        if not self._branch:
+            return
+        commits = [commit for commit in self._branch.commits if is_whole or commit.files & names]
+        if messages := "\n\n".join(_quoted(commit.message) for commit in commits):
+            yield f"## The commit messages\n\n{shortened(messages, _MESSAGE_CHARS)}"
+        unshown = [
+            f"- {name} ({why})"
+            for why, names in (self.left_out.items() if is_whole else ())
+            for name in names
+            if why not in ("ignored", "private", "unchanged text", "unprintable names")
+        ]
+        if unshown:
+            listing = "\n".join(first_few(unshown, _NAMES_LISTED))
+            yield f"## Changed too, and left out of the review\n\n{listing}"
+
+
+def source_files(
+    paths: Sequence[str | Path] = (), since: str | None = None, exclude: Sequence[str] = ()
+) -> Sources:
+    """The text files that people wrote under `paths`, by default the current folder.
+
+    With `since`, only those changed since the current branch left that one, committed or not.
+    `exclude` has patterns as in a .gitignore. A file that `paths` names is never excluded.
+    """
+    left_out: dict[str, list[str]] = defaultdict(list)
+    with versions.repository() as git:
+        selection = Selection(git, paths)
+        branch = None if since is None else branch_since(git, since)
+        listed = versions.differences(git, branch.base if branch else None, selection.named)
+        names = {version.name for version in listed}
+        _require_existing(git.cwd, selection.paths, names)
+        selection.sort_by_name(names, exclude)
+
+        hidden = hidden_paths(git.cwd)
+        unread = {name: "private" for name in names if is_private(git.cwd / name, hidden)}
+        if not branch:  # In a change, any file may be where a reviewed one was moved to.
+            listed = [version for version in listed if selection.covers(version.name)]
+            unread = {
+                name: why for name in names if (why := selection.reason_by_name(name))
+            } | unread
+        for name in filter(selection.covers, unread):
+            left_out[unread[name]].append(name)
+
+        diffs = {}
+        for diff in compared(versions.read(git, [one for one in listed if one.name not in unread])):
+            if not any(selection.covers(version.name) for version in diff.versions):
+                continue
+            if reason := selection.reason(diff):
+                left_out[reason].append(diff.latest.name)
+            else:
+                diffs[diff.latest.name] = diff
+        left_out["unchanged text"] += selection.named - names
+        ignoring = "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
+        if folders := selection.paths - selection.named:
+            left_out["ignored"] += {*git.entries(*ignoring, "--", *folders)} - names
+        rules = _rules(git, (version.name for diff in diffs.values() for version in diff.versions))
+
+    files = [name for name, diff in diffs.items() if diff.new]
+    reasons = {why: sorted(names) for why, names in sorted(left_out.items()) if names}
+    return Sources(git.cwd, files, reasons, branch, diffs, rules)
+
+
+def _require_existing(root: Path, paths: Iterable[str], changed: Collection[str]) -> None:
+    """A path that a change deletes, or that a sparse checkout lacks, exists in git."""
+    for path in paths:
+        if not (root / path).exists() and path not in changed and path not in _folders(changed):
+            raise InvalidArgument(f"there is no file or folder {path!r}")
+
+
+def _folders(files: Iterable[str]) -> set[str]:
+    parents = {posixpath.dirname(file) for file in files}
+    return {str(up) for parent in parents for up in PurePosixPath(parent, "file").parents}
+
+
+def _rules(git: Git, files: Iterable[str]) -> dict[str, str]:
+    """For each folder above the files that has an AGENTS.md, that as a block of a prompt."""
+    # Git's tag S marks a file that a sparse checkout does not have on the disk.
+    not_on_disk = {line[2:] for line in git.entries("ls-files", "-z", "-t") if line[0] == "S"}
+    rules = {}
+    for folder in _folders(files):
+        for path in (str(PurePosixPath(folder, name)) for name in reversed(_RULE_FILES)):
+            if path in not_on_disk:
+                text: FileText | None = text_of(
+                    path, git.run("cat-file", "blob", f":./{path}").stdout
+                )
+            else:
+                text = _on_disk(git.cwd, str((git.cwd / path).resolve()))
+            if text:
+                quoted = _quoted("\n".join(text.lines))
+                rules[folder] = f"## The project's rules in {printable(path)}\n\n{quoted}"
+    return rules
+
+
+def _on_disk(root: Path, file: str) -> FileText | None:
+    """None unless it is a file in the project that agents may read, with no link on the way."""
+    path = root / file
+    try:
+        is_plain = path.is_file() and path == path.resolve() and path.is_relative_to(root)
+        is_secret = reason_by_name(file) == "secrets" or is_private(path, hidden_paths(root))
+        if is_plain and not is_secret:
+            return text_of(file, path.read_bytes())
+    except (OSError, ValueError):  # A model can name anything.
+        pass
+    return None
+
+
+def _quoted(text: str) -> str:
+    """No line of it can then pass for a heading of the prompt."""
+    return textwrap.indent(text, "> ", lambda _: True)
