@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from cowo._cli.output import print_json
+from cowo._concurrency.shortages import patiently
 from cowo._errors import InvalidArgument
 from cowo._folders import cowo_home
 from cowo._journal.database import journal_path
@@ -16,6 +17,7 @@ from cowo._runtime import settings
 from cowo._text import printable
 
 _VARIABLE = "COWO_DETACHED_FD"
+_NO_OUTPUT = "cowo: the run ended at once, and wrote nothing. Is the disk of {} full?\n"
 
 
 def detached(*, json: bool) -> BinaryIO:
@@ -36,7 +38,7 @@ def detached(*, json: bool) -> BinaryIO:
         process, said = _start(output)
         if not said:
             code = process.wait()
-            sys.stderr.write(log.read_text(errors="replace"))
+            sys.stderr.write(log.read_text(errors="replace") or _NO_OUTPUT.format(home))
             sys.exit(code if code > 0 else 1)
         run_id = os.fsdecode(said)
         kept = log.replace(journal_path(home, run_id).with_suffix(".log"))
@@ -48,14 +50,16 @@ def detached(*, json: bool) -> BinaryIO:
 
 def _start(log: int) -> tuple["subprocess.Popen[bytes]", bytes]:
     reading, writing = os.pipe()
-    process = subprocess.Popen(
-        [sys.executable, "-P", "-u", "-m", "cowo", *sys.argv[1:]],
-        stdin=subprocess.DEVNULL,
-        stdout=log,
-        stderr=log,
-        pass_fds=[writing],
-        env={**os.environ, _VARIABLE: str(writing)},
-        start_new_session=True,
+    process = patiently(
+        lambda: subprocess.Popen(
+            [sys.executable, "-P", "-u", "-m", "cowo", *sys.argv[1:]],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=[writing],
+            env={**os.environ, _VARIABLE: str(writing)},
+            start_new_session=True,
+        )
     )
     os.close(writing)
     os.close(log)

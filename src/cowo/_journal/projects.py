@@ -38,9 +38,12 @@ def project_folder(home: Path) -> Path:
 def describe_project(folder: Path) -> None:
     """Note what the current project can be known by after a move."""
     root, draft = project_root(), folder / f"{_DESCRIPTION}.{os.urandom(8).hex()}"
-    draft.touch(0o600)
-    draft.write_text(json.dumps({"root": str(root), "marks": sorted(_marks(root))}))
-    draft.replace(folder / _DESCRIPTION)
+    try:
+        draft.touch(0o600)
+        draft.write_text(json.dumps({"root": str(root), "marks": sorted(_marks(root))}))
+        draft.replace(folder / _DESCRIPTION)
+    except OSError:  # No run depends on it. If the disk is full, the journal says so.
+        draft.unlink(missing_ok=True)
 
 
 def relocated(data: T, old: str, new: str, names: Container[str] | None = None) -> T:
