@@ -1,18 +1,23 @@
 """Rows that run agents on the real codex binary."""
 
+import math
 import ssl
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from benchmarks import coder
 from benchmarks.harness import SETUP, Bench, Samples, megabytes, table
 from benchmarks.trials import Figures, require
 
-COWO, RAW, SDK = "cowo", "Raw JSON-RPC client", "`AsyncCodex`, cowo's settings"
-RAW_OPEN = "Raw client, whose sandbox hides no file"
-RAW_HOOKS = "Raw client, with two hooks that do nothing"
-SDK_DEFAULTS, EXEC = "`AsyncCodex`, its defaults", "`codex exec` for each"
+COWO = "cowo"
+SDK = "The official SDK, tuned"
+SDK_DEFAULTS = "The official SDK, as it comes"
+EXEC = "`codex exec` for each"
+RAW_OPEN = "Raw JSON-RPC client"
+RAW = "Raw client with cowo's sandbox"
+RAW_HOOKS = "The same, with two hooks that do nothing"
 CLIENTS = {
     COWO: "cowo_agents.connect",
     RAW: "raw_client.connect",
@@ -21,7 +26,6 @@ CLIENTS = {
     SDK_DEFAULTS: "sdk_client.connect_with_defaults",
     EXEC: "exec_client.connect",
 }
-LIKE_THE_PEERS = {"COWO_SANDBOX": "read-only"}
 EMPTY_HOOKS = [
     f'hooks.{event}ModelRequest=[{{hooks=[{{type="command",command=":"}}]}}]'
     for event in ("Pre", "Post")
@@ -29,12 +33,21 @@ EMPTY_HOOKS = [
 CA_BUNDLE = ssl.get_default_verify_paths().cafile
 
 
+def headline(bench: Bench) -> None:
+    """32 coding agents at once, each with 8 commands and 3 patches, at a real pace and at none."""
+    agents = bench.scaled(32)
+    bench.use_model("gpt-6.2-sol")
+    for pace, repeats in ((0, 3),) if bench.quick else ((1, 1), (0, 3)):
+        print(f"The model takes {coder.SECONDS * pace} s of each agent's time\n")
+        trials = _batches(bench, agents, agents, {"pace": pace})
+        clients = (COWO, SDK, RAW_OPEN, EXEC)
+        _compare(bench.interleave({name: trials[name] for name in clients}, repeats), agents)
+
+
 def throughput(bench: Bench) -> None:
     """128 agents, 64 at once, on a model that takes 2 s."""
-    orders = {"delay": 0 if bench.quick else 2}
-    trials = _batches(bench, bench.scaled(128), 64, orders, env=LIKE_THE_PEERS)
-    quick = COWO, RAW, RAW_HOOKS, RAW_OPEN, SDK
-    samples = bench.interleave({name: trials[name] for name in quick}, 5)
+    trials = _batches(bench, bench.scaled(128), 64, {"delay": 0 if bench.quick else 2})
+    samples = bench.interleave({name: trials[name] for name in (COWO, SDK, RAW_OPEN, RAW)}, 5)
     samples |= bench.interleave({name: trials[name] for name in (EXEC, SDK_DEFAULTS)}, 1)
     _compare(samples, bench.scaled(128))
 
@@ -42,7 +55,7 @@ def throughput(bench: Bench) -> None:
 def memory(bench: Bench) -> None:
     """The same, for the peak memory of Python and all that it starts."""
     trials = _batches(bench, bench.scaled(128), 64, {"delay": 2}, memory=True)
-    peaks = {name: trials[name]()["memory"] for name in (COWO, RAW, SDK, EXEC)}
+    peaks = {name: trials[name]()["memory"] for name in (COWO, RAW_OPEN, SDK, EXEC)}
     table(
         ["Client", "Memory", "Of `codex exec`'s"],
         ([name, megabytes(peak), f"{peak / peaks[EXEC]:.2f}"] for name, peak in peaks.items()),
@@ -50,16 +63,44 @@ def memory(bench: Bench) -> None:
 
 
 def shell(bench: Bench) -> None:
-    """32 agents, 16 at once, that each run 5 commands in the sandbox."""
-    trials = _batches(bench, bench.scaled(32), 16, {"commands": 5}, env=LIKE_THE_PEERS)
-    samples = bench.interleave({name: trials[name] for name in (COWO, RAW, RAW_HOOKS)}, 5)
-    _compare(samples, bench.scaled(32))
+    """48 agents, 16 at once, on an instant model: with no command, and with 5 each."""
+    agents = bench.scaled(48)
+    for commands in (0, 5):
+        print(f"{commands} commands each\n")
+        trials = _batches(bench, agents, 16, {"commands": commands})
+        clients = (COWO, SDK, RAW_OPEN, RAW, RAW_HOOKS)
+        _compare(bench.interleave({name: trials[name] for name in clients}, 3), agents)
+
+
+def burst(bench: Bench) -> None:
+    """The service guide's handler: 1,000 requests at once, and then up to 10,000 that wait."""
+    requests = bench.scaled(1000)
+    slots = 64
+    delay = 0.1 if bench.quick else 2
+    figures = bench.trial("service.burst", requests=requests, slots=slots, delay=delay)
+    seconds = figures["seconds"]
+    least = math.ceil(requests / slots) * delay
+    table(
+        ["Requests", "Seconds", "Of what the slots allow", "Most threads"],
+        [[f"{requests:,}", f"{seconds:.1f}", f"{seconds / least:.2f}", figures["threads"]]],
+    )
+    rows = []
+    for count in map(bench.scaled, (100, 1000, 10_000)):
+        held = bench.trial("service.waiting", requests=count, seconds=0.5 if bench.quick else 5)
+        rows.append(
+            [
+                *(f"{count:,}", held["threads"], f"{held['cpu_share']:.1%}"),
+                *(f"{held['descriptors']:,}", megabytes(held["resident"])),
+            ]
+        )
+    table(["Waiting runs", "Threads", "Of a core", "Descriptors", "Resident memory"], rows)
 
 
 def latency(bench: Bench) -> None:
     """An instant agent, alone and beside slow ones."""
+    coder.make_project(bench.folder)
     rows = []
-    for name, others in ((COWO, 16), (COWO, 256), (SDK, 16)):
+    for name, others in ((COWO, 16), (COWO, 256), (SDK, 16), (SDK_DEFAULTS, 16)):
         slow = bench.scaled(others)
         settle = 1 + slow * 0.03
         hold = 2 if bench.quick else settle + 7
@@ -76,13 +117,13 @@ def latency(bench: Bench) -> None:
 def crowd(bench: Bench) -> None:
     """1,000 agents, of which the model answers none until all are waiting."""
     agents = bench.scaled(1000)
-    trials = _batches(bench, agents, agents, {"crowd": agents}, memory=True, env=LIKE_THE_PEERS)
+    trials = _batches(bench, agents, agents, {"crowd": agents}, memory=True)
     results = {
-        f"{COWO}, soft limit of 256 descriptors": trials[COWO](descriptors=256),
-        RAW: trials[RAW](),
-        f"{COWO}, `SSL_CERT_FILE` set": trials[COWO](
-            env={**LIKE_THE_PEERS, "SSL_CERT_FILE": CA_BUNDLE}
+        f"{COWO}, with a cap and a soft limit of 256 descriptors": trials[COWO](
+            descriptors=256, capped=True
         ),
+        RAW: trials[RAW](),
+        RAW_OPEN: trials[RAW_OPEN](),
     }
     table(
         ["Client", "Live at once", "Seconds", "Memory"],
@@ -146,20 +187,16 @@ def settings(bench: Bench) -> None:
     one_root, end = bench.folder / "root.pem", "-----END CERTIFICATE-----\n"
     one_root.write_text(Path(CA_BUNDLE).read_text().partition(end)[0] + end)
     variants = {
-        "cowo's": ([], {}),
-        "`SSL_CERT_FILE`, the system's bundle": ([], {"SSL_CERT_FILE": CA_BUNDLE}),
-        "`SSL_CERT_FILE`, one root": ([], {"SSL_CERT_FILE": str(one_root)}),
-        "`TOKIO_WORKER_THREADS=1`": ([], {"TOKIO_WORKER_THREADS": "1"}),
-        "`features.skill_search=false`": (["features.skill_search=false"], {}),
+        "cowo's": {},
+        "`SSL_CERT_FILE`, the system's bundle": {"SSL_CERT_FILE": CA_BUNDLE},
+        "`SSL_CERT_FILE`, one root": {"SSL_CERT_FILE": str(one_root)},
+        "`TOKIO_WORKER_THREADS=1`": {"TOKIO_WORKER_THREADS": "1"},
     }
     columns = []
     for agents, orders in ((bench.scaled(64), {}), (bench.scaled(8), {"commands": 5})):
         trials = {
-            name: partial(
-                _batches(bench, agents, 16, orders, env=env)[RAW],
-                setup={**SETUP, "settings": SETUP["settings"] + more},
-            )
-            for name, (more, env) in variants.items()
+            name: _batches(bench, agents, 16, orders, env=env)[RAW_OPEN]
+            for name, env in variants.items()
         }
         results = bench.interleave(trials, 3).values()
         columns.append([it.spread("codex_cpu", 1000 / agents, 0) for it in results])
@@ -173,6 +210,7 @@ def settings(bench: Bench) -> None:
 def _batches(
     bench: Bench, agents: int, at_once: int, orders: Figures, **how: Any
 ) -> dict[str, Callable[..., Figures]]:
+    coder.make_project(bench.folder)
     trial = partial(bench.trial, agents=agents, at_once=at_once, orders=orders, **how)
     trials = {
         name: partial(trial, "agents.batch", client=client, setup=SETUP)
@@ -186,13 +224,17 @@ def _batches(
 
 
 def _compare(samples: dict[str, Samples], agents: int) -> None:
+    def milliseconds(name: str, *parts: str) -> float:
+        return sum(map(samples[name].median, parts or ("python_cpu", "codex_cpu"))) * 1000 / agents
+
     table(
-        ["Client", "Seconds", "Of the raw client's", "Python's CPU, ms an agent", "Codex's"],
+        ["Client", "Seconds", "Of the SDK's", "CPU, ms an agent", "Of the SDK's", "Python's part"],
         (
             [
-                *(name, it.spread(), f"{it.median() / samples[RAW].median():.2f}"),
-                *(f"{it.median(cpu) * 1000 / agents:.1f}" for cpu in ("python_cpu", "codex_cpu")),
+                *(name, each.spread(), f"{each.median() / samples[SDK].median():.2f}"),
+                *(f"{milliseconds(name):,.0f}", f"{milliseconds(name) / milliseconds(SDK):.2f}"),
+                f"{milliseconds(name, 'python_cpu'):.1f}",
             ]
-            for name, it in samples.items()
+            for name, each in samples.items()
         ),
     )

@@ -35,19 +35,18 @@ def cut_to(tokens: int, text: str) -> str:
 
 
 class Bill:
-    """`shared` is whether a prefix is cached for all requests, or only for its own cache key."""
+    """One cache serves all requests to a model, as OpenAI's does across threads."""
 
-    def __init__(self, *, shared: bool) -> None:
+    def __init__(self) -> None:
         self.requests = 0
         self.usage = Usage()
         self.usd = 0.0
-        self._shared = shared
         self._prefixes: set[int] = set()
         self._lock = threading.Lock()
         list_price("any", Usage())  # So that no timed request waits for the table to load.
 
     def add(self, request: Request, output: int) -> None:
-        prefix = hash((request.model, self._shared or request.body.get("prompt_cache_key")))
+        prefix = hash(request.model)
         total = cached = 0
         with self._lock:
             for part in _parts(request.body):

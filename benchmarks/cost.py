@@ -20,16 +20,16 @@ from cowo.testing import Reply, Request, shell
 LARGE, SMALL = "gpt-6.2-sol", "gpt-6-luna"
 _WORDS = "the order came late and my card was charged twice so please send a new one or refund it"
 _OUTPUT_PER_STEP = 500
-_DOLLARS = ["Simulated dollars", "Ratio", "With one cache for all", "Ratio"]
 
 
 def sizes(bench: Bench) -> None:
     """The bytes of the request for a one-letter prompt."""
     bench.model.reply = lambda request: str(request.size)
+    kinds = {"lean": True}, {"code_only": True}, {}
     table(
-        ["Model", "Lean", "Full"],
+        ["Model", "Lean", "`code_only`", "Full"],
         (
-            [f"`{name}`", *(run(agent("x", model=name, lean=lean)) for lean in (True, False))]
+            [f"`{name}`", *(run(agent("x", model=name, **kind)) for kind in kinds)]
             for name in (LARGE, "unlisted")
         ),
     )
@@ -155,24 +155,27 @@ def translator(bench: Bench) -> None:
 
 def _billed(
     bench: Bench, answer: Callable[[Request], tuple[Reply, int]], trial: str, **arguments: Any
-) -> tuple[dict[str, Any], list[Bill]]:
-    bills = [Bill(shared=False), Bill(shared=True)]
+) -> tuple[dict[str, Any], Bill]:
+    bill = Bill()
 
     def reply(request: Request) -> Reply:
         said, output = answer(request)
-        for bill in bills:
-            bill.add(request, output)
+        bill.add(request, output)
         return said
 
     bench.model.reply = reply
-    return bench.trial(f"cost.{trial}", **arguments), bills
+    return bench.trial(f"cost.{trial}", **arguments), bill
 
 
-def _compare(title: str, results: dict[str, tuple[dict[str, Any], list[Bill]]]) -> None:
+def _compare(title: str, results: dict[str, tuple[dict[str, Any], Bill]]) -> None:
     _, first = next(iter(results.values()))
-    lines = []
-    for name, (_, bills) in results.items():
-        lines.append([name, f"{bills[0].requests:,}", f"{bills[0].usage.total:,}"])
-        for bill, ours in zip(bills, first, strict=True):
-            lines[-1] += [f"{bill.usd:.3f}", f"{bill.usd / ours.usd:.1f}"]
-    table([title, "Requests", "Tokens", *_DOLLARS], lines)
+    table(
+        [title, "Requests", "Tokens", "Simulated dollars", "Ratio"],
+        (
+            [
+                *(name, f"{bill.requests:,}", f"{bill.usage.total:,}"),
+                *(f"{bill.usd:.3f}", f"{bill.usd / first.usd:.1f}"),
+            ]
+            for name, (_, bill) in results.items()
+        ),
+    )

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -44,8 +45,14 @@ class Bench:
         self.env["SHLVL"] = "1"  # As cowo sets it, or a peer's commands might each run ~/.bashrc.
 
     def permission_profile(self) -> Figures:
-        """That of cowo's read-only agents, which hides credentials and journals."""
-        return permissions.profile(ThreadSpec(str(self.folder)), {}, self.env, SETUP["binary"])
+        """That of cowo's default agents, which hides credentials and journals."""
+        spec = ThreadSpec(str(self.folder), "workspace-write")
+        return permissions.profile(spec, {}, self.env, SETUP["binary"])
+
+    def use_model(self, name: str) -> None:
+        """Make it the default model of every client."""
+        config = self.model.codex_home / "config.toml"
+        config.write_text(re.sub("^model = .*", f'model = "{name}"', config.read_text()))
 
     def scaled(self, count: int) -> int:
         return max(2, count // 100) if self.quick else count

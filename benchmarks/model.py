@@ -7,6 +7,7 @@ import functools
 import json
 import threading
 
+from benchmarks import coder
 from benchmarks.trials import ANSWER
 from cowo.testing import Reply, Request, shell
 
@@ -14,10 +15,15 @@ _PATIENCE_SECONDS = 240
 
 
 def obey(request: Request) -> Reply:
-    """Run `commands`, wait for a `crowd` of requests, then answer after `delay`, in `deltas`."""
+    """Run `commands`, wait for a `crowd` of requests, then answer after `delay`, in `deltas`.
+
+    With a `pace`, play the coding agent of `benchmarks.coder` instead.
+    """
     if request.transport != "websocket":
         raise RuntimeError("codex has fallen back to HTTP")
     orders = json.loads(request.prompt)
+    if "pace" in orders:
+        return coder.reply(request, orders["number"], orders["pace"])
     # Under load, codex now and then reports no output.
     if any(output.strip() not in ("ran", "") for output in request.tool_outputs):
         raise RuntimeError(f"a command failed: {request.tool_outputs}")

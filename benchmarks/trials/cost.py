@@ -54,8 +54,6 @@ def rows_by_sdk(model: str, setup: Setup) -> Figures:
     slots = asyncio.Semaphore(SLOTS)
 
     async def everything() -> list[str]:
-        # The SDK parks a thread for each waiting turn, and Python's own pool is too small for that.
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(SLOTS * 2))
         async with connect({**setup, "settings": settings}) as ask:
 
             async def one(row: str) -> str:

@@ -19,11 +19,14 @@ async def connect(setup: Setup) -> AsyncIterator[Ask]:
     yield agent
 
 
-def batch(agents: int, at_once: int, orders: Figures, descriptors: int | None = None) -> Figures:
+def batch(
+    agents: int, at_once: int, orders: Figures, descriptors: int | None = None, capped: bool = False
+) -> Figures:
     if descriptors:
         _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, hard))
-    spent.total = agents * 1_000_000  # Every request is checked against it, and none is held.
+    if capped:  # Every request is checked against the cap, and none is held.
+        spent.total = agents * 1_000_000
     with timed() as figures:
         graph = dag([task(script(number, **orders)) for number in range(agents)])
         require(graph.run(concurrency=at_once), [ANSWER] * agents)

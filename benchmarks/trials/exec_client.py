@@ -11,7 +11,7 @@ from benchmarks.trials import Ask, Setup
 @contextlib.asynccontextmanager
 async def connect(setup: Setup) -> AsyncIterator[Ask]:
     command = [setup["binary"], "exec", "--ephemeral", "--skip-git-repo-check"]
-    command += ["--sandbox=read-only", *(f"--config={each}" for each in setup["settings"])]
+    command += ["--sandbox=workspace-write", *(f"--config={each}" for each in setup["settings"])]
 
     async def ask(prompt: str) -> str:
         process = await asyncio.create_subprocess_exec(

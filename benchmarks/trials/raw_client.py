@@ -11,14 +11,14 @@ from typing import Any
 from benchmarks.trials import Ask, Setup, require
 
 OUTSTANDING = 8  # With many more, codex answers "Server overloaded".
-THREAD = {"ephemeral": True, "approvalPolicy": "never", "sandbox": "read-only"}
+THREAD = {"ephemeral": True, "approvalPolicy": "never", "sandbox": "workspace-write"}
 
 
 class Client:
     def __init__(self, server: asyncio.subprocess.Process, profile: Any) -> None:
         config = {"permissions.p": profile, "default_permissions": ":read-only"}
-        config["project_doc_max_bytes"] = 0  # As cowo does where there is no AGENTS.md.
-        self._thread = {**THREAD, "config": config} if profile else THREAD
+        config["project_doc_max_bytes"] = 0  # Under a profile, reading AGENTS.md is slow.
+        self._thread = {**THREAD, "sandbox": "read-only", "config": config} if profile else THREAD
         self._turn = {"permissions": "p"} if profile else {}
         self._server = server
         self._ids = itertools.count()
