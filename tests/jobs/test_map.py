@@ -64,3 +64,37 @@ def test_a_pilot_shows_the_first_rows_and_a_cache_pays_for_new_ones(model):
     Path("in.csv").write_text("id;text\n9;row 9\n" + "".join(f"{n};row {n}\n" for n in range(4)))
     assert cowo_command(*command, model=model).returncode == 0
     assert len(model.requests) == 5 and Path("out.csv").read_text().count("\n") == 6
+
+
+def test_a_sample_is_checked_and_costed_and_a_resume_labels_the_rest(model):
+    lines = (f"id{n},row {n % 8},secret,{-(n % 8) if n % 8 else 7}" for n in range(16))
+    Path("in.csv").write_text("\n".join(["id,text,other,known", *lines]))
+    Path("shots.csv").write_text("text,the note,n\nrow 99,a shown note,-99\n")
+    options = "--columns", "text", "--truth", "n=known", "--examples", "shots.csv", "--sample", "3"
+    ran = cowo_command(*COMMAND, "-o", "out.csv", *options, "--json", model=model)
+    outcome = json.loads(ran.stdout)
+    asked = len(model.requests)
+    assert outcome["rows"] == {"done": 3, "failed": 0, "reused": 3 - asked, "total": 3}
+    assert outcome["counts"] == {"done": asked + 1} and outcome["usage"]["input"] == 900 * asked
+    assert "16 rows, of which 8 differ, will cost about 8k tokens" in ran.stderr
+    assert f"cowo resume {outcome['id']}" in ran.stderr
+    assert Path("out.sample.csv").read_text().count("\n") == 4 and not Path("out.csv").exists()
+
+    ran = cowo_command("resume", "last", model=model)
+    assert "14 of 16 rows right" in ran.stdout and "16 of 16 rows done" in ran.stderr
+    assert Path("out.csv").read_text().endswith("id15,row 7,secret,-7,'=7,-7,\n")
+    prompts = sorted(request.prompt for request in model.requests)
+    assert prompts == [f'{{"item": {{"text": "row {n}"}}}}' for n in range(8)]
+    assert all("a shown note" in request.instructions for request in model.requests)
+
+
+def test_a_fault_of_every_row_is_told_once_and_advises_no_resume(model):
+    Path("in.csv").write_text("".join(f"{n},row {n}\n" for n in range(200)))
+    Path("out.csv").write_text("earlier")
+    command = *COMMAND, "-o", "out.csv", "--budget", "1usd"
+    for options, cause in ((), "say --no-header"), (["--no-header"], "needs a price"):
+        ran = cowo_command(*command, *options, model=model)
+        assert ran.returncode == 1 and ran.stderr.lower().count(cause) == 1
+        assert "resume" not in ran.stderr
+    assert [path.read_text() for path in Path().glob("out*")] == ["earlier"]
+    assert not model.requests

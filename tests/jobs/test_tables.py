@@ -67,6 +67,25 @@ def test_a_csv_as_spreadsheets_save_it(rows, separator):
         ("a,a\n1,2\n", [{"a": "1", "a (2)": "2"}]),
         ("a,b\n1,\n2\n", [{"a": "1", "b": ""}, {"a": "2", "b": ""}]),
         ("a,b\r1,2\r", [{"a": "1", "b": "2"}]),
+        ("a,b\n1,2\na,b\n3,4\n", [{"a": "1", "b": "2"}, {"a": "3", "b": "4"}]),
+        ('a\tb\n1\t"Great" it is not\n', [{"a": "1", "b": '"Great" it is not'}]),
+        ('a,b\n1,"Great" it is not\n', [{"a": "1", "b": '"Great" it is not'}]),
+        ('a\tb\n1\t"Never\n2\tx\n', [{"a": "1", "b": '"Never'}, {"a": "2", "b": "x"}]),
+        ('a,b\n1,"Hi\nThanks, Bo"\n', [{"a": "1", "b": "Hi\nThanks, Bo"}]),
+        ('a,b\n1,"a \\"big\\" one"\n', [{"a": "1", "b": 'a "big" one'}]),
+        ('a, b\n1, "x, y"\n', [{"a": "1", "b": "x, y"}]),
+        ("a,b\n1,'x'\n2,'y'\n", [{"a": "1", "b": "x"}, {"a": "2", "b": "y"}]),
+        ("a,b\n1,'x'\n2,y\n", [{"a": "1", "b": "'x'"}, {"a": "2", "b": "y"}]),
+        ('"a";"b"\n"x";1;2\n', [{"column 1": "x", "a": "1", "b": "2"}]),
+        (
+            "a,b,\n1,2,x\n3,4,y\n",
+            [dict(zip(["a", "b", "column 3"], r, strict=True)) for r in ("12x", "34y")],
+        ),
+        ("a\tb\n1\tx, y\n2\tx, z\n", [{"a": "1", "b": "x, y"}, {"a": "2", "b": "x, z"}]),
+        ("```csv\na,b\nx,y\n```\n", [{"a": "x", "b": "y"}]),
+        ("Sales\na,b\n1,2\nEnd\n", [{"a": "1", "b": "2"}, {"a": "End", "b": ""}]),
+        ("text\nYes, sure\nNo\n", [{"text": "Yes, sure"}, {"text": "No"}]),
+        ("id,2025\n1,2\n", [{"id": "1", "2025": "2"}]),
     ],
 )
 def test_odd_tables(content, rows):
@@ -76,6 +95,84 @@ def test_odd_tables(content, rows):
 def test_a_column_that_is_filled_only_far_down_is_kept():
     *_, last = table("a,b\n" + "1,\n" * 2000 + "1,2\n")
     assert last == {"a": "1", "b": "2"}
+    first, *_, last = table("a,,\n" + "1,,\n" * 2000 + "1,,note\n")
+    assert list(first) == list(last) and last == {"a": "1", "column 2": "", "column 3": "note"}
+
+
+def test_short_rows_are_not_taken_for_another_separator():
+    source = table("id,tags,approve\n" + "1,red;blue\n" * 9, separator=",")
+    assert list(source) == [{"id": "1", "tags": "red;blue", "approve": ""}] * 9
+    with pytest.raises(cowo.InvalidArgument, match="--separator"):
+        read_table("in.csv")
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint", "options", "first", "length"),
+    [
+        ("101,4.5\n102,1.0\n", "--no-header", {"header": False}, ["101", "4.5"], 2),
+        ("101,4.5\n102,1.0\n", "--header 1", {"header": 1}, ["102", "1.0"], 1),
+        ("T-1,late\nT-2,fine\n", "--no-header", {"header": False}, ["T-1", "late"], 2),
+        ("Fine,pos\nBad,neg\nOk,pos\n", "--no-header", {"header": False}, ["Fine", "pos"], 3),
+        (
+            "It came on time\nIt broke, so I left\n",
+            "--no-h",
+            {"header": False},
+            ["It came on time"],
+            2,
+        ),
+        ("a,b\n", "no rows.*--no-header", {"header": False}, ["a", "b"], 1),
+        ("Made,today\nx,y\n1,2\n3,4\n", "line 1 or 2", {"header": 2}, ["1", "2"], 2),
+        ("a\tb\nx\t1\t2\ny\t3\t4\n", "--unnamed first", {"unnamed": "first"}, ["x", "1", "2"], 2),
+        (
+            "a,b\n1,2\n3,4\n5,6,7\n",
+            "line 4.*--unnamed last",
+            {"unnamed": "last"},
+            ["1", "2", ""],
+            3,
+        ),
+        ('a\tb\n1\t"No\n2\t24"\n', "--quote none", {"quote": "none"}, ["1", '"No'], 2),
+        ('a\tb\n1\t"No\n2\t24"\n', "--quote double", {"quote": "double"}, ["1", "No\n2\t24"], 1),
+        ('a,b\n1,"x\n', "not closed.*--quote none", {"quote": "none"}, ["1", '"x'], 1),
+        ("a,b\n1,2\n\na,b\n3,4\n", "second table.*--header 1", {"header": 1}, ["1", "2"], 2),
+    ],
+)
+def test_a_file_with_two_readings_names_the_option_that_gives_each(
+    content, complaint, options, first, length
+):
+    with pytest.raises(cowo.InvalidArgument, match=complaint):
+        table(content)
+    source = table(content, **options)
+    rows = list(source)
+    assert list(rows[0].values()) == first and source.length == len(rows) == length
+
+
+def test_a_json_array_keeps_its_text():
+    source = table('\ufeff [\r\n {"n":\r\n 0.10000000000000000001\r\n} ,"é"\r\n]\r\n', "in.json")
+    assert list(source) == [{"n": 0.1}, {"text": "é"}]
+    assert written(source, [1, 2], "out.json") == (
+        '[\n{"n": 0.10000000000000000001, "new": 1, "error": null},\n'
+        '{"text": "é", "new": 2, "error": null}\n]\n'
+    )
+    assert table('{"a": 1}\n{"a": 2}\n', "in.json").length == 2
+    assert table(json.dumps([{"a": "x" * 1000}] * 2000), "in.txt").length == 2000
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '{"text": {"0": "a", "1": "b"}}',
+        '{\n "rows": [{"a": 1}]\n}',
+        "[[1], [2]]",
+        '[{"a": 1} {"a": 2}]',
+        '[{"a": 1},]',
+        '[{"a": 1}',
+        '[{"a": 1}]\n[{"a": 2}]',
+        "7",
+    ],
+)
+def test_other_json_is_refused(content):
+    with pytest.raises(cowo.InvalidArgument, match="array of objects"):
+        table(content, "in.json")
 
 
 @pytest.mark.parametrize(
@@ -145,11 +242,17 @@ def test_a_stop_leaves_the_earlier_output_alone():
     assert not Path("out.partial.csv").exists()
 
 
+def test_a_file_of_failures_alone_does_not_replace_an_earlier_output():
+    Path("out.csv").write_text("earlier")
+    assert written(table("a\n1\n"), [cowo.NoAnswer("none")]) == "earlier"
+    assert "NoAnswer" in Path("out.partial.csv").read_text()
+
+
 @pytest.mark.parametrize(
     ("output", "column", "complaint"),
     [
         ("in.csv", "new", "overwrite the input"),
-        ("out.xlsx", "new", "must end in"),
+        ("out.txt", "new", "must end in"),
         ("no/out.csv", "new", "cannot write"),
         ("out.csv", "a", "already has a column 'a'"),
     ],

@@ -14,7 +14,7 @@ _COMMANDS = {
     "login": ("login:login", "Sign in with the bundled codex."),
     "review": ("jobs:review", "Review files, and print the findings that a second agent upholds."),
     "migrate": ("jobs:migrate", "Make a change in many places, and land what passes on a branch."),
-    "map": ("jobs:map_rows", "Add a model's answers to a CSV or JSON Lines file, as columns."),
+    "map": ("jobs:map_rows", "Add a model's answers to a table, as columns, and check them."),
     "new": ("new:new", "Write a job's script and its test, for you to change."),
     "skill": ("skill:app", "Teach codex to write and run cowo workflows."),
     "run": ("run:run", "Run a script or a plan."),

@@ -5,6 +5,7 @@
 
 from cowo._public import publish
 from cowo.jobs._fields import answer_type
+from cowo.jobs._labelling import Labelling
 from cowo.jobs._review.baseline import Baseline
 from cowo.jobs._review.findings import SEVERITIES, Finding, Severity
 from cowo.jobs._review.outcome import Review, ReviewFormat
@@ -16,6 +17,7 @@ __all__ = [
     "SEVERITIES",
     "Baseline",
     "Finding",
+    "Labelling",
     "Part",
     "Review",
     "ReviewFormat",

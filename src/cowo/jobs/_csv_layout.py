@@ -1,143 +1,259 @@
-"""Finding a CSV file's separator and header, from its first lines."""
+"""Reading the cells of a CSV file.
 
+The standard library's sniffer finds the dialect, among the separators that make a table of the
+first lines. The whole file must then fit that dialect, and no other.
+"""
+
+import contextlib
 import csv
 import itertools
 import re
-import statistics
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any, Literal
 
 from cowo._errors import InvalidArgument
+from cowo.jobs._headers import (
+    MOSTLY,
+    SAMPLE_ROWS,
+    Header,
+    Layout,
+    Line,
+    TooManyCells,
+    Unnamed,
+    filled_lines,
+    find_layout,
+    looks_like,
+    split_at_header,
+)
 
-SEPARATORS = ",;\t|"
+Quote = Literal["double", "single", "backslash", "none"]
+ReadText = Callable[[], Iterator[str]]
+"""Gives the file's lines of text, from its start."""
+
+NO_SEPARATOR = "\x1f"
+"""The separator of a file with one column, whose commas need no quotes. No text holds it."""
+_SEPARATORS = ",;\t|"
 _DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)  # Excel obeys such a first line.
-_MOSTLY = 0.8
+_MARKDOWN_FENCE = re.compile(r"```\w*")  # A table that was copied from a chat has two.
+_CLOSES_IN_MID_CELL = re.compile(r'".*"[^"]+')
+_IN_SINGLE_QUOTES = re.compile("'.*'")
+_ROWS_COMPARED = 20
+_SNIFFED_LINES = 100
+_SNIFFED_CHARS = 20_000
+_QUOTING: dict[str, dict[str, Any]] = {
+    "double": {},
+    "double, after a space": {"skipinitialspace": True},
+    "single": {"quotechar": "'"},
+    "backslash": {"escapechar": "\\"},
+    "none": {"quoting": csv.QUOTE_NONE},
+}
 
 
-@dataclass(frozen=True)
-class _Row:
-    line: int
-    cells: list[str]
-    follows_a_gap: bool
-
-    @property
-    def extent(self) -> int:
-        """Up to its last cell that is not empty."""
-        return max(number for number, cell in enumerate(self.cells, 1) if cell.strip())
-
-    @property
-    def filled(self) -> int:
-        return sum(bool(cell.strip()) for cell in self.cells)
+class _BadQuote(InvalidArgument):
+    """The file breaks one set of rules for quotes, and may fit another."""
 
 
-@dataclass(frozen=True)
-class Layout:
-    separator: str
+@dataclass(frozen=True, slots=True)
+class _Fit:
+    """How well one separator makes a table of a file's first lines."""
+
+    is_exact: bool
+    """Whether all the lines have as many cells, from the first on."""
+    is_regular: bool
+    """Whether most of the rows have as many cells as the header."""
     header_line: int
     width: int
 
+    def is_as_good_as(self, other: "_Fit") -> bool:
+        if self.header_line != other.header_line:
+            return self.is_regular and self.header_line < other.header_line
+        return (self.is_regular, self.width) >= (other.is_regular, other.width)
 
-@dataclass(frozen=True)
-class _Reading:
+
+@dataclass(frozen=True, slots=True)
+class Dialect:
     separator: str
-    above: list[_Row]
-    header: _Row
-    data: list[_Row]
+    quote: str = "double"
 
-    @property
-    def is_regular(self) -> bool:
-        """Whether the rows have as many cells as the header."""
-        fits = [self.header.extent <= len(row.cells) <= len(self.header.cells) for row in self.data]
-        return not fits or (fits[0] and sum(fits) >= _MOSTLY * len(fits))
+    def lines(self, text: Iterable[str], *, strict: bool = True) -> Iterator[Line]:
+        return filled_lines(self._numbered(text, strict))
 
-    @property
-    def merit(self) -> tuple[bool, int, int]:
-        return self.is_regular, -self.header.line, self.header.extent
+    def _numbered(self, text: Iterable[str], strict: bool) -> Iterator[tuple[int, list[str]]]:
+        reader = csv.reader(text, delimiter=self.separator, strict=strict, **_QUOTING[self.quote])
+        number = 1
+        try:
+            for cells in reader:
+                is_fence = len(cells) == 1 and _MARKDOWN_FENCE.fullmatch(cells[0])
+                is_declaration = number == 1 and _DECLARED.fullmatch(self.separator.join(cells))
+                if not (is_fence or is_declaration):
+                    yield number, cells
+                number = reader.line_num + 1
+        except csv.Error as error:
+            raise _BadQuote(
+                f"the row on line {number} has a quote that is not closed, or a cell that is too "
+                f'long ({error}). Inside quotes, write a quote as "". If quotes are plain '
+                "characters in this file, say --quote none"
+            ) from None
 
 
-def find_layout(lines: list[str], separator: str | None, header: int | None) -> Layout:
-    """`header` is a line's number, from 1."""
-    if lines and (declared := _DECLARED.fullmatch(lines[0])):
-        separator, lines = separator or declared[1], ["\n", *lines[1:]]
-    readings = [
-        reading
-        for candidate in separator or SEPARATORS
-        if (reading := _read(list(_rows(lines, candidate)), candidate, header))
-    ]
+def find_dialect(
+    read: ReadText,
+    separator: str | None,
+    quote: Quote | None,
+    header: Header,
+    unnamed: Unnamed | None,
+) -> tuple[Dialect, Layout]:
+    """Find what is not given, and check every row against it."""
+    sample = list(itertools.islice(read(), SAMPLE_ROWS + (header or 0)))
+    if sample and (declared := _DECLARED.fullmatch(sample[0])):
+        separator = separator or declared[1]
+    separator, is_single_quoted = _sniff(sample, separator, quote or "double", header)
+    if unnamed is None and header is not False and _has_row_names(sample, separator):
+        unnamed = "first"
+        header = header or 1
+    if separator == NO_SEPARATOR and header is None:
+        header = _line_after_comments(sample)
+
+    def layout_in(dialect: Dialect) -> Layout:
+        return find_layout(dialect.lines(read()), header, unnamed)
+
+    if quote:
+        return Dialect(separator, quote), layout_in(Dialect(separator, quote))
+    order = ["double", "double, after a space", "backslash", "none"]
+    if is_single_quoted:  # The library says so of apostrophes too.
+        lines = _first_lines(sample, Dialect(separator, "none"))[1:]
+        quoted = sum(any(map(_IN_SINGLE_QUOTES.fullmatch, line.cells)) for line in lines)
+        if quoted > MOSTLY * len(lines):
+            order.insert(0, "single")
+        elif not any('"' in text for text in sample):
+            order.insert(1, "single")
+    misfits: dict[str, InvalidArgument] = {}
+    for rules in order:
+        dialect = Dialect(separator, rules)
+        if rules == "none" and not _quotes_are_plain(dialect.lines(read()), separator):
+            break
+        try:
+            layout = layout_in(dialect)
+        except (_BadQuote, TooManyCells) as misfit:
+            misfits[rules] = misfit
+        else:
+            _refuse_swallowed_rows(dialect, read, layout)
+            return dialect, layout
+    raise misfits["double"]
+
+
+def _sniff(
+    sample: list[str], separator: str | None, quote: str, header: Header
+) -> tuple[str, bool]:
+    """Return the separator, and whether cells seem to be in single quotes."""
+    readings = {
+        candidate: reading
+        for candidate in separator or _SEPARATORS
+        if (reading := _as_a_table(_first_lines(sample, Dialect(candidate, quote)), header))
+    }
     if not readings:
-        raise InvalidArgument(f"line {header} is no header" if header else "it is empty")
+        return separator or NO_SEPARATOR, False
+    # One that splits every line alike leaves no doubt about one that does not.
+    readings = {each: fit for each, fit in readings.items() if fit.is_exact} or readings
 
-    wide = [one for one in readings if one.header.extent > 1 and (one.is_regular or not one.above)]
-    if wide:
-        chosen = max(wide, key=lambda reading: reading.merit)
-        if len(equal := [one.separator for one in wide if one.merit == chosen.merit]) > 1:
-            options = " or ".join(map(repr, equal))
-            raise InvalidArgument(f"its separator could be {options}. Say which with --separator")
-    else:
-        chosen = _one_column(readings)
-    if header is None:
-        _refuse_a_doubtful_header(chosen)
-    width = max(row.extent for row in (chosen.header, *chosen.data))
-    return Layout(chosen.separator, chosen.header.line, min(width, len(chosen.header.cells)))
-
-
-def _rows(lines: list[str], separator: str) -> Iterator[_Row]:
-    reader, line, gap = csv.reader(lines, delimiter=separator), 1, False
-    try:
-        for cells in reader:
-            if is_filled := any(map(str.strip, cells)):
-                yield _Row(line, cells, gap)
-            line, gap = reader.line_num + 1, not is_filled
-    except csv.Error:  # The whole file is read next, and the fault is reported there.
-        return
+    text = "".join(itertools.islice(filter(str.strip, sample), _SNIFFED_LINES))[:_SNIFFED_CHARS]
+    found = None
+    with contextlib.suppress(csv.Error):
+        found = csv.Sniffer().sniff(text, delimiters="".join(readings))
+    chosen = found.delimiter if found else ""
+    rivals = list(readings)
+    if chosen in readings:
+        rivals = [each for each in readings if readings[each].is_as_good_as(readings[chosen])]
+    if len(rivals) > 1:
+        options = " or ".join(map(repr, rivals))
+        raise InvalidArgument(f"its separator could be {options}. Say which with --separator")
+    return rivals[0], bool(found and found.quotechar == "'")
 
 
-def _read(rows: list[_Row], separator: str, header: int | None) -> _Reading | None:
-    if not rows:
+def _first_lines(sample: list[str], dialect: Dialect) -> list[Line]:
+    with contextlib.suppress(_BadQuote):  # The whole file is read next, and reports the fault.
+        return list(dialect.lines(sample, strict=False))
+    return []
+
+
+def _as_a_table(lines: list[Line], header: Header) -> _Fit | None:
+    """Return how well the lines make a table of several columns, or None if they make none."""
+    if not lines or (header and all(line.number != header for line in lines)):
         return None
-    if header is not None:
-        at = next((n for n, row in enumerate(rows) if row.line == header), None)
-        return None if at is None else _Reading(separator, [], rows[at], rows[at + 1 :])
-    # A title is narrower than the table.
-    usual = max(2, statistics.median_high(row.extent for row in rows))
-    at = next((n for n, row in enumerate(rows[:-1]) if row.extent >= usual), 0)
-    return _Reading(separator, rows[:at], rows[at], rows[at + 1 :])
+    titles, head, data = split_at_header(lines, lines[0].number if header is False else header)
+    is_split = [len(line.cells) > 1 for line in data]
+    while (
+        len(is_split) > max(1, len(data) / 2) and not is_split[-1]
+    ):  # These are notes under the table.
+        is_split.pop()
+    starts_unsplit = header is False or (bool(titles) and len(titles[0].cells) == 1)
+    if len(head.cells) == 1 or (starts_unsplit and sum(is_split) < MOSTLY * len(is_split)):
+        return None
+    is_regular = sum(len(line.cells) == len(head.cells) for line in data) >= MOSTLY * len(data)
+    is_exact = len({len(line.cells) for line in lines}) == 1
+    return _Fit(is_exact, is_regular, head.number, head.extent)
 
 
-def _one_column(readings: list[_Reading]) -> _Reading:
-    """Its commas need not be quoted, if the file's separator is another."""
-
-    def is_unsplit(reading: _Reading) -> bool:
-        return all(row.extent == 1 for row in (reading.header, *reading.data))
-
-    chosen = next(filter(is_unsplit, readings), readings[0])
-    if split := next((one for one in readings if one.above and _is_a_table(one)), None):
-        return split
-    rows = [*chosen.above, chosen.header, *chosen.data]
-    first, *rest = [*itertools.dropwhile(lambda row: row.cells[0].startswith("# "), rows)] or rows
-    return _Reading(chosen.separator, [], first, rest)
-
-
-def _is_a_table(reading: _Reading) -> bool:
-    """Below a title: nearly every row is split, though not all into as many cells."""
-    rows = [reading.header, *reading.data]
-    return sum(len(row.cells) > 1 for row in rows) >= _MOSTLY * len(rows)
+def _has_row_names(sample: list[str], separator: str) -> bool:
+    """Return whether R wrote the file: each row starts with a quoted name that has no header."""
+    lines = _first_lines(sample, Dialect(separator))
+    if len(lines) < 2 or lines[0].number > 1 or len(lines[0].cells) < 2:
+        return False
+    head, *data = lines
+    return (
+        all(sample[line.number - 1].startswith('"') for line in lines)
+        and all(len(line.cells) == len(head.cells) + 1 for line in data)
+        and any(line.cells[-1] for line in data)
+        and len({line.cells[0] for line in data}) == len(data)
+        and looks_like(data[0], data[1:]) != "names"
+    )
 
 
-def _refuse_a_doubtful_header(reading: _Reading) -> None:
-    above, header, data = reading.above, reading.header, reading.data
-    rival = None
-    if above and not header.follows_a_gap:
-        is_prose = all(cell.startswith(" ") for cell in header.cells[1:])
-        rival = above[-1] if above[-1].filled > 1 or is_prose else None
-    if data and header.extent == 1:  # A title and a gap, or a header and an empty row?
-        is_double_spaced = len(data) > 1 and all(row.follows_a_gap for row in data)
-        rival = data[0] if data[0].follows_a_gap and not is_double_spaced else rival
-    elif data:  # Merged cells that group the columns leave gaps. So does an index, but only first.
-        pairs = zip(header.cells[1:], data[0].cells[1:], strict=False)
-        rival = (
-            data[0] if any(below.strip() and not name.strip() for name, below in pairs) else rival
+def _line_after_comments(sample: list[str]) -> int | None:
+    """Return the header's line in a file of one column that starts with comments."""
+    if not sample or not sample[0].startswith("# "):
+        return None
+    uncommented = (n for n, text in enumerate(sample, 1) if text.strip() and text[:2] != "# ")
+    return next(uncommented, None)
+
+
+def _quotes_are_plain(lines: Iterable[Line], separator: str) -> bool:
+    """Return whether a file whose quotes do not pair up shows that they are mere characters."""
+    widths = set()
+    # Tab-separated files often have no quoting. A comma-separated one may have been cut short.
+    is_shown = separator == "\t"
+    for line in lines:
+        widths.add(len(line.cells))
+        for cell in line.cells if separator != "\t" else ():
+            if cell.startswith('"') and cell.endswith('"'):
+                return False
+            is_shown = is_shown or bool(_CLOSES_IN_MID_CELL.fullmatch(cell))
+    return is_shown and len(widths) == 1
+
+
+def _refuse_swallowed_rows(dialect: Dialect, read: ReadText, layout: Layout) -> None:
+    """Refuse a file in which two stray quotes may have joined the rows between them into a cell."""
+    if len(layout.names) == 1:
+        return
+    separator = dialect.separator
+    usual: list[Line] = []
+    doubtful: list[int] = []
+    with_breaks = 0
+    for line in dialect.lines(read()):
+        first, *rest = re.split(r"[\r\n]+", separator.join(line.cells))
+        if not rest:
+            if line.number > layout.header.number and len(usual) < _ROWS_COMPARED:
+                usual.append(line)
+            continue
+        with_breaks += 1
+        parts = [text.split(separator) for text in (first, *rest)]
+        are_whole_rows = all(len(cells) == len(line.cells) for cells in parts)
+        second = Line(line.number, parts[1], False)
+        if are_whole_rows and looks_like(second, [*usual, line]) != "names":
+            doubtful.append(line.number)
+    if len(doubtful) > with_breaks / 2:
+        raise InvalidArgument(
+            f"the quote on line {doubtful[0]} may start a cell of several lines, or be a plain "
+            "character. Say --quote double for the first, or --quote none for the second"
         )
-    if rival:
-        lines = " or ".join(map(str, sorted([header.line, rival.line])))
-        raise InvalidArgument(f"the header could be line {lines}. Say which with --header")

@@ -1,29 +1,35 @@
-"""Reading a CSV or JSON Lines file, one row at a time."""
+"""A file of rows, in any of the formats that `cowo map` reads."""
 
-import contextlib
+import codecs
 import csv
+import difflib
 import itertools
-import json
 import os
-from collections.abc import AsyncIterator, Iterator
+import random
+import re
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, Self, get_args
 
-import anyio.to_thread
-
+from cowo import _checks as checks
+from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument
-from cowo._text import MAX_PROMPT_CHARS
-from cowo.jobs._csv_layout import Layout, find_layout
+from cowo._text import MAX_PROMPT_CHARS, first_few
+from cowo.jobs._csv_layout import Quote, find_dialect
+from cowo.jobs._headers import Header, Unnamed, find_layout
+from cowo.jobs._text_files import JSON_SHAPES, json_array_rows, json_lines_rows, text_lines
+from cowo.jobs._typed_files import EXCEL_SUFFIXES, parquet_rows, sheet_lines
 
-JSON_SUFFIXES = ".jsonl", ".ndjson"
-_SAMPLE_LINES = 500
-_ROWS_PER_READ = 64
-
-
-class JsonRow(dict[str, Any]):
-    source: str
-    """As it was written. Parsing would round a long decimal."""
+Row = dict[str, Any]
+JSON_LINES_SUFFIXES = ".jsonl", ".ndjson"
+PARQUET_SUFFIXES = ".parquet", ".pq"
+_STARTS_LIKE_JSON = re.compile(r'\s*(\{\s*"|\[\s*\{)')
+_ROWS_PER_READ = 256
+_COLUMNS_NAMED = 20
+_CHARS_PEEKED = 1024
+_SAMPLE_SEED = 0
 
 
 @dataclass(frozen=True)
@@ -33,125 +39,144 @@ class Table:
     path: Path
     columns: list[str]
     length: int
-    _encoding: str
-    _layout: Layout | None
-    """None for JSON Lines."""
+    _read: Callable[[], Iterator[Row]]
+    _separator: str | None = None
+    """It is None unless the file is a CSV."""
+    _needs_a_bom: bool = False
+    """Whether Excel would take a CSV copy without one for the system's own encoding."""
+    _picked: Sequence[int] | None = None
+    """For a sample: the positions of its rows in the file, in order."""
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        with _opened(self.path, self._encoding) as file:
-            yield from _csv_rows(file, self._layout) if self._layout else _json_rows(file)
+    def __iter__(self) -> Iterator[Row]:
+        if self._picked is None:
+            return self._read()
+        picked = set(self._picked)
+        return (row for position, row in enumerate(self._read()) if position in picked)
 
-    async def __aiter__(self) -> AsyncIterator[dict[str, Any]]:
+    async def __aiter__(self) -> AsyncIterator[Row]:
         rows = iter(self)
-        while some := await anyio.to_thread.run_sync(list, itertools.islice(rows, _ROWS_PER_READ)):
+        while some := await in_thread(lambda: list(itertools.islice(rows, _ROWS_PER_READ))):
             for row in some:
                 yield row
+
+    def require_column(self, name: str, option: str) -> str:
+        """Return the name, or raise an error that names `option` and the likeliest columns."""
+        if name not in self.columns:
+            close = difflib.get_close_matches(name, self.columns, n=1, cutoff=0.7)
+            hint = f"did you mean {close[0]!r}?" if close else f"it has {self.described_columns}"
+            raise InvalidArgument(f"{option}: {self.path} has no column {name!r}; {hint}")
+        return name
+
+    @property
+    def described_columns(self) -> str:
+        return ", ".join(first_few(list(map(repr, self.columns)), _COLUMNS_NAMED))
+
+    def sample(self, size: int, among: Callable[[Row], bool] | None = None) -> Self:
+        """Pick `size` of the rows that `among` accepts, at random, but the same ones each time."""
+        checks.positive("--sample", size)
+        positions: Sequence[int] = range(self.length)
+        if among:
+            positions = [position for position, row in enumerate(self) if among(row)]
+        picked = random.Random(_SAMPLE_SEED).sample(positions, min(size, len(positions)))
+        return replace(self, length=len(picked), _picked=sorted(picked))
 
 
 def read_table(
     path: str | Path,
     *,
     separator: str | None = None,
-    header: int | None = None,
+    quote: Quote | None = None,
+    header: Header = None,
+    unnamed: Unnamed | None = None,
     encoding: str = "utf-8",
+    sheet: str | None = None,
 ) -> Table:
-    """Open a CSV or JSON Lines file, and read it through once, so that a fault costs nothing.
+    """Open a CSV, JSON, Parquet or Excel file, and read it through, so that a fault costs nothing.
 
-    A CSV's `separator`, and the number of its `header` line, are found if they are not given.
+    The options are those of `cowo map`. `header` is a line's number, or False if there is none.
     """
-    path, separator = Path(path), {"tab": "\t", "\\t": "\t"}.get(separator or "", separator)
+    path = Path(path)
+    separator = {"tab": "\t", "\\t": "\t"}.get(separator or "", separator)
     if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
         raise InvalidArgument(f"--separator must be one character, or tab, not {separator!r}")
+    for name, value, choices in ("--quote", quote, Quote), ("--unnamed", unnamed, Unnamed):
+        if value is not None:
+            checks.one_of(*get_args(choices))(name, value)
     if not path.is_file():
         raise InvalidArgument(f"{str(path)!r} is not a file")
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_PROMPT_CHARS))
-    with _opened(path, encoding) as file:
-        sample = list(itertools.islice(_lines(file), _SAMPLE_LINES + (header or 0)))
-        begins_like_json = "".join(sample[:10]).lstrip().startswith('{"')
-        is_json = path.suffix.lower() in (*JSON_SUFFIXES, ".json") or begins_like_json
-        layout = None if is_json else find_layout(sample, separator, header)
-
-    table, length = Table(path, [], 0, encoding, layout), 0
-    columns: dict[str, Any] = {}
-    for row in table:
-        columns.update(row)
-        length += 1
-    if not length:
-        raise InvalidArgument(f"{path} has no rows")
-    return replace(table, columns=list(columns), length=length)
-
-
-@contextlib.contextmanager
-def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
+    suffix = path.suffix.lower()
     try:
-        with path.open(encoding=encoding, newline="") as file:
-            yield file
+        if suffix in PARQUET_SUFFIXES:
+            table = _counted(path, lambda: parquet_rows(path))
+        elif suffix in EXCEL_SUFFIXES:
+            lines = sheet_lines(path, sheet)
+            layout = find_layout(iter(lines), header, unnamed)
+            table = Table(path, layout.names, layout.length, lambda: layout.rows(lines, None))
+        elif start := _json_start(path, encoding):
+            table = _read_json(path, encoding, is_array=start == "[")
+        else:
+            table = _read_csv(path, encoding, separator, quote, header, unnamed)
     except InvalidArgument as error:
         raise InvalidArgument(f"{path}: {error.message}") from None
-    except UnicodeError:
-        raise InvalidArgument(
-            f'{path} is not {encoding} text. Save it as "CSV UTF-8", or name its encoding, '
-            "as in --encoding cp1252 or --encoding utf-16"
-        ) from None
-    except LookupError:
-        raise InvalidArgument(f"--encoding: there is no text encoding {encoding!r}") from None
     except OSError as error:
         raise InvalidArgument(f"cannot read {path}: {os.strerror(error.errno or 0)}") from None
+    if not table.length:
+        raise InvalidArgument(f"{path} has no rows" + _hint_for_one_line(table))
+    return table
 
 
-def _lines(file: TextIO) -> Iterator[str]:
-    for number, line in enumerate(iter(lambda: file.readline(MAX_PROMPT_CHARS + 1), ""), 1):
-        if number == 1 and "\0" in line[:2]:
-            raise UnicodeError  # UTF-16 with no byte-order mark decodes without an error.
-        if len(line) > MAX_PROMPT_CHARS:
-            raise InvalidArgument(f"line {number} has over {MAX_PROMPT_CHARS:,} characters")
-        yield line.removeprefix("\ufeff") if number == 1 else line
+def _read_csv(
+    path: Path,
+    encoding: str,
+    separator: str | None,
+    quote: Quote | None,
+    header: Header,
+    unnamed: Unnamed | None,
+) -> Table:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_PROMPT_CHARS))
+    dialect, layout = find_dialect(
+        lambda: text_lines(path, encoding), separator, quote, header, unnamed
+    )
+
+    def read() -> Iterator[Row]:
+        return layout.rows(dialect.lines(text_lines(path, encoding)), "")
+
+    with path.open("rb") as file:
+        needs_a_bom = file.read(3) == codecs.BOM_UTF8 or codecs.lookup(encoding).name != "utf-8"
+    return Table(path, layout.names, layout.length, read, dialect.separator, needs_a_bom)
 
 
-def _csv_rows(file: TextIO, layout: Layout) -> Iterator[dict[str, Any]]:
-    skipped, line = layout.header_line - 1, layout.header_line
-    lines = itertools.islice(_lines(file), skipped, None)
-    reader = csv.reader(lines, delimiter=layout.separator, strict=True)
+def _json_start(path: Path, encoding: str) -> str:
+    """Return the first character of a JSON file, or "" for any other."""
     try:
-        names = _distinct(next(reader)[: layout.width])
-        line = skipped + reader.line_num + 1
-        for cells in reader:
-            if any(map(str.strip, cells[layout.width :])):
-                raise InvalidArgument(
-                    f"line {line} has more cells than the header on line {layout.header_line}. "
-                    f"Name every column, and quote a cell that holds {layout.separator!r}"
-                )
-            if any(map(str.strip, cells)):
-                yield dict(itertools.zip_longest(names, cells[: layout.width], fillvalue=""))
-            line = skipped + reader.line_num + 1
-    except csv.Error as error:
+        with path.open(encoding=encoding, errors="replace") as file:
+            start = file.read(_CHARS_PEEKED).removeprefix("\ufeff")
+    except (LookupError, UnicodeError):  # Reading its lines says what is wrong.
+        return ""
+    is_named_json = path.suffix.lower() in (*JSON_LINES_SUFFIXES, ".json")
+    return (start.lstrip()[:1] or "{") if is_named_json or _STARTS_LIKE_JSON.match(start) else ""
+
+
+def _read_json(path: Path, encoding: str, *, is_array: bool) -> Table:
+    if is_array:  # The whole of it may be on one line.
+        text = "".join(text_lines(path, encoding, longest=sys.maxsize - 1))
+        return _counted(path, lambda: json_array_rows(text))
+    table = _counted(path, lambda: json_lines_rows(text_lines(path, encoding)))
+    if table.length == 1 and path.suffix.lower() not in JSON_LINES_SUFFIXES:
         raise InvalidArgument(
-            f"the row on line {line} has a quote that is not closed, or a cell that is too long "
-            f'({error}). Inside quotes, write a quote as ""'
-        ) from None
+            f"it holds one JSON object. If that is one row, name the file .jsonl. {JSON_SHAPES}"
+        )
+    return table
 
 
-def _distinct(header: list[str]) -> list[str]:
-    names: dict[str, None] = {}
-    for number, cell in enumerate(header, 1):
-        name = cell.strip() or f"column {number}"
-        while name in names:
-            name = f"{name} ({number})"
-        names[name] = None
-    return list(names)
+def _counted(path: Path, read: Callable[[], Iterator[Row]]) -> Table:
+    columns: Row = {}
+    length = 0
+    for row in read():
+        columns.update(row)
+        length += 1
+    return Table(path, list(columns), length, read)
 
 
-def _json_rows(file: TextIO) -> Iterator[dict[str, Any]]:
-    for number, line in enumerate(_lines(file), 1):
-        if not line.strip():
-            continue
-        try:
-            value = json.loads(line)
-        except (ValueError, RecursionError) as error:
-            reason = getattr(error, "msg", error)
-            raise InvalidArgument(f"line {number} is not one JSON object: {reason}") from None
-        if not isinstance(value, dict):
-            raise InvalidArgument(f"line {number} is not one JSON object; put each on a line")
-        row = JsonRow(value)
-        row.source = line.strip()
-        yield row
+def _hint_for_one_line(table: Table) -> str:
+    return ". If its one line is data, say --no-header" if table.columns else ""

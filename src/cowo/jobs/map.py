@@ -1,17 +1,18 @@
-"""Add typed columns to a CSV or JSON Lines file.
+"""Add typed columns to a CSV, JSON, Parquet or Excel file.
 
 cowo run map.py reviews.csv "How does the writer feel?" --field 'mood:good|bad' -o moods.csv
 """
 
-import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import cyclopts
 from cyclopts import Parameter
 
 import cowo
-from cowo.jobs import TableWriter, answer_type, read_table
+from cowo.jobs import Labelling, answer_type, read_table
+
+Repeated = Annotated[list[str] | None, Parameter(negative=())]
 
 
 def main(
@@ -21,39 +22,78 @@ def main(
     *,
     field: Annotated[list[str], Parameter(negative=())],
     output: Annotated[Path, Parameter(alias="-o")],
+    columns: Repeated = None,
+    examples: Path | None = None,
+    sample: int | None = None,
+    truth: Repeated = None,
     batch: int = 1,
     separator: str | None = None,
+    quote: Literal["double", "single", "backslash", "none"] | None = None,
     header: int | None = None,
+    no_header: Annotated[bool, Parameter(negative=(), show_default=False)] = False,
+    unnamed: Literal["first", "last"] | None = None,
     encoding: str = "utf-8",
+    sheet: str | None = None,
 ) -> None:
     """Ask one question about each row of a file, and add the answers as columns.
 
     Args:
-        file: A CSV or JSON Lines file.
+        file: A CSV, TSV, JSON, JSON Lines, Parquet or Excel file.
         prompt: What to ask about each row.
         field: A new column, as NAME:TYPE. A type is str, int, float, bool, list[TYPE], or choices
             such as 'yes|no'. End it in ? to allow no value. May be repeated.
-        output: The file to write: .csv, .tsv or .jsonl.
-        batch: Rows to a request. More is cheaper, but rows can then sway each other.
+        output: The file to write: .csv, .tsv, .jsonl, .json, .parquet or .xlsx.
+        columns: The only columns to send, as in text,title. The output keeps them all.
+        examples: A file of labelled rows to show the model, with a column for each field.
+        sample: Label this many random rows into NAME.sample.EXT, and say what all would cost.
+        truth: A column of known labels, as FIELD=COLUMN. It is never sent, and the answers are
+            compared with it. May be repeated.
+        batch: Rows to a request. More is cheaper, but can be much less accurate: measure it with
+            --sample and --truth.
         separator: The CSV's separator, if it cannot be found.
+        quote: How the CSV quotes a cell, if that cannot be found.
         header: The number of the header's line, if it cannot be found.
+        no_header: The first line is data.
+        unnamed: Where the cells are that the header has no names for.
         encoding: The file's encoding.
+        sheet: The sheet to read, if there are several.
     """
+    if no_header and header is not None:
+        raise cowo.InvalidArgument("give --header or --no-header, not both")
     schema = answer_type(field)
-    table = read_table(file, separator=separator, header=header, encoding=encoding)
-    writer = TableWriter(output, table, list(schema.model_json_schema()["properties"]))
-    print(f"Read {table.length:,} rows, with the columns {table.columns}.", file=sys.stderr)
+    table = read_table(
+        file,
+        separator=separator,
+        quote=quote,
+        header=False if no_header else header,
+        unnamed=unnamed,
+        encoding=encoding,
+        sheet=sheet,
+    )
+    labelling = Labelling(
+        table,
+        schema,
+        output,
+        columns=columns or (),
+        truth=truth or (),
+        examples=examples,
+        sample=sample,
+    )
 
     async def add_columns() -> None:
-        answers = cowo.map(prompt, writer.rows, schema=schema, batch=batch, return_exceptions=True)
+        answers = cowo.map(
+            labelling.with_examples(prompt),
+            labelling.rows,
+            schema=schema,
+            batch=batch,
+            same_batch=sample is not None,  # A sample is there to measure this batch size.
+            return_exceptions=True,
+        )
         async for answer in answers:
-            cells = answer if isinstance(answer, Exception) else answer.model_dump(by_alias=True)
-            await writer.write(cells)
+            await labelling.write(answer)
 
-    with writer:
+    with labelling.writing():
         cowo.run(add_columns())
-    if writer.failed:
-        raise cowo.WorkFailed(f"{writer.failed:,} of the rows failed, as marked in {output}")
 
 
 if __name__ == "__main__":

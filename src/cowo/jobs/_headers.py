@@ -1,0 +1,213 @@
+"""Finding the header of a grid of cells, from a CSV file or a sheet, and naming its columns.
+
+A file with two readings is refused, with the option that settles it.
+"""
+
+import itertools
+import re
+import statistics
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from cowo._errors import InvalidArgument
+
+Header = int | Literal[False] | None
+"""The number of the header's line, False if there is no header, or None to find out."""
+Unnamed = Literal["first", "last"]
+"""Where the cells are that the header has no names for."""
+
+SAMPLE_ROWS = 500
+MOSTLY = 0.8
+MISSING = {"", "-", "?", "n/a", "na", "nan", "none", "null"}
+_NUMBER = re.compile(r"[\W_]*\d[\W\d_]*(e[+-]?\d+)?", re.IGNORECASE)
+_WORDS_IN_A_SENTENCE = 4
+
+
+class TooManyCells(InvalidArgument):
+    """A row is longer than the header, which other rules for quotes might put right."""
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    """A row of the grid that is not empty."""
+
+    number: int
+    cells: Sequence[Any]
+    follows_a_gap: bool
+
+    @property
+    def texts(self) -> list[str]:
+        return list(map(_text, self.cells))
+
+    @property
+    def extent(self) -> int:
+        """The number of cells up to the last that is not empty."""
+        return next(n for n in range(len(self.cells), 0, -1) if _text(self.cells[n - 1]))
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.texts))
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    header: Line
+    """Where the file has none, this is an empty line 0."""
+    names: list[str]
+    length: int
+
+    def rows(self, lines: Iterable[Line], empty: object) -> Iterator[dict[str, Any]]:
+        """Yield the lines below the header by name. A short one is filled up with `empty`."""
+        for line in lines:
+            if _is_data(line, self.header):
+                cells = itertools.chain(line.cells, itertools.repeat(empty))
+                yield dict(zip(self.names, cells, strict=False))
+
+
+def filled_lines(grid: Iterable[tuple[int, Sequence[Any]]]) -> Iterator[Line]:
+    """Leave out the empty rows of a numbered grid."""
+    follows_a_gap = False
+    for number, cells in grid:
+        is_filled = any(map(_text, cells))
+        if is_filled:
+            yield Line(number, cells, follows_a_gap)
+        follows_a_gap = not is_filled
+
+
+def find_layout(lines: Iterator[Line], header: Header, unnamed: Unnamed | None) -> Layout:
+    """Read the whole grid, since a column may be filled only far down."""
+    sample = list(itertools.islice(lines, SAMPLE_ROWS + (header or 0)))
+    if not sample:
+        raise InvalidArgument("it is empty")
+    head = Line(0, [], False)
+    data = sample
+    titles: list[Line] = []
+    if header is not False:
+        titles, head, data = split_at_header(sample, header)
+    if header is None:
+        _refuse_a_doubtful_header(titles, head, data)
+
+    names = [""] * (unnamed == "first") + head.texts
+    width = max((number for number, name in enumerate(names, 1) if name), default=0)
+    length = 0
+    for line in itertools.chain(data, lines):
+        if _is_data(line, head):
+            length += 1
+        elif header is None and line.follows_a_gap:
+            raise InvalidArgument(
+                f"a second table seems to start on line {line.number}. Give each its own file, or "
+                f"say --header {head.number} to take all that is under the first header as rows"
+            )
+        if len(line.cells) > width:
+            width = max(width, line.extent)
+        if width > len(names) and header is not False and unnamed != "last":
+            raise TooManyCells(
+                f"line {line.number} has more cells than the header on line {head.number}. Quote "
+                "each cell that holds the separator or, if some columns have no name, say where "
+                "they are: --unnamed last, or --unnamed first for row names"
+            )
+    return Layout(head, _distinct([*names, *[""] * width][:width]), length)
+
+
+def split_at_header(sample: list[Line], header: int | None) -> tuple[list[Line], Line, list[Line]]:
+    """Return the titles above the likeliest header, that header, and the lines below it."""
+    if header is not None:
+        at = next((n for n, line in enumerate(sample) if line.number == header), None)
+        if at is None:
+            raise InvalidArgument(f"--header: no row starts on line {header}")
+    else:
+        usual = max(2, statistics.median_high(line.extent for line in sample))
+        # A title is narrower than the table, or is one cell in the middle of it.
+        fits = (line.extent >= usual and (line.filled > 1 or usual == 2) for line in sample[:-1])
+        at = next((n for n, fit in enumerate(fits) if fit), 0)
+        if at and sample[at - 1].filled > 1 and looks_like(sample[at], sample[at + 1 :]) == "data":
+            at -= 1  # The header is short of some names.
+    return sample[:at], sample[at], sample[at + 1 :]
+
+
+def looks_like(line: Line, below: Sequence[Line]) -> Literal["names", "data"] | None:
+    """Compare a line with the columns below it. Each cell has a vote, and a tie gives None.
+
+    A word above a column of numbers is a name. A cell of the same shape as those below it, or
+    one that comes again in its column, is data.
+    """
+    texts = line.texts
+    others = (other.texts for other in below)
+    columns = itertools.zip_longest(*(row for row in others if row != texts), fillvalue="")
+    lead_of_data = 0
+    for text, column in zip(texts, columns, strict=False):
+        if text.lower() in MISSING:
+            continue
+        shapes = Counter(_shape(cell) for cell in column if cell.lower() not in MISSING)
+        usual = next((s for s, count in shapes.items() if count > MOSTLY * shapes.total()), "")
+        if text in column or (usual and _shape(text) == usual):
+            lead_of_data += 1
+        elif "0" in usual and _shape(text) not in shapes:
+            lead_of_data -= 1
+    if not lead_of_data:
+        return None
+    return "data" if lead_of_data > 0 else "names"
+
+
+def _shape(text: str) -> str:
+    """Return "0" for a number, date or price, "T-0" for "T-17", "sentence", or "" for a word."""
+    if _NUMBER.fullmatch(text):
+        return "0"
+    if len(text.split(maxsplit=_WORDS_IN_A_SENTENCE)) >= _WORDS_IN_A_SENTENCE:
+        return "sentence"
+    shape, numbers = re.subn(r"\d+", "0", text)
+    return shape if numbers else ""
+
+
+def _refuse_a_doubtful_header(titles: list[Line], head: Line, data: list[Line]) -> None:
+    rival = None
+    is_data = looks_like(head, data) == "data"
+    if titles:
+        is_prose = all(str(cell).startswith(" ") for cell in head.cells[1:])
+        if is_data or (not head.follows_a_gap and (titles[-1].filled > 1 or is_prose)):
+            rival = titles[-1]
+    elif is_data:
+        raise InvalidArgument(
+            f"line {head.number} looks like data. Say --no-header if it is, or "
+            f"--header {head.number} if it names the columns"
+        )
+    if len(data) > 1 and _may_be_a_header(data[0], head, data[1:]):
+        rival = data[0]
+    if rival:
+        first, second = sorted([head.number, rival.number])
+        raise InvalidArgument(
+            f"the header could be line {first} or {second}. Say which, as in --header {first}, "
+            "or say --no-header"
+        )
+
+
+def _may_be_a_header(line: Line, head: Line, below: list[Line]) -> bool:
+    """Return whether the line under `head` could be the real header, or a second one."""
+    if look := looks_like(line, below):
+        return look == "names" and len(below) > 1
+    # Merged cells that group the columns leave gaps. So does an index, but only in the first cell.
+    pairs = zip(head.texts[1:], line.texts[1:], strict=False)
+    fills_a_gap = any(cell and not name for name, cell in pairs)
+    is_double_spaced = all(other.follows_a_gap for other in below)
+    return fills_a_gap or (line.follows_a_gap and not is_double_spaced)
+
+
+def _is_data(line: Line, header: Line) -> bool:
+    """Files that were joined end to end repeat their header."""
+    return line.number > header.number and (line.cells != header.cells or len(line.cells) == 1)
+
+
+def _distinct(header: list[str]) -> list[str]:
+    names: dict[str, None] = {}
+    for number, cell in enumerate(header, 1):
+        name = cell or f"column {number}"
+        while name in names:
+            name = f"{name} ({number})"
+        names[name] = None
+    return list(names)
+
+
+def _text(cell: object) -> str:
+    return "" if cell is None else str(cell).strip()

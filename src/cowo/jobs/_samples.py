@@ -1,0 +1,55 @@
+"""What follows from labelling a sample: the cost of the whole file, and the way to go on to it."""
+
+import itertools
+
+from cowo import _events as events
+from cowo._api.controls import spent
+from cowo._runtime.scope import enclosing_scope
+from cowo._views.words import amount, counted, dollars
+
+
+class SampleCost:
+    """Measures from its making on. Give `notice` the run's events."""
+
+    def __init__(self) -> None:
+        self._tokens_before = spent.spent()
+        self._usd_before = spent.usd()
+        self._asked = 0
+
+    def notice(self, event: events.Event) -> None:
+        if isinstance(event, events.ItemsCounted):
+            self._asked = event.done + event.failed - event.reused
+
+    def of_whole(self, rows: int, distinct: int) -> str:
+        """Describe the cost of a file. Equal rows are asked once, so only `distinct` are paid."""
+        tokens = spent.spent() - self._tokens_before
+        if not (self._asked and tokens):
+            return "Nothing was billed this time, so there is no estimate for the whole file."
+        usd = spent.usd()
+
+        def cost(times: float) -> str:
+            text = f"{amount(tokens * times)} tokens"
+            if usd is None or self._usd_before is None:
+                return text
+            return f"{dollars((usd - self._usd_before) * times)} ({text})"
+
+        different = f", of which {distinct:,} differ," if distinct < rows else ""
+        return (
+            f"Asking about {counted(self._asked, 'row')} cost {cost(1)}. The whole file of "
+            f"{counted(rows, 'row')}{different} will cost about {cost(distinct / self._asked)}."
+        )
+
+
+def resume_with_whole_file() -> str:
+    """Take `--sample` out of the command that `cowo resume` repeats, and say how to go on."""
+    scope = enclosing_scope()
+    if not (scope and scope.run.command and scope.run.is_on_disk):
+        return "With a cache, a run without --sample reuses these answers."
+    command = scope.run.command
+    arguments = [
+        word
+        for before, word in itertools.pairwise(["", *command["arguments"]])
+        if "--sample" not in (before, word.partition("=")[0])
+    ]
+    scope.run.note_command({**command, "arguments": arguments})
+    return f"To label the whole file, reusing these answers: cowo resume {command['run_id']}"
