@@ -84,7 +84,7 @@ def test_only_the_tokens_are_left_out_of_an_npmrc():
     assert npmrc.with_tokens(os.environ).harmless == f"{kept}proxy=http://me:hidden@proxy.invalid\n"
 
 
-async def test_npm_has_the_users_settings_without_the_tokens(model, monkeypatch):
+async def test_npm_has_the_users_settings_without_the_tokens(model, monkeypatch, caplog):
     for name in [name for name in os.environ if name.lower().startswith("npm_config_")]:
         monkeypatch.delenv(name)
     plant("~/.npmrc", "init-author-name=Ada\n//npm.invalid/:_authToken=CANARY\n")
@@ -95,3 +95,8 @@ async def test_npm_has_the_users_settings_without_the_tokens(model, monkeypatch)
     assert "init-author-name=Ada" in seen and "CANARY" not in seen
     assert "author Ada" in seen or not shutil.which("npm")
     assert "CANARY" in await output_of(model, "cat ~/.npmrc", readable=["~/.npmrc"])
+
+    assert ".npmrc" not in caplog.text
+    plant("yarn.lock")
+    await output_of(model, "true")
+    assert ".npmrc. To allow one" in caplog.text

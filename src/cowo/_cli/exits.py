@@ -1,5 +1,6 @@
 """How a command ends."""
 
+import errno
 import os
 import sys
 
@@ -24,6 +25,10 @@ def explain(error: BaseException) -> None:
         case BrokenPipeError() if not notes:  # As in `cowo runs | head`.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return
+        case OSError(errno=errno.ENOSPC | errno.EDQUOT):
+            where = f" {error.filename}" if error.filename else ""
+            text = "\n".join([f"cowo: cannot write{where}: the disk is full", *notes])
+            _drop_unwritable_output()
         case CowoError():
             text = "\n".join([f"cowo: {error}", *notes])
         case ExceptionGroup() if not error.split(CowoError)[1]:  # As an asyncio.TaskGroup raises.
@@ -33,6 +38,14 @@ def explain(error: BaseException) -> None:
             text = traceback_text(error).rstrip()
     if text:
         print(printable(text), file=sys.stderr)
+
+
+def _drop_unwritable_output() -> None:
+    """Python would otherwise try to write it again as it exits, and complain."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _members(error: BaseException) -> list[BaseException]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cowo._backend import Json, ThreadSpec
-from cowo._codex import env_files, private_paths
+from cowo._codex import env_files, npmrc, private_paths
 from cowo._codex.settings import nested, overlay
 from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument
@@ -94,6 +95,9 @@ def profile(
     if scratch and not on_linux:
         granted.append(scratch)
     private = private_paths.find(env, granted, _env_files(cwd, readable, env))
+    # Yarn 1 insists on opening the real .npmrc, so its users must hear that it is hidden.
+    if os.path.lexists(cwd / "yarn.lock") and (tokens := npmrc.with_tokens(env)):
+        env_files.report({tokens.path}.intersection(private.hidden))
     if cwd in private.cowo_homes:
         raise InvalidArgument(f"{str(cwd)!r} is COWO_HOME, which agents may not see; move it")
     # Whoever can write to these can approve a gate, or have a hook run outside the sandbox.
