@@ -1,5 +1,6 @@
 """An agent's private temporary folder, on the real codex."""
 
+import sys
 from pathlib import Path
 
 import cowo
@@ -8,12 +9,16 @@ from tests.codex.sandboxed import output_of, run_command
 
 
 async def test_a_read_only_agent_writes_in_its_own_scratch_folder_and_nowhere_else(model):
+    Path("pytest.ini").touch()
     model.reply = lambda request: "".join(request.tool_outputs) or shell(request.prompt)
     async with cowo.session(sandbox="read-only", scratch=True) as chat:
         folder = Path(await chat.send('echo CANARY > "$TMPDIR/kept"; printf %s "$TMPDIR"'))
         assert await chat.send('cat "$TMPDIR/kept"') == "CANARY\n"
         assert "Read-only" in await chat.send("touch here")
-        assert "CANARY" not in await output_of(model, f"cat {folder}/kept", scratch=True)
+        test = '"$TMPDIR/test_x.py"'
+        pytest = f"{sys.executable} -m pytest -q --disable-plugin-autoload {test}"
+        assert "1 passed" in await chat.send(f"echo 'def test_x(): pass' > {test}; {pytest}")
+        assert "Read-only" in await output_of(model, f"touch {folder}/other", scratch=True)
         assert folder.exists()
     assert not folder.exists() and not Path("here").exists()
 

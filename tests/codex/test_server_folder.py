@@ -29,8 +29,11 @@ def test_codex_keeps_no_log_and_no_prompt(model):
 
 
 def test_the_folder_of_a_killed_process_is_removed_and_a_live_one_is_not(tmp_path):
-    abandoned = plant(tmp_path / "servers/abandoned/scratch/file")
+    abandoned = plant(tmp_path / "servers/abandoned/databases/file")
+    scratch = plant(tmp_path / "cowo-scratch-1/file").parent
+    (tmp_path / "servers/abandoned/cowo-scratch-1").symlink_to(scratch)
     first, second = ServerFolder(tmp_path), ServerFolder(tmp_path)
     assert first.path.exists() and second.path.exists() and not abandoned.parent.parent.exists()
+    assert not scratch.exists()
     first.remove()
     second.remove()

@@ -89,11 +89,8 @@ def profile(
     # Under a denied folder, Linux's sandbox can open one that is writable throughout. That spares
     # a worktree an entry for each of its neighbours, which every request would list.
     readable = [Path(path).resolve() for path in spec.readable]
-    on_linux = sys.platform == "linux"
-    opens = on_linux and cwd in writable and users.is_all_writable(cwd)
+    opens = sys.platform == "linux" and cwd in writable and users.is_all_writable(cwd)
     granted = [] if opens and not readable else [cwd, *readable]
-    if scratch and not on_linux:
-        granted.append(scratch)
     private = private_paths.find(env, granted, _env_files(cwd, readable, env))
     # Yarn 1 insists on opening the real .npmrc, so its users must hear that it is hidden.
     if os.path.lexists(cwd / "yarn.lock") and (tokens := npmrc.with_tokens(env)):

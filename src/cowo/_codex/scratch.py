@@ -1,6 +1,8 @@
 """The temporary folders of agents that have `scratch=True`.
 
-They lie in COWO_HOME, which is hidden from agents, so each agent sees only its own.
+They lie in the system's temporary folder, and not in the hidden COWO_HOME, because pytest lists
+every folder on the way to a test. The server's folder has a link to each, so that none is left
+behind by a crash.
 """
 
 import contextlib
@@ -8,7 +10,10 @@ import tempfile
 from collections.abc import AsyncIterator
 from pathlib import Path
 
+import anyio
+
 from cowo._backend import ThreadSpec
+from cowo._codex.server_folder import SCRATCH_PREFIX
 from cowo._concurrency.sync_calls import in_thread, tidy_up
 from cowo._errors import CodexUnavailable
 from cowo._folders import remove
@@ -17,8 +22,8 @@ from cowo._folders import remove
 class ScratchFolders:
     """The scratch folders of one server, each named by the conversation that owns it."""
 
-    def __init__(self, parent: Path | None) -> None:
-        self._parent = parent
+    def __init__(self, server_folder: Path | None) -> None:
+        self._server_folder = server_folder
         self._by_owner: dict[object, Path] = {}
 
     async def folder_for(self, owner: object, spec: ThreadSpec) -> Path | None:
@@ -26,12 +31,13 @@ class ScratchFolders:
         if not spec.scratch:
             return None
         if owner not in self._by_owner:
-            self._by_owner[owner] = await in_thread(self._make)
+            with anyio.CancelScope(shield=True):  # The folder must reach its owner.
+                self._by_owner[owner] = await in_thread(self._make)
         return self._by_owner[owner]
 
     async def discard(self, owner: object) -> None:
         if folder := self._by_owner.pop(owner, None):
-            await tidy_up(remove, folder)
+            await tidy_up(self._remove, folder)
 
     @contextlib.asynccontextmanager
     async def for_one_command(self, spec: ThreadSpec) -> AsyncIterator[Path | None]:
@@ -42,9 +48,15 @@ class ScratchFolders:
             await self.discard(owner)
 
     def _make(self) -> Path:
-        if self._parent is None:
-            raise CodexUnavailable("scratch=True needs a COWO_HOME that can be written to")
         try:
-            return Path(tempfile.mkdtemp(dir=self._parent)).resolve()
+            folder = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX)).resolve()
+            if self._server_folder:
+                (self._server_folder / folder.name).symlink_to(folder)
         except OSError as error:
-            raise CodexUnavailable(f"cannot write in {self._parent}: {error.strerror}") from None
+            raise CodexUnavailable(f"cannot make a folder for scratch=True: {error}") from None
+        return folder
+
+    def _remove(self, folder: Path) -> None:
+        remove(folder)
+        if self._server_folder:
+            (self._server_folder / folder.name).unlink()

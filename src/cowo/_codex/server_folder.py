@@ -1,7 +1,7 @@
 """The folder in COWO_HOME that is private to one app-server, and goes when the server does.
 
-It holds the pipes of the hooks, codex's databases and the agents' scratch folders. All methods
-block.
+It holds the pipes of the hooks, codex's databases and links to the agents' scratch folders. All
+methods block.
 """
 
 import contextlib
@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from cowo._folders import remove
+
+SCRATCH_PREFIX = "cowo-scratch-"
 
 
 class ServerFolder:
@@ -37,7 +39,7 @@ class ServerFolder:
         path, self.path = self.path, None
         if path and self._claim:
             with self._claim, contextlib.suppress(OSError):  # A later server removes the rest.
-                remove(path)
+                _remove_with_scratch(path)
 
 
 def _locked(folder: Path, *, wait: bool) -> BinaryIO:
@@ -55,4 +57,10 @@ def _remove_abandoned(parent: Path) -> None:
     """Remove the folders of processes that were killed."""
     for folder in filter(Path.is_dir, parent.iterdir()):
         with contextlib.suppress(OSError), _locked(folder, wait=False):
-            remove(folder)
+            _remove_with_scratch(folder)
+
+
+def _remove_with_scratch(folder: Path) -> None:
+    for link in folder.glob(f"{SCRATCH_PREFIX}*"):
+        remove(link.readlink())
+    remove(folder)
