@@ -59,7 +59,12 @@ from ._flows.landing import Landing as Landing, land as land
 from ._flows.mapping import Map as Map, map as map
 from ._flows.parallel import parallel as parallel, pipeline as pipeline
 from ._flows.tasks import SKIPPED as SKIPPED, Task as Task
-from ._git import Changes as Changes, Merge as Merge, Worktree as Worktree
+from ._git import (
+    Changes as Changes,
+    CommandResult as CommandResult,
+    Merge as Merge,
+    Worktree as Worktree,
+)
 from ._planner.entry import plan as plan, solve as solve
 from ._planner.errors import InvalidPlan as InvalidPlan, NodeGaveUp as NodeGaveUp
 from ._planner.outline import Need as Need, PlanNode as PlanNode

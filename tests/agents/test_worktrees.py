@@ -1,8 +1,6 @@
-import functools
 import importlib
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 
@@ -150,33 +148,12 @@ def test_a_failing_set_up_stops_the_graph_before_any_request(model):
     assert not model.requests
 
 
-BROKEN = cowo.Worktree(setup="echo why; false")
-
-
-def by_a_helper(item, tree):
-    def check(answer, folder):
-        subprocess.run(["true"], cwd=folder)
-
-    return task(item, worktree=tree, check=check)
-
-
-def hiding_places():
-    tree, options, config = BROKEN, {"worktree": BROKEN}, SimpleNamespace(tree=BROKEN)
-    with cowo.defaults(worktree=tree):
-        yield cowo.each(lambda item: task(item))
-    yield cowo.each(lambda item: task(item, worktree=BROKEN, check=cowo.command("true")))
-    yield cowo.each(lambda item: task(item, worktree=tree))
-    yield cowo.each(lambda item: task(item, **options))
-    yield cowo.each(lambda item: by_a_helper(item, config.tree))
-    yield cowo.each(functools.partial(task, worktree=tree))
-    yield task("true", worktree=cowo.Worktree(setup=tree.setup, start="main"))
-
-
-def test_a_set_up_is_tried_first_wherever_it_is_named(model):
-    for later in list(hiding_places()):
-        with pytest.raises(cowo.GitError, match="why"):
-            dag(task("true", schema=list[str]) >> later).run()
-    assert not model.requests
+def test_a_worktree_that_an_each_function_never_uses_refuses_nothing(model, tmp_path):
+    (tmp_path / "shared.txt").write_text("uncommitted")
+    model.reply = lambda request: {"value": ["look"]} if request.prompt == "find" else "done"
+    tree = cowo.Worktree(setup="false")
+    tasks = cowo.each(lambda item: task(item, worktree=tree if item == "edit" else None))
+    assert dag(task("find", schema=list[str]) >> tasks).run() == ["done"]
 
 
 def test_a_set_up_is_not_tried_in_the_wrong_folder(model, tmp_path):

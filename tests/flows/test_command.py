@@ -116,3 +116,56 @@ def test_a_chain_of_commands_runs_on_the_changes_and_rests_on_copies(model, chec
     (tmp_path / ".env").write_text("bad")
     with pytest.raises(cowo.WorkFailed, match="CommandFailed"):
         graph().run(run_id="r")
+
+
+def test_commands_run_on_changes_as_often_as_they_are_called(model, checkout):
+    model.reply = lambda r: "Done" if r.tool_outputs else shell("echo new > shared.txt")
+
+    async def measure():
+        changes = await agent("Go", worktree=True, label="fix")
+        assert changes.label == "fix"
+        assert await dag(command("cat shared.txt", worktree=changes)).arun() == "new\n"
+        assert await changes.run("cat shared.txt; exit 3") == (3, "new\n")
+        samples = await cowo.parallel([changes.run("date +%N") for _ in range(3)])
+        return [sample.output for sample in samples]
+
+    samples = cowo.run(measure(), run_id="r")
+    assert len(set(samples)) == 3 and cowo.run(measure(), run_id="r") == samples
+
+
+CASES = {
+    "pass": '<testcase name="{}"/>',
+    "fail": '<testcase name="{}"><failure>why</failure></testcase>',
+    "skip": '<testcase name="{}"><skipped/></testcase>',
+}
+
+
+def report(**tests):
+    cases = "".join(CASES[state].format(name) for name, state in tests.items())
+    return f"<testsuite>{cases}</testsuite>"
+
+
+def test_a_report_is_judged_test_by_test(model, checkout, tmp_path):
+    (tmp_path / "report.xml").write_text(report(good="pass", red="fail"))
+    checkout("add", ".")
+    checkout("commit", "-m", "Add a report")
+    tests = command("cp report.xml {junit}; false")
+    edits = {
+        report(good="pass", red="fail", added="pass"): None,
+        report(good="fail", red="fail"): "broken: good.\ngood\nwhy",
+        report(good="skip", red="fail"): "missing or skipped",
+        report(red="pass"): "missing or skipped",
+        report(good="pass", red="fail", added="fail"): "broken: added",
+        report(good="pass", red="pass"): "exited with 1",
+        "cut off <": "no JUnit report",
+    }
+    model.reply = lambda r: "Done" if r.tool_outputs else shell(f"echo '{r.prompt}' > report.xml")
+    fixes = [task(text, worktree=True, check=tests, repairs=0) for text in edits]
+    for result, complaint in zip(
+        dag(fixes).run(return_exceptions=True), edits.values(), strict=True
+    ):
+        assert complaint in str(result) if complaint else result.changed
+
+    assert dag(tests).run() == ""
+    (tmp_path / "report.xml").write_text(report(good="fail"))
+    assert "broken: good" in str(failure_of(tests))

@@ -218,7 +218,7 @@ def test_64_changes_take_few_runs_of_the_check(checkout, tmp_path):
     good = [change(f"file{number}") for number in range(64)]
     for into, changes, runs in (
         ("all", good, 1),
-        ("most", [*good[:20], change("bad"), *good[21:]], 9),
+        ("most", [*good[:20], change("bad"), *good[21:]], 11),
     ):
         result = dag(
             step(lambda _, it=changes: it) >> land(into=into, check=(tests := Tests()))
@@ -245,3 +245,48 @@ def test_the_check_sees_every_authors_folder(model, checkout, tmp_path, cwd):
     result = dag(fixes >> land(into="out", check=check, repairs=0, cwd=cwd)).run()
     assert files(checkout) == ["a/good"] and len(result.rejected) == 1
     assert str(result).startswith("Landed 1 on out, rejected 1. 1 changed nothing.")
+
+
+def test_a_fluke_blames_nobody_and_a_resume_tries_a_rejected_change_again(
+    model, checkout, tmp_path
+):
+    fluke, outage = tmp_path / ".git/fluke", tmp_path / ".git/outage"
+
+    def check(cwd):
+        if (cwd / "a").exists() and not fluke.exists():
+            fluke.touch()
+            return "test_login timed out"
+        return not ((cwd / "b").exists() and outage.exists())
+
+    outage.touch()
+    result = landing("touch a", "touch b", check=check, repairs=0, run_id="r")
+    assert files(checkout) == ["a"] and len(result.rejected) == 1
+    outage.unlink()
+    assert not landing("touch a", "touch b", check=check, repairs=0, run_id="r").rejected
+    assert files(checkout) == ["a", "b"] and len(model.requests) == 4
+
+    fluke.unlink()
+    flaky = dag(task("touch a", worktree=True) >> land(into="other", check=check)).run()
+    assert flaky.flaky == ["test_login timed out"] and "Flaky: test_login" in str(flaky)
+
+
+def test_squashed_changes_make_a_straight_line(model, checkout):
+    first = task("echo 1 > a; touch gone", worktree=True)
+    fixes = [first, task("echo 2 > a; rm gone", worktree=first)]
+    fixes += [task(prompt, worktree=True) for prompt in KILLED]
+    result = dag(fixes >> land(into="out", check=Tests(), squash=True)).run(run_id="r")
+    assert not result.rejected and files(checkout) == ["a", "centre", "left", "shared.txt"]
+    assert checkout("show", "out:a") == "2" and checkout("show", "out:shared.txt") == "AB"
+    assert checkout("rev-list", "--no-merges", "--count", "main..out") == "5"
+    assert checkout("branch").split() == ["*", "main", "out"]
+    assert result.landed[0].label == "echo 1 > a; touch gone"
+    cowo_command("prune", "r", model=model)
+    assert not checkout("for-each-ref", "refs/cowo")
+
+
+def test_prune_removes_the_worktrees_that_were_kept(model, checkout, tmp_path):
+    (tmp_path / ".git/info/exclude").write_text("*.db\n")
+    [changes] = landing("touch a data.db", squash=True).landed
+    assert changes.kept.is_dir() and checkout("branch").split() == ["*", "main", "out"]
+    assert str(changes.kept) in cowo_command("prune", model=model).stdout
+    assert not changes.kept.exists() and len(checkout("worktree", "list").splitlines()) == 1

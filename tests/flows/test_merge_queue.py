@@ -5,13 +5,18 @@ import asyncio
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from cowo._flows.merge_queue import Entry, MergeQueue, Problem
+from cowo._flows.merge_queue import Candidate, Failure, MergeQueue, Problem
 
 
 class Work:
-    """A commit is its changes, joined by spaces. `clashes` are sets that fail together."""
+    """A commit is its changes, joined by spaces. `clashes` are sets that fail together.
 
-    def __init__(self, clashes=(), conflicts=(), mends=False):
+    A failure's output names the changes `names`. The checks with the numbers `flukes` fail anyway.
+    """
+
+    def __init__(self, clashes=(), conflicts=(), mends=False, names=(), flukes=()):
+        self.names = names
+        self.flukes = flukes
         self.clashes, self.conflicts, self.mends = clashes, conflicts, mends
         self.checked, self.moves, self.sent_back = [], [], []
 
@@ -23,9 +28,12 @@ class Work:
             return Problem(conflicts=["same.py"])
         return f"{tip} {entry.change}"
 
-    async def check(self, commit, entries):
+    async def check(self, commit, batch, *, to_blame):
         self.checked.append(commit)
-        return None if self.passes(commit) else "fails"
+        is_fluke = len(self.checked) in self.flukes and not to_blame
+        if self.passes(commit) and not is_fluke:
+            return None
+        return Failure("fails", [each for each in batch if each.change in self.names])
 
     async def advance(self, commit):
         self.moves.append(commit)
@@ -37,7 +45,7 @@ class Work:
         return entries
 
     def run(self, count, repairs=2):
-        entries = [Entry(str(number), repairs) for number in range(count)]
+        entries = [Candidate(str(number), repairs) for number in range(count)]
         asyncio.run(MergeQueue(self, "base").run(entries))
         return entries
 
@@ -54,13 +62,20 @@ def test_one_bad_change_among_64_is_found_in_few_checks(mends):
         assert [n for n, entry in enumerate(work.run(64)) if not entry.landed] == [bad] * (
             not mends
         )
-        assert len(work.checked) + 1 <= 11  # One more is spent on the base.
+        assert len(work.checked) + 1 <= 14  # One more is spent on the base.
 
 
 def test_many_bad_changes_cost_few_checks_each():
     work = Work([{str(number)} for number in range(0, 640, 10)])
     assert sum(entry.landed for entry in work.run(640, repairs=0)) == 576
-    assert len(work.checked) < 64 * 7
+    assert len(work.checked) < 64 * 8
+
+
+def test_changes_that_the_output_names_are_not_looked_for():
+    bad = [str(number) for number in range(0, 640, 10)]
+    work = Work([{name} for name in bad], names=bad)
+    assert sum(entry.landed for entry in work.run(640, repairs=0)) == 576
+    assert len(work.checked) == 2 + 64 * 2
 
 
 def test_changes_that_conflict_in_one_file_go_back_by_turns():
@@ -73,9 +88,15 @@ NAMES = st.integers(0, 11).map(str)
 
 
 @settings(derandomize=True, max_examples=200, deadline=None, database=None)
-@given(st.lists(st.sets(NAMES, min_size=1, max_size=3), max_size=5), st.sets(NAMES), st.booleans())
-def test_the_branch_only_moves_to_what_passed(clashes, conflicts, mends):
-    work = Work(clashes, conflicts, mends)
+@given(
+    st.lists(st.sets(NAMES, min_size=1, max_size=3), max_size=5),
+    st.sets(NAMES),
+    st.booleans(),
+    st.sets(NAMES),
+    st.sets(st.integers(1, 20)),
+)
+def test_the_branch_only_moves_to_what_passed(clashes, conflicts, mends, names, flukes):
+    work = Work(clashes, conflicts, mends, names, flukes)
     entries = work.run(12)
     assert all(commit in work.checked and work.passes(commit) for commit in work.moves)
     tip = work.moves[-1] if work.moves else "base"

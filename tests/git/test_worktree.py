@@ -110,18 +110,44 @@ def test_an_agents_own_commits_are_kept(git, open_worktree, move):
     assert git("log", "--format=%s", worktree.branch).split() == ["Rest", "Own", "First"]
 
 
+@pytest.mark.parametrize("content", ["#!/bin/sh\necho one\n", "wholly different\n"])
+def test_a_moved_file_stays_executable(git, open_worktree, content):
+    worktree = open_worktree()
+    script = worktree.cwd / "run.sh"
+    script.write_text("#!/bin/sh\necho one\n")
+    script.chmod(0o755)
+    worktree.commit("Add")
+    script.unlink()
+    (worktree.cwd / "tools").mkdir()
+    (worktree.cwd / "tools/run.sh").write_text(content)
+    assert git("ls-tree", worktree.commit("Move").commit, "tools/run.sh").startswith("100755")
+    assert worktree.close() is None
+
+
+def test_a_git_that_could_run_hooks_is_refused(git, open_worktree, tmp_path, monkeypatch):
+    old = tmp_path / "old/git"
+    old.parent.mkdir()
+    claim = '[ "$1" = version ] && exec echo git version 2.30.2'
+    old.write_text(f'#!/bin/sh\n{claim}\nexec {shutil.which("git")} "$@"\n')
+    old.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{old.parent}:{os.environ['PATH']}")
+    with pytest.raises(GitError, match=r"needs git 2\.33 or newer, and found git version 2\.30"):
+        open_worktree()
+    assert len(git("worktree", "list").splitlines()) == 1
+
+
 @pytest.mark.parametrize(
     ("path", "kept"),
     [
         ("results.log", True),
-        ("target/app", True),
+        ("target/app", False),
         ("pkg/.git/HEAD", True),
         ("pkg/__pycache__/b.pyc", False),
         ("node_modules/x/index.js", False),
         ("target/CACHEDIR.TAG", False),
     ],
 )
-def test_only_caches_are_thrown_away(open_worktree, path, kept):
+def test_only_caches_and_build_output_are_thrown_away(open_worktree, path, kept):
     worktree = open_worktree()
     (worktree.cwd / path).parent.mkdir(parents=True, exist_ok=True)
     (worktree.cwd / path).touch()

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+from cowo._agents.commands import CommandLine
 from cowo._backend import ThreadSpec
 from cowo._concurrency.bridges import settled
 from cowo._concurrency.sync_calls import in_thread
@@ -27,10 +28,7 @@ class CommandBase:
 
     line: str
     identity: str
-
-    async def complaint(self, like: ThreadSpec, scope: Scope) -> str | None:
-        """From running it in the folder, and with the environment, of `like`."""
-        raise NotImplementedError
+    command_line: CommandLine
 
 
 async def complaint_of(
@@ -47,10 +45,12 @@ async def complaint_of(
     finally:
         checked_spec.reset(token)
     if worktree:
-        from cowo._agents.run_worktrees import off_loop, worktrees_of
+        from cowo._agents.run_worktrees import worktrees_of
 
         imported = set(sys.modules) - modules
-        await off_loop(worktrees_of(scope.run).require_own_code, check, imported, Path(worktree))
+        await in_thread(
+            worktrees_of(scope.run).require_own_code, check, imported, Path(worktree), join=True
+        )
 
     complaint = None
     if verdict is False:

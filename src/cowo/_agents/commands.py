@@ -1,22 +1,68 @@
-"""Running a command line in a sandbox, with no model."""
+"""Running a command line in a sandbox, with no model, and judging how it went."""
 
+import contextlib
 import dataclasses
 import re
-from dataclasses import dataclass
+import shlex
+import tempfile
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import anyio
 
 from cowo._admission.limiter import Limiter
 from cowo._agents.excerpts import as_plain_text, excerpt
+from cowo._agents.junit import SuiteReport, read_report
 from cowo._backend import Sandbox, ThreadSpec
 from cowo._concurrency.cores import CORES
+from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import CommandFailed
+from cowo._folders import remove
 from cowo._runtime.base import BaseRuntime
+from cowo._text import first_few
+
+JUNIT = "{junit}"
+"""In a command line, this stands for the path at which to write a JUnit report."""
 
 _NO_NETWORK = re.compile(
     r"listen EPERM|EAI_AGAIN|\[Errno 1\] Operation not permitted|Network is unreachable"
     r"|Temporary failure in name resolution|Could not resolve host|socket: operation not permitted"
 )
+# How pytest, unittest, Go, TAP and Cargo name a test that failed.
+_FAILED_TEST = re.compile(
+    r"^(?:FAILED (?!\()|(?:--- )?FAIL: |not ok \d+ (?:- )?)(.+?)(?: - .*| \([\d.]+s\))?$"
+    r"|^test (\S+) \.\.\. FAILED$",
+    re.MULTILINE,
+)
+_TESTS_NAMED = 30
 # More at once would only make each slower, and bring it nearer to its timeout.
 _running = Limiter(CORES)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How one run of a command went."""
+
+    exit_code: int | None
+    """None if it ran out of time."""
+    output: str
+    complaint: str | None = None
+    """Why it counts as failed, or None if it passed."""
+    failed_tests: list[str] = field(default_factory=list)
+    """The tests that count against it, as far as their names are known."""
+    report: SuiteReport | None = None
+    evidence: str = ""
+    """All the text that bears on a failure, of which the complaint has an excerpt."""
+
+    def require_success(self) -> str:
+        """Return the output, or raise `CommandFailed`."""
+        if self.complaint is None:
+            return self.output
+        error = CommandFailed(self.complaint)
+        error.exit_code = self.exit_code
+        error.output = self.output
+        raise error
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,28 +72,71 @@ class CommandLine:
     network: bool
     timeout: float
 
-    async def run(self, like: ThreadSpec, runtime: BaseRuntime) -> str:
-        """Its output, from the folder and with the environment of `like`. Raises CommandFailed."""
+    @property
+    def reports_tests(self) -> bool:
+        return JUNIT in self.line
+
+    async def run(
+        self, like: ThreadSpec, runtime: BaseRuntime, base: SuiteReport | None
+    ) -> Outcome:
+        """Run it in the folder, and with the environment, of `like`.
+
+        A command that reports its tests is judged against `base`, the report from before the
+        work. With None, the run is of the base itself, and so no failed test counts.
+        """
         # That is how a user says that this machine, such as a container, has no sandbox.
         unsandboxed = runtime.env.get("COWO_SANDBOX") == "full-access"
         sandbox: Sandbox = self.sandbox or ("full-access" if unsandboxed else "workspace-write")
         spec = dataclasses.replace(
             like, sandbox=sandbox, sandbox_given=bool(self.sandbox), network=self.network
         )
-        script = f"exec 2>&1\n{self.line}"
-        async with _running:
+        async with _running, self._report_path() as path:
+            script = f"exec 2>&1\n{self.line.replace(JUNIT, shlex.quote(str(path)))}"
             result = await runtime.engine().call_cancellable(
                 lambda backend: backend.run_command(spec, script, timeout=self.timeout)
             )
+            report = await in_thread(read_report, path, spec.cwd) if path else None
         output = as_plain_text(result.stdout + result.stderr)
-        if result.exit_code == 0:
-            return output
 
-        outcome = f"exited with {result.exit_code}"
-        if result.exit_code is None:
-            outcome = f"was stopped after {self.timeout:g} s"
-        elif sandbox != "full-access" and not self.network and _NO_NETWORK.search(output):
-            outcome += " (it has no network, not even loopback, without network=True)"
-        error = CommandFailed(f"`{self.line}` {outcome}.\n{excerpt(output)}".strip())
-        error.exit_code, error.output = result.exit_code, output
-        raise error
+        fault, failed_tests = self._fault(result.exit_code, report, base)
+        if fault is None:
+            return Outcome(result.exit_code, output, report=report)
+        if sandbox != "full-access" and not self.network and _NO_NETWORK.search(output):
+            fault += " (it has no network, not even loopback, without network=True)"
+        # The output would also speak of the tests that do not count.
+        details = "\n\n".join(f"{name}\n{said}" for name, said in failed_tests.items()) or output
+        complaint = f"`{self.line}` {fault}.\n{excerpt(details)}".strip()
+        names = list(failed_tests) or ["".join(found) for found in _FAILED_TEST.findall(output)]
+        return Outcome(result.exit_code, output, complaint, names, report, details)
+
+    def _fault(
+        self, exit_code: int | None, report: SuiteReport | None, base: SuiteReport | None
+    ) -> tuple[str | None, dict[str, str]]:
+        """What went wrong, if anything, and the tests of the report that show it."""
+        if exit_code is None:
+            return f"was stopped after {self.timeout:g} s", {}
+        exited = f"exited with {exit_code}"
+        if not self.reports_tests:
+            return exited if exit_code else None, {}
+        if report is None:
+            return f"{exited}, and wrote no JUnit report to {JUNIT}", {}
+        if regressions := report.regressions_since(base or report):
+            names = ", ".join(first_few(list(regressions), _TESTS_NAMED))
+            return f"finds these tests broken: {names}", regressions
+        if not report.has_run_a_test:
+            return f"{exited}, and ran no test", {}
+        # An error code that no failed test explains comes from another part of the line.
+        return exited if exit_code and not report.failed else None, {}
+
+    @contextlib.asynccontextmanager
+    async def _report_path(self) -> AsyncIterator[Path | None]:
+        """A path in the system's temporary folder, in which a sandbox can write."""
+        if not self.reports_tests:
+            yield None
+            return
+        folder = Path(await in_thread(tempfile.mkdtemp, None, "cowo-junit-"))
+        try:
+            yield folder / "junit.xml"
+        finally:
+            with anyio.CancelScope(shield=True):
+                await in_thread(remove, folder)

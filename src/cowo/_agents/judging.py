@@ -57,7 +57,7 @@ async def final_error(job: Job, rejection: Rejection) -> AgentError:
     error, check, workspace = rejection.error, job.options.check, job.conversation.workspace
     if isinstance(error, CheckFailed) and isinstance(check, CommandBase) and workspace:
         with contextlib.suppress(GitError):
-            if base := await workspace.failing_base(check, job.options, job.scope):
+            if base := await workspace.failing_base(check, job.scope):
                 error.message = f"the check already fails on its base, {base:.12}; {error.message}"
                 error.args = (error.message,)
     return error

@@ -14,7 +14,7 @@ _MOST = 10_000
 
 
 def mentioned_by(function: object) -> list[Any]:
-    """Its code, and what it captures, names or imports; and so for the functions it names."""
+    """What the function captures, names or imports, and the same for the functions it names."""
     found, seen = [function], {id(function)}
     for value in found:
         for part in _parts(value) if len(found) < _MOST else ():
@@ -27,10 +27,7 @@ def mentioned_by(function: object) -> list[Any]:
 def _parts(value: Any) -> Iterator[Any]:
     # Not `isinstance`, which would wake a lazy proxy.
     if (kind := type(value)) is functools.partial:
-        yield from (value.func, *value.args, *value.keywords, *value.keywords.values())
-    elif kind is dict:  # It may be passed with `**`.
-        yield from (key for key in list(value) if type(key) is str and key.isidentifier())
-        yield value.get("worktree")
+        yield from (value.func, *value.args, *value.keywords.values())
     elif kind is types.FunctionType:
         yield from _named_in(value)
     elif kind is types.MethodType:
@@ -50,7 +47,6 @@ def _named_in(function: Any, *owners: Any) -> Iterator[Any]:
 
     codes, attributes = [function.__code__], set()
     for code in codes:
-        yield code
         codes += (it for it in code.co_consts if isinstance(it, types.CodeType))
         for step in dis.get_instructions(code):
             if step.opname == "LOAD_GLOBAL":

@@ -14,11 +14,14 @@ import anyio
 
 from cowo import _git as git
 from cowo._admission.limiter import Limiter
+from cowo._agents.commands import Outcome
 from cowo._agents.context import Snapshot
 from cowo._agents.options import Options, Uncommitted
 from cowo._agents.own_imports import require_worktrees_code
 from cowo._backend import ThreadSpec
 from cowo._concurrency.bridges import start_thread, wait_shielded
+from cowo._concurrency.cores import CORES
+from cowo._concurrency.sync_calls import in_thread
 from cowo._journal.journal import Journal
 from cowo._runtime.run import Run
 from cowo._runtime.scope import Scope
@@ -50,21 +53,33 @@ class RunWorktrees:
         """By commit: the conversation that made it."""
         self.callers: set[git.Caller] = set()
         """Those that have merged since the run last started."""
-        self.base_verdicts: dict[str, str | None] = {}
+        self.base_outcomes: dict[str, Outcome] = {}
+        """How commands did on the commits that work starts from."""
         self.checking_a_base = Limiter(1)
-        self._merges: Counter[str] = Counter()
+        self.running_commands = Limiter(CORES)
+        """Held with a borrowed worktree, so that a command which has to wait takes no folder."""
+        self._calls: Counter[str] = Counter()
         self._given: dict[str, set[str]] = {}
         self._checks_imported: set[str] = set()
         self._run = run
 
+    def signature(self) -> str:
+        """What stands for the run in the commits that it lands. Waits for the journal."""
+        return digest(self._run.journal.wait_for(Journal.notes)["identity"])[:8]
+
+    def number_of(self, call: str) -> int:
+        """Count a call among those like it, so that a resumed run can tell them apart."""
+        with _lock:
+            self._calls[call] += 1
+            return self._calls[call]
+
     def new_caller(self, scope: Scope, into: str) -> git.Caller:
         """Names a merge so that a resumed run knows it again. Waits for the journal."""
-        identity = self._run.journal.wait_for(Journal.notes)["identity"]
+        signature = self.signature()
         place = digest([task.name for task in scope.tasks], into)
+        call = digest(place, self.number_of(place))[:8]
         with _lock:
-            self._merges[place] += 1
-            call = digest(place, self._merges[place])[:8]
-            caller = git.Caller(digest(identity)[:8], call, self._given.setdefault(into, set()))
+            caller = git.Caller(signature, call, self._given.setdefault(into, set()))
             self.callers.add(caller)
         return caller
 
@@ -137,7 +152,7 @@ class RunWorktrees:
         finally:
             with anyio.CancelScope(shield=True), git.file_errors("remove a worktree"):
                 for prepared in taken:
-                    await off_loop(self.pool.give_back, prepared)
+                    await in_thread(self.pool.give_back, prepared, join=True)
 
     def close(self) -> None:
         del _of_runs[self._run]
@@ -164,12 +179,7 @@ def spec_in(prepared: git.PreparedFolder, spec: ThreadSpec) -> ThreadSpec:
     return dataclasses.replace(spec, cwd=str(prepared.cwd), env=env, readable=readable)
 
 
-async def off_loop(function: Callable[..., T], *args: Any) -> T:
-    """If cancelled, it still ends first: git must not be left half-way."""
-    return await wait_shielded(start_thread(function, *args))
-
-
 async def stoppable(function: Callable[[threading.Event], T]) -> T:
-    """The same, for a function that may run a set-up, which a cancellation should end."""
+    """Run a function that may run a set-up on a thread. A cancellation sets its event."""
     stop = threading.Event()
     return await wait_shielded(start_thread(function, stop), stop.set)

@@ -13,15 +13,17 @@ from cowo import _git as git
 from cowo._agents.checking import CommandBase
 from cowo._agents.context import Snapshot
 from cowo._agents.options import Options
-from cowo._agents.run_worktrees import off_loop, spec_in, stoppable, worktrees_of
+from cowo._agents.run_worktrees import Site, spec_in, stoppable, worktrees_of
+from cowo._agents.worktree_commands import Base, checked_against, outcome_on_base
 from cowo._backend import Json, ThreadSpec
+from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument
 from cowo._events import WorkSaved
 from cowo._journal.database import make_private
 from cowo._journal.journal import Journal
 from cowo._masking import masked
 from cowo._runtime.run import Run
-from cowo._runtime.scope import Scope
+from cowo._runtime.scope import Scope, enclosing_scope
 from cowo._text import digest, headline, printable, shortened
 
 T = TypeVar("T")
@@ -48,6 +50,7 @@ class Workspace:
         self._cwd = options.cwd
         if self.latest and not self._cwd.is_relative_to(self.latest.repo):
             self._cwd = self.latest.repo
+        self._site = Site(dataclasses.replace(options, cwd=self._cwd), self._recipe)
         self._worktree: git.AgentWorktree | None = None
         # Not HEAD's commit: a run that merges its results would never match its own journal.
         self.identity = self.latest.commit if self.latest else self._revision or "HEAD"
@@ -80,31 +83,28 @@ class Workspace:
         """Undo what the block does to the folder. If it raises, the commit does that."""
         prepared, was_reusable = self.prepared, self.prepared.reusable
         with git.file_errors(f"run a check in {prepared.path}"):
-            await off_loop(prepared.remember_before_check)
+            await in_thread(prepared.remember_before_check, join=True)
         prepared.reusable = False  # A cancelled check may go on writing.
-        yield
+        with checked_against(self._base()):
+            yield
         prepared.reusable = was_reusable
         with git.file_errors(f"clean up after a check in {prepared.path}"):
-            await off_loop(prepared.undo_check)
+            await in_thread(prepared.undo_check, join=True)
 
-    async def failing_base(self, check: CommandBase, options: Options, scope: Scope) -> str | None:
+    async def failing_base(self, check: CommandBase, scope: Scope) -> str | None:
         """The commit that it started from, if the command fails there too."""
-        assert self._worktree
-        shared, base = worktrees_of(scope.run), self._worktree.base
-        key = digest(check.identity, base, self._recipe, self._cwd)
-        async with shared.checking_a_base:
-            if key not in shared.base_verdicts:
-                async with shared.borrowed(self._cwd, self._recipe, base) as prepared:
-                    spec = spec_in(prepared, options.thread_spec())
-                    shared.base_verdicts[key] = await check.complaint(spec, scope)
-        return base if shared.base_verdicts[key] else None
+        base = self._base()
+        outcome = await outcome_on_base(check.command_line, base, scope)
+        return base.commit if outcome.complaint else None
 
     async def save(self, scope: Scope, prompt: str, answer: str | None, *, close: bool) -> Json:
         """Commit the work, and describe it for the journal. `answer` is None if there is none."""
         run, task = scope.run, scope.task
         assert self._worktree and task
         message = masked(_commit_message(prompt, answer))
-        changes = await off_loop(self._worktree.commit, message, run.id, self._conflicted)
+        changes = await in_thread(
+            self._worktree.commit, message, run.id, self._conflicted, join=True
+        )
         self.latest = dataclasses.replace(changes, worktree=self._recipe)
         saved = {
             "repo": str(changes.repo),
@@ -120,7 +120,7 @@ class Workspace:
     async def replay(self, saved: Json) -> bool:
         """Go on from recorded work. False if git no longer has it."""
         repo = Path(saved["repo"])
-        if not await off_loop(git.has_commit, repo, saved["commit"]):
+        if not await in_thread(git.has_commit, repo, saved["commit"], join=True):
             return False
         await self.close()
         kept = Path(saved["kept"]) if saved.get("kept") else None
@@ -131,14 +131,16 @@ class Workspace:
     async def close(self, just_saved: git.Changes[None] | None = None) -> Path | None:
         """Give up the folder, or return it if it holds something that git did not save."""
         worktree, self._worktree = self._worktree, None
-        kept = await off_loop(worktree.close, just_saved) if worktree else None
+        kept = await in_thread(worktree.close, just_saved, join=True) if worktree else None
         if kept and self.latest:
             self.latest = dataclasses.replace(self.latest, kept=kept)
         return kept
 
     def result(self, value: T) -> git.Changes[T]:
         assert self.latest
-        return dataclasses.replace(self.latest, value=value)
+        scope = enclosing_scope()
+        label = scope.task.name if scope and scope.task else None
+        return dataclasses.replace(self.latest, value=value, label=label)
 
     def note_author(self, run: Run, conversation: Snapshot) -> None:
         """So that `land` can send the change back. One that added nothing is not its author."""
@@ -146,6 +148,10 @@ class Workspace:
         options = {**conversation.options, "cwd": self._cwd}
         author = dataclasses.replace(conversation, options=options)
         worktrees_of(run).authors.setdefault(self.latest.commit, author)
+
+    def _base(self) -> Base:
+        assert self._worktree
+        return Base(self._site, self._worktree.base)
 
     def _open(self, run: Run, label: str, key: str, stop: threading.Event) -> git.AgentWorktree:
         shared = worktrees_of(run)

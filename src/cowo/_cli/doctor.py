@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 import anyio
 
 import cowo
+from cowo import _git as git
 from cowo._agents.options import validated
 from cowo._backend import SANDBOXES
 from cowo._cli import live_checks
@@ -27,6 +28,7 @@ _ENOUGH_DESCRIPTORS = 1024
 _LEAK = "Agents are not confined as docs/safety.md says. Do not run them here until they are."
 _FIXES = {
     "settings": "Correct the variable, or unset it.",
+    "git": "Only worktrees need git. Install a newer one, and put it first on PATH.",
     "binary": "Reinstall cowo, or point COWO_CODEX_BIN at a working codex.",
     "handshake": "Mend what codex complains of, usually in its config.toml, "
     "or unset COWO_CODEX_BIN.",
@@ -77,6 +79,7 @@ async def _checks(ping: bool, live: bool) -> AsyncIterator[Check]:
     working_folder()  # Without one, every check would fail, with the wrong fix.
     yield (variables := await _check("settings", _settings))
     yield await _check("descriptors", _descriptors)
+    yield await _check("git", lambda: in_thread(git.describe_git))
     yield (binary := await _check("binary", _binary))
     if not binary.ok:
         return

@@ -104,7 +104,7 @@ def prune(
     dry_run: Annotated[Flag, Parameter(alias="-n")] = False,
     json: JsonFlag = False,
 ) -> None:
-    """Delete the runs that succeeded long ago. Live runs are never touched.
+    """Delete the runs that succeeded long ago, and kept worktrees. Live runs are never touched.
 
     Args:
         run: Delete these runs instead, whatever their age and status.
@@ -113,16 +113,26 @@ def prune(
         branches: Also delete the agents' git branches that have landed on another branch.
         dry_run: Only say what would be deleted.
     """
-    from cowo._git import landed_branches
+    from cowo import _git as git
 
     pruned = records.prune(run, days=days, unfinished=unfinished, dry_run=dry_run)
-    landed = landed_branches(Path.cwd(), delete=branches and not dry_run)
+    folders: list[str] = []
+    landed: list[str] = []
+    if git.has_commit(Path.cwd(), "HEAD"):
+        repo = git.Repository.containing(Path.cwd())
+        with git.file_errors("remove what agents left"):
+            folders = [] if run else list(map(str, git.kept_worktrees(repo, delete=not dry_run)))
+            landed = git.landed_branches(repo, delete=branches and not dry_run)
+            git.forget_retired_branches(repo, [] if dry_run else pruned)
     if json:
         listed = {"branches": landed} if branches else {}
+        listed |= {"worktrees": folders} if folders else {}
         print_json({"runs": pruned, **listed, "deleted": not dry_run})
         return
     fate = "Would delete" if dry_run else "Deleted"
     print(*map(words.line, pruned), f"{fate} {words.counted(len(pruned), 'run')}.", sep="\n")
+    if folders:
+        print(f"{fate} the worktrees that were kept:", *folders, sep="\n  ")
     if landed:
         fate = fate if branches else "`cowo prune --branches` deletes"
         print(f"{fate} the branches that have landed:", *landed, sep="\n  ")

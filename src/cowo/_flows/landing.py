@@ -1,19 +1,20 @@
 """`cowo.land`: the node, and its result."""
 
 import os
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import InitVar, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from cowo import _git as git
+from cowo import _checks as checks, _git as git
 from cowo._agents.checking import CommandBase
 from cowo._agents.defaults import current_defaults
 from cowo._agents.options import Options, validated
-from cowo._agents.run_worktrees import off_loop
+from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import GitError, InvalidArgument
 from cowo._flows.agent_nodes import options_of
-from cowo._flows.landing_work import LandingWork, Settings, reason_for
+from cowo._flows.landing_repairs import reason_for
+from cowo._flows.landing_work import LandingWork, Settings
 from cowo._flows.node import Input, Node
 from cowo._flows.operations import Operation
 from cowo._flows.tasks import SKIPPED, AgentTask, Each, Gate, Join, Task, Ups
@@ -36,11 +37,23 @@ class Landing:
     """Why the others are left out, by their branch. A task that failed is here by its name."""
     unchanged: list[git.Changes[Any]] = field(default_factory=list)
     """The results of the agents that changed nothing. Their answers may say why."""
+    # This is not a field, so that it stays out of comparisons and of the journal's keys.
+    if TYPE_CHECKING:  # A type checker would not let an InitVar be read.
+        flaky: Sequence[str] = ()
+        """The tests that both failed and passed on the same files."""
+    else:
+        flaky: InitVar[Sequence[str]] = ()
+
+    def __post_init__(self, *values: Sequence[str]) -> None:
+        [flaky] = values
+        vars(self).update({"flaky": flaky} if flaky else {})
 
     def __str__(self) -> str:
         summary = f"Landed {len(self.landed)} on {self.branch}, rejected {len(self.rejected)}."
         if self.unchanged:
             summary += f" {len(self.unchanged)} changed nothing."
+        if self.flaky:
+            summary += f"\nFlaky: {', '.join(self.flaky)}"
         reasons = [f"{name}: {why}" for name, why in self.rejected.items()]
         answers = [f"Changed nothing: {headline(as_text(it.value), 200)}" for it in self.unchanged]
         return "\n\n".join([summary, *reasons, *answers])
@@ -71,21 +84,24 @@ class Land(Operation[Landing]):
             if not options.get("worktree"):
                 raise InvalidArgument(f"land takes changes, and {label!r} has no worktree=")
         cwd = next((it["cwd"] for it in agents.values() if "cwd" in it), self._options(scope).cwd)
-        await off_loop(self._require_movable, cwd)
+        await in_thread(self._require_movable, cwd, join=True)
 
     async def perform(self, node: Node, inputs: list[Input], scope: Scope) -> Landing:
         changes = _changes_before(node)
-        work = await off_loop(LandingWork, self.settings, changes, self._options(scope), scope)
-        commit, entries = await work.run()
-        landed = [entry.change.latest for entry in entries if entry.landed]
-        rejected = {
-            str(entry.change.first.branch): reason_for(entry)
-            for entry in entries
-            if not entry.landed
-        }
+        work = await in_thread(
+            LandingWork, self.settings, changes, self._options(scope), scope, join=True
+        )
+        commit, candidates = await work.run()
+        if work.stopped_by:
+            raise work.stopped_by
+        landed = [candidate.change.latest for candidate in candidates if candidate.landed]
+        rejected = {}
+        for candidate in (each for each in candidates if not each.landed):
+            kept = candidate.change.latest if self.settings.squash else candidate.change.first
+            rejected[str(kept.branch)] = reason_for(candidate)
         rejected |= dict(_failures_before(node))
-        unchanged = [it for it in changes if not it.changed]
-        return Landing(self.settings.into, commit, landed, rejected, unchanged)
+        unchanged = [each for each in changes if not each.changed]
+        return Landing(self.settings.into, commit, landed, rejected, unchanged, work.flaky)
 
     def _options(self, scope: Scope) -> Options:
         return Options.resolve({**current_defaults(), **self.defaults}, scope.run.runtime.env)
@@ -103,6 +119,7 @@ def land(
     into: str,
     check: Callable[..., Any] | None = None,
     repairs: int = 2,
+    squash: bool = False,
     cwd: str | os.PathLike[str] | None = None,
     label: str = "land",
     when: Callable[[Ups], Any] | None = None,
@@ -115,12 +132,14 @@ def land(
             commits that have passed the check.
         check: A `cowo.command`, or a function of the folder, or of the changes and the folder.
         repairs: How often a change that conflicts or fails may go back to its author.
+        squash: Land each change as one commit on a straight line, and delete its branch.
         cwd: Where in the checkout to run the check. By default, in each author's `cwd`.
     """
     validated({"check": check})
     validated({"repairs": repairs})
     given = validated({"cwd": cwd})
-    settings = Settings(require_text("into", into), check, repairs, given.get("cwd"))
+    checks.flag("squash", squash)
+    settings = Settings(require_text("into", into), check, repairs, given.get("cwd"), squash)
     return Land(label, when, join, settings, {**current_defaults(), **given})
 
 

@@ -1,6 +1,6 @@
 """The merge queue's decisions: what to test together, whom to blame, and what to send back.
 
-Git, the check and the authors are behind `Work`.
+Git, the check and the authors are behind `Work`. The *tip* is the last commit that passed.
 """
 
 from collections.abc import Sequence
@@ -16,34 +16,51 @@ class Problem:
 
     conflicts: Sequence[str] = ()
     markers: Sequence[str] = ()
-    """The files to which it adds conflict markers."""
+    """The files to which the change adds conflict markers."""
     complaint: str | None = None
-    """The check's."""
+    """What a check said of the change."""
 
 
 @dataclass(eq=False)
-class Entry(Generic[Change]):
+class Candidate(Generic[Change]):
+    """A change in the queue."""
+
     change: Change
-    """Its latest version."""
     repairs_left: int
     problem: Problem | None = None
     landed: bool = False
     conflicted: set[str] = field(default_factory=set)
-    """The files that it has ever had a conflict in."""
+    """The files that the change has ever had a conflict in."""
+
+
+@dataclass(frozen=True)
+class Failure(Generic[Change]):
+    """A failed check of a batch."""
+
+    complaint: str
+    suspects: Sequence[Candidate[Change]] = ()
+    """Those of the batch whose files the check's output names."""
 
 
 class Work(Protocol[Change]):
-    async def merge(self, tip: str, entry: Entry[Change]) -> str | Problem:
-        """A commit with both, which is `tip` if that has the change already."""
+    async def merge(self, tip: str, candidate: Candidate[Change]) -> str | Problem:
+        """Return a commit with both, which is `tip` if that has the change already."""
 
-    async def check(self, commit: str, entries: Sequence[Entry[Change]]) -> str | None:
-        """The check's complaint, if any. Raises if the check fails without `entries` too."""
+    async def check(
+        self, commit: str, batch: Sequence[Candidate[Change]], *, to_blame: bool
+    ) -> Failure[Change] | None:
+        """Check the commit, which is the tip with `batch`. Raises if the tip fails too.
+
+        With `to_blame`, a failure is held against the last of the batch, so it must be no fluke.
+        """
 
     async def advance(self, commit: str) -> None:
         """Move the branch."""
 
-    async def repair(self, tip: str, entries: Sequence[Entry[Change]]) -> list[Entry[Change]]:
-        """Send them back to their authors, and return those that have a new version."""
+    async def repair(
+        self, tip: str, candidates: Sequence[Candidate[Change]]
+    ) -> list[Candidate[Change]]:
+        """Send changes back to their authors, and return those that have a new version."""
 
 
 class MergeQueue(Generic[Change]):
@@ -51,86 +68,116 @@ class MergeQueue(Generic[Change]):
         self.tip = base
         self._work = work
 
-    async def run(self, entries: list[Entry[Change]]) -> None:
+    async def run(self, candidates: list[Candidate[Change]]) -> None:
         """Land as many as possible. The others are left with their `problem`."""
-        while entries:
-            await self._land(entries)
-            troubled = [entry for entry in entries if await self._is_left_out(entry)]
-            now, later = _by_turns([entry for entry in troubled if entry.repairs_left])
-            for entry in now:
-                entry.repairs_left -= 1
+        while candidates:
+            # Most suspects do fail, so they go last and by themselves, which spares bisecting.
+            suspects: list[Candidate[Change]] = []
+            await self._land(candidates, len(candidates), suspects)
+            await self._land(suspects, 1, None)
+            troubled = [each for each in candidates if await self._is_left_out(each)]
+            now, later = _by_turns([each for each in troubled if each.repairs_left])
+            for candidate in now:
+                candidate.repairs_left -= 1
             again = {*await self._work.repair(self.tip, now), *later}
-            entries = [entry for entry in troubled if entry in again]
+            candidates = [each for each in troubled if each in again]
 
-    async def _land(self, pending: list[Entry[Change]]) -> None:
-        size, total, failures = len(pending), len(pending), 0
+    async def _land(
+        self,
+        pending: list[Candidate[Change]],
+        size: int,
+        set_aside: list[Candidate[Change]] | None,
+    ) -> None:
+        """Work through `pending` in batches, the first of `size`. Suspects go to `set_aside`."""
+        total = len(pending)
+        culprits = 0
         while pending:
             batch, commits = await self._merged(pending[:size])
-            good = await self._longest_passing(batch, commits)
+            failure = await self._check(batch, commits, len(batch))
+            if failure and failure.suspects and set_aside is not None:
+                set_aside += failure.suspects
+                pending = [each for each in pending if each not in failure.suspects]
+                continue
+            good, failure = await self._bisect(batch, commits) if failure else (len(batch), None)
             if commits[good] != self.tip:
                 self.tip = commits[good]
                 await self._work.advance(self.tip)
-            for entry in batch[:good]:
-                entry.landed, entry.problem = True, None
+            for candidate in batch[:good]:
+                candidate.landed = True
+                candidate.problem = None
             if good == len(batch):
-                pending, size = pending[size:], size * 2
+                pending = pending[size:]
+                size *= 2
                 continue
-            # Those behind it are merged again, as they may have conflicted with it alone.
-            pending = pending[pending.index(batch[good]) + 1 :]
-            if (failures := failures + 1) > 1:  # Then a large batch is bound to fail again.
-                size = max(1, (total - len(pending)) // failures)
+            # Those behind a culprit are merged again, as they may have conflicted with it alone.
+            pending = pending[pending.index(batch[good]) :]
+            if failure:
+                pending.pop(0).problem = Problem(complaint=failure.complaint)
+                if (culprits := culprits + 1) > 1:  # Then a large batch is bound to fail again.
+                    size = max(1, (total - len(pending)) // culprits)
 
-    async def _merged(self, entries: list[Entry[Change]]) -> tuple[list[Entry[Change]], list[str]]:
+    async def _merged(
+        self, candidates: list[Candidate[Change]]
+    ) -> tuple[list[Candidate[Change]], list[str]]:
         """Those that merge, and the commits with none, the first, the first two, ... of them."""
-        batch, commits = [], [self.tip]
-        for entry in entries:
-            if isinstance(merged := await self._work.merge(commits[-1], entry), Problem):
-                entry.problem = merged
+        batch = []
+        commits = [self.tip]
+        for candidate in candidates:
+            if isinstance(merged := await self._work.merge(commits[-1], candidate), Problem):
+                candidate.problem = merged
             else:
-                batch.append(entry)
+                batch.append(candidate)
                 commits.append(merged)
         return batch, commits
 
-    async def _longest_passing(self, batch: list[Entry[Change]], commits: list[str]) -> int:
-        """How many can land. The one after them gets the check's complaint."""
+    async def _check(
+        self, batch: list[Candidate[Change]], commits: list[str], count: int, to_blame: bool = False
+    ) -> Failure[Change] | None:
+        """Check the first `count` of a batch."""
+        if commits[count] == self.tip:
+            return None
+        return await self._work.check(commits[count], batch[:count], to_blame=to_blame)
 
-        async def complaint_at(count: int) -> str | None:
-            if commits[count] == self.tip:
-                return None
-            return await self._work.check(commits[count], batch[:count])
-
-        good, bad = 0, len(batch)
-        if (complaint := await complaint_at(bad)) is None:
-            return bad
+    async def _bisect(
+        self, batch: list[Candidate[Change]], commits: list[str]
+    ) -> tuple[int, Failure[Change] | None]:
+        """How many of a failed batch can land, and the next one's failure unless it was a fluke."""
+        good = 0
+        bad = len(batch)
         while bad - good > 1:
-            if (found := await complaint_at(middle := (good + bad) // 2)) is None:
-                good = middle
+            if await self._check(batch, commits, middle := (good + bad) // 2):
+                bad = middle
             else:
-                bad, complaint = middle, found
-        batch[good].problem = Problem(complaint=complaint)
-        return good
+                good = middle
+        failure = await self._check(batch, commits, bad, to_blame=True)
+        return good if failure else bad, failure
 
-    async def _is_left_out(self, entry: Entry[Change]) -> bool:
-        """One that builds on it may have brought it in. If not, note its conflicts as they are."""
-        if entry.landed:
+    async def _is_left_out(self, candidate: Candidate[Change]) -> bool:
+        """A change that builds on this one may have brought it in. If not, update its conflicts."""
+        if candidate.landed:
             return False
-        merged = await self._work.merge(self.tip, entry)
+        merged = await self._work.merge(self.tip, candidate)
         if merged == self.tip:
-            entry.landed, entry.problem = True, None
+            candidate.landed = True
+            candidate.problem = None
         elif isinstance(merged, Problem):
-            complaint = entry.problem and entry.problem.complaint
-            entry.problem = Problem(merged.conflicts, merged.markers, complaint or None)
-        return not entry.landed
+            complaint = candidate.problem and candidate.problem.complaint
+            candidate.problem = Problem(merged.conflicts, merged.markers, complaint or None)
+        return not candidate.landed
 
 
-def _by_turns(entries: list[Entry[Change]]) -> tuple[list[Entry[Change]], list[Entry[Change]]]:
-    """Two that mend the same file at once would conflict again, so the second one waits."""
-    now, later, busy = [], [], set[str]()
-    for entry in entries:
-        files = entry.problem.conflicts if entry.problem else ()
+def _by_turns(
+    candidates: list[Candidate[Change]],
+) -> tuple[list[Candidate[Change]], list[Candidate[Change]]]:
+    """Two authors who mend the same file at once would conflict again, so the second one waits."""
+    now = []
+    later = []
+    busy: set[str] = set()
+    for candidate in candidates:
+        files = candidate.problem.conflicts if candidate.problem else ()
         if busy.isdisjoint(files):
-            now.append(entry)
+            now.append(candidate)
             busy.update(files)
         else:
-            later.append(entry)
+            later.append(candidate)
     return now, later

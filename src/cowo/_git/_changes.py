@@ -1,8 +1,9 @@
 """What a worktree agent returns."""
 
+import importlib
 from dataclasses import InitVar, dataclass, field
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from cowo._git._command import Git
 from cowo._git._recipe import Worktree
@@ -22,6 +23,16 @@ _DIFF_CONFIG = {
 
 
 @public
+class CommandResult(NamedTuple):
+    """What `Changes.run` gives."""
+
+    exit_code: int | None
+    """None if the command ran out of time."""
+    output: str
+    """What it wrote to stdout and stderr."""
+
+
+@public
 @dataclass(frozen=True)
 class Changes(Generic[T]):
     """An agent's answer, and what it changed in its worktree."""
@@ -37,13 +48,18 @@ class Changes(Generic[T]):
     """The branch that holds the work, or None if nothing changed."""
     kept: Path | None = None
     """The worktree's folder, if it holds something that git did not save."""
-    # Not a field, so that it stays out of comparisons and of the journal's keys.
+    # These are not fields, so that they stay out of comparisons and of the journal's keys.
     worktree: InitVar[Worktree | None] = None
     """How its worktree was prepared. Work that builds on it gets the same."""
+    if TYPE_CHECKING:  # A type checker would not let an InitVar be read.
+        label: str | None = None
+        """The name of the task that made it."""
+    else:
+        label: InitVar[str | None] = None
 
-    def __post_init__(self, worktree: Worktree | None) -> None:
-        if worktree is not None:
-            object.__setattr__(self, "worktree", worktree)
+    def __post_init__(self, *values: Any) -> None:
+        given = dict(zip(("worktree", "label"), values, strict=True))
+        vars(self).update({name: value for name, value in given.items() if value is not None})
 
     @property
     def changed(self) -> bool:
@@ -66,6 +82,16 @@ class Changes(Generic[T]):
             return []
         git = Git(self.repo)
         return git.entries("diff-tree", "-r", "-z", "--name-only", self.base, self.commit, "--")
+
+    async def run(self, line: str, **options: Any) -> CommandResult:
+        """Run a shell command on this work, in a throw-away worktree. A failure raises nothing.
+
+        The options are `network`, `sandbox`, `timeout` and `label`, as for `cowo.command`.
+        """
+        # It is imported by name, since commands are in a layer above this one.
+        commands = importlib.import_module("cowo._flows.command_nodes")
+        result: CommandResult = await commands.run_on_changes(self, line, options)
+        return result
 
     def __str__(self) -> str:
         note = f"(changes are on git branch {self.branch})" if self.changed else "(no changes)"

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
+from cowo._concurrency.shortages import patiently
 from cowo._errors import GitError
 
 # Git sets these for hooks and aliases. They would redirect a command or change its meaning.
@@ -60,13 +61,15 @@ class Git:
         self, *args: str, stdin: bytes = b"", ok: tuple[int, ...] = (0,)
     ) -> subprocess.CompletedProcess[bytes]:
         try:
-            done = subprocess.run(
-                ["git", *args],
-                cwd=self.cwd,
-                env=self._environment(),
-                input=stdin,
-                capture_output=True,
-                start_new_session=True,  # Ctrl-C must not cut a commit short.
+            done = patiently(
+                lambda: subprocess.run(
+                    ["git", *args],
+                    cwd=self.cwd,
+                    env=self._environment(),
+                    input=stdin,
+                    capture_output=True,
+                    start_new_session=True,  # Ctrl-C must not cut a commit short.
+                )
             )
         except OSError as error:
             fix = "Check that the folder exists"

@@ -19,6 +19,13 @@ _CACHE_FOLDERS = {
     ".tox",
     ".turbo",
 }
+# Only what git ignores is ever judged by these names, so a folder of sources is never meant.
+_BUILD_FOLDERS = (
+    *("build", "_build", "dist", "out", "target", "bin", "obj", "coverage", "htmlcov"),
+    *(".build", ".cache", ".eggs", ".gradle", ".next", ".nuxt", ".parcel-cache", ".svelte-kit"),
+    *("*.egg-info", "cmake-build-*", "CMakeFiles", "dist-newstyle", ".dart_tool", ".zig-cache"),
+)
+_BUILD_FILES = (".a", ".class", ".d", ".dylib", ".gcda", ".gcno", ".map", ".mo", ".o", ".so")
 _CACHE_MARKERS = ("CACHEDIR.TAG", "pyvenv.cfg")
 _CACHE_FILES = (
     ".pyc",
@@ -41,12 +48,13 @@ def is_cache_folder(path: Path) -> bool:
 
 
 def holds_work(path: Path) -> bool:
-    """Whether a file or folder is, or has in it, anything but a cache."""
+    """Whether a file or folder is, or has in it, anything but caches and build output."""
     if not is_real_folder(path):
-        return not path.name.endswith(_CACHE_FILES)
+        return not path.name.endswith(_CACHE_FILES + _BUILD_FILES)
     if path.name == ".git" or os.path.lexists(path / ".git"):
         return True
-    return not is_cache_folder(path) and any(map(holds_work, path.iterdir()))
+    is_built = any(map(path.match, _BUILD_FOLDERS))
+    return not (is_built or is_cache_folder(path)) and any(map(holds_work, path.iterdir()))
 
 
 def signatures(top: Path, name: str) -> Iterator[tuple[str, int]]:

@@ -1,33 +1,109 @@
-"""Agents' branches that are no longer needed, since another branch has their work."""
+"""Clearing away the branches and worktrees of agents whose work is safe elsewhere."""
 
+import os
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
-from cowo._errors import GitError
+from cowo._folders import remove
+from cowo._git._changes import Changes
+from cowo._git._names import branch_prefix
+from cowo._git._pool import is_in_use
 from cowo._git._repository import Repository
-from cowo._git._worktree import BASE_REFS
+from cowo._git._worktree import BASE_REFS, KEPT_MARKER
+
+_RETIRED_REFS = "refs/cowo/retired/"
+"""A branch that is out of sight. Git must not collect its commit while its run can be resumed."""
 
 
-def landed_branches(cwd: Path, *, delete: bool = False) -> list[str]:
+def landed_branches(repo: Repository, *, delete: bool = False) -> list[str]:
     """Those that a branch of the user's contains, and that no worktree has checked out."""
-    try:
-        repo = Repository.containing(cwd)
-    except GitError:
-        return []
     git = repo.git
     with repo.lock():
-        agents = set(git("for-each-ref", "--format=%(refname:lstrip=3)", BASE_REFS).split())
-        form = "--format=%(objectname) %(refname:lstrip=2) %(if)%(worktreepath)%(then)busy%(end)"
-        rows = [line.split() for line in git("for-each-ref", form, "refs/heads").splitlines()]
-        idle = {name: commit for commit, name, *busy in rows if name in agents and not busy}
+        agents = _agents_branches(repo)
+        branches = _branches(repo)
+        idle = {
+            name: commit for name, (commit, busy) in branches.items() if name in agents and not busy
+        }
         wanted = [
             *idle.values(),
-            *(f"^{commit}" for commit, name, *_ in rows if name not in agents),
+            *(f"^{commit}" for name, (commit, _) in branches.items() if name not in agents),
         ]
         unmerged = set(git("rev-list", "--stdin", stdin="\n".join(wanted).encode()).split())
         landed = [name for name, commit in idle.items() if commit not in unmerged]
         if delete:
-            orders = (
-                f"delete refs/heads/{it} {idle[it]}\ndelete {BASE_REFS}{it}\n" for it in landed
-            )
-            git("update-ref", "--stdin", stdin="".join(orders).encode())
+            heads = [f"delete refs/heads/{name} {idle[name]}" for name in landed]
+            _update_refs(repo, [*heads, *(f"delete {BASE_REFS}{name}" for name in landed)])
     return landed
+
+
+def retire_branches(repo: Repository, done: Iterable[Changes[Any]]) -> None:
+    """Take the branches of these changes out of the user's list, unless they are in use."""
+    with repo.lock():
+        agents = _agents_branches(repo)
+        branches = _branches(repo)
+        orders = []
+        for name, changes in {str(changes.branch): changes for changes in done}.items():
+            commit, busy = branches.get(name, (None, False))
+            kept = repo.git_dir_of(changes.kept) if changes.kept else None
+            if name not in agents or commit != changes.commit or (busy and not kept):
+                continue
+            orders += [f"update {_RETIRED_REFS}{name} {commit}", f"delete refs/heads/{name}"]
+            if kept:
+                repo.git.with_env(GIT_DIR=str(kept))("update-ref", "--no-deref", "HEAD", commit)
+            else:
+                orders.append(f"delete {BASE_REFS}{name}")
+        _update_refs(repo, orders)
+
+
+def restore_branches(repo: Repository, wanted: Iterable[Changes[Any]]) -> None:
+    """Give each of these changes its branch, if that was retired or has never been made."""
+    with repo.lock():
+        branches = _branches(repo)
+        orders = []
+        for name, changes in {str(changes.branch): changes for changes in wanted}.items():
+            if name not in branches:
+                orders.append(f"create refs/heads/{name} {changes.commit}")
+                orders.append(f"update {BASE_REFS}{name} {changes.base}")
+        _update_refs(repo, orders)
+
+
+def forget_retired_branches(repo: Repository, run_ids: Iterable[str]) -> None:
+    """Let git collect the work of runs that have been deleted."""
+    prefixes = [branch_prefix(run_id) for run_id in run_ids]
+    prefixes += [prefix.replace("/", "-", 1) for prefix in prefixes]
+    if patterns := [_RETIRED_REFS + prefix for prefix in prefixes]:
+        orders = repo.git("for-each-ref", "--format=delete %(refname)", *patterns)
+        _update_refs(repo, orders.splitlines())
+
+
+def kept_worktrees(repo: Repository, *, delete: bool = False) -> list[Path]:
+    """The folders of finished agents that stayed because of files which git did not save."""
+    folders = []
+    with repo.lock():
+        for marker in sorted(repo.common_dir.glob(f"cowo/*/{KEPT_MARKER}")):
+            folder = Path(os.fsdecode(marker.with_name("folder").read_bytes()))
+            if is_in_use(folder):
+                continue
+            folders.append(folder)
+            if delete:
+                link = Path(os.fsdecode(marker.read_bytes()))
+                for path in filter(None, [link, repo.git_dir_of(folder), folder, marker.parent]):
+                    remove(path)
+    return folders
+
+
+def _agents_branches(repo: Repository) -> set[str]:
+    return set(repo.git("for-each-ref", "--format=%(refname:lstrip=3)", BASE_REFS).split())
+
+
+def _branches(repo: Repository) -> dict[str, tuple[str, bool]]:
+    """Each branch's commit, and whether a worktree has it checked out."""
+    form = "--format=%(objectname) %(refname:lstrip=2) %(if)%(worktreepath)%(then)busy%(end)"
+    rows = map(str.split, repo.git("for-each-ref", form, "refs/heads").splitlines())
+    return {name: (commit, bool(busy)) for commit, name, *busy in rows}
+
+
+def _update_refs(repo: Repository, orders: list[str]) -> None:
+    if orders:
+        repo.git("update-ref", "--stdin", stdin="".join(f"{order}\n" for order in orders).encode())

@@ -83,6 +83,8 @@ def _without_abandoned(target: Target, caller: Caller, wanted: list[str], bases:
         return target.tip() or repo.head()
     tip = stale[0].parents[0]
     for step in steps[steps.index(stale[0]) :]:
+        if len(step.parents) == 1:
+            continue  # A `land` that squashes made it, and will make it again.
         change = step.parents[1]
         if not any(git.is_ancestor(dropped.parents[1], change) for dropped in stale):
             tree, files = merge_trees(repo, tip, change)

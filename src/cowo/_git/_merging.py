@@ -12,15 +12,8 @@ from cowo._git._command import Git
 from cowo._git._folder import SUBMODULE_MODE
 from cowo._git._repository import Repository
 
-_OLDEST_GIT = (2, 38)
 _OUTER_MARKER = "^(<{7,}|>{7,})( |\r?$)"
 _INNER_MARKER = "^(={7}\r?$|[|]{7} )"
-
-
-def require_merge_tree(git: Git) -> None:
-    version = git("version")
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_GIT:
-        raise GitError(f"Merging needs git 2.38 or newer, and found {version}. Upgrade git.")
 
 
 def merge_trees(repo: Repository, ours: str, theirs: str) -> tuple[str, list[str]]:

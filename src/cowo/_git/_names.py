@@ -8,7 +8,20 @@ _LONGEST_PART = 48
 
 def branch_name(run_id: str, label: str, key: str) -> str:
     """`cowo/<run>/<label>-<key[:8]>`, without whatever git would refuse."""
-    return f"cowo/{_unique_slug(run_id)}/{_slug(label) or 'agent'}-{_unique_slug(key[:8])}"
+    return f"{branch_prefix(run_id)}/{_last_part(label, key)}"
+
+
+def branch_beside(branch: str, label: str, key: str) -> str:
+    """A name for another branch of the same run."""
+    return f"{branch.rpartition('/')[0]}/{_last_part(label, key)}"
+
+
+def branch_prefix(run_id: str) -> str:
+    return f"cowo/{_unique_slug(run_id)}"
+
+
+def _last_part(label: str, key: str) -> str:
+    return f"{_slug(label) or 'agent'}-{_unique_slug(key[:8])}"
 
 
 def _slug(text: str) -> str:

@@ -27,6 +27,7 @@ from cowo._git._preparing import Preparation
 from cowo._git._recipe import Worktree
 from cowo._git._repository import Repository
 from cowo._git._staging import vouch_for
+from cowo._git._version import FOR_WORKTREES, require_git
 
 _POLL_SECONDS = 0.2
 
@@ -53,6 +54,7 @@ class Pool:
         """The repository that `cwd` is in, and the way from its top to `cwd`."""
         with self._mutex:
             if cwd not in self._places:
+                require_git("A worktree", FOR_WORKTREES)
                 repo = Repository.containing(cwd)
                 subfolder = os.path.relpath(cwd.resolve(), repo.root)
                 if repo.signs_commits:  # Better to fail now than after the agent has been paid.
@@ -191,7 +193,7 @@ class Pool:
 
     def _remove_leftovers(self, repo: Repository) -> None:
         """Of processes that were killed. A folder that has a link holds work, and stays."""
-        abandoned = [it for it in self._home.glob("*-*") if not _is_in_use(it)]
+        abandoned = [it for it in self._home.glob("*-*") if not is_in_use(it)]
         linked = {link.resolve() for link in self.links.glob("*")}
         for path in abandoned:
             if is_real_folder(path) and path not in linked:
@@ -208,7 +210,8 @@ class Pool:
                     remove(state)
 
 
-def _is_in_use(folder: Path) -> bool:
+def is_in_use(folder: Path) -> bool:
+    """Whether the run that made the folder is still live."""
     try:
         with folder.with_name(f"{folder.name.partition('-')[0]}.lock").open() as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)

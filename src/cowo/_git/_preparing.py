@@ -14,6 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from cowo._concurrency.shortages import patiently
 from cowo._errors import GitError
 from cowo._folders import is_real_folder, remove
 from cowo._git import _node as node, _python as python
@@ -212,15 +213,17 @@ def _run_setup(
     deadline = time.monotonic() + timeout
     with (
         tempfile.TemporaryFile() as log,
-        subprocess.Popen(
-            line,
-            shell=True,
-            cwd=cwd,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
+        patiently(
+            lambda: subprocess.Popen(
+                line,
+                shell=True,
+                cwd=cwd,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
         ) as process,
     ):
         while process.poll() is None and not stop.is_set() and time.monotonic() < deadline:

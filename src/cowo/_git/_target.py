@@ -1,18 +1,22 @@
 """The branch that changes are merged into, and the merges that a run has made on it before."""
 
+import itertools
 import os
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from cowo._errors import GitError, InvalidArgument
 from cowo._git._history import MERGE_TRAILER
-from cowo._git._merging import require_merge_tree
 from cowo._git._repository import Repository
+from cowo._git._version import FOR_MERGES, require_git
 from cowo._text import headline
 
 Rehearsed = dict[tuple[Path, str], str]
 """Where a rehearsal's merges would have left each branch."""
+_REFLOG_MESSAGE = "cowo"
+_REVERT = "This reverts commit "
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,10 @@ class Caller:
     call: str
     given: set[str] = field(default_factory=set, compare=False)
     """All that the run has asked to have on the branch, since it last started."""
+
+    def signed(self, message: str, change: str) -> str:
+        """The message, with the line by which `Target.steps` knows who brought in which change."""
+        return f"{message.strip()}\n\n{MERGE_TRAILER}: {self.run} {self.call} {change}"
 
 
 NOBODY = Caller("-", "-")
@@ -38,11 +46,14 @@ class Step:
     change: str | None
     """The commit that the caller was given, before any repair."""
 
+    def is_by(self, run: str) -> bool:
+        return self.caller is not None and self.caller.run == run
+
 
 class Target:
     def __init__(self, repo: Repository, name: str, rehearsed: Rehearsed | None) -> None:
         """With `rehearsed`, the branch's moves are only noted there."""
-        require_merge_tree(repo.git)
+        require_git("Merging", FOR_MERGES)
         if not isinstance(name, str) or not repo.is_branch_name(name):
             raise InvalidArgument(f'into must be a branch name such as "migrated", not {name!r}.')
         self.repo = repo
@@ -77,17 +88,16 @@ class Target:
         """Under the repository's lock."""
         self.require_movable()
         if self._rehearsed is None:
-            self.repo.git("update-ref", "-m", "cowo", "--no-deref", self._ref, commit, old or "")
+            options = "-m", _REFLOG_MESSAGE, "--create-reflog", "--no-deref"
+            self.repo.git("update-ref", *options, self._ref, commit, old or "")
         else:
             self._rehearsed[self.repo.common_dir, self.name] = commit
 
     def message(self, branch: str, change: str, caller: Caller) -> str:
         """For the commit that merges `change`, or a repaired version of it."""
         subject = self.repo.git.describe(change, "%s")
-        return (
-            f"Merge: {headline(subject, 65)}\n\nMerge {branch} into {self.name}.\n\n"
-            f"{MERGE_TRAILER}: {caller.run} {caller.call} {change}"
-        )
+        text = f"Merge: {headline(subject, 65)}\n\nMerge {branch} into {self.name}."
+        return caller.signed(text, change)
 
     def steps(self, tip: str, without: Iterable[str]) -> list[Step]:
         """The oldest first, leaving out what the commits `without` contain."""
@@ -97,7 +107,7 @@ class Target:
         steps = []
         for line in self.repo.git("rev-list", *options, stdin=wanted).splitlines():
             commit, parents, trailer = (part.split() for part in line.split(",", 2))
-            if len(trailer) == 3 and len(parents) == 2:
+            if len(trailer) == 3 and parents:
                 steps.append(Step(commit[0], parents, Caller(trailer[0], trailer[1]), trailer[2]))
             else:
                 steps.append(Step(commit[0], parents, None, None))
@@ -110,6 +120,64 @@ class Target:
         steps = self.steps(tip, bases)
         first = next((at for at, step in enumerate(steps) if step.caller == caller), len(steps))
         return steps[first:]
+
+    def replaceable(self, run: str, settled: Collection[Caller] = ()) -> list[Step]:
+        """The run's steps that it may make anew: those that HEAD lacks, but for `settled` calls'.
+
+        There are none once the user has changed the branch, as that could undo the user's work.
+        """
+        if not (tip := self.tip()) or self.is_changed_by_user(run):
+            return []
+        steps = self.steps(tip, ["HEAD"])
+        return [step for step in steps if step.is_by(run) and step.caller not in settled]
+
+    def start_before(self, replaceable: list[Step]) -> str:
+        """The commit to build on, in place of those steps. It is HEAD if that is further on."""
+        head = self.repo.head()
+        start = replaceable[0].parents[0] if replaceable else self.tip() or head
+        return head if self.repo.git.is_ancestor(start, head) else start
+
+    def holds_only_others_work(self, run: str) -> bool:
+        """Whether the branch has commits that HEAD lacks, and the run has never added to it."""
+        steps = self.steps(tip, ["HEAD"]) if (tip := self.tip()) else []
+        is_own = any(step.is_by(run) for step in steps) or self.is_changed_by_user(run)
+        return bool(steps) and not is_own
+
+    def is_changed_by_user(self, run: str) -> bool:
+        """Whether the user has moved the branch since the run first added to it."""
+        tips = (before for before, _ in self._moves_by_user())
+        return any(step.is_by(run) for tip in tips for step in self.steps(tip, ["HEAD"]))
+
+    def taken_off(self) -> list[Step]:
+        """The steps of any run that the user has dropped from the branch, or reverted on it."""
+        if not (tip := self.tip()):
+            return []
+        present = self.steps(tip, ["HEAD"])
+        dropped = []
+        for before, after in self._moves_by_user():
+            # A rebase makes the steps that it keeps anew, so they are known by their changes.
+            kept = {step.change for step in [*present, *self.steps(after, [before])]}
+            dropped += [
+                step for step in self.steps(before, [after, tip]) if step.change not in kept
+            ]
+        reverts = self.repo.git("rev-list", f"--grep={_REVERT}", "--format=%B", tip, "^HEAD", "--")
+        undone = re.findall(rf"{_REVERT}(\w+)", reverts)
+        reverted = [step for step in present if step.commit in undone]
+        return [step for step in [*dropped, *reverted] if step.change]
+
+    def _moves_by_user(self) -> list[tuple[str, str]]:
+        """From the reflog: the tip before and after each move by the user since cowo's first."""
+        if not self.repo.git.find(self._ref):
+            return []
+        options = "--walk-reflogs", "--no-show-signature", "--format=%H %gs"
+        lines = self.repo.git("log", *options, self._ref, "--").splitlines()
+        moves = [(line.partition(" ")[0], line.partition(" ")[2]) for line in reversed(lines)]
+        since = itertools.dropwhile(lambda move: move[1] != _REFLOG_MESSAGE, moves)
+        return [
+            (before, after)
+            for (before, _), (after, message) in itertools.pairwise(since)
+            if message != _REFLOG_MESSAGE
+        ]
 
     def abandoned(
         self,
@@ -134,7 +202,7 @@ class Target:
             and not any(git.is_ancestor(str(step.change), commit) for commit in wanted)
         ]
         for step in steps if stale else ():
-            if not step.caller or step.caller.run != caller.run or step.caller in is_settled:
+            if not step.is_by(caller.run) or step.caller in is_settled:
                 raise GitError(
                     f"{self.name!r} holds {stale[0].change:.12}, a change that this run has since "
                     f"dropped or made anew, under the later commit {step.commit:.12}. Merge into "

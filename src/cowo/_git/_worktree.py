@@ -2,14 +2,16 @@
 
 import secrets
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
 from cowo._errors import GitError
 from cowo._folders import is_real_folder, remove
 from cowo._git._changes import Changes, Conflicted
-from cowo._git._command import Git, file_errors
+from cowo._git._command import file_errors
+from cowo._git._edits import Edit, edits_between
 from cowo._git._folder import Folder
 from cowo._git._history import WORK_TRAILER
 from cowo._git._pool import Pool
@@ -20,6 +22,9 @@ from cowo._text import digest, first_few, printable
 
 BASE_REFS = "refs/cowo/base/"
 """Below this, each agent's branch has a ref to the commit that it started from."""
+KEPT_MARKER = "kept"
+"""A file in the state of a folder whose work is saved, and which stays only for its ignored files
+or nested repositories. It holds the path of the link to the folder."""
 _FILES_NAMED = 20
 
 
@@ -63,6 +68,7 @@ class AgentWorktree:
             preparation = self._pool.preparation(self._cwd, self._recipe, tip)
             if has_files:
                 self.prepared = self._pool.reopen(preparation, earlier, self._ref)
+                (self.prepared.state / KEPT_MARKER).unlink(missing_ok=True)
             else:
                 try:
                     stop = stop or threading.Event()
@@ -95,13 +101,12 @@ class AgentWorktree:
             heads = list(dict.fromkeys(filter(None, [tip or self.base, head])))
             if len(heads) > 1:
                 heads = git("merge-base", "--independent", *heads).split()
-            with self.prepared.staged("", top) as (tree, index):
+            parents = replacing.parents if replacing else heads
+            with self._staged(parents[0]) as (tree, index, edits):
                 commit = heads[0]
                 is_new = len(heads) > 1 or tree != (tip_tree if commit == tip else git.tree(commit))
                 if is_new or (replacing and commit == replacing.commit):
-                    parents = replacing.parents if replacing else heads
-                    text = _with_files(message, git, parents[0], tree, run_id)
-                    commit = self._repo.commit(tree, parents, text)
+                    commit = self._repo.commit(tree, parents, _with_files(message, edits, run_id))
                 if commit != tip:
                     git("update-ref", self._ref, commit, tip or "")
                 if (top.git_dir / "HEAD").read_bytes() != f"ref: {self._ref}\n".encode():
@@ -123,7 +128,10 @@ class AgentWorktree:
             if is_real_folder(self.folder):
                 try:
                     strays = self.prepared.strays()
-                    if any(map(self.prepared.is_work, strays)) or not (saved or self._is_saved()):
+                    if not (saved or self._is_saved()):
+                        return self.folder
+                    if any(map(self.prepared.is_work, strays)):
+                        (self.prepared.state / KEPT_MARKER).write_bytes(bytes(self._link))
                         return self.folder
                 except (GitError, OSError):
                     return self.folder  # What cannot be read cannot be shown to be saved.
@@ -135,6 +143,21 @@ class AgentWorktree:
             if tip and git.tree(tip) == git.tree(self.base):
                 self._delete_branch(tip)
             return None
+
+    @contextmanager
+    def _staged(self, parent: str) -> Iterator[tuple[str, Path, list[Edit]]]:
+        """The work as a tree, an index that holds it, and its edits since the commit `parent`."""
+        top = self.prepared.folder
+        with self.prepared.staged("", top) as (tree, index):
+            edits = edits_between(top.git, parent, tree)
+            # Codex's patch tool moves a file by writing a new one, which is not executable.
+            if not (moved := [edit.paths[1] for edit in edits if edit.move_lost_executable_bit]):
+                yield tree, index, edits
+                return
+        for name in moved:
+            (self.folder / name).chmod(0o755)
+        with self.prepared.staged("", top) as (tree, index):
+            yield tree, index, edits
 
     def _prepare_branch(self, start: str, base: str, earlier: Path | None) -> str:
         """Make sure of the branch and of the base it was first given. Returns its commit."""
@@ -188,8 +211,7 @@ class AgentWorktree:
             self._repo.git("update-ref", "--stdin", stdin=orders.encode())
 
 
-def _with_files(message: str, git: Git, parent: str, tree: str, run_id: str) -> str:
-    files = git("diff-tree", "-r", "--name-status", "--find-renames", parent, tree).splitlines()
-    lines = first_few([line.replace("\t", " ") for line in files], _FILES_NAMED)
+def _with_files(message: str, edits: list[Edit], run_id: str) -> str:
+    lines = first_few([str(edit) for edit in edits], _FILES_NAMED)
     parts = message, printable("\n".join(lines)), f"{WORK_TRAILER}: {run_id}"
     return "\n\n".join(filter(None, parts))

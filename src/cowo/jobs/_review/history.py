@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from cowo._errors import InvalidArgument
 from cowo._git._command import Git
-from cowo._git._merging import require_merge_tree
+from cowo._git._version import FOR_MERGES, require_git
 
 _HINT = "Fetch the whole history: `git fetch --unshallow`, or in CI, fetch-depth: 0"
 
@@ -53,7 +53,7 @@ def _as_one(git: Git, bases: list[str]) -> str:
         return bases[0]
     if len(bases) > 2:
         raise InvalidArgument("--since: that branch and HEAD have several bases. Merge it in first")
-    require_merge_tree(git)
+    require_git("Merging", FOR_MERGES)
     merged = git.run("merge-tree", "--write-tree", "--no-messages", *sorted(bases), ok=(0, 1))
     return merged.stdout.decode().split()[0]
 

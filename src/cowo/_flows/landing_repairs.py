@@ -1,0 +1,160 @@
+"""Sending a change that cannot land back to the agent that wrote it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from cowo import _git as git
+from cowo._agents.context import Snapshot
+from cowo._agents.follow_ups import follow_up
+from cowo._concurrency.sync_calls import in_thread
+from cowo._flows.merge_queue import Candidate, Problem
+from cowo._journal.journal import Journal, Record
+from cowo._runtime.scope import Scope
+from cowo._text import digest, first_few
+
+_FILES_NAMED = 50
+
+
+@dataclass
+class Change:
+    """A change, and what has become of it in the queue."""
+
+    first: git.Changes[Any]
+    latest: git.Changes[Any]
+    author: Snapshot | None
+    repairs: list[git.Changes[Any]] = field(default_factory=list)
+    """What its author has returned, each time that it was sent back."""
+    objection: str | None = None
+    """Why `latest` is not fit even to be checked."""
+    unmarked: str | None = None
+    """Its last version before `latest` that had no conflict markers."""
+    markers: list[str] | None = None
+    """The files of `latest` that have some. None until that has been looked into."""
+    setback: str | None = None
+    """Why its repair came to nothing, or why it was never queued."""
+
+
+@dataclass(frozen=True)
+class Repairer:
+    repo: git.Repository
+    into: str
+    scope: Scope
+    combine: Callable[[str, git.Changes[Any]], tuple[str, list[str]]]
+    """Gives the tree of a commit with a change, and the files in it that conflict."""
+    repairs_are_diffs: bool
+    """Whether only a change's diff lands. A repair then serves on any tip, not just its own."""
+
+    async def repair(self, tip: str, candidate: Candidate[Change]) -> bool:
+        """Have the author mend the change on `tip`. False if the author withdraws it."""
+        change = candidate.change
+        assert change.author
+        with git.file_errors("prepare a repair"):
+            start, prompt = await in_thread(self._brief, tip, candidate, join=True)
+        name = f"repair {str(change.first.branch).rpartition('/')[2]}"
+        latest, change.author = await follow_up(change.author, start, prompt, name=name)
+        change.repairs.append(latest)
+        if not latest.changed:
+            change.setback = f"Its author withdrew it: {latest.value}"
+            return False
+        change.latest = latest
+        change.markers = None
+        return True
+
+    def _brief(self, tip: str, candidate: Candidate[Change]) -> tuple[git.Changes[None], str]:
+        """The change merged with `tip`, conflict markers and all, and what to tell its author."""
+        change = candidate.change
+        journal = self.scope.run.journal
+        if self.repairs_are_diffs:
+            key = digest("land repair tip", self.into, change.first.commit, len(change.repairs))
+            record = journal.wait_for(Journal.record, key)
+            if record and self.repo.git.find(record.answer):
+                tip = record.answer
+            journal.wait_for(Journal.save, key, Record("accepted", tip))
+
+        latest = change.latest
+        if not change.markers:
+            change.unmarked = latest.commit
+        tree, conflicts = self.combine(tip, latest)
+        candidate.conflicted.update(conflicts)
+        files = sorted({*conflicts, *(change.markers or ())})
+        parents = [tip, *filter(None, [change.unmarked])]
+        message = (
+            f"Bring {latest.branch} up to date with {self.into}\n\nIt was at {latest.commit}.\n\n"
+            f"{git.WORK_TRAILER}: {self.scope.run.id}"
+        )
+        place = None, self.repo.root, tip
+        rest = latest.branch, None, git.recipe_of(latest)
+        start: git.Changes[None]
+        if files:  # This commit is on no branch for long, so git may collect it before a resume.
+            commit = self.repo.repeatable_commit(tree, parents, message)
+            start = git.Conflicted(*place, commit, *rest, parents=parents)
+        else:
+            commit = commit_once(self.repo, self.scope, tree, parents, message)
+            start = git.Changes(*place, commit, *rest)
+
+        # A check's words may differ from run to run, and a new prompt would be paid for again.
+        key = digest("land repair", commit, candidate.repairs_left)
+        if not (record := journal.wait_for(Journal.record, key)):
+            complaint = candidate.problem and candidate.problem.complaint
+            prompt = _repair_prompt(self.into, files, latest.files, complaint or None, parents)
+            journal.wait_for(Journal.save, key, record := Record("accepted", prompt))
+        return start, record.answer
+
+
+def commit_once(
+    repo: git.Repository, scope: Scope, tree: str, parents: list[str], message: str
+) -> str:
+    """Made again, a commit would have another date, and so would outdate all that rests on it."""
+    # Two parents decide the tree.
+    key = digest("land commit", parents if len(parents) > 1 else [*parents, tree], message)
+    record = scope.run.journal.wait_for(Journal.record, key)
+    if record and (commit := repo.git.find(record.answer)):
+        return commit
+    commit = repo.commit(tree, parents, message)
+    scope.run.journal.wait_for(Journal.save, key, Record("accepted", commit))
+    return commit
+
+
+def reason_for(candidate: Candidate[Change]) -> str:
+    """Why the change was rejected."""
+    change = candidate.change
+    problem = candidate.problem or Problem()
+    is_repaired = change.latest.branch != change.first.branch
+    parts = [
+        problem.conflicts and f"It conflicts in {_listed(problem.conflicts)}.",
+        problem.markers and f"It leaves conflict markers in {_listed(problem.markers)}.",
+        change.objection
+        or (problem.complaint and f"The check fails with it:\n{problem.complaint}"),
+        change.setback,
+        is_repaired and f"Its last repair is on {change.latest.branch}.",
+        not change.author and "Its author is not an agent of this run, so it was not sent back.",
+    ]
+    return "\n".join(part for part in parts if part and isinstance(part, str))
+
+
+def _repair_prompt(
+    into: str, conflicts: list[str], changed: list[str], complaint: str | None, sides: list[str]
+) -> str:
+    parts = [
+        f"Resolve the conflicts with {into}" if conflicts else f"Make the change pass on {into}",
+        f"Your change to {_listed(changed)} could not land on the branch {into}. Your folder now "
+        f"has that branch ({sides[0]:.12}) with this change ({sides[-1]:.12}) on top.",
+    ]
+    if conflicts:
+        parts.append(
+            f"These files conflict: {_listed(conflicts)}. Edit them to keep the intent of both "
+            "sides, and leave no conflict markers. One that has none, such as a binary or deleted "
+            "file, holds one side only."
+        )
+    if complaint:
+        parts.append(f"A check fails with your change:\n{complaint}")
+    closing = (
+        "Mend only this, and keep what the others changed. Do not commit. Then answer again, "
+        "about this change as a whole."
+    )
+    return "\n\n".join([*parts, closing])
+
+
+def _listed(files: Sequence[str]) -> str:
+    return ", ".join(first_few(files, _FILES_NAMED))

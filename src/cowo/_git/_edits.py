@@ -1,0 +1,94 @@
+"""Listing what a commit did to each file, and making a commit of some of those edits."""
+
+import dataclasses
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
+
+from cowo._git._changes import Changes
+from cowo._git._command import Git
+from cowo._git._repository import Repository
+from cowo._git._staging import joined
+
+T = TypeVar("T")
+
+_EXECUTABLE, _REGULAR = "100755", "100644"
+
+
+@dataclass(frozen=True)
+class Version:
+    """A file as one commit has it. `path` is relative to the top of the repository."""
+
+    path: str
+    mode: str
+    blob: str
+
+    def text(self, git: Git) -> str:
+        """The file's content. A link or a submodule has none."""
+        if self.mode not in (_EXECUTABLE, _REGULAR):
+            return ""
+        return git.run("cat-file", "blob", self.blob).stdout.decode(errors="replace")
+
+
+@dataclass(frozen=True)
+class Edit:
+    """One file before and after. A new file has no `old`, and a deleted one has no `new`."""
+
+    old: Version | None
+    new: Version | None
+
+    @property
+    def paths(self) -> list[str]:
+        """The file's path, or both paths if it was moved."""
+        return list(dict.fromkeys(version.path for version in (self.old, self.new) if version))
+
+    @property
+    def move_lost_executable_bit(self) -> bool:
+        modes = [version.mode for version in (self.old, self.new) if version]
+        return len(self.paths) == 2 and modes == [_EXECUTABLE, _REGULAR]
+
+    def __str__(self) -> str:
+        letter = "R" if len(self.paths) == 2 else "D" if not self.new else "M" if self.old else "A"
+        return " ".join([letter, *self.paths])
+
+
+def edits_between(git: Git, old: str, new: str) -> list[Edit]:
+    """The edits that lead from one commit or tree to another."""
+    options = "-r", "-z", "--raw", "--no-abbrev", "--find-renames"
+    entries = iter(git.entries("diff-tree", *options, old, new, "--"))
+    edits = []
+    for entry in entries:
+        old_mode, new_mode, old_blob, new_blob, state = entry.removeprefix(":").split()
+        old_path = next(entries)
+        new_path = next(entries) if state.startswith("R") else old_path
+        before = None if state == "A" else Version(old_path, old_mode, old_blob)
+        after = None if state == "D" else Version(new_path, new_mode, new_blob)
+        edits.append(Edit(before, after))
+    return _with_rewritten_moves(edits)
+
+
+def _with_rewritten_moves(edits: list[Edit]) -> list[Edit]:
+    """Git sees no move in a file that was also much changed, so match such files by name."""
+    deleted = {PurePosixPath(edit.paths[0]).stem: edit for edit in edits if not edit.new}
+    paired = dict.fromkeys(edits)
+    for added in (edit for edit in edits if not edit.old):
+        if source := deleted.pop(PurePosixPath(added.paths[0]).stem, None):
+            del paired[source], paired[added]
+            paired[Edit(source.old, added.new)] = None
+    return list(paired)
+
+
+def part_of(repo: Repository, changes: Changes[T], edits: Sequence[Edit]) -> Changes[T]:
+    """`changes` with only those edits. The same edits always give the same commit."""
+    removed = [f"0 {edit.old.blob}\t{edit.old.path}" for edit in edits if edit.old]
+    written = [f"{edit.new.mode} {edit.new.blob}\t{edit.new.path}" for edit in edits if edit.new]
+    with tempfile.TemporaryDirectory(prefix="cowo-index-", dir=repo.common_dir) as scratch:
+        git = repo.git.with_env(GIT_INDEX_FILE=str(Path(scratch, "index")))
+        git("read-tree", changes.base)
+        git("update-index", "-z", "--index-info", stdin=joined([*removed, *written]))
+        tree = git("write-tree")
+    message = repo.git.describe(changes.commit, "%B")
+    commit = repo.repeatable_commit(tree, [changes.base], message)
+    return dataclasses.replace(changes, commit=commit, branch=changes.branch if edits else None)
