@@ -40,7 +40,7 @@ def _as_arguments(options: dict[str, Any]) -> Iterator[str]:
     for name, value in options.items():
         for each in value if isinstance(value, list) else [value]:
             if each is not None:
-                yield f"--{name.replace('_', '-')}={each}"
+                yield f"--{name.strip('_').replace('_', '-')}={each}"
 
 
 review, migrate, map_rows = _command("review"), _command("migrate"), _command("map")

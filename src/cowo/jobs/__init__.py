@@ -6,6 +6,9 @@
 from cowo._public import publish
 from cowo.jobs._fields import answer_type
 from cowo.jobs._labelling import Labelling
+from cowo.jobs._migration.migration import Migration
+from cowo.jobs._migration.outcome import MigrationOutcome, PlaceOutcome
+from cowo.jobs._migration.places import Place, PlaceReport, check_places, in_stages
 from cowo.jobs._review.baseline import Baseline
 from cowo.jobs._review.findings import SEVERITIES, Finding, Severity
 from cowo.jobs._review.outcome import Review, ReviewFormat
@@ -18,7 +21,12 @@ __all__ = [
     "Baseline",
     "Finding",
     "Labelling",
+    "Migration",
+    "MigrationOutcome",
     "Part",
+    "Place",
+    "PlaceOutcome",
+    "PlaceReport",
     "Review",
     "ReviewFormat",
     "Severity",
@@ -26,6 +34,8 @@ __all__ = [
     "Table",
     "TableWriter",
     "answer_type",
+    "check_places",
+    "in_stages",
     "read_table",
     "source_files",
 ]

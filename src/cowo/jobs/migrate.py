@@ -1,17 +1,17 @@
-"""Find the places that need a change, make it in a worktree for each, and land what passes.
+"""Find the places that need a change, make it in worktrees, land what passes, and look again.
 
-cowo run migrate.py "Use pathlib instead of os.path" --check "pytest -q" --budget 5usd
+cowo run migrate.py "Use pathlib, not os.path" --find "git grep -l os.path" --check "pytest -q"
 """
 
-from collections import Counter
+import textwrap
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import cyclopts
 from cyclopts import Parameter
-from pydantic import BaseModel, Field
 
 import cowo
+from cowo.jobs import Migration, Place, PlaceReport, check_places, in_stages
 
 FIND = """\
 Find every place in this project that needs this change, but make none:
@@ -19,66 +19,125 @@ Find every place in this project that needs this change, but make none:
 {change}
 
 Each place goes to another agent, and is tested by itself. So give each file a place of its own,
-unless several must change together for the tests to pass. Leave out generated and vendored files.
+unless several must change together for the tests to pass. If a place needs another's work, as a
+caller needs a new function, say so in `after`. Leave out generated and vendored files.
+"""
+LOOK_AGAIN = """
+Agents have been through the project already (it is now the git tree {tree}). List only the places
+where the change is still missing or half made. An empty list is a good answer.
+"""
+FIX_FINDINGS = """\
+Fix the faults that a code review found. Confirm each in the code first: a finding can be wrong.
 """
 CHANGE = """\
 Make this change in {files}:
 
 {change}
-
-Other agents change the other files, so touch none unless you must. `{check}` has to pass
-afterwards. Do not weaken a test to get there.
+{details}
+Other agents change the other files, so touch none unless your change would break without that.
+The tests are run for you afterwards, and failures come back to you: do not run the whole suite.
+Never remove, skip or weaken a test. Do not commit. If you cannot finish a file, say so.
 """
+AGAIN = "\nThis is try {number}. After the last one, the change was still missing or half made.\n"
 
-
-class Place(BaseModel):
-    files: list[str] = Field(min_length=1, description="Paths from the current folder.")
+Flag = Annotated[bool, Parameter(negative=())]
 
 
 def main(
-    change: str,
+    change: str = "",
     /,
     *,
     check: str,
-    setup: str | None = None,
+    find: str | None = None,
+    quick_check: str | None = None,
+    from_: Path | None = None,
+    plan: Flag = False,
     into: str = "migrated",
-    network: Annotated[bool, Parameter(negative=())] = False,
-) -> None:
+    continue_: Flag = False,
+    setup: str | None = None,
+    copy: Annotated[list[str] | None, Parameter(negative=())] = None,
+    network: Flag = False,
+) -> int:
     """Make a change across the project, and land what passes the check on a branch.
 
     Args:
         change: What to change, in plain words.
-        check: A command that must pass before and after, such as "pytest -q".
-        setup: A command that makes a fresh worktree ready, such as "uv sync".
+        check: The test suite, such as "pytest -q". With `--junitxml={junit}`, tests that already
+            fail do not count.
+        find: A command that prints the files that still need the change, such as "git grep -l X".
+        quick_check: A check for one place, such as "pytest {files}".
+        from_: The JSON of `cowo review`, whose findings are to be fixed.
+        plan: Print the places and stop. A resume carries them out.
         into: The branch for the result. Your checkout is not touched.
-        network: Let the check use the network, as tests that listen on a port need to.
+        continue_: Build on what that branch holds already.
+        setup: A command that makes a fresh worktree ready, such as "uv sync".
+        copy: An ignored file or folder that each worktree needs, such as ".env".
+        network: Let the commands use the network, as tests that listen on a port need to.
     """
-    tests = cowo.command(check, network=network)
-    tree = cowo.Worktree(setup=setup)
-
-    def files_exist(places: list[Place]) -> bool | str:
-        files = Counter(file for place in places for file in place.files)
-        wrong = [file for file, count in files.items() if count > 1 or not Path(file).is_file()]
-        return not wrong or f"These are not files, or are in two places: {wrong}"
-
-    def make_change(place: Place) -> cowo.Task[Any]:
-        files = ", ".join(place.files)
-        prompt = CHANGE.format(files=files, change=change, check=check)
-        return cowo.task(prompt, label=files, worktree=tree, check=tests)
-
-    find = cowo.task(
-        FIND.format(change=change),
-        label="find the places",
-        schema=list[Place],
-        sandbox="read-only",
-        check=files_exist,
+    job = Migration(
+        change=change,
+        check=check,
+        find=find,
+        quick_check=quick_check,
+        review=from_,
+        into=into,
+        builds_on_branch=continue_,
+        network=network,
+        worktree=cowo.Worktree(setup=setup, copy=copy),
     )
-    passes_now = cowo.command(check, network=network, worktree=tree)  # If not, no agent is paid.
-    changes = find.after(passes_now) >> cowo.each(make_change)
-    landing = cowo.dag(changes >> cowo.land(into=into, check=tests)).run()
-    if landing.rejected:
-        raise cowo.WorkFailed(str(landing))
-    print(landing if landing.commit else "Nothing needed the change.")
+    try:
+        cowo.run(migrate(job, stop_at_plan=plan))
+    finally:
+        if job.outcome:
+            print(job.outcome)
+    return 1 if job.is_unfinished else 0
+
+
+async def migrate(job: Migration, *, stop_at_plan: bool) -> None:
+    change = f"{FIX_FINDINGS if job.review else ''}{job.change}".strip()
+
+    async def find(tree: str | None) -> list[Place]:
+        prompt = FIND.format(change=change + details(job.findings))
+        found = await cowo.agent(
+            prompt + LOOK_AGAIN.format(tree=tree) if tree else prompt,
+            label="look again" if tree else "find the places",
+            schema=list[Place],
+            check=check_places,
+            worktree=job.worktree,
+            sandbox="read-only",
+            code_only=True,
+        )
+        return found.value
+
+    async def edit(group: list[Place]) -> cowo.Changes[PlaceReport]:
+        first, *others = files = [file for place in group for file in place.files]
+        prompt = CHANGE.format(files=", ".join(files), change=change, details=details(group))
+        label = f"{first} and {len(others)} more" if others else first
+        if tries := job.tries_at(group[0]):
+            prompt += AGAIN.format(number=tries + 1)
+            label += f", try {tries + 1}"
+        return await cowo.agent(
+            prompt, label=label, schema=PlaceReport, worktree=job.worktree, code_only=True
+        )
+
+    async with job:
+        while places := await job.next_round(find):
+            if stop_at_plan and await job.stop_at_plan(places):
+                return
+            for stage in in_stages(places):
+                groups = job.groups(stage)
+                await job.land(
+                    groups, await cowo.parallel(map(edit, groups), return_exceptions=True)
+                )
+
+
+def details(places: list[Place]) -> str:
+    """What is known of each place, beyond the change itself."""
+    return "".join(
+        f"\nIn {', '.join(place.files)}:\n{textwrap.indent(place.task, '  ')}\n"
+        for place in places
+        if place.task
+    )
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""What `cowo migrate` needs besides its prompts: places, guards, landing and the summary."""

@@ -1,0 +1,108 @@
+"""The branch that a migration builds, as the migration sees it. Every method waits for git."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from cowo import _git as git
+from cowo._agents.run_worktrees import worktrees_of
+from cowo._errors import GitError
+from cowo._journal.journal import Journal, Record
+from cowo._runtime.run import Run
+from cowo._text import digest, first_few
+
+_GOAL_TRAILER = "Cowo-Change"
+_FILES_NAMED = 5
+
+
+class Branch:
+    def __init__(self, name: str, goal: object, cwd: Path, run: Run) -> None:
+        """`goal` is what the migration is to achieve, by which it knows its commits again."""
+        shared = worktrees_of(run)
+        self.repo, subfolder = shared.pool.locate(cwd)
+        self.prefix = "" if subfolder == "." else f"{subfolder}/"
+        """The way from the top of the repository to the working folder."""
+        self.goal_line = f"{_GOAL_TRAILER}: {digest(goal)[:12]}"
+        self._subfolder = subfolder
+        self._run = run
+        self._signature = shared.signature()
+        self._target = git.Target(self.repo, name, None)
+        self._target.require_movable()
+        self.start_ref = f"refs/cowo/start/{self._signature}"
+        """Where agents start. Their keys hold this name and no commit, so finished work stays
+        valid when the base moves on, while an agent that runs again starts from the new base."""
+        self.tip = self._target.start_before(self._target.replaceable(self._signature))
+        """The commit that the migration has reached."""
+
+    def refuse_others_work(self) -> None:
+        if self._target.holds_only_others_work(self._signature):
+            raise GitError(
+                f"The branch {self._target.name!r} already holds other work. Pass --continue to "
+                "build on it, choose another branch with --into, or delete it."
+            )
+
+    def first_base(self, own_input: Path | None, recipe: git.Worktree) -> str:
+        """The commit on which the run first began.
+
+        At that time nothing may be uncommitted, but for `own_input` and what the recipe copies.
+        """
+        key = digest("migration base", self._target.name)
+        record = self._run.journal.wait_for(Journal.record, key)
+        if record and (commit := self.repo.git.find(record.answer)):
+            return commit
+        allowed = own_input and os.path.relpath(own_input.resolve(), self.repo.root)
+        is_copied = git.Preparation(self.repo, self._subfolder, recipe, None).brought()
+        _, uncommitted = self.repo.status()
+        unseen = [
+            path
+            for path, is_tracked in uncommitted.items()
+            if path != allowed and not is_copied(path, is_tracked)
+        ]
+        if unseen:
+            raise GitError(
+                "Agents would not see your uncommitted changes, so commit or stash them first: "
+                + ", ".join(first_few(unseen, _FILES_NAMED))
+            )
+        self._run.journal.wait_for(Journal.save, key, Record("accepted", self.tip))
+        return self.tip
+
+    def advance(self, commit: str) -> None:
+        """Have agents start from `commit`."""
+        self.repo.git("update-ref", self.start_ref, commit)
+        self.tip = commit
+
+    def close(self) -> None:
+        self.repo.git("update-ref", "-d", self.start_ref)
+
+    def local(self, paths: Iterable[str]) -> list[str]:
+        """Turn paths from the top of the repository into paths from the working folder."""
+        return [os.path.relpath(f"/{path}", f"/{self.prefix}") for path in paths]
+
+    def sizes(self, commit: str) -> dict[str, int]:
+        """The size of each file in and below the working folder, by its path from there."""
+        rows = (row.split("\t", 1) for row in self.repo.git.entries("ls-tree", "-rlz", commit))
+        return {
+            path.removeprefix(self.prefix): int(size)
+            for details, path in rows
+            if path.startswith(self.prefix) and (size := details.split()[-1]).isdecimal()
+        }
+
+    def files_changed(self) -> list[str]:
+        """The files that the run's commits on the branch edit."""
+        steps = self._target.steps(self.tip, ["HEAD"])
+        return self._files_of([step.commit for step in steps if step.is_by(self._signature)])
+
+    def files_taken_off(self, *, by_this_run_too: bool) -> list[str]:
+        """The files of the commits with this goal that the user has dropped or reverted."""
+        commits = [
+            step.commit
+            for step in self._target.taken_off()
+            if (by_this_run_too or not step.is_by(self._signature))
+            and self.goal_line in self.repo.git.describe(step.commit, "%B")
+        ]
+        return self._files_of(commits)
+
+    def _files_of(self, commits: list[str]) -> list[str]:
+        options = "--stdin", "-r", "-z", "--name-only", "--no-commit-id"
+        listed = "".join(f"{commit}\n" for commit in commits).encode()
+        return self.local(self.repo.git("diff-tree", *options, stdin=listed).split("\0")[:-1])

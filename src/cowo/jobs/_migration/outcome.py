@@ -1,0 +1,113 @@
+"""What a migration has come to, and the forms in which that is shown."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from cowo._planner.rendering import MARKDOWN, TEXT, Style
+from cowo._text import first_few, shortened
+from cowo._views.words import counted
+from cowo.jobs._migration.places import Place
+
+_REASON_KEPT = 2000
+_NAMES_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class PlaceOutcome:
+    """How one place ended."""
+
+    files: list[str]
+    status: Literal["landed", "not needed", "left"]
+    reason: str
+    other_files: list[str] = field(default_factory=list)
+    """The files outside the place that its change edits."""
+
+
+@dataclass(frozen=True)
+class MigrationOutcome:
+    """The result of `cowo migrate`."""
+
+    branch: str
+    places: list[PlaceOutcome]
+    flaky: list[str] = field(default_factory=list)
+    """The tests that both failed and passed on the same files."""
+    scratch: list[str] = field(default_factory=list)
+    """The files that agents left behind, and that were thrown away."""
+    stopped: str | None = None
+    """Why the migration ended early, if it did."""
+
+    @property
+    def is_done(self) -> bool:
+        return not self.stopped and not self._having("left")
+
+    def __str__(self) -> str:
+        return "\n\n".join(self._blocks(TEXT))
+
+    def _repr_markdown_(self) -> str:
+        return "\n\n".join(self._blocks(MARKDOWN))
+
+    def _having(self, status: str) -> list[PlaceOutcome]:
+        return [place for place in self.places if place.status == status]
+
+    def _blocks(self, style: Style) -> Iterator[str]:
+        landed, unneeded, left = map(self._having, ("landed", "not needed", "left"))
+        if not self.places and not self.stopped:
+            yield "Nothing needed the change."
+            return
+        yield style.line(
+            f"{'Done' if self.is_done else 'Not done'}. Of {counted(len(self.places), 'place')}, "
+            f"{len(landed):,} landed on {self.branch}, {len(unneeded):,} did not need the change, "
+            f"and {len(left):,} {'is' if len(left) == 1 else 'are'} left."
+        )
+        if self.stopped:
+            yield style.line(f"It stopped early: {self.stopped}")
+        by_reason: dict[str, list[str]] = {}
+        for place in left:
+            by_reason.setdefault(place.reason, []).extend(place.files)
+        for reason, files in by_reason.items():
+            said = textwrap.indent(TEXT.text(shortened(reason, _REASON_KEPT)), "    ")
+            yield f"{style.heading('Left: ' + ', '.join(files), 3)}\n{said}"
+        lists = {
+            "Not needed": [f"{', '.join(place.files)}: {place.reason}" for place in unneeded],
+            "Edits outside a place": [
+                f"{', '.join(place.other_files)} (for {', '.join(place.files)})"
+                for place in self.places
+                if place.other_files
+            ],
+            "Scratch files thrown away": first_few(self.scratch, _NAMES_SHOWN),
+            "Flaky tests": self.flaky,
+        }
+        for heading, items in lists.items():
+            if items:
+                yield f"{style.heading(heading, 3)}\n{style.bullets(items)}"
+
+
+@dataclass(frozen=True)
+class MigrationPlan:
+    """The result of `cowo migrate --plan`."""
+
+    groups: Sequence[Sequence[Place]]
+    """The places of each agent."""
+    run_id: str
+
+    def __str__(self) -> str:
+        return self._text(TEXT)
+
+    def _repr_markdown_(self) -> str:
+        return self._text(MARKDOWN)
+
+    def _text(self, style: Style) -> str:
+        places = [place for group in self.groups for place in group]
+        summary = (
+            f"{counted(len(places), 'place')}, for {counted(len(self.groups), 'agent')}. "
+            f"Nothing is changed yet. To carry this out: cowo resume {self.run_id}"
+        )
+        return f"{style.bullets(map(_described, places))}\n\n{style.line(summary)}".strip()
+
+
+def _described(place: Place) -> str:
+    after = f" (after {', '.join(place.after)})" if place.after else ""
+    task = f": {textwrap.shorten(place.task, 200)}" if place.task else ""
+    return f"{', '.join(place.files)}{after}{task}"
