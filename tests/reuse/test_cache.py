@@ -14,6 +14,7 @@ import cowo
 from cowo import agent, dag, session, task
 from cowo._journal.projects import relocated
 from cowo._reuse.cache import Cache
+from cowo._reuse.gist import gist_of
 from cowo._text import digest
 from cowo.testing import Call, scripted_model
 from tests.reuse.support import obedient, paid, write
@@ -63,6 +64,46 @@ def test_an_answer_can_rest_on_the_files_that_it_named(model, checkout, cache, r
     assert run() == 0
     write(a="2")
     assert run() == 1 and not repeated
+
+
+def test_commands_like_a_real_models_agree_in_a_clone(
+    model, checkout, cache, tmp_path, monkeypatch
+):
+    commands = [
+        "git status --short; find . -name '*.py' -not -path './.git/*'; ls -la | head -35",
+        "nl -ba p0/m.py | sed -n '1,240p'; rg -n helper . | head -5",
+        "pwd; rg --files -g '*.py' | head -9; grep -rn helper p1 p2 p3; ls -a",
+    ]
+    for number in range(20):
+        Path(f"p{number}").mkdir()
+        write(**{f"p{number}/m.py": "one = helper()\ntwo = helper()"})
+    checkout("add", "--all"), checkout("commit", "--message=Add")
+    graph = dag(list(map(task, commands)))
+    graph.run(cache=cache), paid(model)
+    checkout("clone", ".", clone := tmp_path.with_name(f"{tmp_path.name}-clone"))
+    monkeypatch.chdir(clone)
+    os.utime("shared.txt", (1, 1))
+    graph.run(cache=cache)
+    assert not paid(model)
+    write(**{"p1/m.py": "two = helper()\none = helper()"})
+    graph.run(cache=cache)
+    assert paid(model) == sorted(commands)
+
+
+@pytest.mark.parametrize(
+    ("script", "one", "other", "agree"),
+    [
+        ("cat a; find .", "x\n./a\n./b\n", "x\n./b\n./a\n", True),
+        ("cat a; find .", "x\ny\n./a\n", "y\nx\n./a\n", False),
+        ("grep -r x .", "./a:1\n./a:2\n", "./a:2\n./a:1\n", False),
+        ("cat a", "./a\n./b\n", "./b\n./a\n", False),
+        ("ls -l", "-rw-r--r-- 1 a a 5 Jan  2 12:00 f", "-rw-rw-r-- 2 b b  5 May 10  2020 f", True),
+        ("ls -l", "-rw-r--r-- 1 a a 5 Jan  2 12:00 f", "-rw-r--r-- 1 a a 6 Jan  2 12:00 f", False),
+        ("ls -l", "-rw-r--r-- 1 a a 5 Jan  2 12:00 f", "-rwxr-xr-x 1 a a 5 Jan  2 12:00 f", False),
+    ],
+)
+def test_a_listing_is_compared_by_what_it_says(script, one, other, agree):
+    assert (gist_of(script, one) == gist_of(script, other)) == agree
 
 
 def test_it_is_never_on_unasked(model, cache):

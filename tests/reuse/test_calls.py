@@ -51,7 +51,7 @@ def carrying(**values):
     def orders(key=None) -> str:
         return ""
 
-    return values_of(functools.partial(orders, **values))
+    return values_of(functools.partial(orders, **values)).digests
 
 
 @pytest.mark.parametrize(
@@ -95,8 +95,13 @@ def test_values_that_tools_carry_set_calls_apart(model, tool_for):
 
     model.reply = using_tool(Call("orders"))
     cowo.run(main("ab"), run_id="r"), paid(model)
-    assert cowo.run(main("cba"), run_id="r") == [f"got: orders of {name}" for name in "cba"]
+    assert cowo.run(main("bac"), run_id="r") == [f"got: orders of {name}" for name in "bac"]
     assert len(paid(model)) == 1
+    # While "a" has not been asked for, "d" may be "a" with a value that differs by chance.
+    with pytest.raises(cowo.OutdatedRun, match="a value that its tools"):
+        cowo.run(main("da"), run_id="r")
+    answers = cowo.run(main("da"), run_id="r", outdated="redo")
+    assert answers == ["got: orders of d", "got: orders of a"] and len(paid(model)) == 1
 
 
 def test_a_tools_own_state_does_not(model):

@@ -10,7 +10,8 @@ import pytest
 
 import cowo
 from cowo import agent, dag, session, step, task
-from cowo._reuse.folder import CLOCK_SLACK, Folder
+from cowo._reuse.folder import Folder
+from cowo._reuse.repository import CLOCK_SLACK
 from cowo._runtime.runtime import current_runtime
 from cowo.testing import Fault, scripted_model, shell
 from tests.reuse.support import obedient, paid, reasons, write
@@ -33,7 +34,7 @@ def test_only_readers_of_a_changed_file_run_again(name, checkout, repeated):
         with reasons() as why:
             assert "FAIL" in graph.run(run_id="r")
         assert paid(model) == ["cat a", "rg -l PASS | sort", "say all"] and len(repeated) == 3
-        assert why["cat a"] == "`cat a` gives another result now"
+        assert why["cat a"] == "`cat a` gives another result now that a changed"
         assert why["say all"] == "what it depends on changed"
 
         graph.run(run_id="r")
@@ -321,7 +322,7 @@ def test_a_commit_alone_repeats_only_git(model, checkout, repeated):
 
 
 def test_file_names_of_any_kind_and_folders_of_any_size(model, monkeypatch):
-    monkeypatch.setattr("cowo._reuse.folder._MOST_WALKED", 3)
+    monkeypatch.setattr("cowo._reuse.folder._MOST_LISTED_OUTSIDE_GIT", 3)
     Path(os.fsdecode(b"caf\xe9\n")).touch()
     Path("deep/er").mkdir(parents=True)
     write(a="", b="", c="")

@@ -39,11 +39,16 @@ def test_commands_that_may_write(script):
         ("sleep 1; cat a > 'b c' && echo x >> -d", {"b c", "-d"}),
         ("mkdir -p d && cp -r a b d; rm -f e/*.o", {"d", "e"}),
         ("grep '>' a # > b", set()),
+        ("sed -i 's/a|b/\\//g' f g; tr a b < h > i", {"f", "g", "i"}),
+        ("cat > f <<'END'\n$(rm a)\nEND\ncat f", {"f"}),
+        *[(it, None) for it in ("sed -i 's/a/b/w c' f", "sed -i 's/a/b/e' f", "cat <<A\n$(b)\nA")],
         *[(it, None) for it in ("cp -t d a", "cat a > $b", "cd d; touch a", "make > log", "cat >")],
     ],
 )
 def test_all_that_a_command_can_write(script, writes):
-    assert reach_of(script, "/p").writes == (writes and {f"/p/{path}" for path in writes})
+    reach = reach_of(script, "/p")
+    assert reach.is_opaque == (writes is None)
+    assert reach.is_opaque or reach.targets == {f"/p/{path}" for path in writes}
 
 
 @pytest.mark.parametrize("script", ["rg x # in a", "rg x \\\n | head", "wc --files0-from=a"])
@@ -52,9 +57,10 @@ def test_commands_that_may_read_any_file(script):
 
 
 def test_what_a_command_can_see():
-    assert not reach_of("rg -n 'a*' 'b/[id].ts'", "/p").sees("/p/b/c")
+    assert not reach_of("rg -n 'a*' 'b/[id].ts'", "/p").sees(["/p/b/c"])
     reach = reach_of("cat 'a b' src/*.py ../c", "/p")
-    assert all(map(reach.sees, ["/p/a b", "/p/src/x.py", "/c"])) and not reach.sees("/p/a")
+    assert all(reach.sees([path]) for path in ["/p/a b", "/p/src/x.py", "/c"])
+    assert not reach.sees(["/p/a"])
     assert "/p/sub/out" in reach_of('cd sub && python -c \'open("out","w")\'', "/p").paths
 
 

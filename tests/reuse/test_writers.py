@@ -1,5 +1,6 @@
 """An agent that acted is never repeated unasked."""
 
+import time
 from pathlib import Path
 from unittest import mock
 
@@ -7,6 +8,7 @@ import pytest
 
 import cowo
 from cowo import agent, dag, each, step, task
+from cowo._reuse.shell import reach_of
 from cowo._reuse.watcher import Watcher
 from cowo.testing import Call, shell
 from tests.reuse.support import obedient, paid, reasons, write
@@ -50,9 +52,12 @@ def test_a_reader_that_runs_again_does_not_repeat_an_act_after_it(model):
     graph.run(run_id="r"), paid(model)
     write(t="2")
     for _ in range(2):
-        with pytest.raises(cowo.OutdatedRun, match="what it depends on changed"):
+        with pytest.raises(cowo.OutdatedRun, match="it follows from 'cat t'") as raised:
             graph.run(run_id="r")
-    assert paid(model) == ["cat t"]
+    assert raised.value.tasks == {"echo sent >> mail": ["t"]} and not model.requests
+    assert graph.run(run_id="r", outdated="keep") == "Done" and paid(model) == ["cat t"]
+    assert graph.run(run_id="r") == "Done" and not paid(model)
+    write(t="3")
     graph.run(run_id="r", outdated="redo")
     assert Path("mail").read_text() == "sent\nsent\n"
 
@@ -89,14 +94,15 @@ def test_a_write_that_is_found_before_word_of_its_command_is_still_its_own(has_b
     watcher, root = Watcher(facts, [], {}), str(Path.cwd())
     watcher.scan(root).result()
     reader, writer = watcher.begin("reader"), has_begun and watcher.begin("writer")
+    began = time.time()
     write(b="1")
     watcher.scan(root).result()
 
     writer = writer or watcher.begin("writer")
-    writer.names.append(f"{root}/b")
+    watcher.extend(writer, reach_of("echo 1 > b", root), began)
     watcher.end(reader), watcher.end(writer, only_named=True)
     watcher.scan(root).result()
-    assert list(watcher.log.edits) == ["writer"]
+    assert watcher.log.edits_of("writer") == {"b"} and not watcher.log.changes_by("reader")
     saved = [call.args[1] for call in facts.put.call_args_list if call.args[0] == "change"]
     assert saved[-1]["000000000"]["authors"] == ["writer"]
 

@@ -1,10 +1,11 @@
-"""Answers that other runs have paid for. One is taken only if its commands still agree."""
+"""Answers that other runs have paid for. One is taken only if what it rests on is the same."""
 
 import contextlib
 import dataclasses
 import time
+from typing import NamedTuple
 
-from cowo._agents import keys, validity
+from cowo._agents import keys, lookup
 from cowo._agents.job import Job
 from cowo._backend import Json, Remembered
 from cowo._codex.observations import outlined
@@ -13,20 +14,31 @@ from cowo._concurrency.sync_calls import in_thread
 from cowo._events import Recalled
 from cowo._journal.journal import Record
 from cowo._journal.projects import names_in, relocated
-from cowo._reuse.commands import ROOT, Command
+from cowo._reuse.basis import Basis
+from cowo._reuse.commands import ROOT, Command, repeat
+from cowo._reuse.folder import any_changed
 from cowo._text import digest
 
 _OUTPUT_SHOWN = 10_000
 
 
+class _Cached(NamedTuple):
+    answer: str
+    commands: list[Command]
+    files: dict[str, str]
+    """By path, the digests of the files that it rests on, besides those that its commands read."""
+    rung: int
+
+
 def number_of(job: Job) -> int | None:
-    """Its place among identical calls. None if the cache is not for it."""
-    run, conversation = job.scope.run, job.conversation
-    is_elsewhere = job.options.fleet or conversation.workspace
-    if not run.reuse.cache or job.call.anonymous or is_elsewhere or conversation.shared is None:
+    """Return the call's place among identical ones, or None if the cache is not for it."""
+    run = job.scope.run
+    shared = job.conversation.shared
+    is_elsewhere = job.options.fleet or job.conversation.workspace
+    if not run.reuse.cache or job.call.anonymous or is_elsewhere or shared is None:
         return None
     shape = keys.portable_shape(run, job.options, job.call.prompt)
-    return run.occurrences.claim(digest("cache", shape, conversation.shared))
+    return run.occurrences.claim(digest("cache", shape, shared))
 
 
 async def key_of(job: Job, number: int) -> str:
@@ -42,72 +54,87 @@ async def recall(job: Job, key: str) -> Record | None:
     if not (cache := run.reuse.cache) or run.reuse.is_redone(job.task):
         return None
     root = _root(job)
+    runner = lookup.runner_for(run, job.options.thread_spec(), job)
     for entry in await in_thread(cache.get, key):
-        if (parsed := _parsed(entry, job)) is None:
+        if (cached := _parsed(entry, job)) is None:
             continue
-        answer, commands, images, job.rung = parsed
         began = time.time()
-        results = await validity.repeat(job, commands, root)
-        if not all(it.gave(result, root) for it, result in zip(commands, results, strict=True)):
+        paths = [relocated(path, ROOT, root) for path in cached.files]
+        if paths and await in_thread(keys.versions_of, paths) != list(cached.files.values()):
             continue
-        paths = [relocated(path, ROOT, root) for path in images]
-        if paths and await in_thread(keys.versions_of, paths) != list(images.values()):
+        results = list(
+            zip(cached.commands, await repeat(cached.commands, root, runner), strict=True)
+        )
+        if not all(command.gave(result, root) for command, result in results):
             continue
 
         # The cache holds no output of any command. For the history, these runs have given it.
-        outputs = [(it.stdout + it.stderr)[:_OUTPUT_SHOWN] for it in results]
-        seen = [(it.script_in(root), out) for it, out in zip(commands, outputs, strict=True)]
-        answer = relocated(answer, ROOT, root)
+        seen = [
+            (command.script_in(root), (result.stdout + result.stderr)[:_OUTPUT_SHOWN])
+            for command, result in results
+        ]
+        answer = relocated(cached.answer, ROOT, root)
         job.remember(Remembered(tuple(outlined(job.key[:16], job.call.prompt, seen, answer))))
+        job.use_rung(cached.rung)
         if recorder := job.start_recording(None, began):
-            recorder.basis.commands, recorder.basis.images = commands, paths
+            recorder.basis.commands = cached.commands
+            recorder.basis.images = paths
+            recorder.basis.complete = job.options.verify != "files"
         await job.finish_recording(keys.input_paths(job.options))
         await result_of(job.save("answered", answer))
         run.emit(Recalled(run.id, job.task.id, job.task.name, job.call.prompt, answer))
-        return Record("answered", answer, job.details())
-    job.rung = 0
+        return Record("answered", answer, job.details(), kind="agent")
     return None
 
 
 async def offer(job: Job, key: str, record: Record) -> str | None:
     """Store the answer if it may be shared, and return a digest of it that holds in any run."""
-    run, root, basis = job.scope.run, _root(job), job.basis_in(record)
-    commands, images = (basis.commands, basis.images) if basis else ([], [])
-    if basis and job.options.verify == "files":
-        commands, images = [], await in_thread(basis.opened_files)
-    if basis:
-        is_known = basis.complete or job.options.verify == "files"
-        is_plain = is_known and not basis.searched and not job.has_acted(record)
-        # Even a digest would give away a short file of secrets.
-        is_plain &= not any("/.env" in path for path in basis.paths())
-    else:
-        is_plain = job.options.lean and not record.details["acted"]
-    if not is_plain or job.task.steering_notes or not (cache := run.reuse.cache):
+    cache = job.scope.run.reuse.cache
+    basis = job.basis_in(record)
+    if not cache or job.task.steering_notes or not _can_be_shared(job, record, basis):
         return None
-
-    versions = await in_thread(keys.versions_of, images) if images else []
+    root = _root(job)
     names = await in_thread(names_in, root) if root in record.answer else ()
-    entry = {
-        "answer": relocated(record.answer, root, ROOT, names),
-        "rung": job.rung,
-        "commands": [dataclasses.asdict(command) for command in commands],
-        "images": dict(zip(relocated(images, root, ROOT), versions, strict=True)),
-    }
+    answer = relocated(record.answer, root, ROOT, names)
+    commands = basis.commands if basis and job.options.verify != "files" else []
     if not job.task.reused:  # Or the files that its key covers may have changed since.
-        await in_thread(cache.put, key, entry)
-    return digest(key, entry["answer"], [command.output for command in commands])
+        entry = {"answer": answer, "rung": job.rung}
+        entry["commands"] = [dataclasses.asdict(command) for command in commands]
+        files = await in_thread(_versions_seen, basis) if basis else {}
+        if files is not None:
+            await in_thread(cache.put, key, entry | {"images": relocated(files, root, ROOT)})
+    return digest(key, answer, [command.output for command in commands])
+
+
+def _can_be_shared(job: Job, record: Record, basis: Basis | None) -> bool:
+    if not basis:
+        return job.options.lean and not record.details["acted"]
+    # Even a digest would give away a short file of secrets.
+    has_secrets = any("/.env" in path for path in basis.paths())
+    is_known = basis.complete or job.options.verify == "files"
+    return is_known and not (has_secrets or basis.searched or job.may_have_acted(job.key, record))
+
+
+def _versions_seen(basis: Basis) -> dict[str, str] | None:
+    """Return digests of the files that it rests on, or None if one changed while it worked."""
+    named = basis.paths() if basis.only_files else ()
+    paths = sorted({*basis.images, *(path for path in named if path.startswith(f"{basis.root}/"))})
+    versions = dict(zip(paths, keys.versions_of(paths), strict=True))
+    if any_changed(paths, basis.began):
+        return None
+    return {path: version for path, version in versions.items() if version or path in basis.images}
 
 
 def _root(job: Job) -> str:
     return job.place.root if job.place else job.scope.run.reuse.facts.root
 
 
-def _parsed(entry: Json, job: Job) -> tuple[str, list[Command], dict[str, str], int] | None:
+def _parsed(entry: Json, job: Job) -> _Cached | None:
     with contextlib.suppress(KeyError, TypeError):
-        images, rung = entry["images"], entry["rung"]
         commands = [Command(**command) for command in entry["commands"]]
-        is_sound = type(rung) is int and 0 <= rung < len(job.rungs)
-        is_sound &= isinstance(images, dict) and all(it.is_sound() for it in commands)
-        if is_sound and not (job.options.lean and (commands or images)):
-            return entry["answer"], commands, images, rung
+        cached = _Cached(entry["answer"], commands, entry["images"], entry["rung"])
+        is_sound = type(cached.rung) is int and 0 <= cached.rung < len(job.rungs)
+        is_sound &= isinstance(cached.files, dict) and all(map(Command.is_sound, commands))
+        if is_sound and not (job.options.lean and (commands or cached.files)):
+            return cached
     return None

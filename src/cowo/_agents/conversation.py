@@ -34,6 +34,8 @@ class Conversation:
         self.begun = False
         self.effects = ""
         """Stands for what the turns of its latest answer may have changed. Empty if nothing."""
+        self.keys: list[str] = []
+        """The journal's keys for its calls so far."""
         self.history: list[Json] = []
         self.settled_history: Sequence[Json] = ()
         """The history as of the end of its last call."""

@@ -1,11 +1,11 @@
 """One question, asked of items alone or in batches, with each answer recorded by itself."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cowo._agents import keys, leaf
+from cowo._agents import keys, leaf, reusing
 from cowo._agents.calls import as_task
 from cowo._agents.checking import complaint_of
 from cowo._agents.content import data_for_model
@@ -15,10 +15,8 @@ from cowo._agents.judging import takes_folder
 from cowo._agents.options import Options, merged
 from cowo._agents.portability import require_portable
 from cowo._backend import ZERO_WHERE_TAKEN
-from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument
-from cowo._journal.journal import Journal, Record
-from cowo._reuse.cache import Cache
+from cowo._journal.journal import Journal
 from cowo._runtime.scope import Scope
 from cowo._text import digest_of_text, require_text
 
@@ -108,27 +106,15 @@ class Question:
 
     async def recorded(self, items: Sequence[str]) -> list[str | None]:
         """The answers that the journal has, or else the cache."""
-        run = self._scope.run
         item_keys = list(map(self._sized_key_of if self._same_batch else self._key_of, items))
-        assert self._scope.task
-        if run.reuse.is_redone(self._scope.task):
-            return [None] * len(items)
-        records = await run.journal.call(lambda journal: list(map(journal.record, item_keys)))
-        pairs = zip(item_keys, records, strict=True)
-        found = {key: it.answer for key, it in pairs if it and not it.flaw}
-        if (cache := run.reuse.cache) and (missing := set(item_keys) - found.keys()):
-            cached = await in_thread(_read_cache, cache, missing)
-            await run.journal.call(_save, cached)
-            found |= cached
+        found = await reusing.take_up_items(self._scope, item_keys)
         return [found.get(key) for key in item_keys]
 
     async def record(self, answers: Mapping[str, str]) -> None:
         by_key = {self._key_of(item): text for item, text in answers.items()}
         if self._same_batch:
             by_key |= {self._sized_key_of(item): text for item, text in answers.items()}
-        await self._scope.run.journal.call(_save, by_key)
-        if cache := self._scope.run.reuse.cache:
-            await in_thread(_write_cache, cache, by_key)
+        await reusing.record_items(self._scope.run, by_key)
 
     async def accepted(self, text: str | None) -> Answer | None:
         """The answer, if it passes the schema and the check."""
@@ -185,17 +171,3 @@ class Question:
     def _sized_key_of(self, item: str) -> str:
         """Return the further key under which a map with `same_batch` records an answer."""
         return self._key_of(f"batch {self.batch}: {item}")
-
-
-def _save(journal: Journal, answers: Mapping[str, str]) -> None:
-    # A resume loads every record that has no details into memory.
-    journal.save_all({key: Record("accepted", it, {"item": True}) for key, it in answers.items()})
-
-
-def _write_cache(cache: Cache, answers: Mapping[str, str]) -> None:
-    for key, text in answers.items():
-        cache.put(key, {"answer": text})
-
-
-def _read_cache(cache: Cache, item_keys: Iterable[str]) -> dict[str, str]:
-    return {key: entry["answer"] for key in item_keys for entry in cache.get(key)[:1]}

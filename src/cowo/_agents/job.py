@@ -5,14 +5,15 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from cowo._admission.limiter import Slot
 from cowo._agents.conversation import Conversation
 from cowo._agents.options import Options
 from cowo._backend import Json, Profile, Remembered, Requesting, Signal
 from cowo._journal.journal import Journal, Record, Stage
-from cowo._reuse.basis import Basis, Recorder
+from cowo._reuse.basis import Basis
+from cowo._reuse.recorder import Recorder
 from cowo._reuse.watcher import Place
 from cowo._runtime.scope import Scope
 from cowo._runtime.task_run import TaskRun
@@ -43,6 +44,18 @@ class Call:
     attachment: Attachment | None = None
     anonymous: bool = False
     """Its caller records and caches the answer. The run keeps nothing of it in memory."""
+
+
+class Stored(NamedTuple):
+    """What the journal has under a key."""
+
+    key: str
+    record: Record | None = None
+    notes: tuple[str, ...] = ()
+    """The messages with which the user has steered the call."""
+    effects: str | None = None
+    """The effects digest of the answer that this one replaces. Later keys keep using it if the new
+    turn changes no file."""
 
 
 class NotRecorded(Exception):
@@ -77,8 +90,7 @@ class Job:
     """Where its files are watched. None if it sees none, or those of a worktree or a fleet."""
     recorder: Recorder | None = None
     on_tools_ended: Callable[[], None] | None = None
-    effects: str | None = None
-    """If it runs again and changes nothing: what later keys are to hold in place of its own."""
+    _replaced_effects: str | None = None
     time_left: float = field(init=False)
     _saved: int = field(init=False)
     _afresh: bool = field(init=False, default=True)
@@ -91,6 +103,19 @@ class Job:
     def can_climb(self) -> bool:
         return self.rung + 1 < len(self.rungs)
 
+    def adopt(self, stored: Stored) -> None:
+        """Work under this key from now on."""
+        self.key = self.task.key = stored.key
+        self.task.steering_notes = stored.notes
+        self._replaced_effects = stored.effects
+        self.conversation.keys.append(stored.key)
+
+    def use_rung(self, rung: int) -> None:
+        self.rung = rung
+        self.options, profile = self.rungs[rung]
+        self.model = profile.model
+        self.provider = profile.provider
+
     def start_recording(self, earlier: Record | None, began: float) -> Recorder | None:
         """Gather what its answer will rest on, on top of what `earlier` work did."""
         if not self.place or (earlier and "basis" not in earlier.details):
@@ -98,8 +123,9 @@ class Job:
         watcher = self.scope.run.reuse.watcher
         basis = earlier and self.basis_in(earlier)
         basis = basis or Basis(self.task.name, self.place.root, began, began)
-        watcher.use(self.key)
-        self.recorder = Recorder(basis, self.key, self.options.thread_spec(), watcher)
+        basis.only_files = self.options.verify == "files"
+        keys = tuple(self.conversation.keys)
+        self.recorder = Recorder(basis, keys, self.options.thread_spec(), watcher)
         return self.recorder
 
     def notice(self, signal: Signal) -> None:
@@ -114,25 +140,30 @@ class Job:
         if self.recorder:
             await self.recorder.finish(inputs)
 
-    def history_hash(self, record: Record) -> str:
-        return self.scope.run.reuse.facts.digest(self.key, record.answer, record.details["length"])
+    def history_hash(self, key: str, record: Record) -> str:
+        return self.scope.run.reuse.facts.digest(key, record.answer, record.details["length"])
 
-    def effects_of(self, record: Record) -> str:
-        """Stands for what the recorded work may have changed. Empty if nothing."""
-        if self.has_acted(record):
-            return self.history_hash(record)
-        if self.effects is not None:
-            return self.effects
+    def stored_as(self, record: Record) -> Stored:
+        return Stored(self.key, record, self.task.steering_notes, self._replaced_effects)
+
+    def effects_of(self, stored: Stored) -> str:
+        """Return a digest that stands for what the work may have changed. Empty if nothing."""
+        key, record, _, replaced_effects = stored
+        assert record
+        if self.may_have_acted(key, record):
+            return self.history_hash(key, record)
+        if replaced_effects is not None:
+            return replaced_effects
         may_have_written = record.details.get("basis", {}).get("may_have_written")
-        return self.history_hash(record) if may_have_written else ""
+        return self.history_hash(key, record) if may_have_written else ""
 
     def basis_in(self, record: Record) -> Basis | None:
         return Basis.load(record.details["basis"]) if "basis" in record.details else None
 
-    def has_acted(self, record: Record) -> bool:
-        """Whether the recorded work changed a file, or may have changed anything else."""
+    def may_have_acted(self, key: str, record: Record) -> bool:
+        """Return whether the recorded work may have changed a file, or anything else."""
         if basis := self.basis_in(record):
-            return basis.has_acted(self.key, self.scope.run.reuse.watcher.log)
+            return basis.may_have_acted(key, self.scope.run.reuse.watcher.log)
         return bool(record.details["acted"] and self.options.thread_spec().can_write)
 
     def remember(self, signal: Remembered) -> None:
@@ -160,7 +191,7 @@ class Job:
             if (attached := attachment.details(stage, history, start)) is None:
                 return journal.queue(lambda _: None)
             details |= attached
-        record = Record(stage, facts.stored_prose(answer), facts.stored(details))
+        record = Record(stage, facts.stored_prose(answer), facts.stored(details), kind="agent")
         afresh = self._afresh
         self.mark_saved()
         return journal.queue(Journal.save_with_history, self.key, record, new, start, afresh=afresh)

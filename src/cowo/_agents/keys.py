@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cowo._agents.content import require_image
 from cowo._agents.effects import current_effects
@@ -63,16 +63,33 @@ FROM_UPSTREAM = {"upstream", "after", "history", "prompt"}
 """The parts that another agent's answer can change."""
 
 
-def claim(job: Job) -> tuple[Claim, bool]:
-    """By all that shapes the answer and is known at once. Limits and labels do not."""
-    reuse, shaping = job.scope.run.reuse, _shaping(job)
-    prompt, rest = job.call.prompt, (job.call.upstream, job.conversation.history_hash)
-    question = content = reuse.facts.digest(prompt, shaping, *rest)
+class Asked(NamedTuple):
+    """A call as the journal knows it."""
+
+    claim: Claim
+    opaque: list[str]
+    """The types of the values that its tools carry, and that cannot be compared."""
+    identity: Json
+    """The settings that decide who would answer."""
+    files: str
+    """A digest of its inputs and images."""
+
+    @property
+    def key(self) -> str:
+        return key_of(self.claim, self.claim.number, self.identity, self.files)
+
+
+def claim(job: Job, values: dict[str, str]) -> tuple[Claim, bool]:
+    """Claim a place in the journal, by all that shapes the answer and is known at once."""
+    reuse = job.scope.run.reuse
+    shaping = _shaping(job)
+    rest = job.call.upstream, job.conversation.history_hash
+    question = content = reuse.facts.digest(job.call.prompt, shaping, *rest)
     if job.call.anonymous:
         return Claim(question, {}, "", "", content, number=1), False
     if shaping.pop("check", None):
-        question = reuse.facts.digest(prompt, shaping, *rest)
-    return reuse.claims.claim(question, content, values_of(job))
+        question = reuse.facts.digest(job.call.prompt, shaping, *rest)
+    return reuse.claims.claim(question, content, values)
 
 
 def key_of(claim: Claim, number: int, identity: Json, files: str) -> str:
@@ -80,25 +97,30 @@ def key_of(claim: Claim, number: int, identity: Json, files: str) -> str:
     return digest(call, files) if files else call
 
 
-def parts_of(job: Job, claim: Claim, identity: Json, files: str) -> dict[str, str]:
-    shaping, call = _shaping(job), job.call
+def parts_of(job: Job, asked: Asked) -> dict[str, str]:
+    """Return a digest of each thing that the call is made of, to tell which has changed."""
+    shaping = _shaping(job)
+    call = job.call
     shaping.pop("check", None)
     parts: Json = {"upstream": call.upstream, "history": job.conversation.history_hash}
-    parts |= {"prompt": call.prompt, **shaping, "model": identity}
-    parts |= {"files": files, "values": claim.values}
+    parts |= {"prompt": call.prompt, **shaping, "model": asked.identity}
+    parts |= {"files": asked.files, "values": asked.claim.values}
     return {name: job.scope.run.reuse.facts.digest(it)[:8] for name, it in parts.items() if it}
 
 
-def values_of(job: Job) -> dict[str, str]:
-    """What sets calls apart although their options read the same."""
+def values_of(job: Job) -> tuple[dict[str, str], list[str]]:
+    """Return what sets calls apart although their options read the same, and `Asked.opaque`."""
     hashed = job.scope.run.reuse.facts.digest
-    values = {f"env.{name}": hashed(it)[:16] for name, it in _settings(job.options).items()}
+    settings = _settings(job.options)
+    values = {f"env.{name}": hashed(value)[:16] for name, value in settings.items()}
+    opaque = []
     for tool in job.options.tools:
         from cowo._reuse import captured
 
         carried = captured.values_of(tool, hashed)
-        values |= {f"{tool.spec.name}.{name}": value for name, value in carried.items()}
-    return values
+        values |= {f"{tool.spec.name}.{name}": value for name, value in carried.digests.items()}
+        opaque += carried.opaque
+    return values, opaque
 
 
 def check_of(job: Job) -> dict[str, str]:

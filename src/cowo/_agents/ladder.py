@@ -31,7 +31,7 @@ class _BeforeOutage(NamedTuple):
 
 def stand_on(job: Job, rung: int) -> None:
     """The rung that has answered. Later turns stay there, with that model's thread and cache."""
-    _use(job, rung)
+    job.use_rung(rung)
     if rung:
         options = job.conversation.options
         job.conversation.options = {**options, "model": options["model"][rung - len(job.rungs) :]}
@@ -50,7 +50,7 @@ class Climb:
         self._before_outage: _BeforeOutage | None = None
 
     def begin(self, unfinished: Record | None) -> None:
-        _use(self._job, unfinished.details.get("rung", 0) if unfinished else 0)
+        self._job.use_rung(unfinished.details.get("rung", 0) if unfinished else 0)
 
     async def step_up(self, error: errors.AgentError) -> str:
         """The next model's prompt. Raises `error` if there is none, or it would do no better."""
@@ -73,7 +73,7 @@ class Climb:
         job.remember(Remembered(tuple(conversation.settled_history), replace=True))
         job.set_remote_handle(None)
         job.task.conversation = conversation.id
-        _use(job, job.rung + 1)
+        job.use_rung(job.rung + 1)
 
         job.pending_prompt = prompt = _prompt_with(job, *_notes_on(error))
         await result_of(job.save("working", extra={"unheard": prompt}))
@@ -110,13 +110,7 @@ class Climb:
         if not job.rung or not (record := await run.journal.call(Journal.record, job.key)):
             return None
         anew = {"unheard": run.reuse.facts.stored(_prompt_with(job)), "ticket": None, "paid": -1}
-        return Record("working", None, record.details | anew)
-
-
-def _use(job: Job, rung: int) -> None:
-    job.rung = rung
-    job.options, profile = job.rungs[rung]
-    job.model, job.provider = profile.model, profile.provider
+        return Record("working", None, record.details | anew, kind="agent")
 
 
 def _rewind(journal: Journal, key: str, record: Record | None, history: list[Json]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cowo._admission.limiter import Slot
-from cowo._agents import caching, keys, ladder, lookup
+from cowo._agents import caching, keys, ladder, reusing
 from cowo._agents.effects import current_effects, tracking
 from cowo._agents.job import Call, Job, NotRecorded
 from cowo._agents.judging import parse
@@ -56,14 +56,22 @@ async def answer(call: Call, scope: Scope, slot: Slot | None = None) -> Any:
 
 
 async def _reuse_or_work(job: Job) -> Any:
-    run, call, conversation = job.scope.run, job.call, job.conversation
+    run = job.scope.run
+    call = job.call
+    conversation = job.conversation
     # Before any wait, so that identical calls are numbered in the order they were made.
-    (claim, is_repeat), number = keys.claim(job), caching.number_of(job)
+    values, opaque = keys.values_of(job)
+    claim, is_retry = keys.claim(job, values)
+    number = caching.number_of(job)
+    if values:
+        job.on_tools_ended = lambda: run.reuse.claims.note_varying(values, keys.values_of(job)[0])
     try:
-        record = await lookup.find(job, claim, await _identify(job), is_repeat=is_repeat)
+        asked = keys.Asked(claim, opaque, await _identify(job), await keys.files_digest(job))
+        await _watch_project(job)
+        record = await reusing.take_up(job, asked, is_retry=is_retry)
         run.spend.recognise_limits(job.key)
         cache_key = await caching.key_of(job, number) if number else None
-        if cache_key and not (record or is_repeat or call.replay_only):
+        if cache_key and not (record or is_retry or call.replay_only):
             record = await caching.recall(job, cache_key)
         if record and record.stage == "accepted" and await _replay(job, record):
             value = parse(job, record.answer)
@@ -73,6 +81,7 @@ async def _reuse_or_work(job: Job) -> Any:
             raise NotRecorded
         else:
             unfinished = record if record and record.stage != "accepted" else None
+            await reusing.refuse_to_pay_for_a_stop(run)
             # A reused answer runs no tool or check, and so none of their agents.
             with run.noting_refusal(claim.content), tracking(repeated=False):
                 pilot = run.runtime.pilot
@@ -88,9 +97,9 @@ async def _reuse_or_work(job: Job) -> Any:
         conversation.keep_failed_turn(job.key)
         raise
 
-    conversation.settle(job.history_hash(record), record.details["length"], job.bookmark)
+    conversation.settle(job.history_hash(job.key, record), record.details["length"], job.bookmark)
     conversation.shared = await caching.offer(job, cache_key, record) if cache_key else None
-    conversation.effects = job.effects_of(record)
+    conversation.effects = job.effects_of(job.stored_as(record))
     current_effects().made |= {conversation.effects} - {""}
     if not (workspace := conversation.workspace):
         return value
@@ -99,7 +108,7 @@ async def _reuse_or_work(job: Job) -> Any:
 
 
 async def _identify(job: Job) -> Json:
-    """Who would answer."""
+    """Return the settings that decide who would answer."""
     rungs = job.options.rungs()
     for options in rungs:
         require_portable(options)
@@ -113,8 +122,16 @@ async def _identify(job: Job) -> Json:
     return first | {"then": later} if later else first
 
 
+async def _watch_project(job: Job) -> None:
+    options = job.options
+    is_elsewhere = options.fleet or job.conversation.workspace
+    if not is_elsewhere and (not options.lean or options.inputs or options.images):
+        _, profile = job.rungs[0]
+        job.place = await job.scope.run.reuse.watcher.place(options.cwd, profile.instruction_files)
+
+
 async def _replay(job: Job, record: Record) -> bool:
-    """False if git no longer has its work."""
+    """Take over the recorded work, and return False if git no longer has it."""
     conversation = job.conversation
     if conversation.workspace and not await conversation.workspace.replay(record.details["git"]):
         return False

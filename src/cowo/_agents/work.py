@@ -21,6 +21,7 @@ from cowo._errors import (
     RequestRejected,
 )
 from cowo._journal.journal import Journal, Record
+from cowo._reuse import program
 
 
 async def work(job: Job, unfinished: Record | None) -> tuple[Any, Record]:
@@ -71,22 +72,27 @@ async def work(job: Job, unfinished: Record | None) -> tuple[Any, Record]:
     await result_of(job.save("accepted", text, extra))
     ladder.stand_on(job, job.rung)
     job.task.reused = recorded is not None
-    return value, Record("accepted", text, job.details() | extra)
+    return value, Record("accepted", text, job.details() | extra, kind="agent")
 
 
 async def _turn(job: Job, prompt: str | None) -> str:
     workspace = job.conversation.workspace
     spec = workspace.thread_spec(job.options) if workspace else job.options.thread_spec()
     try:
-        return await take_turn(job, spec, prompt)
+        tools_writes = program.reporting_to(job.recorder.code_reached) if job.recorder else None
+        with tools_writes or contextlib.nullcontext():
+            return await take_turn(job, spec, prompt)
     finally:
         with anyio.CancelScope(shield=True):
             await job.finish_recording(keys.input_paths(job.options))
 
 
 async def _judge(job: Job, text: str, cwd: Path) -> Any:
-    may_write = job.options.check and not job.conversation.workspace
-    with job.scope.run.reuse.watcher.running_code() if may_write else contextlib.nullcontext():
+    if not job.options.check or job.conversation.workspace:
+        return await judge(job, text, cwd)
+    # A check may well format the files that its agent has edited.
+    edited = job.recorder.edited_files() if job.recorder else ()
+    with job.scope.run.reuse.watcher.running_code(edited):
         return await judge(job, text, cwd)
 
 

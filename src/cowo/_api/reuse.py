@@ -13,7 +13,8 @@ from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument
 from cowo._events import TaskAdded, encoding
 from cowo._journal.journal import Journal
-from cowo._runtime.reuse import SCRIPT, OnOutdated
+from cowo._reuse.decision import OnOutdated
+from cowo._runtime.reuse import SCRIPT
 from cowo._runtime.run import Run
 
 

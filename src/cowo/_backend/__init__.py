@@ -205,9 +205,6 @@ class Remembered:
 class Acting:
     """The model has asked for a tool, which may have run by now."""
 
-    late: bool = False
-    """Whether this was learnt only from the tool's start."""
-
 
 @dataclass(frozen=True, slots=True)
 class Action:
@@ -276,14 +273,16 @@ class Answered:
 class Observed:
     """What a turn looks at or does, in full. It stays on the machine that has the files."""
 
-    kind: Literal["command", "edit", "image", "tool", "search", "subagent", "unknown"]
+    kind: Literal["call", "command", "edit", "image", "tool", "search", "subagent", "unknown"]
     subject: str = ""
-    """The command line, or the file."""
+    """The command line, the file or, for a call that has yet to run, all of its text."""
     cwd: str = ""
     exit_code: int | None = None
     """None while the command runs."""
     output: str = ""
     seconds: float = 0
+    reported_at: float | None = None
+    """When codex sent word of it, which a busy machine may bring late."""
 
 
 Progress = (

@@ -50,7 +50,7 @@ def supervised(flags: RunFlags, title: str) -> Iterator[Run]:
         if not flags.quiet:  # The view loads the price list anyway. `cowo runs` then need not.
             run.at_end.append(lambda: records.recent(1))
         with piloting(run, flags.pilot):
-            with _interrupted_by_cancel(run):
+            with _interrupted_by_cancel(run), run.reuse.choosing(runtime.reuse):
                 yield run
             if run.cancelled:  # The work may have swallowed the error.
                 raise run.cancelled.for_agent(None)

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from cowo._backend import Json
 from cowo._codex import server_log
@@ -20,6 +21,7 @@ STAND_IN = "hidden"
 _LOOPBACK = ("localhost", "127.0.0.1", "127.0.0.0/8", "0.0.0.0", "::1")
 # Shells run start-up files even for one command, and those often export secrets.
 _NO_START_UP_FILES = {"ZDOTDIR": os.devnull, "BASH_ENV": "", "SHLVL": "1"}
+_SORTED_SEARCHES = str(Path(__file__).with_name("ripgreprc"))
 _CORE = "HOME LANG LC_ALL LC_CTYPE LOGNAME PATH SHELL TEMP TMP TMPDIR USER".split()  # noqa: SIM905
 _OTHER_KEYS = ("inherit", "ignore_default_excludes")
 _CODEX_EXCLUDES = ("*KEY*", "*SECRET*", "*TOKEN*")
@@ -101,6 +103,8 @@ def policy(
         left_out.update(git_settings)
 
     values = {name: value for name, value in put_back.items() if name not in left_out}
+    if not env.get("RIPGREP_CONFIG_PATH"):
+        values["RIPGREP_CONFIG_PATH"] = _SORTED_SEARCHES
     values |= _NO_START_UP_FILES | users_policy.get("set", {}) | dict(given)
     if "PATH" in values:
         values = with_bundled_tools(values)

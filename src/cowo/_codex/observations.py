@@ -29,7 +29,9 @@ class Observations:
     def read(self, method: str, params: Json) -> None:
         match method:
             case "item/started" | "item/completed":
-                self._item(params["item"], finished=method == "item/completed")
+                sent_ms = params.get("startedAtMs") or params.get("completedAtMs")
+                reported_at = sent_ms / 1000 if sent_ms else None
+                self._item(params["item"], reported_at, finished=method == "item/completed")
             case "rawResponseItem/completed":
                 self._raw_item(params["item"])
             case "thread/tokenUsage/updated" if self._forked:  # A fork sends no raw items.
@@ -38,20 +40,21 @@ class Observations:
                     self._notice(Observed("unknown"))
                 self._totals, self._has_items = totals, False
 
-    def _item(self, item: Json, *, finished: bool) -> None:
+    def _item(self, item: Json, reported_at: float | None, *, finished: bool) -> None:
         self._calls.pop(item["id"], None)
         self._has_items |= item["type"] not in ("userMessage", "reasoning")
         match item["type"]:
             case "commandExecution":
                 self._commands += not finished
                 result = item.get("exitCode") if finished else None
-                output, seconds = item.get("aggregatedOutput"), (item.get("durationMs") or 0) / 1000
-                about = item["command"], item["cwd"], result, output or "", seconds
+                output = item.get("aggregatedOutput") or ""
+                seconds = (item.get("durationMs") or 0) / 1000
+                about = item["command"], item["cwd"], result, output, seconds, reported_at
                 self._notice(Observed("command", *about))
             case "fileChange" if not finished:
                 for change in item["changes"]:
                     for path in filter(None, [change["path"], change["kind"].get("move_path")]):
-                        self._notice(Observed("edit", path))
+                        self._notice(Observed("edit", path, reported_at=reported_at))
             case "imageView" if finished:
                 self._notice(Observed("image", item["path"]))
             case "dynamicToolCall" | "mcpToolCall":
@@ -64,6 +67,8 @@ class Observations:
     def _raw_item(self, raw: Json) -> None:
         if raw["type"] in ("function_call", "custom_tool_call"):
             self._calls[raw["call_id"]] = {**raw, "commands_before": self._commands}
+            text = str(raw.get("arguments") or raw.get("input")).replace("\\n", " ")
+            self._notice(Observed("call", text.replace("\\", " "), self._cwd))
         elif (call := self._calls.pop(raw.get("call_id", ""), None)) is None:
             return
         elif call["name"] == "exec":  # JavaScript, which calls the tools.

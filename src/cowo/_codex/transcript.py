@@ -206,7 +206,7 @@ class Transcript:
     def _acting(self) -> None:
         self._called_tool = True
         self._answer.withdraw()
-        self._notice(backend.Acting(late=self._thread.forked))
+        self._notice(backend.Acting())
 
     def _remember(self, new: list[Json]) -> None:
         if new:

@@ -10,7 +10,7 @@ from subprocess import CompletedProcess
 from typing import Any, NamedTuple
 
 from cowo._admission.limiter import Slot
-from cowo._agents import validity
+from cowo._agents import reusing
 from cowo._concurrency.bridges import result_of
 from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument, JournalError
@@ -18,6 +18,7 @@ from cowo._events import Outdated
 from cowo._flows.tasks import Step, Ups
 from cowo._journal import stored_values
 from cowo._journal.journal import Journal, Record
+from cowo._reuse.decision import Evidence, decide
 from cowo._runtime.run import Run
 from cowo._runtime.scope import Scope
 from cowo._runtime.task_run import TaskRun
@@ -74,15 +75,18 @@ async def _run_once(step: Step[Any], ups: Ups, task: TaskRun, scope: Scope, slot
 
 
 def _why_again(key: str, record: Record, task: TaskRun, run: Run) -> str:
-    if task.name in run.reuse.choices.redo:  # Not if it merely follows: once is once.
-        return "redo was asked for"
-    reason = record.flaw
+    """Return why the recorded step is to run again, or nothing if its result is reused."""
+    flaw = record.flaw
     if key in run.reuse.interrupted_steps:
-        reason = "Ctrl-C came while it ran a command, which may not have finished"
-    if reason and validity.is_kept(run, task.name, validity.Outdated(reason)):
+        flaw = "Ctrl-C came while it ran a command, which may not have finished"
+    choices = run.reuse.choices
+    is_named = task.name in choices.redo  # Not if it merely follows: once is once.
+    decision = decide(Evidence(True, flaw, redo=is_named, on_outdated=choices.outdated))
+    if decision.action == "stop":
+        reusing.stop(run, {task.name: decision})
+    if decision.action == "keep":
         run.reuse.trust_step(key)
-        return ""
-    return reason
+    return decision.reason if decision.action == "run again" else ""
 
 
 async def _run_and_record(step: Step[Any], key: str, ups: Ups, run: Run, slot: Slot) -> Any:

@@ -5,7 +5,6 @@ import fcntl
 import os
 import re
 import sqlite3
-import threading
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,51 +12,13 @@ from typing import Any
 
 from cowo._concurrency.descriptors import kept_from_forks
 from cowo._errors import InvalidArgument, JournalError, RunInUse
+from cowo._journal.connections import Connection
+from cowo._journal.formats import statements_after
 from cowo._journal.projects import project_folder
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _APPLICATION_ID = int.from_bytes(b"cowo")
-_TABLES = (
-    "CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
-    """CREATE TABLE results (
-        key TEXT PRIMARY KEY, stage TEXT NOT NULL, answer TEXT NOT NULL, details TEXT NOT NULL)""",
-    """CREATE TABLE history (
-        key TEXT NOT NULL, position INTEGER NOT NULL, item TEXT NOT NULL,
-        PRIMARY KEY (key, position))""",
-    "CREATE TABLE branches (key TEXT PRIMARY KEY, name TEXT NOT NULL)",
-    """CREATE TABLE spend (
-        id INTEGER PRIMARY KEY, model TEXT NOT NULL, label TEXT NOT NULL, input INTEGER NOT NULL,
-        cached INTEGER NOT NULL, output INTEGER NOT NULL, reasoning INTEGER NOT NULL)""",
-    """CREATE TABLE gates (
-        key TEXT PRIMARY KEY, name TEXT NOT NULL, question TEXT NOT NULL, approved INTEGER,
-        open INTEGER NOT NULL)""",
-    "CREATE TABLE events (id INTEGER PRIMARY KEY, batch TEXT NOT NULL)",
-    """CREATE TABLE commands (
-        id INTEGER PRIMARY KEY AUTOINCREMENT, verb TEXT NOT NULL, arguments TEXT NOT NULL,
-        taken INTEGER NOT NULL DEFAULT 0, reply TEXT)""",
-)
-_UPGRADES = {
-    2: (
-        """CREATE TABLE facts (
-        kind TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (kind, name))""",
-        "ALTER TABLE spend ADD COLUMN cache_write INTEGER NOT NULL DEFAULT 0",
-        "ALTER TABLE spend ADD COLUMN estimated INTEGER NOT NULL DEFAULT 0",
-        "ALTER TABLE spend ADD COLUMN tier TEXT",
-        "ALTER TABLE spend ADD COLUMN bill TEXT",
-        "ALTER TABLE spend ADD COLUMN budgets TEXT NOT NULL DEFAULT ''",
-        """UPDATE spend SET bill =
-            (SELECT trim(value, '"') FROM meta WHERE name = 'identity') || ':' || id""",
-        "CREATE UNIQUE INDEX spend_by_bill ON spend (bill)",
-        """CREATE TABLE in_flight (
-            bill TEXT PRIMARY KEY, model TEXT NOT NULL, label TEXT NOT NULL, tier TEXT,
-            input INTEGER NOT NULL, cached INTEGER NOT NULL, output INTEGER NOT NULL,
-            reasoning INTEGER NOT NULL, cache_write INTEGER NOT NULL,
-            estimated INTEGER NOT NULL, budgets TEXT NOT NULL)""",
-    ),
-}
-"""What makes each format out of the one before. `_TABLES` is the first."""
 _RUN_ID = re.compile(r"\w[\w.-]{0,79}", re.ASCII)
-_BUSY_SECONDS = 30
 _CLAIM_TRIES, _CLAIM_PAUSE_SECONDS = 25, 0.01
 
 
@@ -113,20 +74,13 @@ class Database:
 
     def __init__(self, path: Path | None, *, owner: bool = True) -> None:
         self.path = path
-        self._lock = threading.RLock()
+        self._connection = Connection(path)
+        self._lock = self._connection.lock
         self._resources = contextlib.ExitStack()
         try:
             with self._translated("open"):
                 if path and owner:
                     self._claim(path)
-                self._connection = sqlite3.connect(
-                    # Only the owner may create it: a reader could be racing `cowo prune`.
-                    f"{path.as_uri()}?mode=rw" if path else ":memory:",
-                    uri=True,
-                    timeout=_BUSY_SECONDS,
-                    isolation_level=None,
-                    check_same_thread=False,
-                )
                 self._resources.callback(self._connection.close)
                 self.is_new = self._prepare(owner)
         except BaseException:
@@ -135,25 +89,26 @@ class Database:
 
     def read(self, query: str, *values: Any) -> list[Any]:
         with self._lock, self._translated("read"):
-            return self._connection.execute(query, values).fetchall()
+            return self._connection.get().execute(query, values).fetchall()
 
     def write(self, statement: str, *values: Any) -> None:
         with self._lock, self._translated("write"):
-            self._connection.execute(statement, values)
+            self._connection.get().execute(statement, values)
 
     def write_many(self, statement: str, rows: Sequence[Sequence[Any]]) -> None:
         with self._lock, self._translated("write"):
-            self._connection.executemany(statement, rows)
+            self._connection.get().executemany(statement, rows)
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
         """One inside another is a part of it."""
         with self._lock, self._translated("write"):
-            if self._connection.in_transaction:
+            connection = self._connection.get()
+            if connection.in_transaction:
                 yield
                 return
-            with self._connection:
-                self._connection.execute("BEGIN IMMEDIATE")
+            with connection:
+                connection.execute("BEGIN IMMEDIATE")
                 yield
 
     def close(self) -> None:
@@ -180,16 +135,15 @@ class Database:
         if owner and not empty and (verdict := self.read("PRAGMA quick_check(1)")[0][0]) != "ok":
             raise sqlite3.DatabaseError(verdict)
 
-        # NORMAL survives any crash of Python. A power cut may cost the last moments, no more.
-        self.read("PRAGMA synchronous = NORMAL")
         self.read("PRAGMA journal_mode = WAL")
         if owner and version < FORMAT_VERSION:
-            upgrades = [it for to, steps in _UPGRADES.items() if to > version for it in steps]
             with self.transaction():
-                for statement in (*(_TABLES if empty else ()), *upgrades):
+                for statement in statements_after(0 if empty else version):
                     self.write(statement)
                 self.write(f"PRAGMA application_id = {_APPLICATION_ID}")
                 self.write(f"PRAGMA user_version = {FORMAT_VERSION}")
+        self.version: int = FORMAT_VERSION if owner else version
+        """Its format. Only its owner upgrades it, since an older cowo may still be writing."""
         return empty
 
     @contextlib.contextmanager

@@ -27,9 +27,11 @@ class Facts:
     """Safe on any thread. Only making one waits for the disk."""
 
     def __init__(self, journal: Journal, writer: Writer) -> None:
-        self._writer = writer
+        self.writer = writer
         self.root = str(project_root())
-        self._first_root: str = journal.notes()["project"]
+        notes = journal.notes()
+        self.run_identity: str = notes["identity"]
+        self._first_root: str = notes["project"]
         self._loaded: dict[str, dict[str, Any]] = defaultdict(dict)
         for kind, name, value in journal.facts():
             self._loaded[kind][json.loads(name)] = value
@@ -60,7 +62,7 @@ class Facts:
         with self._lock:
             if self._batch and not self._is_queued:
                 self._is_queued = True
-                committed = self._writer.queue(self._write, self._batch)
+                committed = self.writer.queue(self._write, self._batch)
                 committed.add_done_callback(functools.partial(self._keep_if_lost, self._batch))
 
     @contextlib.contextmanager

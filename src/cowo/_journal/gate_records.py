@@ -131,7 +131,7 @@ def _save(journal: Journal, gate: GateRecord) -> None:
     row = gate.key, gate.name, json.dumps(gate.question), answer.approved if answer else None
     with journal.database.transaction():
         journal.database.write("REPLACE INTO gates VALUES (?, ?, ?, ?, 1)", *row)
-        journal.save(gate.key, Record("accepted", details=details))
+        journal.save(gate.key, Record("accepted", details=details, kind="gate"))
 
 
 def answer_gate(journal: Journal, gate: GateRecord, answer: Answer) -> bool:

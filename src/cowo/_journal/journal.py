@@ -13,6 +13,8 @@ from cowo._masking import lost_secret, sealed_json, unsealed_json
 from cowo._usage import Usage
 
 Stage = Literal["working", "answered", "accepted"]
+Kind = Literal["agent", "item", "gate", "value"]
+"""An agent's call, an item of a map, a gate, or any other value, such as a `once=` step's."""
 _ROWS_AT_ONCE = 64
 
 
@@ -24,6 +26,7 @@ class Record:
     details: Json = field(default_factory=dict)
     flaw: str = ""
     """Why the answer is not as it was when it was recorded, if it is not."""
+    kind: Kind = "value"
 
 
 def _dump(value: Any, *, of_agent: bool = False) -> str:
@@ -52,29 +55,39 @@ class Journal:
             self.database.write_many("DELETE FROM facts WHERE kind = ? AND name = ?", removed)
 
     def record(self, key: str) -> Record | None:
-        query = "SELECT stage, answer, details FROM results WHERE key = ?"
-        for stage, answer, details in self.database.read(query, key):
-            name = lost_secret(answer)
-            flaw = name and f"its result held the secret {name}, which has changed or is unset"
-            return Record(stage, self._load(answer), self._load(details), flaw)
-        return None
+        return self.records([key]).get(key)
+
+    def records(self, keys: Sequence[str]) -> dict[str, Record]:
+        """Return the records that the journal has of these keys."""
+        found = {}
+        for start in range(0, len(keys), _ROWS_AT_ONCE):
+            some = keys[start : start + _ROWS_AT_ONCE]
+            query = f"SELECT * FROM results WHERE key IN ({', '.join('?' * len(some))})"
+            for key, stage, answer, details, *kind in self.database.read(query, *some):
+                name = lost_secret(answer)
+                flaw = name and f"its result held the secret {name}, which has changed or is unset"
+                found[key] = Record(stage, self._load(answer), self._load(details), flaw, *kind)
+        return found
 
     def save(self, key: str, record: Record) -> None:
         self.save_all({key: record})
 
     def save_all(self, records: Mapping[str, Record]) -> None:
+        # Only a journal's owner upgrades it, so one who answers a gate may find an old format.
+        columns = 5 if self.database.version >= 3 else 4
         rows = [
             (
                 key,
-                it.stage,
-                _dump(it.answer, of_agent=bool(it.details)),
-                _dump(it.details, of_agent=True) if it.details else "{}",
-            )
-            for key, it in records.items()
+                record.stage,
+                _dump(record.answer, of_agent=record.kind != "value"),
+                _dump(record.details, of_agent=True) if record.details else "{}",
+                record.kind,
+            )[:columns]
+            for key, record in records.items()
         ]
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             some = rows[start : start + _ROWS_AT_ONCE]
-            places = ", ".join(["(?, ?, ?, ?)"] * len(some))
+            places = ", ".join([f"({', '.join('?' * columns)})"] * len(some))
             self.database.write(f"REPLACE INTO results VALUES {places}", *itertools.chain(*some))
 
     def save_with_history(
@@ -95,8 +108,8 @@ class Journal:
                 self.database.write("UPDATE results SET details = ? WHERE key = ?", amended, key)
 
     def short_answers(self) -> dict[str, Any]:
-        """By key, for whoever cannot wait to look one up. Those of agents are left out."""
-        query = "SELECT key, answer FROM results WHERE details = '{}' AND length(answer) < 100000"
+        """Return the plain values by key, for whoever cannot wait to look one up."""
+        query = "SELECT key, answer FROM results WHERE kind = 'value' AND length(answer) < 100000"
         return {key: self._load(answer) for key, answer in self.database.read(query)}
 
     def history(self, key: str, earlier: Sequence[Json]) -> list[Json]:

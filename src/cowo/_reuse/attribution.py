@@ -1,97 +1,85 @@
-"""Whose work a change is, from when it was made and from what was running then. No I/O."""
+"""Whose work a change is, from when it was made and from what the run was doing then. No I/O.
+
+The system does not say who wrote a file. So a change is the run's own only if work that was under
+way named the file, or if the file is new or a leftover. Any other change is in doubt.
+"""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from cowo._reuse.change_log import Change
-from cowo._reuse.folder import ABSENT, CLOCK_SLACK, GIT_STATE, Found
+from cowo._reuse.folder import GIT_STATE, Found, absolute
+from cowo._reuse.repository import ABSENT, CLOCK_SLACK
 from cowo._reuse.shell import is_within
-
-# Word of a command can be late on a busy machine. If it names the file, that settles it.
-_NAMING_SLACK = 2.0
 
 
 @dataclass
 class Activity:
-    """A time in which the run may have changed files."""
+    """A stretch of time in which an agent's tools, or the program's code, may have written."""
 
     id: str
     """Its sitting, a dot and a number."""
     start: float
     end: float = math.inf
     agent: str | None = None
-    """The key of the agent whose tools were at work. None for the program's own code."""
-    names: list[str] = field(default_factory=list)
-    """The absolute paths that those tools named."""
+    """The key of the agent whose tools were at work. None stands for the program's own code."""
+    names: set[str] = field(default_factory=set)
+    """The absolute paths that its opaque commands named."""
+    targets: set[str] = field(default_factory=set)
+    """The absolute paths of the files and folders that it is known to have written."""
     only_named: bool = False
-    """Whether it has ended, and its tools are known to write nothing but those."""
-    may_commit: bool = True
-    """A sandbox keeps `.git` read-only."""
+    """Whether it has ended, and is known to have written nothing but its targets."""
+    may_commit: bool = False
+    """Whether it had git change the commit, a branch or the index."""
     cut_off: bool = False
     """Whether its process died first, so that `end` is an estimate."""
 
-    def covers(self, at: float, slack: float = CLOCK_SLACK) -> bool:
-        return self.start - slack <= at <= self.end
-
-    def may_write(self, path: str) -> bool:
-        if path.endswith(f"/{GIT_STATE}") and not self.may_commit:
-            return False
-        return not self.only_named or any(
-            is_within(path, name) or is_within(name, path) for name in self.names
-        )
-
-
-class Findings(NamedTuple):
-    """What one scan found. Its changes are attributed anew until all that ran then is known."""
-
-    root: str
-    at: float
-    found: dict[int, Found]
-    """By their numbers in the log."""
-    activities: list[Activity]
-
-    def attributed(
-        self, later: Iterable[Activity], unchanged: Collection[str]
-    ) -> dict[int, Change]:
-        """`later` are those that have ended since, and `unchanged` the paths still as found.
-
-        A command that wrote a file, and left it as this scan found it, was heard of late.
-        """
-        late = [it for it in later if it.only_named and it.start < self._late_until]
-        changes = {}
-        for number, found in list(self.found.items()):
-            full = f"{self.root.rstrip('/')}/{found.path}"
-            writers = [it for it in late if found.path in unchanged and full in it.names]
-            changes[number] = self._attributed(found, full, [*self.activities, *writers])
-            if writers:
-                del self.found[number]
-        return changes
-
-    def suspects(self, activity: Activity) -> bool:
-        return any(found.at and activity.covers(found.at) for found in self.found.values())
-
-    def is_final(self, now: float, activities: Iterable[Activity]) -> bool:
-        unended = (it for it in activities if it.end >= now)
-        return now > self._late_until and not any(it.start < self._late_until for it in unended)
-
     @property
-    def _late_until(self) -> float:
-        return self.at + _NAMING_SLACK
+    def sitting(self) -> int:
+        return int(self.id.partition(".")[0])
 
-    def _attributed(self, found: Found, full: str, activities: list[Activity]) -> Change:
-        gone = found.after == ABSENT  # Then only its folder has a time, which may be a later one.
-        at, able = found.at or self.at, [it for it in activities if found.at and it.may_write(full)]
-        naming = [it for it in able if full in it.names and (gone or it.covers(at, _NAMING_SLACK))]
-        suspects = naming or [it for it in able if it.covers(at)]
-        agents = sorted({it.agent for it in suspects if it.agent})
-        is_work = found.path != GIT_STATE and found.path[0] != "/" and (naming or not found.ignored)
-        # Of a step and an agent that ran at once, the step is the likelier to have written unasked.
-        by_agent = bool(agents) and all(it.agent for it in suspects)
-        return Change(
-            *(self.root, found.path, found.before, found.after, at),
-            sitting=int(suspects[-1].id.partition(".")[0]) if suspects else None,
-            by_agent=by_agent,
-            authors=agents if is_work and by_agent else [],
+    def covers(self, at: float) -> bool:
+        return self.start - CLOCK_SLACK <= at <= self.end
+
+    def writes(self, path: str) -> bool:
+        return path in self.targets or any(
+            is_within(path, target) or is_within(target, path) for target in self.targets
         )
+
+
+def attribute(
+    found: Found, root: str, seen_at: float, activities: Iterable[Activity], *, is_leftover: bool
+) -> Change:
+    """Return the change with its cause. `is_leftover` says that the run made the file unnamed."""
+    change = Change(
+        *(root, found.path, found.before, found.after, found.at or seen_at),
+        sitting=None,
+        by_agent=False,
+        authors=[],
+        ignored=found.ignored,
+    )
+    if found.at is None:
+        return change
+    path = absolute(root, found.path)
+    # A file that is gone has only the time of its folder, which may be a later one.
+    in_time = [each for each in activities if found.after == ABSENT or each.covers(found.at)]
+    writers = [each for each in in_time if each.writes(path)]
+    namers = writers or [
+        each for each in in_time if path in each.names or (each.may_commit and found.by_git)
+    ]
+    able = [each for each in in_time if each.covers(found.at) and not each.only_named]
+    candidates = namers or (able if found.path != GIT_STATE else [])
+    if not candidates:
+        return change
+
+    agents = sorted({each.agent for each in candidates if each.agent})
+    if not (namers or found.before == ABSENT or found.ignored or is_leftover):
+        return change._replace(suspects=agents)
+    by_agent = all(each.agent for each in candidates)
+    change = change._replace(sitting=candidates[-1].sitting, by_agent=by_agent, unnamed=not namers)
+    is_work = found.path != GIT_STATE and not found.path.startswith("/")
+    is_certain = namers or (found.before == ABSENT and not found.ignored)
+    if is_work and is_certain and (writers or (by_agent and len(agents) == 1)):
+        return change._replace(authors=agents)
+    return change._replace(suspects=agents, ignored=found.ignored and not (is_work and namers))

@@ -10,6 +10,7 @@ import os
 import re
 import secrets
 import stat
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from cowo._backend import Json
@@ -84,6 +85,15 @@ class Cache:
         self._written += len(text) + _BLOCK
         if self._written > self._limit / 10:
             self.trim()
+
+    def get_answers(self, keys: Iterable[str]) -> dict[str, str]:
+        """Return the newest answer for each key that has one."""
+        return {key: value["answer"] for key in keys for value in self.get(key)[:1]}
+
+    def put_answers(self, answers: Mapping[str, str]) -> None:
+        """Add answers that rest on their keys alone."""
+        for key, answer in answers.items():
+            self.put(key, {"answer": answer})
 
     def trim(self) -> None:
         """If anything was added, remove the least recently used files until the rest fit."""

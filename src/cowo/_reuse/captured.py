@@ -5,8 +5,10 @@ import datetime
 import decimal
 import enum
 import functools
+import hashlib
 import inspect
-import itertools
+import io
+import pickle
 import sys
 import sysconfig
 import time
@@ -14,129 +16,190 @@ import types
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Set
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
-from cowo._reuse.claims import ATTRIBUTE
 from cowo._reuse.folder import IMPORTED_AT
 from cowo._secrets import without_credentials
 from cowo._text import digest
 
-_START_UP_SECONDS = 60
-_DEEPEST_SPREAD, _MOST_SPREAD = 3, 100
-_DEEPEST = 6
-_MOST_ITEMS = 1000
 LIBRARIES = tuple({sysconfig.get_path(part) for part in ("stdlib", "purelib", "platlib")})
+
+_START_UP_SECONDS = 60
+# Stored digests depend on these limits. Past them a value is read in another way, but still whole.
+_DEEPEST_SPREAD = 3
+_MOST_SPREAD = 100
+_DEEPEST_REPEATED = 6
+_MOST_ITEMS_SPELLED_OUT = 1000
 _SPELLED_OUT = (
     *(int, float, complex, bytes, range, enum.Enum, PurePath, uuid.UUID, decimal.Decimal),
     *(datetime.date, datetime.time, datetime.timedelta),
 )
+# The objects of these packages only coordinate work, so they say nothing of whose work it is.
+_MACHINERY = {
+    "_thread",
+    "threading",
+    "asyncio",
+    "_asyncio",
+    "concurrent",
+    "logging",
+    "_contextvars",
+}
 Digest = Callable[..., str]
 
 
-def values_of(function: object, hashed: Digest = digest) -> dict[str, str]:
-    """A digest for each bound argument and captured variable. Credentials are left out."""
-    return _digests(_variables(function, _DEEPEST, with_code=False), hashed)
+class Carried(NamedTuple):
+    digests: dict[str, str]
+    """One for each bound argument and captured variable, by name. Credentials are left out."""
+    opaque: list[str]
+    """The types of the values, such as connections, whose digests do not tell them apart."""
+
+
+def values_of(function: object, hashed: Digest = digest) -> Carried:
+    reader = _Reader(with_code=False)
+    return Carried(reader.digests(function, hashed), sorted(reader.opaque))
 
 
 def fingerprint_of(check: object, hashed: Digest = digest) -> dict[str, str]:
-    """The same, with its code and the globals that this names. Empty for cowo's own checks."""
-    return _digests(_variables(check, _DEEPEST, with_code=True), hashed)
+    """Return digests of a check's values, code and globals. cowo's own checks have none."""
+    return _Reader(with_code=True).digests(check, hashed)
 
 
-def _digests(variables: Iterator[tuple[str, Any]], hashed: Digest) -> dict[str, str]:
-    found: dict[str, list[Any]] = {}
-    for name, value in variables:
-        try:
-            outline = _outline(name.rpartition(".")[2], value, _DEEPEST)
-        except RuntimeError:  # Another thread is changing it.
-            outline = uuid.uuid4().hex
-        found.setdefault(name, []).append(outline)
-    return {name: hashed(outlines)[:16] for name, outlines in found.items()}
+class _Reader:
+    def __init__(self, *, with_code: bool) -> None:
+        self.opaque: set[str] = set()
+        self._with_code = with_code
+        self._visited: dict[int, object] = {}
+
+    def digests(self, function: object, hashed: Digest) -> dict[str, str]:
+        found: dict[str, list[Any]] = {}
+        for name, value in self._variables(function, 0):
+            try:
+                outline = self._outline(name.rpartition(".")[2], value, 0)
+            except RuntimeError:  # It is nested too deeply, or another thread is changing it.
+                outline = uuid.uuid4().hex
+            found.setdefault(name, []).append(outline)
+        return {name: hashed(outlines)[:16] for name, outlines in found.items()}
+
+    def _is_revisited(self, value: object, depth: int) -> bool:
+        """Deep down each object is read only once, which ends every cycle."""
+        if depth < _DEEPEST_REPEATED:
+            return False
+        is_revisited = id(value) in self._visited
+        self._visited[id(value)] = value
+        return is_revisited
+
+    def _variables(self, target: Any, depth: int) -> Iterator[tuple[str, Any]]:
+        def spread(owner: str, values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+            for name, value in values.items():
+                if _is_function(value):
+                    yield from self._variables(value, depth + 1)
+                else:
+                    yield from _parts(f"{owner}.{name}", value, _DEEPEST_SPREAD)
+
+        if isinstance(target, type) or self._is_revisited(target, depth):
+            return
+        if isinstance(target, functools.partial):
+            positional = {str(place): value for place, value in enumerate(target.args)}
+            yield from spread(getattr(target.func, "__name__", ""), positional | target.keywords)
+            yield from self._variables(target.func, depth + 1)
+        elif inspect.ismethod(target):
+            yield from spread(target.__name__, {"self": target.__self__})
+            yield from self._variables(target.__func__, depth + 1)
+        elif isinstance(identity := getattr(target, "identity", None), str):
+            yield "identity", identity
+        elif inspect.isbuiltin(target) and not self._with_code:  # Such as `connection.execute`.
+            if not isinstance(target.__self__, types.ModuleType | None):
+                yield from spread(target.__name__, {"self": target.__self__})
+        elif is_ours(target):
+            # Only the user's functions in it count, so that a new release keeps the old digests.
+            held = cells_of(target).values() if inspect.isfunction(target) else [_run_of(target)]
+            for value in held:
+                if (callable(value) and not inspect.isbuiltin(value)) or _run_of(value):
+                    yield from self._variables(value, depth + 1)
+        elif inspect.isfunction(target):
+            yield from spread(target.__name__, cells_of(target))
+            if self._with_code:
+                yield "code", (target.__code__, target.__defaults__)
+                if _is_users(target):
+                    yield from spread("", _globals(target))
+        elif hasattr(target, "__wrapped__"):
+            yield from self._variables(target.__wrapped__, depth + 1)
+        elif callable(target) and inspect.ismethod(target.__call__):
+            yield from self._variables(target.__call__, depth + 1)
+
+    def _outline(self, name: str, value: Any, depth: int) -> Any:
+        """Return plain data that differs if the value does."""
+
+        def inner(item: Any, label: str = name) -> Any:
+            return self._outline(label, item, depth + 1)
+
+        if isinstance(value, str):
+            return without_credentials(name, value)
+        if _is_from_the_clock(value):
+            return ""
+        if value is None or isinstance(value, _SPELLED_OUT):
+            return str(value)
+        if self._is_revisited(value, depth):
+            return type(value).__name__
+        if isinstance(value, types.CodeType):
+            return [value.co_code.hex(), value.co_names, inner(value.co_consts)]
+        is_long = isinstance(value, list | tuple | dict) and len(value) > _MOST_ITEMS_SPELLED_OUT
+        if is_long and (whole := _digest_of_pickle(value)):
+            return whole
+        if isinstance(value, list | tuple | Set):
+            items = list(map(inner, value))
+            return [len(value), sorted(items, key=repr) if isinstance(value, Set) else items]
+        if fields := value if isinstance(value, dict) else _attributes(value):
+            pairs = ([inner(key, ""), inner(item, str(key))] for key, item in fields.items())
+            return sorted(pairs, key=repr)
+        if _is_function(value) and not self._with_code:
+            carried = [inner(item, label) for label, item in self._variables(value, depth + 1)]
+            return carried or type(value).__name__
+        if _is_a_value(type(value)) and " at 0x" not in (text := repr(value)):
+            return without_credentials(name, text)  # A library's value, such as an address.
+        return self._outline_of_object(value)
+
+    def _outline_of_object(self, value: Any) -> str:
+        kind = value if isinstance(value, type) else type(value)
+        is_empty = isinstance(value, type | dict | types.ModuleType) or _is_users(kind)
+        is_machinery = is_ours(kind) or kind.__module__.partition(".")[0] in _MACHINERY
+        if not (is_empty or is_machinery or self._with_code):
+            if whole := _digest_of_pickle(value):
+                return whole
+            self.opaque.add(f"{kind.__module__}.{kind.__name__}")
+        return kind.__name__
 
 
-def _variables(target: Any, depth: int, *, with_code: bool) -> Iterator[tuple[str, Any]]:
-    def spread(owner: str, values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-        for name, value in values.items():
-            if _is_function(value):
-                yield from _variables(value, depth - 1, with_code=with_code)
-            else:
-                yield from _parts(f"{owner}.{name}", value, _DEEPEST_SPREAD)
-
-    if depth <= 0 or isinstance(target, type):
-        return
-    if isinstance(target, functools.partial):
-        bound = {**{str(at): it for at, it in enumerate(target.args)}, **target.keywords}
-        yield from spread(getattr(target.func, "__name__", ""), bound)
-        yield from _variables(target.func, depth - 1, with_code=with_code)
-    elif inspect.ismethod(target):
-        yield from spread(target.__name__, {"self": target.__self__})
-        yield from _variables(target.__func__, depth - 1, with_code=with_code)
-    elif isinstance(identity := getattr(target, "identity", None), str):
-        yield "identity", identity
-    elif is_ours(target):
-        # Only the user's functions in it count, so that a new release keeps the old digests.
-        held = cells_of(target).values() if inspect.isfunction(target) else [_run_of(target)]
-        for value in held:
-            if callable(value) or _run_of(value):
-                yield from _variables(value, depth - 1, with_code=with_code)
-    elif inspect.isfunction(target):
-        yield from spread(target.__name__, cells_of(target))
-        if with_code:
-            yield "code", (target.__code__, target.__defaults__)
-            if _is_users(target):
-                yield from spread("", _globals(target))
-    elif hasattr(target, "__wrapped__"):
-        yield from _variables(target.__wrapped__, depth - 1, with_code=with_code)
-    elif callable(target) and inspect.ismethod(target.__call__):
-        yield from _variables(target.__call__, depth - 1, with_code=with_code)
+def _digest_of_pickle(value: object) -> str | None:
+    pickler = pickle.Pickler(buffer := io.BytesIO(), protocol=5)
+    pickler.fast = True  # Or the bytes would depend on which equal strings are one object.
+    try:
+        pickler.dump(value)
+    except Exception:  # An object may refuse with any error.
+        return None
+    return hashlib.sha256(buffer.getbuffer()).hexdigest()
 
 
 def _parts(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
-    """One by one, so that a counter among them does not hide the others."""
+    """Yield a value's parts one by one, so that a counter among them does not hide the others."""
     is_dict = isinstance(value, dict)
     parts = value if is_dict else _attributes(value)
-    if not depth or not 0 < len(parts) <= _MOST_SPREAD or not all(type(it) is str for it in parts):
+    if not depth or not 0 < len(parts) <= _MOST_SPREAD or set(map(type, parts)) != {str}:
         yield name, value
         return
     for part, item in list(parts.items()):
-        yield from _parts(
-            f"{name}.{part}" if is_dict else f"{name}{ATTRIBUTE}{part}", item, depth - 1
-        )
+        yield from _parts(f"{name}.{part}" if is_dict else f"{name}->.{part}", item, depth - 1)
 
 
 def _is_from_the_clock(value: Any) -> bool:
-    """Such as when an object was made, which differs in every process."""
+    """Return whether the value is the current time, which differs in every process."""
     if isinstance(value, datetime.datetime) and value.microsecond and 1970 < value.year < 3000:
         value = value.timestamp()
     return type(value) is float and IMPORTED_AT - _START_UP_SECONDS <= value <= time.time()
 
 
-def _outline(name: str, value: Any, depth: int) -> Any:
-    def inner(item: Any, label: str = name) -> Any:
-        return _outline(label, item, depth - 1)
-
-    if isinstance(value, str):
-        return without_credentials(name, value)
-    if _is_from_the_clock(value):
-        return ""
-    if value is None or isinstance(value, _SPELLED_OUT):
-        return str(value)
-    if depth:
-        if isinstance(value, types.CodeType):
-            return [value.co_code.hex(), value.co_names, inner(value.co_consts)]
-        if isinstance(value, list | tuple | Set):
-            items = [inner(item) for item in itertools.islice(value, _MOST_ITEMS)]
-            return [len(value), sorted(items, key=repr) if isinstance(value, Set) else items]
-        if fields := value if isinstance(value, dict) else _attributes(value):
-            pairs = itertools.islice(fields.items(), _MOST_ITEMS)
-            return sorted(([inner(key, ""), inner(it, str(key))] for key, it in pairs), key=repr)
-    if _is_a_value(type(value)) and " at 0x" not in (text := repr(value)):
-        return without_credentials(name, text)  # A library's value, such as an address.
-    return getattr(value if isinstance(value, type) else type(value), "__name__", "")
-
-
 def _attributes(value: Any) -> dict[str, Any]:
-    """Of data and of the user's objects. The insides of a connection differ in every process."""
+    """Return the attributes of data and of the user's objects, but not those of a library's."""
     kind = type(value)
     if isinstance(value, (type, *_SPELLED_OUT)):
         return {}
@@ -170,7 +233,8 @@ def cells_of(function: types.FunctionType) -> dict[str, Any]:
 
 
 def _globals(function: types.FunctionType) -> dict[str, Any]:
-    codes, names = [function.__code__], list[str]()
+    codes = [function.__code__]
+    names: list[str] = []
     for code in codes:
         names += code.co_names
         codes += [const for const in code.co_consts if isinstance(const, types.CodeType)]

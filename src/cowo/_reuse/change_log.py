@@ -1,107 +1,135 @@
-"""Who changed which file when, and which answers that disturbs. No I/O.
+"""The changes that a run has found in its files, and which of them disturb an answer. No I/O.
 
-A *sitting* is one start of a run, up to its end or its death. An answer is *used* in the sitting
-that paid for it, and in each that reused it. What the run changes later in such a sitting follows
-from the answer, and so cannot outdate it.
+An answer is *used* in the sitting that paid for it, and in each sitting that reused it. What the
+run changes later in such a sitting follows from the answer, and so cannot outdate it.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from cowo._reuse.folder import ABSENT
+from cowo._reuse.repository import ABSENT
 
 
 class Change(NamedTuple):
+    """One step of a file from one version to the next."""
+
     root: str
     path: str
     before: str
     after: str
     at: float
     sitting: int | None
-    """The sitting that made it. None if it came from outside the run."""
+    """The sitting that is known to have made the change, or else None."""
     by_agent: bool
-    authors: list[str]
-    """The keys of the agents whose work it is. What their tools leave behind is nobody's."""
+    authors: Sequence[str]
+    """The keys of the agents that are known to have made the change."""
+    suspects: Sequence[str] = ()
+    """The keys of the agents that may have made the change, if no author is known."""
+    unnamed: bool = False
+    """Whether the change counts as the run's own although no patch or command named the file."""
+    ignored: bool = False
+
+    @property
+    def is_by_product(self) -> bool:
+        """Whether the run's commands seem to have rewritten a leftover, such as `.coverage`."""
+        return self.unnamed and self.before != ABSENT
+
+
+class Viewpoint(NamedTuple):
+    """The answer for which changes are being judged."""
+
+    key: str
+    root: str
+    began: float
+    until: float
+    named: Collection[str] = ()
+    """The paths that its commands named, in the form of `Change.path`."""
+    beside: float = math.inf
+    """Agents that have changed files since this time ran beside it, and so do not disturb it."""
 
 
 class ChangeLog:
     def __init__(self) -> None:
         self.changes: list[Change] = []
         self.used: dict[str, set[int]] = defaultdict(set)
+        """By key, the sittings in which each answer was used."""
         self.confirmed: dict[str, float] = {}
         """When an answer was last found to hold, or kept, although files had changed."""
-        self.edits: dict[str, dict[tuple[str, str], int]] = {}
-        """For each agent and each file it edited, the number of its last change there."""
         self.rewritten: dict[str, set[str]] = {}
         """By root, what this sitting's program may have written, even with the same content."""
+        self._of_agent: dict[str, dict[int, Change]] = defaultdict(dict)
         self._of_file: dict[tuple[str, str], dict[int, Change]] = defaultdict(dict)
         self._of_sitting: dict[int | None, dict[int, Change]] = defaultdict(dict)
         self._latest: dict[int | None, float] = defaultdict(float)
 
     def put(self, number: int, change: Change) -> None:
-        """The next change, or a better account of an earlier one."""
-        file = change.root, change.path
-        of_file, doubted = self._of_file[file], self._of_file[file].get(number)
+        """Add the next change, or replace an earlier one with a better account of it."""
+        for earlier in self.changes[number : number + 1]:
+            del self._of_sitting[earlier.sitting][number]
+            for agent in (*earlier.authors, *earlier.suspects):
+                del self._of_agent[agent][number]
         self.changes[number : number + 1] = [change]
-        if doubted:
-            del self._of_sitting[doubted.sitting][number]
-        of_file[number] = self._of_sitting[change.sitting][number] = change
+        self._of_file[change.root, change.path][number] = change
+        self._of_sitting[change.sitting][number] = change
+        for agent in (*change.authors, *change.suspects):
+            self._of_agent[agent][number] = change
         self._latest[change.sitting] = max(self._latest[change.sitting], change.at)
-        for author in {*change.authors, *(doubted.authors if doubted else ())}:
-            edits = self.edits.setdefault(author, {})
-            if own := [number for number, it in of_file.items() if author in it.authors]:
-                edits[file] = own[-1]
-            else:
-                del edits[file]
-            if not edits:
-                del self.edits[author]
 
-    def disturbed(
-        self, key: str, root: str, worked: tuple[float, float], beside: float = math.inf
-    ) -> set[str]:
-        """The paths that are neither as the agent found them, nor as the run went on to make them.
+    def changes_by(self, key: str) -> list[Change]:
+        """Return the changes that the agent made or may have made, less those to ignored files."""
+        changes = list(self._of_agent.get(key, {}).values())
+        return [change for change in changes if key in change.authors or not change.ignored]
 
-        What agents have changed since `beside` does not count: they ran beside this one.
-        """
-        since, until = (self.confirmed[key],) * 2 if key in self.confirmed else worked
-        suspects = {
+    def edits_of(self, key: str) -> set[str]:
+        """Return the paths that the agent is known to have changed."""
+        return {change.path for change in self.changes_by(key) if key in change.authors}
+
+    def is_leftover(self, root: str, path: str) -> bool:
+        """Return whether the run made this file, and has never written it by name."""
+        own = [
+            change
+            for change in self._of_file.get((root, path), {}).values()
+            if change.sitting is not None
+        ]
+        return bool(own) and all(change.unnamed for change in own)
+
+    def judged_since(self, view: Viewpoint) -> float:
+        return self.confirmed.get(view.key, view.began)
+
+    def disturbed(self, view: Viewpoint) -> set[str]:
+        """Return the paths that are neither as the agent found them nor as the run left them."""
+        since = self.judged_since(view)
+        paths = {
             change.path
             for sitting, changes in self._of_sitting.items()
-            if sitting not in self.used[key] and self._latest[sitting] > since
+            if sitting not in self.used[view.key] and self._latest[sitting] > since
             for change in changes.values()
-            if change.root == root and change.at > since
+            if change.root == view.root and change.at > since
+        }
+        paths.update(view.named, self.rewritten.get(view.root, ()))
+        return {
+            path
+            for path in paths
+            if (view.root, path) in self._of_file and self._is_disturbed(view, path)
         }
 
-        rewritten = self.rewritten.get(root, set())
-
-        def is_disturbed(path: str) -> bool:
-            own, of_file = self.edits.get(key, {}).get((root, path), -1), self._of_file[root, path]
-            changes = [it for number, it in of_file.items() if number > own and it.at > since]
-            # There is no telling which version it saw of a file that changed while it worked.
-            if any(change.sitting is None and change.at <= until for change in changes):
-                return True
-            expected = {change.before for change in changes[:1]}
-            # Code that has set a file up again means it as an input, as in a loop over documents.
-            is_input = path in rewritten and expected != {ABSENT}
-            for change in changes:
-                follows = change.sitting in self.used[key] and (change.by_agent or not is_input)
-                is_sibling = change.by_agent and change.at >= beside
-                if change.before in expected and (follows or is_sibling):
-                    expected.add(change.after)
-            return bool(changes) and changes[-1].after not in expected
-
-        return set(
-            filter(is_disturbed, suspects | {it for it in rewritten if (root, it) in self._of_file})
-        )
+    def is_expected(self, view: Viewpoint, change: Change, *, is_named: bool) -> bool:
+        """Return whether the change is one that the run went on to make after the answer."""
+        # The user may have made what passes for a by-product, which matters to one who read it.
+        if change.is_by_product and is_named and view.key not in change.suspects:
+            return False
+        is_sibling = change.by_agent and change.at >= view.beside
+        return change.sitting in self.used[view.key] or is_sibling
 
     def versions_at(self, root: str, paths: Iterable[str], moment: float) -> dict[str, str]:
-        """Of files that have changed since."""
-        return {
-            path: next(it.before for it in self._of_file[root, path].values() if it.at > moment)
-            for path in paths
-        }
+        """Return the versions that these files had then. Each must have changed since."""
+        return {path: self._changes_since(root, path, moment)[0].before for path in paths}
+
+    def changed_in(self, sitting: int, root: str) -> set[str]:
+        changes = self._of_sitting[sitting].values()
+        return {change.path for change in changes if change.root == root}
 
     def changed_by_run(self, root: str, since: float, by_agent: bool | None = None) -> set[str]:
         return {
@@ -111,3 +139,29 @@ class ChangeLog:
             for change in changes.values()
             if change.root == root and change.at > since and by_agent in (None, change.by_agent)
         }
+
+    def _changes_since(self, root: str, path: str, moment: float) -> list[Change]:
+        return [change for change in self._of_file[root, path].values() if change.at > moment]
+
+    def _is_disturbed(self, view: Viewpoint, path: str) -> bool:
+        changes = self._changes_since(view.root, path, self.judged_since(view))
+        # A file outside the project that the agent wrote itself is a scratch file, and no input.
+        if not changes or (path.startswith("/") and view.key in changes[0].suspects):
+            return False
+        # There is no telling which version the agent saw of a file that changed while it worked.
+        until = self.confirmed.get(view.key, view.until)
+        if any(change.sitting is None and change.at <= until for change in changes):
+            return True
+
+        last_edit = max(
+            (place for place, change in enumerate(changes) if view.key in change.authors),
+            default=None,
+        )
+        expected = {changes[0].before if last_edit is None else changes[last_edit].after}
+        # Code that has set a file up again means it as an input, as in a loop over documents.
+        is_input = path in self.rewritten.get(view.root, ()) and expected != {ABSENT}
+        for change in changes[0 if last_edit is None else last_edit + 1 :]:
+            follows = self.is_expected(view, change, is_named=path in view.named)
+            if follows and change.before in expected and (change.by_agent or not is_input):
+                expected.add(change.after)
+        return changes[-1].after not in expected

@@ -1,15 +1,16 @@
 """Which recorded call a new call is, where several ask the same.
 
-Tools that carry other values make another call. Among the rest, such as three votes, each gets the
-answer that was given at the same place in the program, whatever the order in which they arrive.
+A *claim* is a call's place in the journal. Tools that carry other values make another call. Among
+the rest, such as three votes, each gets the answer that was given at the same place in the program,
+whatever the order in which they arrive.
 """
 
 import asyncio
 import contextlib
 import threading
 import weakref
-from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
+from collections import defaultdict, deque
+from collections.abc import Iterator, Set
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,16 +18,13 @@ from typing import Any
 from cowo._journal.facts import Facts
 from cowo._journal.occurrences import Occurrences
 
-ATTRIBUTE = "->."
-"""In the name of a value, comes before that of an object's attribute."""
-
 _branch = ContextVar("cowo_branch", default="")
 _previous = ContextVar("cowo_previous_call", default="")
 
 
 @contextlib.contextmanager
 def branch(name: str | int) -> Iterator[None]:
-    """Around one of several things that run side by side."""
+    """Mark a block as one of several that run side by side."""
     token = _branch.set(f"{_branch.get()}/{name}")
     try:
         yield
@@ -36,8 +34,6 @@ def branch(name: str | int) -> Iterator[None]:
 
 @dataclass
 class Claim:
-    """A call's place in the journal."""
-
     question: str
     """A digest of all that it asks. Its check is no part of that."""
     values: dict[str, str]
@@ -46,49 +42,66 @@ class Claim:
     previous: str
     """The call before it in the same asyncio task, or in the one that started that."""
     content: str
+    """The digest that goes into its key. It stays as it first was."""
     number: int = 0
-    """These two go into its key, and stay as they first were."""
+    """Its place among the calls with the same content."""
     key: str | None = None
     """The key of its latest record."""
     task: str = ""
     parts: dict[str, str] = field(default_factory=dict)
     """Digests of what it was made of, to tell a user which has changed."""
+    replaced: bool = False
+    """Whether the program has since made another call in its place."""
 
     @property
     def id(self) -> str:
         return f"{self.content}.{self.number}"
 
-    def places(self, task: str) -> list[tuple[str | None, ...]]:
-        """Ways to say where in the program it is, the closest first."""
-        branch, previous = self.branch, self.previous
-        after_another = [(None, branch, previous)] if previous else []
-        return [(task, branch, previous), *after_another, (task, branch, None)]
-
-    def likenesses(self, varying: set[str]) -> list[tuple[Any, ...]]:
-        """What it may have in common with another call, the closest first."""
-        values = sorted(item for item in self.values.items() if item[0] not in varying)
+    def likenesses(self, left_out: Set[str]) -> list[tuple[Any, ...]]:
+        """Return what it may have in common with another call, the closest first."""
+        values = sorted(item for item in self.values.items() if item[0] not in left_out)
         places = (self.branch, self.previous), (None, self.previous), (self.branch, None), ()
         return [(self.question, *values, *place) for place in places]
+
+    def kinships(self, task: str) -> list[tuple[str, ...]]:
+        """Return the ways in which a call that differs may still be this one, the closest first."""
+        position = self.branch, self.previous
+        return [
+            ("question", self.question, *position),
+            ("question", self.question, self.branch),
+            ("question", self.question),
+            ("task", task, *position),
+            ("task", task),
+            ("position", *position),
+        ]
 
 
 class Claims:
     def __init__(self, facts: Facts, occurrences: Occurrences) -> None:
-        self._facts, self._occurrences = facts, occurrences
-        self._varying = self._now_varying = set(facts.of("varying"))
-        self._recorded = {id: Claim(**it) for id, it in facts.of("claim").items()}
-        self._by_place = {
-            place: it for it in self._recorded.values() for place in it.places(it.task)
+        self._facts = facts
+        self._occurrences = occurrences
+        self.recorded = {id: Claim(**stored) for id, stored in facts.of("claim").items()}
+        """The calls of earlier sittings, by id."""
+        self._varying = set(facts.of("varying"))
+        """The names of the values that changed while an agent worked, such as a tool's counter."""
+        self._varied_now: set[str] = set()
+        self._seen_values = {
+            item for each in self.recorded.values() for item in each.values.items()
         }
-        self._asked = Counter(it.question for it in self._recorded.values())
+        self._seen_values.update(map(tuple, facts.of("tool's state").values()))
         self._unclaimed: dict[tuple[Any, ...], deque[Claim]] = defaultdict(deque)
-        for claim in sorted(self._recorded.values(), key=lambda claim: claim.number):
-            for likeness in claim.likenesses(self._varying):
+        self._by_kinship: dict[tuple[str, ...], deque[Claim]] = defaultdict(deque)
+        for claim in sorted(self.recorded.values(), key=lambda claim: claim.number):
+            for likeness in {*claim.likenesses(set()), *claim.likenesses(self._varying)}:
                 self._unclaimed[likeness].append(claim)
+            for kinship in claim.kinships(claim.task):
+                self._by_kinship[kinship].append(claim)
+        self._with_successor: set[str] = set()
         self._failed: weakref.WeakKeyDictionary[Any, dict[Any, Claim]] = weakref.WeakKeyDictionary()
         self._lock = threading.Lock()
 
     def claim(self, question: str, content: str, values: dict[str, str]) -> tuple[Claim, bool]:
-        """The claim, and whether it is that of a call which has just failed."""
+        """Return the claim, and whether it is that of a call which has just failed."""
         asked = Claim(question, values, _branch.get(), _previous.get(), content)
         with self._lock:
             failed = self._failed.get(asyncio.current_task())
@@ -103,46 +116,79 @@ class Claims:
             self._failed.setdefault(asyncio.current_task(), {})[self._identity(claim)] = claim
 
     def assign(self, claim: Claim, key: str, task: str, parts: dict[str, str]) -> None:
-        claim.key, claim.task, claim.parts = key, task, parts
-        self._facts.put("claim", {claim.id: dict(vars(claim))})
+        claim.key = key
+        claim.task = task
+        claim.parts = parts
+        self._save(claim)
 
-    def predecessor(self, claim: Claim, task: str) -> Claim | None:
-        """The call that an earlier start of the run made in the same place."""
-        if claim.parts:
-            return claim
-        found = filter(None, map(self._by_place.get, claim.places(task)))
-        return next((it for it in found if it.id not in self._occurrences.taken), None)
+    def predecessor(self, claim: Claim, task: str, *, by_position: bool) -> Claim | None:
+        """Return the recorded call that this one may be a changed form of. Each goes to one call.
 
-    def differ_in_attributes(self, claim: Claim, earlier: Claim) -> bool:
-        """Whether the only call of its kind has a tool whose object is a little different now.
-
-        That may be another customer, or merely another random id.
+        It has the same prompt and options, or the same name or, `by_position`, the same place.
         """
-        names = {name for name, _ in claim.values.items() ^ earlier.values.items()} - self._varying
-        return self._asked[claim.question] == 1 and all(ATTRIBUTE in name for name in names)
+        if claim.key:
+            return claim
+        with self._lock:
+            for kinship in claim.kinships(task):
+                if kinship[0] == "position" and not (by_position and claim.previous):
+                    break
+                queue = self._by_kinship.get(kinship)
+                while queue:
+                    earlier = queue.popleft()
+                    if self.is_awaited(earlier) and earlier.id not in self._with_successor:
+                        self._with_successor.add(earlier.id)
+                        return earlier
+        return None
+
+    def is_awaited(self, claim: Claim) -> bool:
+        """Return whether this sitting has yet to make the recorded call."""
+        return not claim.replaced and claim.id not in self._occurrences.taken
+
+    def replace(self, claim: Claim) -> None:
+        with self._lock:
+            if self.is_awaited(claim):
+                claim.replaced = True
+                self._save(claim)
 
     def note_varying(self, before: dict[str, str], after: dict[str, str]) -> None:
         """A value that changes while an agent works is a tool's state, and sets no call apart."""
         with self._lock:
-            if names := {name for name, _ in before.items() ^ after.items()} - self._now_varying:
-                self._now_varying = self._now_varying | names
+            if names := {name for name, _ in before.items() ^ after.items()} - self._varied_now:
+                self._varied_now |= names
                 self._facts.put("varying", dict.fromkeys(names, True))
+            if states := after.items() - before.items() - self._seen_values:
+                self._seen_values |= states
+                self._facts.put("tool's state", {" ".join(state): state for state in states})
+
+    def _save(self, claim: Claim) -> None:
+        self._facts.put("claim", {claim.id: dict(vars(claim))})
 
     def _identity(self, claim: Claim) -> tuple[Any, ...]:
-        return claim.likenesses(self._now_varying)[-1]
+        return claim.likenesses(self._varying | self._varied_now)[-1]
 
     def _match(self, asked: Claim) -> Claim | None:
-        for likeness in asked.likenesses(self._varying) if self._unclaimed else ():
+        if not self._unclaimed:
+            return None
+        likenesses = asked.likenesses(set())
+        # Reused answers call no tools, so a tool's state is one that the run has seen before.
+        state = {
+            item for item in asked.values.items() if item[0] in self._varying - self._varied_now
+        }
+        if self._varying and state <= self._seen_values:
+            likenesses += asked.likenesses(self._varying)
+        for likeness in likenesses:
             queue = self._unclaimed.get(likeness)
             while queue:
                 if (claim := queue.popleft()).id not in self._occurrences.taken:
                     self._occurrences.taken.add(claim.id)
-                    claim.values = asked.values
+                    if claim.replaced:
+                        claim.replaced = False
+                        self._save(claim)
                     return claim
         return None
 
     def _numbered(self, claim: Claim) -> Claim:
-        while not claim.number or claim.id in self._recorded:
+        while not claim.number or claim.id in self.recorded:
             claim.number = self._occurrences.claim(claim.content)
         self._occurrences.taken.add(claim.id)
         return claim

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from cowo._backend import CommandResult
 from cowo._journal.projects import relocated
+from cowo._reuse.gist import gist_of
 from cowo._reuse.shell import Reach, reach_of
 from cowo._text import encodable
 
@@ -17,7 +18,8 @@ ROOT = "/{project}"
 
 _BATCH_OUTPUT = 500_000
 _BATCH_SCRIPT = 25_000
-_LEAST_SECONDS, _MOST_SECONDS = 20, 1800
+_LEAST_SECONDS = 20
+_MOST_SECONDS = 1800
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,17 @@ class Command:
     """A digest of its lines, whatever their order."""
     size: int
     seconds: float
+    gist: str = ""
+    """A digest of what its output says, without the times and the order of any listing in it."""
 
     @classmethod
     def of(
         cls, script: str, cwd: str, exit_code: int, output: str, seconds: float, root: str
     ) -> "Command":
         script, cwd, output = (relocated(text, root, ROOT) for text in (script, cwd, output))
-        return cls(script, cwd, exit_code, _hash(output), _hash_lines(output), len(output), seconds)
+        digests = _hash(output), _hash_lines(output)
+        gist = _hash(gist_of(script, output))
+        return cls(script, cwd, exit_code, *digests, len(output), seconds, gist)
 
     def is_sound(self) -> bool:
         """Whether what was read from a file is fit to run."""
@@ -57,33 +63,39 @@ class Command:
         return reach_of(self.script_in(root), relocated(self.cwd, ROOT, root))
 
     def gave(self, result: CommandResult, root: str) -> bool:
+        """Return whether the command, repeated in `root`, said the same as it did before."""
         out, errors = (relocated(text, root, ROOT) for text in (result.stdout, result.stderr))
         if result.exit_code != self.exit_code:
             return False
         if _hash(out + errors) == self.output:
+            return True
+        if _hash(gist_of(self.script, out + errors)) == self.gist:
             return True
         # The two streams interleave by chance, and a search lists files as it comes upon them.
         any_order = (out and errors) or self.reach(root).unordered
         return bool(any_order) and self.lines in map(_hash_lines, (out + errors, errors + out))
 
 
-Runner = Callable[[str, float], Awaitable[CommandResult]]
+Runner = Callable[[str, float, str], Awaitable[CommandResult]]
+"""Runs a script in a read-only sandbox. It also gets a timeout, and the folder to be read."""
 
 
 async def repeat(commands: Sequence[Command], root: str, run: Runner) -> list[CommandResult]:
-    """Starting a sandbox costs more than most commands do, so one script runs many of them."""
+    """Run the commands again. One script runs many, since a sandbox costs more than most do."""
     results: list[CommandResult] = []
     for batch in _batches(commands):
         mark = os.urandom(12).hex()
         lines = ['shell="${BASH:-$0}"']
         for command in batch:
-            cwd, script = relocated(command.cwd, ROOT, root), command.script_in(root)
+            cwd = relocated(command.cwd, ROOT, root)
+            script = command.script_in(root)
             lines.append(f'(cd {shlex.quote(cwd)} && exec "$shell" -c {shlex.quote(script)})')
             lines.append(f"printf '{mark}%d;' $?; printf {mark} >&2")
         seconds = _LEAST_SECONDS + 3 * sum(command.seconds for command in batch)
-        whole = await run("\n".join(lines), min(seconds, _MOST_SECONDS))
+        whole = await run("\n".join(lines), min(seconds, _MOST_SECONDS), root)
 
-        outs, errors = re.split(rf"{mark}(\d+);", whole.stdout), whole.stderr.split(mark)
+        outs = re.split(rf"{mark}(\d+);", whole.stdout)
+        errors = whole.stderr.split(mark)
         if len(outs) // 2 == len(errors) - 1 == len(batch):
             results += map(CommandResult, map(int, outs[1::2]), outs[::2], errors)
         else:  # It timed out, or its output was cut.
@@ -95,10 +107,13 @@ def _batches(commands: Sequence[Command]) -> Iterator[list[Command]]:
     batch: list[Command] = []
     output = script = 0
     for command in commands:
-        output, script = output + command.size, script + len(command.script) + 200
+        output += command.size
+        script += len(command.script) + 200
         if batch and (output > _BATCH_OUTPUT or script > _BATCH_SCRIPT):
             yield batch
-            batch, output, script = [], command.size, len(command.script)
+            batch = []
+            output = command.size
+            script = len(command.script)
         batch.append(command)
     if batch:
         yield batch

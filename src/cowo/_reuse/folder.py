@@ -1,55 +1,53 @@
 """Finding which files of a folder have changed since the last look. All of it blocks.
 
 In a repository git says where to look, so the cost follows the changes and not the project's size.
+Ignored folders are *unlisted*: a scan stays out of them, and a survey finds their changes.
 """
 
 # pathlib costs several times as much as the look at the disk itself.
 # ruff: noqa: PTH110, PTH112, PTH116, PTH118, PTH120
 
 import contextlib
-import functools
 import hashlib
 import itertools
 import math
 import operator
 import os
-import re
 import stat
 import time
-from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from cowo._errors import GitError
-from cowo._journal.projects import is_checkout
+from cowo._reuse import survey
+from cowo._reuse.gist import SANDBOX_PLACEHOLDERS
+from cowo._reuse.repository import ABSENT, CLOCK_SLACK, Repository, Status
 from cowo._text import digest
 
-if TYPE_CHECKING:
-    from cowo._git._command import Git
-
-ABSENT = ""
+UNKNOWN = "unknown"
+"""The version of a file that nobody looked at."""
 GIT_STATE = ".git"
-"""Stands for the commit, the branches and what is staged."""
-UNWATCHED = "(more files than cowo watches)"
-CLOCK_SLACK = 0.02
-"""How far a file's time may lag behind the clock."""
-
+"""A path that stands for the commit, the branches and what is staged."""
+UNWATCHED = "(files that git failed to list)"
+"""A path that every sitting finds changed, for as long as git fails."""
 IMPORTED_AT = time.time() - CLOCK_SLACK
-_MOST_WALKED = 5000
-_MOST_IN_NAMED_FOLDER = 1000
-_MOST_GLANCED_AT = 3000  # Past this, `git status` is as quick.
+
+_FOLDER = "folder"
+_UNLISTED = "unlisted"
+# These limits choose between two ways to find a change. None of them lets a change go unseen.
+_MOST_LISTED_OUTSIDE_GIT = 10_000
+_MOST_GLANCED_AT = 3000
 _MOST_HASHED_AT_FIRST = 300
 _LARGEST_HASHED_AT_FIRST = 256 << 10
 _LARGEST_HASHED = 16 << 20
-_COWOS_BRANCHES = " refs/heads/cowo", " refs/cowo/"
 _CHANGED_AT = operator.attrgetter("st_ctime")
-# Codex's sandbox leaves empty folders with these names while a command runs.
-_PLACEHOLDERS = {".git", ".codex", ".agents", ".aws"}
-_NOT_WALKED = {"__pycache__", "node_modules", "venv"}
+_IGNORED_OUTSIDE_GIT = {"__pycache__", "node_modules", "venv"}
 
 
 class Found(NamedTuple):
+    """A change whose cause is not known yet."""
+
     path: str
     """From the folder's root, or absolute if it lies outside."""
     before: str
@@ -58,88 +56,122 @@ class Found(NamedTuple):
     """When it changed, if its file says."""
     ignored: bool
     """Whether it is of the kind that tools leave behind."""
+    by_git: bool = False
+    """Whether a git command can have made it, since the file is now as the commit has it."""
 
 
-class _Listing(NamedTuple):
-    paths: dict[str, str]
-    """Where to look, with the version to assume for a path that has never been looked at."""
-    untracked: list[str]
-    ignored: set[str]
-    states: dict[str, str]
-    """The versions of what is no file."""
+def absolute(root: str, path: str) -> str:
+    return os.path.join(root, path)
 
 
 class Folder:
-    """A file's version is its id as a git blob, or a digest of its size and times."""
+    """A file's version is its id as a git blob, or else a digest of its size and times."""
 
-    def __init__(self, root: Path, skipped: list[Path]) -> None:
+    def __init__(self, root: Path, cowos_folders: list[Path]) -> None:
         self.root = root
+        self.repository = Repository(root)
         self.known: dict[str, tuple[str | None, str]] = {}
         """For each path, a digest of its size and times when it was last read, and its version."""
         self.named: set[str] = set()
-        """Paths that a scan would pass over, had no agent named them."""
+        """The paths that a scan would pass over, had no agent named them."""
         self.scanned_at: float | None = None
         self.rewritten: set[str] = set()
         """What this program may have written since it started, even with the same content."""
+        self._differing: set[str] = set()
+        """The paths that differed from the commit at the last scan."""
         self._started_at = math.inf
         self._ignored: set[str] = set()
         self._entries: list[bytes] | None = None
         """All that the last scan covered, once that is asked for. Empty if it is too much."""
-        self._last_branches: tuple[float, list[str]] = -math.inf, []
-        self._anything = os.urandom(8).hex()
-        """The version of what cannot be watched: every start of the run finds it changed."""
-        self._cowos_folders = skipped
+        self._unique_version = os.urandom(8).hex()
+        self._cowos_folders = cowos_folders
 
-    def prepare(self) -> None:
-        """Do the part of a first scan that need not wait for its moment."""
-        if is_checkout(self.root):
-            with contextlib.suppress(GitError):
-                self._branches(), self._skipped_by_git
+    @property
+    def state(self) -> str:
+        """A digest of the commit and of all that differed from it at the last scan."""
+        paths = sorted(itertools.filterfalse(survey.is_litter, self._differing))
+        commit = self.known.get(GIT_STATE, self.known.get(UNWATCHED, (None, "")))[1].split()[:1]
+        return digest(commit, [(path, self.known[path][1]) for path in paths])
 
     def scan(self) -> list[Found]:
-        """What has changed since the last scan, even one by another process."""
-        since, now = self.scanned_at, time.time()
+        """Return what has changed since the last scan, even if another process made that one."""
+        since = self.scanned_at
+        now = time.time()
         self._started_at = min(self._started_at, max(since or now, IMPORTED_AT))
-        listing = self._list()
-        ignored_before, self._ignored, found = self._ignored, listing.ignored, []
-        self._entries = [] if UNWATCHED in listing.states or self._entries == [] else None
-        for count, path in enumerate(sorted({*listing.paths, *self.known, *listing.states})):
+        status, states = self._status()
+        ignored_before = self._ignored
+        self._ignored = status.ignored
+        self._entries = [] if UNWATCHED in states or self._entries == [] else None
+        skipped = self._skipped
+        listed = itertools.chain(status.tracked, status.untracked, status.ignored)
+        top = str(self.root).rstrip("/")
+        paths = {path for path in listed if not f"{top}/{path}/".startswith(skipped)}
+        self._differing = paths.intersection([*status.uncommitted, *status.untracked])
+
+        found = []
+        for count, path in enumerate(sorted({*paths, *self.known, *states})):
             if path in (GIT_STATE, UNWATCHED):
-                signature, version = None, listing.states.get(path, ABSENT)
-                at = self._git_moved_at() if path == GIT_STATE else None
+                signature = None
+                version = states.get(path, ABSENT)
+                at = self.repository.moved_at() if path == GIT_STATE else None
             else:
                 at_first = _LARGEST_HASHED_AT_FIRST if count < _MOST_HASHED_AT_FIRST else 0
                 signature, version, at = self._look(path, _LARGEST_HASHED if since else at_first)
-            before = self.known[path][1] if path in self.known else listing.paths.get(path, ABSENT)
+            before = self.known[path][1] if path in self.known else status.tracked.get(path, ABSENT)
             self.known[path] = signature, version
             if version != ABSENT and at and at >= self._started_at:
                 self.rewritten.add(path)
             if since is not None and version != before:
                 at = at if at and since - CLOCK_SLACK <= at <= time.time() else None
                 is_ignored = self._is_ignored(path) or (not version and path in ignored_before)
-                found.append(Found(path, before, version, at, is_ignored))
+                by_git = GIT_STATE in states and not (is_ignored or path in self._differing)
+                is_ignored |= survey.is_litter(path) or path == GIT_STATE
+                found.append(Found(path, before, version, at, is_ignored, by_git))
         self.scanned_at = now
         return found
 
     def watch(self, paths: Iterable[str], since: float) -> list[Found]:
-        """Have scans cover these absolute paths. Returns those that changed after `since`."""
+        """Have scans cover these absolute paths. Return those that changed after `since`."""
         found = []
         for path in {self.relative(os.path.realpath(path)) for path in paths} - self.named:
-            is_hidden = self._is_ignored(path) or path in self._skipped_by_git
-            if not is_hidden or f"{self.root / path}/".startswith(self._skipped):
-                continue
-            if self.root.is_relative_to(self.root / path):  # As in `ls ..`: it holds everything.
+            if not self._is_hidden(path):
                 continue
             self.named.add(path)
-            if path not in self.known or self.known[path][1] == "folder":
+            if path not in self.known:
                 signature, version, at = self._look(path, _LARGEST_HASHED)
                 self.known[path] = signature, version
                 if version != ABSENT and at and at >= since:
-                    found.append(Found(path, "unknown", version, at, ignored=True))
+                    found.append(Found(path, UNKNOWN, version, at, ignored=True))
         return found
 
+    def unlisted(self, named: Iterable[str], *, sees_ignored: bool) -> set[str]:
+        """Return the unlisted folders that commands can see, which named these absolute paths."""
+        folders = set(filter(self._is_hidden, map(self.relative, named)))
+        if sees_ignored:
+            folders |= self._ignored
+            folders.update(filter(self._is_unlisted, self.known.copy()))
+        paths = (absolute(str(self.root), path) for path in folders if not survey.is_litter(path))
+        return {path for path in paths if os.path.isdir(path) and not self._is_skipped(path)}
+
+    def survey(self, top: str, since: float) -> list[Found]:
+        """Return a change for each moment at which something in an unlisted folder changed."""
+        is_ignored = self._is_ignored(self.relative(top))
+        found: dict[tuple[int, bool], Found] = {}
+        for path, at, is_folder in survey.changed_since(top, since, self._is_skipped):
+            change = Found(self.relative(path), UNKNOWN, UNKNOWN, at, is_ignored or is_folder)
+            found.setdefault((int(at / CLOCK_SLACK), is_folder), change)
+        return list(found.values())
+
+    def times_of_ignored(self, since: float) -> list[float]:
+        """Return the times after `since` at which ignored files and unlisted folders changed."""
+        tops = self.unlisted((), sees_ignored=True)
+        times = [found.at for top in tops for found in self.survey(top, since)]
+        files = itertools.filterfalse(survey.is_litter, self._ignored)
+        times += [at for signature, _, at in (self._look(path, 0) for path in files) if signature]
+        return sorted({at for at in times if at and at > since})
+
     def may_have_changed(self, only: Iterable[str] | None) -> bool:
-        """Since this process's last scan, and judging by times alone. It starts no git."""
+        """Return False if times alone show that a scan would find nothing. It starts no git."""
         since = (self.scanned_at or 0) - CLOCK_SLACK
         try:
             if only is not None and not any(map(os.path.isdir, only := list(only))):
@@ -155,16 +187,17 @@ class Folder:
         )
 
     def watches_file(self, path: str) -> bool:
-        """Whether a scan finds any change in what reading this absolute path gives."""
+        """Return whether a scan finds any change in what reading this absolute path gives."""
         if os.path.realpath(path) != path or os.path.isdir(path) or "/.git/" in path:
             return False
-        is_hidden = self._is_ignored(self.relative(path)) or path.startswith(self._skipped)
+        is_hidden = self._is_hidden(self.relative(path)) or self._is_skipped(path)
         return not is_hidden or self.relative(path) in self.named
 
     def is_passed_over(self, folder: str) -> bool:
-        """Whether a scan stays out of this folder, given by its absolute path."""
-        is_ignored = folder.endswith("/.git") or self.relative(folder) in self._ignored
-        return is_ignored or f"{folder}/" in self._skipped
+        """Return whether a scan stays out of this folder, given by its absolute path."""
+        path = self.relative(folder)
+        is_ignored = folder.endswith("/.git") or path in self._ignored
+        return is_ignored or self._is_unlisted(path) or self._is_skipped(folder)
 
     def relative(self, path: str) -> str:
         return (
@@ -173,133 +206,74 @@ class Folder:
 
     @property
     def _skipped(self) -> tuple[str, ...]:
-        folders = (f"{it}/" for it in (*self._cowos_folders, "/dev", "/proc", "/sys"))
-        return tuple(it for it in folders if not f"{self.root}/".startswith(it))
+        folders = (f"{folder}/" for folder in (*self._cowos_folders, "/dev", "/proc", "/sys"))
+        return tuple(folder for folder in folders if not f"{self.root}/".startswith(folder))
+
+    def _is_skipped(self, path: str) -> bool:
+        return f"{path}/".startswith(self._skipped)
+
+    def _is_hidden(self, path: str) -> bool:
+        """Return whether a scan passes over this path, unless a command has named it."""
+        full = absolute(str(self.root), path)
+        # A folder that holds the project, as in `ls ..`, or everybody's scratch files, is no input.
+        if self._is_skipped(full) or self.root.is_relative_to(full) or full == "/tmp":
+            return False
+        is_unlisted = any(map(self._is_unlisted, _from_the_top(path)))
+        return is_unlisted or self._is_ignored(path) or path in self.repository.passed_over
+
+    def _is_unlisted(self, path: str) -> bool:
+        return path in self.known and self.known[path][1] == _UNLISTED
 
     def _is_ignored(self, path: str) -> bool:
-        above = itertools.accumulate(path.split("/"), "{}/{}".format)
-        return path[0] == "/" or not self._ignored.isdisjoint(above)
+        return path[0] == "/" or not self._ignored.isdisjoint(_from_the_top(path))
 
     def _covered(self) -> Iterator[str]:
-        """Whatever a scan could find changes the time of one of these, or of a named path."""
-        if is_checkout(self.root):
-            yield from map(str, (self.root / ".git").iterdir())  # It fails in a linked worktree.
-            yield from map(str, (self.root / ".git/info").glob("*"))
-            yield from map(str, self._folders_of_refs())
+        """Yield the paths whose times show any change that a scan finds, in all but named ones."""
+        yield from map(str, self.repository.own_files())
         yield str(self.root)
         for folder, subfolders, names in os.walk(self.root):
             yield from (f"{folder}/{name}" for name in (*subfolders, *names))
-            subfolders[:] = [it for it in subfolders if not self.is_passed_over(f"{folder}/{it}")]
+            subfolders[:] = [
+                name for name in subfolders if not self.is_passed_over(f"{folder}/{name}")
+            ]
 
-    def _list(self) -> _Listing:
-        listing = _Listing({}, [], set(), {})
+    def _status(self) -> tuple[Status, dict[str, str]]:
+        """Return where to look, and the versions of the paths that stand for no file."""
         try:
-            unlisted = self._ask_git(listing) if is_checkout(self.root) else ["."]
+            status = self.repository.status(self.known.get(GIT_STATE, (None, ABSENT))[1])
         except GitError:
-            listing.states[UNWATCHED], unlisted = self._anything, []
-        walked = itertools.chain(
-            listing.untracked, *(self._walk(folder, listing.ignored) for folder in unlisted)
-        )
-        for path in itertools.islice(walked, _MOST_WALKED):
-            listing.paths.setdefault(path, ABSENT)
-        if next(walked, None):
-            listing.states[UNWATCHED] = self._anything
-        listing.paths.update(dict.fromkeys(listing.ignored, ABSENT))
-        skipped = self._skipped
-        for path in list(listing.paths):
-            if f"{self.root}/{path}/".startswith(skipped):
-                del listing.paths[path]
-        return listing
-
-    def _ask_git(self, listing: _Listing) -> list[str]:
-        """Returns the repositories inside this one, in which an agent may have set git up."""
-        git = self.git
-        head, staged, inner = "", [], _submodules(self.root)
-        options = (
-            "--branch --no-ahead-behind --no-renames --ignore-submodules=all --ignored=matching"
-        )
-        for entry in git.entries("status", "--porcelain=v2", "-z", "-uall", *options.split()):
-            if entry.startswith("# branch.oid "):
-                head = entry.split()[2]
-            elif entry[0] == "!":
-                listing.ignored.add(entry[2:].rstrip("/"))
-            elif entry[0] == "?" and entry.endswith("/"):
-                inner.append(entry[2:-1])
-            elif entry[0] == "?":
-                listing.untracked.append(entry[2:])
-            elif entry[0] in "1u":
-                *fields, path = entry.split(" ", 8 if entry[0] == "1" else 10)
-                listing.paths[path] = _blob(fields[6])
-                staged += [path, fields[7]] if fields[1][0] != "." else []
-
-        listing.states[GIT_STATE] = f"{head} {digest(staged, self._branches())}"
-        earlier = self.known.get(GIT_STATE, (None, head))[1].partition(" ")[0]
-        if earlier != head and earlier.isalnum() and head.isalnum():
-            moved = git.entries("diff-tree", "-r", "-z", "--ignore-submodules", earlier, head, "--")
-            for about, path in zip(moved[::2], moved[1::2], strict=True):
-                listing.paths[path] = _blob(about.split()[2])
-        return inner
-
-    @functools.cached_property
-    def git(self) -> "Git":
-        """A filter may be a script that an agent has edited, and this is outside the sandbox."""
-        from cowo._git._command import Git
-
-        query = "config", "-z", "--name-only", "--get-regexp", r"^filter\."
-        names = os.fsdecode(Git(self.root).run(*query, ok=(0, 1)).stdout).split("\0")[:-1]
-        return Git(self.root, config={**dict.fromkeys(names, ""), "protocol.allow": "never"})
-
-    @functools.cached_property
-    def _skipped_by_git(self) -> set[str]:
-        """Tracked files that are marked skip-worktree or assume-unchanged."""
-        with contextlib.suppress(GitError):
-            entries = self.git.entries("ls-files", "-z", "-v") if is_checkout(self.root) else []
-            return {entry[2:] for entry in entries if entry[0] != "H"}
-        return set()
-
-    def _branches(self) -> list[str]:
-        listed_at, branches = self._last_branches
-        if (self._git_moved_at() or math.inf) >= listed_at - CLOCK_SLACK:
-            listed_at = time.time()
-            lines = self.git("for-each-ref", "--format=%(HEAD)%(refname) %(objectname)")
-            branches = [it for it in lines.splitlines() if not it.startswith(_COWOS_BRANCHES)]
-            self._last_branches = listed_at, branches
-        return branches
-
-    def _folders_of_refs(self) -> Iterator[Path]:
-        git_dir = self.root / ".git"
-        for folder, _, _ in os.walk(git_dir / "refs"):
-            if "/cowo" not in folder.removeprefix(str(git_dir)):
-                yield Path(folder)
-
-    def _git_moved_at(self) -> float | None:
-        names = "HEAD", "index", "packed-refs", "reftable"
-        parts = [*(self.root / ".git" / name for name in names), *self._folders_of_refs()]
-        return max((part.stat().st_mtime for part in parts if os.path.lexists(part)), default=None)
+            return Status(), {UNWATCHED: self._unique_version}
+        for folder in status.not_listed:
+            status.untracked += self._walk(folder, status.ignored)
+        return status, {GIT_STATE: status.state} if status.state else {}
 
     def _walk(self, top: str, ignored: set[str]) -> Iterator[str]:
-        skipped = self._skipped
-        for folder, subfolders, names in os.walk(self.root / top):
-            here = self.relative(folder)
-            paths = {name: os.path.normpath(f"{here}/{name}") for name in (*subfolders, *names)}
-            passed_over = {name for name in paths if name[0] == "." or name in _NOT_WALKED}
-            ignored.update(paths[name] for name in passed_over - _PLACEHOLDERS)
-            subfolders[:] = [
-                name
-                for name in subfolders
-                if name not in passed_over and f"{Path(folder, name)}/" not in skipped
-            ]
-            yield from (paths[name] for name in names if name not in passed_over)
+        """Yield the files of a folder that git does not list, those nearest its top first."""
+        folders = [top]
+        count = 0
+        for folder in folders:
+            if self.scanned_at is None and count > _MOST_LISTED_OUTSIDE_GIT:
+                self.known[folder] = None, _UNLISTED
+            if self._is_unlisted(folder):
+                continue
+            with contextlib.suppress(OSError), os.scandir(self.root / folder) as entries:
+                for entry in entries:
+                    count += 1
+                    path = os.path.normpath(f"{folder}/{entry.name}")
+                    if entry.name[0] == "." or entry.name in _IGNORED_OUTSIDE_GIT:
+                        ignored.update(() if entry.name in SANDBOX_PLACEHOLDERS else [path])
+                    elif not entry.is_dir(follow_symlinks=False):
+                        yield path
+                    elif not self._is_skipped(str(self.root / path)):
+                        folders.append(path)
 
     def _look(self, path: str, largest_hashed: int) -> tuple[str | None, str, float | None]:
-        """The path's signature and version, and when it last changed."""
+        """Return the path's signature and version, and when it last changed."""
         full = os.path.join(self.root, path)
         try:
             info = os.lstat(full)
             if stat.S_ISDIR(info.st_mode):
-                return None, *(
-                    _survey(Path(full)) if path in self.named else ("folder", info.st_ctime)
-                )
+                return None, _UNLISTED if self._is_unlisted(path) else _FOLDER, info.st_ctime
             signature = digest(info.st_size, info.st_mtime_ns, info.st_ctime_ns)[:12]
             if path in self.known and self.known[path][0] == signature:
                 return signature, self.known[path][1], info.st_ctime
@@ -315,8 +289,18 @@ class Folder:
         return signature if settled else None, version.hexdigest(), info.st_ctime
 
 
+def any_changed(paths: Iterable[str], since: float) -> bool:
+    """Return whether any of these absolute paths is a file that has changed after `since`."""
+    for path in paths:
+        with contextlib.suppress(OSError):
+            info = os.stat(path)
+            if stat.S_ISREG(info.st_mode) and info.st_ctime >= since - CLOCK_SLACK:
+                return True
+    return False
+
+
 def _nearest(path: str) -> str:
-    """The path, or else the nearest folder above it that exists."""
+    """Return the path, or else the nearest folder above it that exists."""
     while not os.path.exists(path):
         path = os.path.dirname(path)
     return path
@@ -327,27 +311,6 @@ def _touched_at(path: str) -> float:
     return max(os.stat(nearest).st_ctime, os.lstat(nearest).st_ctime)
 
 
-def _submodules(root: Path) -> list[str]:
-    listed = root / ".gitmodules"
-    text = listed.read_text(errors="replace") if listed.is_file() else ""
-    return re.findall(r"(?m)^\s*path\s*=\s*(.*\S)", text)
-
-
-def _blob(object_id: str) -> str:
-    return object_id if object_id.strip("0") else ABSENT
-
-
-def _survey(top: Path) -> tuple[str, float]:
-    """A version for a whole folder, from the entries nearest its top, and its latest change."""
-    pending, latest = deque([str(top)]), top.stat().st_mtime
-    seen: dict[str, tuple[int, int]] = {}
-    while pending and len(seen) < _MOST_IN_NAMED_FOLDER:
-        for entry in sorted(os.scandir(pending.popleft()), key=lambda entry: entry.name):
-            if entry.name == "__pycache__":
-                continue
-            if entry.is_dir(follow_symlinks=False):
-                pending.append(entry.path)
-            info = entry.stat(follow_symlinks=False)
-            seen[entry.path.removeprefix(str(top))] = info.st_size, info.st_mtime_ns
-            latest = max(latest, info.st_ctime)
-    return digest(seen), latest
+def _from_the_top(path: str) -> Iterator[str]:
+    """Yield each folder on the way to a relative path, and then the path."""
+    return itertools.accumulate(path.split("/"), "{}/{}".format)

@@ -7,6 +7,7 @@ import functools
 import itertools
 import os
 import re
+from collections.abc import Collection
 from typing import NamedTuple
 
 _SHELL = re.compile(r"(.*/)?(ba|z|da)?sh")
@@ -32,7 +33,7 @@ _UNORDERED = {"rg", "grep", "find"}
 # Programs that write the paths they are given, and nothing else.
 _EDITORS = {"tee", "touch", "mkdir", "rm", "mv", "cp"}
 _EDITORS_SWITCH = re.compile(r"-[afprR]+")
-_HISTORY_QUERIES = {"log", "show", "rev-parse"}
+_HISTORY_QUERIES = {"log", "show", "rev-parse", "merge-base"}
 _GIT_QUERIES = {"status", "diff", "blame", "grep", "ls-files", *_HISTORY_QUERIES}
 _WRITING_OPTIONS = {
     "sort": re.compile(r"-\w*o|--output|--compress"),
@@ -43,26 +44,46 @@ _WRITING_OPTIONS = {
 }
 _SWITCH = re.compile(r"-[nilcvaFS]+")
 _PRINT_LINES = re.compile(r"([\d,$]+p;?)+")
+# These scripts of sed's substitute, delete or add lines. Others can run commands and open files.
+_EDIT_LINES = re.compile(r"[\d,$]*(s([/|#])((?:\\.|(?!\2)[^\\])*\2){2}[gI\d]*|d|[aic] .*)")
+_QUOTED_HEREDOC = re.compile(r"""<<-? ?(['"])(\w+)\1([^\n]*)\n.*?^\t*\2$""", re.DOTALL | re.M)
+_PAST_GITIGNORE = {"rg": re.compile(r"-[a-z]*u|--no-ignore"), "ls": re.compile(r"-\w*R")}
+_MOVES_GIT = re.compile(
+    r"\bgit\b[^\n;|&]*\s(add|am|branch|checkout|cherry-pick|commit|merge|mv|pull|read-tree|rebase"
+    r"|reset|restore|revert|rm|stash|switch|tag|update-ref)(?!\S)"
+)
 
 
 class Reach(NamedTuple):
+    """What a command can read and write. All its paths are absolute."""
+
     paths: frozenset[str]
-    """Every word that could be a path, made absolute. A wildcard stands for its folder."""
-    writes: frozenset[str] | None = None
-    """All that it can change. None unless it is made of known programs."""
-    searches: bool = False
-    """Whether it may also read any file of the project."""
+    """Every word that could be a path. A wildcard stands for its folder."""
+    targets: frozenset[str]
+    """The files and folders that it is known to write."""
+    is_opaque: bool = False
+    """Whether it runs a program that could read and write any other file too."""
+    searches: bool = True
+    """Whether it may read files of the project that it does not name."""
+    sees_ignored: bool = True
+    """Whether those may include files that git ignores."""
     unordered: bool = False
-    """Whether the order of its output is left to chance."""
+    """Whether the order of all its output is left to chance."""
     only_history: bool = False
     """Whether it reads git's commits and nothing else."""
+    moves_git: bool = False
+    """Whether it has git change the commit, a branch or the index."""
 
     @property
     def only_reads(self) -> bool:
-        return self.writes is not None and not self.writes
+        return not (self.is_opaque or self.targets)
 
-    def sees(self, path: str) -> bool:
-        return self.searches or any(is_within(path, it) for it in self.paths)
+    def sees(self, paths: Collection[str]) -> bool:
+        """Return whether a change in any of these files could change what the command does."""
+        if self.searches:
+            return bool(paths)
+        sources = self.paths - self.targets
+        return any(is_within(path, source) for path in paths for source in sources)
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -70,7 +91,7 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def script_of(command: str) -> str:
-    """What the model wrote, without the `bash -c` that codex puts around it."""
+    """Return what the model wrote, without the `bash -c` that codex puts around it."""
     match _TOKEN.findall(command):
         case [(shell, _), ("-c" | "-lc", _), (script, "")] if _SHELL.fullmatch(_unquoted(shell)):
             return _unquoted(script)
@@ -79,48 +100,65 @@ def script_of(command: str) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def reach_of(script: str, cwd: str) -> Reach:
-    written, targets = _simple_commands(script)
-    words = [word for command in written for word in command[1:]] + targets
-    commands, readers = [list(map(_unquoted, command)) for command in written], []
+    written, inputs, targets = _simple_commands(script)
+    words = [word for command in written for word in command[1:]] + inputs + targets
+    commands = [list(map(_unquoted, command)) for command in written]
+    readers = []
     for command, (_, *arguments) in zip(commands, written, strict=True):
-        if _edits_its_operands(command):
-            targets += arguments[-1:] if command[0] == "cp" else arguments
-        else:
+        if (edited := _edited_operands(command, arguments)) is None:
             readers.append(command)
+        else:
+            targets += edited
     if commands and all(map(_only_reads, readers)):
+        has_wildcard = any(map(_has_wildcard, words))
         return Reach(
-            *(_paths(words, [cwd]), _paths(targets, [cwd])),
+            _paths(words, [cwd]),
+            _paths(targets, [cwd]),
             searches=any(map(_searches, readers)),
+            sees_ignored=has_wildcard or any(map(_sees_ignored, readers)),
             unordered=commands[0][0] in _UNORDERED and all(map(_keeps_lines, commands[1:])),
-            only_history=all(it[0] == "git" and it[1] in _HISTORY_QUERIES for it in commands),
+            only_history=all(map(_reads_history, commands)),
         )
     found = _WORD.findall(script)
     entered = [
         os.path.join(cwd, after) for word, after in itertools.pairwise(found) if word == "cd"
     ]
-    return Reach(_paths([*words, *found], [cwd, *entered[:4]]))
+    return Reach(
+        _paths([*words, *found], [cwd, *entered]),
+        _paths([] if entered else targets, [cwd]),
+        is_opaque=True,
+        moves_git=bool(_MOVES_GIT.search(script)),
+    )
 
 
-def _simple_commands(script: str) -> tuple[list[list[str]], list[str]]:
-    """The commands of a list or pipeline, and the files that they send output to, still quoted.
+def paths_in(text: str, cwd: str) -> frozenset[str]:
+    """Return every word of any text that could be a path, made absolute."""
+    return _paths(_WORD.findall(text), [cwd])
 
-    Nothing if the script is more than that.
+
+def _simple_commands(script: str) -> tuple[list[list[str]], list[str], list[str]]:
+    """Return the commands of a list or pipeline, and the files after `<` and `>`, still quoted.
+
+    All three are empty if the script is more than that.
     """
     commands: list[list[str]] = [[]]
+    inputs: list[str] = []
     targets: list[str] = []
-    tokens = iter(_TOKEN.findall(_HARMLESS_REDIRECTION.sub(" ", script)))
+    plain = _HARMLESS_REDIRECTION.sub(" ", _QUOTED_HEREDOC.sub(r"\3", script))
+    tokens = iter(_TOKEN.findall(plain))
     for word, operator in tokens:
         if word:
             commands[-1].append(word)
         elif operator in _SEPARATORS:
             commands.append([])
-        elif operator in (">", ">>") and (target := next(tokens, [""])[0]):
-            targets.append(f"./{target}" if _unquoted(target).startswith("-") else target)
+        elif operator in ("<", ">", ">>") and (file := next(tokens, [""])[0]):
+            file = f"./{file}" if _unquoted(file).startswith("-") else file
+            (inputs if operator == "<" else targets).append(file)
         elif operator:
-            return [], []
-    if any(map(_is_expanded, itertools.chain(targets, *commands))):
-        return [], []
-    return [command for command in commands if command], targets
+            return [], [], []
+    if any(map(_is_expanded, itertools.chain(inputs, targets, *commands))):
+        return [], [], []
+    return [command for command in commands if command], inputs, targets
 
 
 def _unquoted(word: str) -> str:
@@ -136,9 +174,31 @@ def _is_expanded(word: str) -> bool:
     return ("$" in word or "`" in word) and bool(re.search("[$`]", _QUOTED.sub(r"\3", word)))
 
 
-def _edits_its_operands(command: list[str]) -> bool:
-    options = [word for word in command if word.startswith("-")]
-    return command[0] in _EDITORS and all(map(_EDITORS_SWITCH.fullmatch, options))
+def _edited_operands(command: list[str], quoted: list[str]) -> list[str] | None:
+    """Return the words that a known editor writes to, or None for any other program."""
+    program, *arguments = command
+    options = [word for word in arguments if word.startswith("-")]
+    operands = [word for word in quoted if not _unquoted(word).startswith("-")]
+    if program == "sed" and "-i" in options and set(options) <= {"-i", "-E", "-r"}:
+        return operands[1:] if operands and _EDIT_LINES.fullmatch(_unquoted(operands[0])) else None
+    if program in _EDITORS and all(map(_EDITORS_SWITCH.fullmatch, options)):
+        return operands[-1:] if program == "cp" else operands
+    return None
+
+
+def _reads_history(command: list[str]) -> bool:
+    return command[0] == "git" and command[1] in _HISTORY_QUERIES
+
+
+def _sees_ignored(command: list[str]) -> bool:
+    program, *arguments = command
+    if option := _PAST_GITIGNORE.get(program):
+        return any(map(option.match, arguments))
+    return program != "git" and _searches(command)
+
+
+def _has_wildcard(word: str) -> bool:
+    return bool(_WILDCARD.search(_QUOTED.sub("", word)))
 
 
 def _only_reads(command: list[str]) -> bool:
@@ -176,7 +236,7 @@ def _paths(words: list[str], folders: list[str]) -> frozenset[str]:
     for written in words:
         word = _unquoted(written)
         if word and not word.startswith("-") and len(word) < _LONGEST_PATH and "\0" not in word:
-            if (wildcard := _WILDCARD.search(word)) and _WILDCARD.search(_QUOTED.sub("", written)):
+            if (wildcard := _WILDCARD.search(word)) and _has_wildcard(written):
                 word = os.path.dirname(word[: wildcard.start()])
             word = os.path.expanduser(word) if written.startswith("~") else word
             paths.update(os.path.normpath(os.path.join(folder, word)) for folder in folders)

@@ -14,7 +14,8 @@ from pathlib import Path
 
 from cowo._concurrency.bridges import result_of, start_thread, uncancellable_future
 from cowo._errors import GitError
-from cowo._reuse.folder import ABSENT, GIT_STATE, Folder
+from cowo._reuse.folder import GIT_STATE, Folder
+from cowo._reuse.repository import ABSENT
 
 _MOST_BYTES = 1 << 30
 
@@ -92,7 +93,7 @@ class UneditedCopy:
             return
         blob = None
         if version and version.isalnum() and not real.is_symlink():
-            found = self._folder.git.run("cat-file", "blob", version, ok=(0, 128))
+            found = self._folder.repository.git.run("cat-file", "blob", version, ok=(0, 128))
             blob = None if found.returncode else found.stdout
         copy.unlink(missing_ok=True)
         if version != ABSENT and (blob is not None or os.path.lexists(real)):

@@ -1,29 +1,33 @@
-"""Keeping a run's change log up to date, and in its journal. Safe on any thread."""
+"""Keeping a run's log of changes up to date, for each project that its agents work in."""
 
-import asyncio
 import concurrent.futures
-import contextlib
-import itertools
+import contextvars
 import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from cowo._concurrency.bridges import result_of, start_thread
 from cowo._folders import codex_home
 from cowo._journal.facts import Facts
 from cowo._journal.projects import project_root
-from cowo._reuse.attribution import Activity, Findings
+from cowo._reuse import program
+from cowo._reuse.activities import Activities
+from cowo._reuse.attribution import Activity, attribute
 from cowo._reuse.change_log import Change, ChangeLog
-from cowo._reuse.folder import CLOCK_SLACK, Folder, Found
+from cowo._reuse.folder import Folder, Found, absolute, any_changed
+from cowo._reuse.shell import Reach, is_within
+from cowo._reuse.survey import is_litter
 
-LEASE = 0.3
-"""After a crash, what was under way counts as having gone on this long past the last `renew`."""
+T = TypeVar("T")
+
 _FRESH_SECONDS = 2
-_AFTER_ANSWER_SECONDS = 0.01
+_LATE_WORD_SECONDS = 2
+"""How long after a scan a busy machine may still bring word of a command that ran before it."""
 
 
 class Place(NamedTuple):
@@ -31,78 +35,142 @@ class Place(NamedTuple):
 
     root: str
     instructions: tuple[str, ...]
-    """Every file in which codex would look for an AGENTS.md."""
+    """Every file in which an AGENTS.md would be looked for."""
 
 
+class _Finding(NamedTuple):
+    """A change that is attributed anew at each scan, until all that ran at its time is known."""
+
+    number: int
+    found: Found
+    seen_at: float
+    is_leftover: bool
+    activities: list[Activity]
+
+
+@dataclass
 class _Watched:
-    def __init__(self, folder: Folder) -> None:
-        self.folder = folder
-        self.scanned_at = -math.inf
-        """When this sitting's last scan began."""
-        self.in_use = threading.Lock()
-        self.queued: concurrent.futures.Future[None] | None = None
-        self.saved: dict[str, tuple[str | None, str]] = {}
-        self.findings: list[Findings] = []
-        """Those that are not final."""
+    folder: Folder
+    scanned_at: float = -math.inf
+    """When this sitting's last scan began."""
+    in_use: threading.Lock = field(default_factory=threading.Lock)
+    queued: "concurrent.futures.Future[None] | None" = None
+    saved: dict[str, tuple[str | None, str]] = field(default_factory=dict)
+    findings: list[_Finding] = field(default_factory=list)
+    surveys: dict[str, tuple[float, list[Change]]] = field(default_factory=dict)
+    """For each unlisted folder, when its last survey began, and what that found."""
 
 
-class Watcher:
+class Watcher(Activities):
+    """Hold `lock` while reading `log`."""
+
     def __init__(self, facts: Facts, unwatched: list[Path], env: Mapping[str, str]) -> None:
+        super().__init__(facts)
         self.log = ChangeLog()
-        self.lock = threading.RLock()
-        """To be held while reading `log`."""
         self.unwatched = unwatched
         """cowo's own folders."""
-        self._facts, self._env = facts, env
+        self._env = env
         self._watched: dict[str, _Watched] = {}
         self._places: dict[object, concurrent.futures.Future[Place]] = {}
-        self._activities: dict[str, Activity] = {}
-        """Those that some folder's next scan has yet to take into account."""
-        self._numbers = itertools.count()
-        self._code = Activity("", -math.inf, -math.inf)
-        self._code_owners: set[object] = set()
-        self._active_at = -math.inf
+        self._workflows_files = set(facts.of("workflow's file"))
+        self._surveys_start: dict[str, float] = facts.of("surveys start")
+        """By root, the time before which no change in an unlisted folder matters."""
         self._load()
-        self._prepared = [start_thread(it.folder.prepare) for it in self._watched.values()]
+        scanned_at = max(
+            (each.folder.scanned_at or 0 for each in self._watched.values()), default=0
+        )
+        self.unchecked = {
+            activity.agent
+            for activity in self._recent.values()
+            if activity.targets and not activity.cut_off and activity.end > scanned_at
+        }
+        """The agents that wrote a file between a sitting's last scan and its death."""
+        self._retire_scanned()
+        self._prepared = [
+            _apart(watched.folder.repository.prepare) for watched in self._watched.values()
+        ]
 
     async def place(self, cwd: Path, names: tuple[str, ...]) -> Place:
         """Begin to watch the project that `cwd` lies in. `names` are those of AGENTS.md."""
         with self.lock:
             if (cwd, names) not in self._places:
-                self._places[cwd, names] = start_thread(self._enter, cwd, names)
+                self._places[cwd, names] = _apart(self._enter, cwd, names)
             entered = self._places[cwd, names]
-        return entered.result() if entered.done() else await result_of(entered)
+        return await result_of(entered)
 
     def folder(self, root: str) -> Folder:
         return self._watched[root].folder
+
+    def common_instructions(self, root: str) -> set[str]:
+        """Return the files of instructions that hold in every folder of the project."""
+        with self.lock:
+            places = [each.result() for each in self._places.values() if each.done()]
+        files = {path for place in places if place.root == root for path in place.instructions}
+        return {path for path in files if not is_within(str(Path(path).parent.parent), root)}
+
+    def concerns(self, reach: Reach) -> bool:
+        """Return whether a write may be in a watched project, and not in cowo's own folders."""
+        return reach.is_opaque or any(
+            any(is_within(path, root) for root in list(self._watched))
+            and not any(is_within(path, str(folder)) for folder in self.unwatched)
+            for path in reach.targets
+        )
+
+    def code_reached(self, reach: Reach) -> None:
+        if self.concerns(reach):
+            super().code_reached(reach)
+
+    def is_incidental(self, path: str) -> bool:
+        """Return whether a change in this file counts only for an agent that named it."""
+        return path in self._workflows_files or is_litter(path)
+
+    def note_workflows_files(self, paths: Iterable[str]) -> None:
+        """Note the real paths of the workflow's own script, logs and output."""
+        with self.lock:
+            new = set(paths) - self._workflows_files
+            self._workflows_files |= new
+            self._facts.put("workflow's file", dict.fromkeys(new, True), urgent=False)
 
     async def catch_up(
         self, root: str, moment: float, only: Callable[[], Iterable[str] | None] = lambda: None
     ) -> None:
         """Have the log hold what changed before `moment`, or `only` what did of some files."""
         watched = self._watched[root]
-        if watched.scanned_at >= moment - _FRESH_SECONDS and not self._is_behind(root, moment):
+        if self._is_fresh(watched.scanned_at, moment):
             return
-        if await result_of(start_thread(self._may_have_changed, watched, moment, only())):
+        if await result_of(_apart(self._may_have_changed, watched, moment, only())):
             await result_of(self.scan(root))
 
     def catch_up_soon(self, root: str) -> None:
-        if self._is_behind(root, time.time()):
+        """Scan, if the run has been at work since the last scan."""
+        if self._is_behind(self._watched[root].scanned_at, time.time()):
             self.scan(root)
 
+    def look_before_writing(self, root: str, paths: Callable[[], Iterable[str]]) -> None:
+        """Scan if any of these files has changed, before an agent's own edit hides that."""
+        since = self._watched[root].scanned_at
+        _apart(lambda: any_changed(paths(), since) and self.scan(root))
+
     def scan(self, root: str) -> "concurrent.futures.Future[None]":
-        """A scan that has not begun yet. All who ask before it does share it."""
+        """Return a scan that has not begun yet. All who ask before it does share it."""
         with self.lock:
             watched = self._watched_at(root)
-            watched.queued = watched.queued or start_thread(self._scan, watched)
+            watched.queued = watched.queued or _apart(self._scan, watched)
             return watched.queued
 
-    def scan_once(self, root: str) -> None:
-        """Unless this sitting already has. It blocks."""
-        with self.lock:
-            watched = self._watched_at(root)
-        if watched.scanned_at == -math.inf:
-            self.scan(root).result()
+    def survey(self, root: str, top: str, moment: float) -> list[Change]:
+        """Return what changed before `moment` in an unlisted folder. It blocks."""
+        watched = self._watched[root]
+        with watched.in_use:
+            if not self._is_fresh(watched.surveys.get(top, (-math.inf,))[0], moment):
+                began = time.time()
+                found = watched.folder.survey(top, self._surveys_start[root])
+                activities = self._activities_since(-math.inf)
+                changes = [
+                    attribute(each, root, began, activities, is_leftover=False) for each in found
+                ]
+                watched.surveys[top] = began, changes
+            return watched.surveys[top][1]
 
     def watch(self, root: str, paths: Iterable[str], since: float) -> None:
         """Cover paths that git ignores, or that lie elsewhere. It blocks."""
@@ -111,9 +179,10 @@ class Watcher:
             count = len(watched.folder.named)
             found = watched.folder.watch(paths, since)
             if len(watched.folder.named) > count:
-                self._take_in(watched, found, time.time())
+                self._take_in(watched, found, time.time(), since)
 
     def use(self, key: str, confirmed: float | None = None) -> None:
+        """Note that this sitting uses the answer, and when it was last found to hold."""
         with self.lock:
             self.log.used[key].add(self.sitting)
             if confirmed:
@@ -121,105 +190,42 @@ class Watcher:
             use = [sorted(self.log.used[key]), self.log.confirmed.get(key)]
             self._facts.put("use", {key: use}, urgent=False)
 
-    def retire(self, key: str) -> None:
-        """Note that another answer takes this one's place."""
+    def is_awaited(self, key: str) -> bool:
+        """Return whether the program is still to ask for this answer, as far as is known."""
         with self.lock:
-            self.log.used.pop(key, None)
-            self._facts.put("use", {key: None})
-
-    def earlier_authors(self) -> list[str]:
-        """The agents that edited files, and that the program still had when it last finished."""
-        with self.lock:
-            latest = {key: max(self.log.used[key], default=-1) for key in self.log.edits}
-        return [key for key, used in latest.items() if self._finished <= used < self.sitting]
-
-    def begin(
-        self, agent: str | None, ago: float = 0, lease: float = LEASE, *, may_commit: bool = True
-    ) -> Activity:
-        with self.lock:
-            id = f"{self.sitting}.{next(self._numbers)}"
-            activity = Activity(id, time.time() - ago, agent=agent, may_commit=may_commit)
-            self._activities[id] = activity
-            self.save(activity, lease)
-            return activity
-
-    def save(self, activity: Activity, lease: float = LEASE, *, urgent: bool = True) -> None:
-        if self._watched:
-            end = min(activity.end, time.time() + lease)
-            saved = {"names": list(activity.names), "end": end, "cut_off": end != activity.end}
-            self._facts.put("activity", {activity.id: vars(activity) | saved}, urgent=urgent)
+            latest = max(self.log.used.get(key, ()), default=self.finished_sitting)
+        return self.finished_sitting <= latest < self.sitting
 
     def end(self, activity: Activity, *, only_named: bool = False) -> bool:
-        """Whether a scan should follow, to find what it wrote or to clear it of what it did not."""
+        """Return whether a scan should follow, to find what it wrote or to clear it of a doubt."""
         with self.lock:
-            activity.end, activity.only_named = time.time(), only_named
-            if self._watched and (activity.names or not only_named):
-                self._active_at = activity.end
-                self.save(activity, urgent=bool(activity.agent))
-                return True
-            self._forget([activity.id])
-            findings = (it for watched in self._watched.values() for it in watched.findings)
-            return any(it.suspects(activity) for it in findings)
-
-    def begin_code(self, owner: object, lease: float = LEASE) -> None:
-        """The program's own code runs. However much of it does at once is one activity."""
-        with self.lock:
-            if not self._code_owners:
-                if self._code.id in self._activities and self._code.end > time.time() - CLOCK_SLACK:
-                    self._code.end = math.inf
-                    self.save(self._code, lease)
-                else:
-                    self._code = self.begin(None, lease=lease)
-            self._code_owners.add(owner)
-
-    def end_code(self, owner: object) -> None:
-        with self.lock:
-            if owner in self._code_owners:
-                self._code_owners.remove(owner)
-                if not self._code_owners:
-                    self.end(self._code)
-
-    @contextlib.contextmanager
-    def running_code(self) -> Iterator[None]:
-        self.begin_code(owner := object())
-        try:
-            yield
-        finally:
-            self.end_code(owner)
-
-    def answer_returned(self) -> None:
-        """What its caller does before it next waits is the program's own code too."""
-        self.begin_code(owner := object(), lease=3 * _AFTER_ANSWER_SECONDS)
-        asyncio.get_running_loop().call_later(_AFTER_ANSWER_SECONDS, self.end_code, owner)
-
-    def renew(self) -> None:
-        """To be called more often than `LEASE`."""
-        with self.lock:
-            for activity in self._activities.values():
-                if activity.end == math.inf:
-                    self.save(activity)
-        self._facts.flush()
+            findings = (each for watched in self._watched.values() for each in watched.findings)
+            return super().end(activity, only_named=only_named) or any(
+                activity.covers(finding.found.at or 0) for finding in findings
+            )
 
     def close(self, *, finished: bool) -> None:
         """Take in the run's last changes. It blocks."""
         with self.lock:
-            for activity in list(self._activities.values()):
-                if activity.end == math.inf:
-                    self.end(activity)
+            for activity in self._running():
+                self.end(activity)
             self._code_owners.clear()
         concurrent.futures.wait(self._prepared)
-        for watched in list(self._watched.values()):
-            if -math.inf < watched.scanned_at < self._active_at:
-                self._scan(watched)
+        for root, watched in list(self._watched.items()):
+            if -math.inf < watched.scanned_at < self._active_at or watched.queued:
+                self.scan(root).result()
             with watched.in_use:  # A scan may be under way.
                 pass
-        if finished and self._watched:
+        if finished:
             self._facts.put("sitting", {"finished": self.sitting})
         self._facts.flush()
 
-    def _is_behind(self, root: str, moment: float) -> bool:
+    def _is_fresh(self, looked_at: float, moment: float) -> bool:
+        return looked_at >= moment - _FRESH_SECONDS and not self._is_behind(looked_at, moment)
+
+    def _is_behind(self, looked_at: float, moment: float) -> bool:
         active_at = math.inf if self._code_owners else self._active_at
-        return self._watched[root].scanned_at < min(moment, active_at)
+        return looked_at < min(moment, active_at)
 
     def _may_have_changed(
         self, watched: _Watched, moment: float, only: Iterable[str] | None
@@ -235,7 +241,11 @@ class Watcher:
 
     def _enter(self, cwd: Path, names: tuple[str, ...]) -> Place:
         root = project_root(cwd)
-        self.scan_once(str(root))
+        self.note_workflows_files(filter(None, [program.script()]))
+        with self.lock:
+            watched = self._watched_at(str(root))
+        if watched.scanned_at == -math.inf:
+            self.scan(str(root)).result()
         folders = [folder for folder in (cwd, *cwd.parents) if folder.is_relative_to(root)]
         files = [
             str(folder / name) for folder in (*folders, codex_home(self._env)) for name in names
@@ -246,70 +256,85 @@ class Watcher:
 
     def _watched_at(self, root: str) -> _Watched:
         if root not in self._watched:
+            program.start_listening()
+            self._is_watching = True
             self._watched[root] = _Watched(Folder(Path(root), self.unwatched))
+            if root not in self._surveys_start:
+                self._surveys_start[root] = time.time()
+                self._facts.put("surveys start", {root: self._surveys_start[root]}, urgent=False)
         return self._watched[root]
 
     def _scan(self, watched: _Watched) -> None:
         concurrent.futures.wait(self._prepared)
         with watched.in_use:
             with self.lock:
-                watched.queued, began = None, time.time()
-                bounded = [it for it in self._activities.values() if it.only_named]
-            for activity in bounded:  # It may have written through a link.
-                activity.names = sorted({*activity.names, *map(os.path.realpath, activity.names)})
-            self._take_in(watched, watched.folder.scan(), began)
-            self._reconsider(watched, began)
+                watched.queued = None
+                began = time.time()
+                named = [(each, [*each.targets]) for each in self._recent.values()]
+            for activity, targets in named:  # It may have written through a link.
+                real_targets = set(map(os.path.realpath, targets))
+                with self.lock:
+                    activity.targets |= real_targets
+            since = watched.folder.scanned_at or began
+            found = watched.folder.scan()
+            paths = [absolute(str(watched.folder.root), each.path) for each in found]
+            self.note_workflows_files(program.outputs_among(paths))
+            self._take_in(watched, found, began, since)
             watched.scanned_at = began
-        with self.lock:
-            oldest = min(it.folder.scanned_at or math.inf for it in self._watched.values())
-            self._forget([id for id, it in self._activities.items() if it.end < oldest])
+        self._retire_scanned()
 
-    def _take_in(self, watched: _Watched, found: list[Found], now: float) -> None:
-        folder, root = watched.folder, str(watched.folder.root)
-        news = {path: it for path, it in folder.known.items() if watched.saved.get(path) != it}
+    def _retire_scanned(self) -> None:
+        with self.lock:
+            scans = (each.folder.scanned_at or math.inf for each in self._watched.values())
+            self._retire_before(min(scans, default=-math.inf) - _LATE_WORD_SECONDS)
+
+    def _activities_since(self, moment: float) -> list[Activity]:
+        """Return copies, which may be read without the lock."""
+        with self.lock:
+            return [
+                replace(each, names={*each.names}, targets={*each.targets})
+                for each in (*self._past, *self._recent.values())
+                if each.end >= moment
+            ]
+
+    def _take_in(self, watched: _Watched, found: list[Found], now: float, since: float) -> None:
+        """Put changes that were made after `since` in the log, and the log in the journal."""
+        folder = watched.folder
+        root = str(folder.root)
+        news = {
+            path: known for path, known in folder.known.items() if watched.saved.get(path) != known
+        }
         watched.saved |= news
         with self.lock, self._facts.together():
             self.log.rewritten[root] = folder.rewritten.copy()
-            if found:
-                numbered = dict(enumerate(found, len(self.log.changes)))
-                findings = Findings(root, now, numbered, list(self._activities.values()))
-                watched.findings.append(findings)
-                self._record(findings.attributed((), ()))
-            files = {f"{root}\0{path}": [*it, path in folder.named] for path, it in news.items()}
+            everything = (*self._past, *self._recent.values()) if found else ()
+            activities = [each for each in everything if each.end >= since]
+            watched.findings += [
+                _Finding(number, each, now, self.log.is_leftover(root, each.path), activities)
+                for number, each in enumerate(found, len(self.log.changes))
+            ]
+            watched.findings = [each for each in watched.findings if self._settle(root, each, now)]
+            files = {
+                f"{root}\0{path}": [*known, path in folder.named] for path, known in news.items()
+            }
             self._facts.put("file", files)
             self._facts.put("folder", {root: folder.scanned_at})
 
-    def _reconsider(self, watched: _Watched, scanned_at: float) -> None:
-        known = watched.folder.known
-        with self.lock:
-            activities = self._activities.values()
-            ended = [it for it in activities if it.end < scanned_at]
-            for it in watched.findings:
-                if it.at < scanned_at:
-                    same = {
-                        one.path for one in it.found.values() if known[one.path][1] == one.after
-                    }
-                    self._record(it.attributed(ended, same))
-            watched.findings = [
-                it for it in watched.findings if not it.is_final(scanned_at, activities)
-            ]
-
-    def _record(self, changes: dict[int, Change]) -> None:
-        for number, change in changes.items():
-            if self.log.changes[number : number + 1] != [change]:
-                self._facts.put("change", {f"{number:09}": change._asdict()})
-                self.log.put(number, change)
-
-    def _forget(self, ids: list[str]) -> None:
-        gone = {id: None for id in ids if self._activities.pop(id, None)}
-        if gone and self._watched:
-            self._facts.put("activity", gone, urgent=False)
+    def _settle(self, root: str, finding: _Finding, now: float) -> bool:
+        """Record the best account of a change, and return whether a better one may yet come."""
+        number, found, seen_at, is_leftover, earlier = finding
+        known = {each.id for each in earlier}
+        late = [
+            each for each in self._recent.values() if each.start < seen_at and each.id not in known
+        ]
+        activities = [*earlier, *(each for each in late if each.end >= (found.at or seen_at))]
+        change = attribute(found, root, seen_at, activities, is_leftover=is_leftover)
+        if self.log.changes[number : number + 1] != [change]:
+            self._facts.put("change", {f"{number:09}": change._asdict()})
+            self.log.put(number, change)
+        return now < seen_at + _LATE_WORD_SECONDS or any(each.end > now for each in activities)
 
     def _load(self) -> None:
-        sittings = self._facts.of("sitting")
-        self.sitting: int = sittings.get("latest", 0) + 1
-        self._finished: int = sittings.get("finished", 0)
-        self._facts.put("sitting", {"latest": self.sitting}, urgent=False)
         for root, scanned_at in self._facts.of("folder").items():
             self._watched_at(root).folder.scanned_at = scanned_at
         for name, (signature, version, is_named) in self._facts.of("file").items():
@@ -324,11 +349,8 @@ class Watcher:
             self.log.used[key] = set(used)
             if confirmed:
                 self.log.confirmed[key] = confirmed
-        self._activities = {id: Activity(**it) for id, it in self._facts.of("activity").items()}
-        scanned_at = max((it.folder.scanned_at or 0 for it in self._watched.values()), default=0)
-        self.unchecked = {
-            it.agent
-            for it in self._activities.values()
-            if it.names and not it.cut_off and it.end > scanned_at
-        }
-        """The agents that may have written a file between a sitting's last scan and its death."""
+
+
+def _apart(function: Callable[..., T], *arguments: Any) -> "concurrent.futures.Future[T]":
+    """Start a thread whose git commands do not count as work of the program's."""
+    return contextvars.Context().run(start_thread, function, *arguments)

@@ -6,20 +6,23 @@ from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Self
 
+from cowo._concurrency.bridges import result_of, uncancellable_future
 from cowo._errors import InvalidArgument
 from cowo._journal.facts import Facts
 from cowo._journal.occurrences import Occurrences
+from cowo._reuse import program
 from cowo._reuse.claims import Claims
+from cowo._reuse.commands import Runner
+from cowo._reuse.decision import Decision, OnOutdated
+from cowo._reuse.forecast import Forecast
+from cowo._reuse.inspector import Inspector
 from cowo._reuse.watcher import Watcher
 from cowo._runtime.task_run import TaskRun
 
 if TYPE_CHECKING:
     from cowo._reuse.cache import Cache
-    from cowo._reuse.unedited import UneditedCopy
-
-OnOutdated = Literal["stop", "redo", "keep"]
 
 SCRIPT = "script"
 """Stands for the code of a script between its graphs."""
@@ -58,16 +61,20 @@ class RunReuse:
         self.facts = facts
         self.claims = Claims(facts, occurrences)
         self.watcher = Watcher(facts, [home], env)
-        self.preflight: Future[None] | None = None
-        """The look for undone edits that comes before any spending."""
+        self.folder_for_copies = home / "copies"
+        self.inspector = Inspector(self.watcher, self.folder_for_copies, facts.run_identity)
+        self._forecast = Forecast(facts, self.claims, self.watcher, self.inspector)
+        self._foreseen: Future[dict[str, Decision] | None] | None = None
+        self.has_redone = False
+        """Whether `redo` has made an agent run again in this sitting."""
         self.interrupted_steps = set(facts.of("interrupted step"))
         """The `once=` steps that returned, but whose commands Ctrl-C may have ended."""
         self.has_unasked_rerun = bool(facts.of("unasked rerun"))
-        """Whether files have made an agent run again, since the run last finished."""
-        self.copies: dict[str, UneditedCopy] = {}
-        """By the root of the project."""
+        """Whether a change has made an agent run again, since the run last finished."""
         self._cancelled_steps: list[str] = []
-        self._default, self._env, self._rehearsal = default, env, rehearsal
+        self._default = default
+        self._env = env
+        self._rehearsal = rehearsal
         self._caches: dict[Path, Cache] = {}
         self._redone: dict[int, TaskRun] = {}
         self.open_cache(default.cache)
@@ -79,9 +86,11 @@ class RunReuse:
 
     @contextlib.contextmanager
     def choosing(self, choices: Reuse) -> Iterator[None]:
+        """Apply `choices` to the block, and count what its code writes as the run's own work."""
         token = _chosen.set((self._env, choices))
         try:
-            yield
+            with program.reporting_to(self.watcher.code_reached):
+                yield
         finally:
             _chosen.reset(token)
 
@@ -111,12 +120,32 @@ class RunReuse:
         """Whether `redo` names it, or a task that it follows from."""
         return task.id in self._redone
 
-    def redone_names(self) -> set[str]:
-        return {*self.choices.redo, *(task.name for task in list(self._redone.values()))}
+    async def foreseen_stops(self, runner: Runner) -> dict[str, Decision]:
+        """Return the tasks that this resume is bound to stop at. All callers share one look."""
+        while self.choices.outdated == "stop":
+            with self.watcher.lock:
+                is_first = self._foreseen is None
+                shared = self._foreseen = self._foreseen or uncancellable_future()
+            if is_first:
+                stops = None  # If this caller is cancelled, the next one looks.
+                try:
+                    stops = await self._forecast.stops(runner, self._redone_names())
+                finally:
+                    self._foreseen = shared if stops == {} else None
+                    shared.set_result(stops)
+            if (found := await result_of(shared)) is not None:
+                return found
+        return {}
 
-    def note_unasked_rerun(self) -> None:
-        self.has_unasked_rerun = True
-        self.facts.put("unasked rerun", {"": True})
+    async def stops_after(self, key: str, task: str, rerun: Decision) -> dict[str, Decision]:
+        """Return the tasks that will stop once the answer under `key` has been replaced."""
+        return await self._forecast.stops_after(key, task, rerun, self._redone_names())
+
+    def note_rerun(self, *, is_asked: bool) -> None:
+        self.has_redone |= is_asked
+        if not (is_asked or self.has_unasked_rerun):
+            self.has_unasked_rerun = True
+            self.facts.put("unasked rerun", {"": True})
 
     def doubt_step(self, key: str, *, if_interrupted: bool) -> None:
         """With `if_interrupted`, the doubt is lifted unless Ctrl-C turns out to end the run."""
@@ -135,7 +164,9 @@ class RunReuse:
         if finished and self.has_unasked_rerun:
             self.facts.put("unasked rerun", {"": None})
         self.watcher.close(finished=finished)
-        for copy in self.copies.values():
-            copy.remove()
+        self.inspector.close()
         for cache in self._caches.values():
             cache.trim()
+
+    def _redone_names(self) -> set[str]:
+        return {*self.choices.redo, *(task.name for task in list(self._redone.values()))}

@@ -1,0 +1,63 @@
+"""The journal's tables, as the statements that make each format out of the one before."""
+
+_FORMAT_1 = (
+    "CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
+    """CREATE TABLE results (
+        key TEXT PRIMARY KEY, stage TEXT NOT NULL, answer TEXT NOT NULL, details TEXT NOT NULL)""",
+    """CREATE TABLE history (
+        key TEXT NOT NULL, position INTEGER NOT NULL, item TEXT NOT NULL,
+        PRIMARY KEY (key, position))""",
+    "CREATE TABLE branches (key TEXT PRIMARY KEY, name TEXT NOT NULL)",
+    """CREATE TABLE spend (
+        id INTEGER PRIMARY KEY, model TEXT NOT NULL, label TEXT NOT NULL, input INTEGER NOT NULL,
+        cached INTEGER NOT NULL, output INTEGER NOT NULL, reasoning INTEGER NOT NULL)""",
+    """CREATE TABLE gates (
+        key TEXT PRIMARY KEY, name TEXT NOT NULL, question TEXT NOT NULL, approved INTEGER,
+        open INTEGER NOT NULL)""",
+    "CREATE TABLE events (id INTEGER PRIMARY KEY, batch TEXT NOT NULL)",
+    """CREATE TABLE commands (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, verb TEXT NOT NULL, arguments TEXT NOT NULL,
+        taken INTEGER NOT NULL DEFAULT 0, reply TEXT)""",
+)
+_FORMAT_2 = (
+    """CREATE TABLE facts (
+        kind TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (kind, name))""",
+    "ALTER TABLE spend ADD COLUMN cache_write INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE spend ADD COLUMN estimated INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE spend ADD COLUMN tier TEXT",
+    "ALTER TABLE spend ADD COLUMN bill TEXT",
+    "ALTER TABLE spend ADD COLUMN budgets TEXT NOT NULL DEFAULT ''",
+    """UPDATE spend SET bill =
+            (SELECT trim(value, '"') FROM meta WHERE name = 'identity') || ':' || id""",
+    "CREATE UNIQUE INDEX spend_by_bill ON spend (bill)",
+    """CREATE TABLE in_flight (
+            bill TEXT PRIMARY KEY, model TEXT NOT NULL, label TEXT NOT NULL, tier TEXT,
+            input INTEGER NOT NULL, cached INTEGER NOT NULL, output INTEGER NOT NULL,
+            reasoning INTEGER NOT NULL, cache_write INTEGER NOT NULL,
+            estimated INTEGER NOT NULL, budgets TEXT NOT NULL)""",
+)
+_FORMAT_3 = (
+    "ALTER TABLE results ADD COLUMN kind TEXT NOT NULL DEFAULT 'value'",
+    """UPDATE results SET kind = CASE
+        WHEN key IN (SELECT key FROM gates) THEN 'gate'
+        WHEN details = '{"item": true}' THEN 'item'
+        WHEN details = '{}' OR details LIKE '{"lost":%' THEN 'value'
+        ELSE 'agent' END""",
+    # Format 2 did not keep the times of its commands, and so cannot say which of the changes in
+    # ignored folders they made. Only changes after its last scan are looked for.
+    "INSERT INTO facts SELECT 'surveys start', name, value FROM facts WHERE kind = 'folder'",
+    # Format 2 kept a digest of 32 digits for each folder that a command named.
+    """UPDATE facts SET value = '[null, "folder", true]'
+        WHERE kind = 'file' AND value LIKE '[null, "%", true]' AND length(value) = 48""",
+    # Format 2 kept the files that known commands wrote among the names, and assumed a commit.
+    """UPDATE facts SET value = replace(value, '"names":', '"targets":')
+        WHERE kind = 'activity' AND value LIKE '%"only_named": true%'""",
+    """UPDATE facts SET value = replace(value, '"may_commit": true', '"may_commit": false')
+        WHERE kind = 'activity'""",
+)
+
+
+def statements_after(version: int) -> list[str]:
+    """Return what brings a journal of this format, or an empty one of format 0, up to date."""
+    formats = _FORMAT_1, _FORMAT_2, _FORMAT_3
+    return [statement for statements in formats[version:] for statement in statements]

@@ -1,0 +1,151 @@
+"""When a run's own work may have changed files. The journal has it even after `kill -9`."""
+
+import asyncio
+import contextlib
+import itertools
+import math
+import threading
+import time
+from collections.abc import Iterable, Iterator
+
+from cowo._journal.facts import Facts
+from cowo._reuse.attribution import Activity
+from cowo._reuse.repository import CLOCK_SLACK
+from cowo._reuse.shell import Reach
+
+LEASE = 0.3
+"""After a crash, what was under way counts as having gone on this long past the last `renew`."""
+_AFTER_ANSWER_SECONDS = 0.01
+
+
+class Activities:
+    """All methods are safe on any thread, and none blocks."""
+
+    def __init__(self, facts: Facts) -> None:
+        self.lock = threading.RLock()
+        sittings = facts.of("sitting")
+        self.sitting: int = sittings.get("latest", 0) + 1
+        self.finished_sitting: int = sittings.get("finished", 0)
+        """The last sitting in which the program ran to its end."""
+        facts.put("sitting", {"latest": self.sitting}, urgent=False)
+        self._facts = facts
+        self._is_watching = False
+        """Whether any folder is watched. Until one is, there is nothing to attribute."""
+        self._recent: dict[str, Activity] = {}
+        """The activities that some folder's next scan has yet to take into account."""
+        self._past: list[Activity] = []
+        self._numbers = itertools.count()
+        self._code = Activity("", -math.inf, -math.inf)
+        self._code_owners: set[object] = set()
+        self._active_at = -math.inf
+        for stored in facts.of("activity").values():
+            paths = {name: set(stored.get(name, ())) for name in ("names", "targets")}
+            self._recent[stored["id"]] = Activity(**stored | paths)
+
+    def begin(self, agent: str | None, lease: float = LEASE) -> Activity:
+        with self.lock:
+            number = next(self._numbers)
+            activity = Activity(f"{self.sitting}.{number}", time.time(), agent=agent)
+            self._recent[activity.id] = activity
+            self._save(activity, lease)
+            return activity
+
+    def extend(self, activity: Activity, reach: Reach, start: float = math.inf) -> None:
+        """Add a command or a patch to the activity. It may have begun as early as `start`."""
+        with self.lock:
+            activity.start = min(activity.start, start)
+            activity.targets |= reach.targets
+            activity.may_commit |= reach.moves_git
+            if reach.is_opaque:
+                activity.names |= reach.paths
+            # A step may open thousands of files, so its activity waits for the next `renew`.
+            if activity.agent:
+                self._save(activity)
+
+    def end(self, activity: Activity, *, only_named: bool = False) -> bool:
+        """End the activity, and return whether it may have written anything."""
+        with self.lock:
+            activity.end = time.time()
+            activity.only_named = only_named
+            if self._is_watching and (activity.targets or not only_named):
+                self._active_at = max(self._active_at, activity.end)
+                self._save(activity, urgent=bool(activity.agent))
+                return True
+            if self._recent.pop(activity.id, None) and self._is_watching:
+                self._facts.put("activity", {activity.id: None}, urgent=False)
+            return False
+
+    def begin_code(self, owner: object, lease: float = LEASE) -> None:
+        """Note that the program's own code runs. All that runs at once is one activity."""
+        with self.lock:
+            if not self._code_owners:
+                code = self._code
+                is_plain = not (code.names or code.targets)
+                if is_plain and code.id in self._recent and code.end > time.time() - CLOCK_SLACK:
+                    code.end = math.inf
+                    self._save(code, lease)
+                else:
+                    self._code = self.begin(None, lease=lease)
+            self._code_owners.add(owner)
+
+    def end_code(self, owner: object) -> None:
+        with self.lock:
+            if owner in self._code_owners:
+                self._code_owners.remove(owner)
+                if not self._code_owners:
+                    self.end(self._code)
+
+    @contextlib.contextmanager
+    def running_code(self, names: Iterable[str] = ()) -> Iterator[None]:
+        """Mark a block as the program's own code, which is expected to rewrite `names`."""
+        owner = object()
+        with self.lock:
+            self.begin_code(owner)
+            self._code.names.update(names)
+        try:
+            yield
+        finally:
+            self.end_code(owner)
+
+    def answer_returned(self) -> None:
+        """Count what the caller of an agent does before it next waits as the program's code."""
+        owner = object()
+        self.begin_code(owner, lease=3 * _AFTER_ANSWER_SECONDS)
+        asyncio.get_running_loop().call_later(_AFTER_ANSWER_SECONDS, self.end_code, owner)
+
+    def code_reached(self, reach: Reach) -> None:
+        """Note a file that the program's code opens for writing, or a command that it starts."""
+        with self.lock:
+            if self._code_owners:
+                self.extend(self._code, reach)
+            elif not reach.is_opaque:
+                activity = self.begin(None)
+                self.extend(activity, reach)
+                self.end(activity, only_named=True)
+                activity.end += LEASE  # The write itself is yet to come.
+                self._active_at = max(self._active_at, activity.end)
+
+    def renew(self) -> None:
+        """Keep the journal's account of running work fresh. Call it more often than `LEASE`."""
+        with self.lock:
+            for activity in self._running():
+                self._save(activity)
+        self._facts.flush()
+
+    def _running(self) -> list[Activity]:
+        return [activity for activity in self._recent.values() if activity.end == math.inf]
+
+    def _retire_before(self, moment: float) -> None:
+        """Set aside the activities that ended before `moment`. Only a survey needs them now."""
+        for activity in [each for each in self._recent.values() if each.end < moment]:
+            self._past.append(self._recent.pop(activity.id))
+            if activity.names:
+                activity.names = set()
+                self._save(activity, urgent=False)
+
+    def _save(self, activity: Activity, lease: float = LEASE, *, urgent: bool = True) -> None:
+        if self._is_watching:
+            end = min(activity.end, time.time() + lease)
+            paths = {"names": list(activity.names), "targets": list(activity.targets)}
+            stored = vars(activity) | paths | {"end": end, "cut_off": end != activity.end}
+            self._facts.put("activity", {activity.id: stored}, urgent=urgent)

@@ -1,0 +1,165 @@
+"""What to do with a recorded result. `decide` is the only place that says, and does no I/O."""
+
+from collections.abc import Collection, Mapping, Sequence, Set
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from cowo._errors import OutdatedRun
+from cowo._reuse.basis import Basis
+from cowo._reuse.commands import ROOT, Command
+from cowo._reuse.folder import GIT_STATE, UNWATCHED, absolute
+from cowo._text import headline
+
+OnOutdated = Literal["stop", "redo", "keep"]
+
+REDO_WAS_ASKED = "redo was asked for"
+_NAMES_SHOWN = 5
+_TASKS_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class FileEvidence:
+    """What has become of an agent's project since it answered. All paths are absolute."""
+
+    basis: Basis
+    changed: Set[str] = frozenset()
+    """The files that are neither as the agent found them, nor as the run went on to make them."""
+    own: Set[str] = frozenset()
+    """The other files that differ, such as by the run's own edits."""
+    edited: Set[str] = frozenset()
+    """The files that the agent is known to have edited."""
+    in_doubt: Set[str] = frozenset()
+    """The changed files that one of its commands may have written, without naming them."""
+    named: Set[str] = frozenset()
+    """The paths that its commands named, and those that they lead to by links."""
+    indirect: Set[str] = frozenset()
+    """The named paths, such as folders and links, that can change without being in `changed`."""
+    instructions: Collection[str] = ()
+    differing: Sequence[Command] | None = None
+    """Of the commands that were repeated, those that gave another result. None before that."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    acted: bool = False
+    """Whether the recorded work may have had an effect, which a repeat would have again."""
+    flaw: str = ""
+    """Why the result does not answer the present call, whatever the files are like."""
+    files: FileEvidence | None = None
+    redo: bool = False
+    on_outdated: OnOutdated = "stop"
+
+
+class Decision(NamedTuple):
+    action: Literal["reuse", "keep", "run again", "stop", "repeat commands"]
+    """To keep is to reuse an outdated result, on the user's word."""
+    reason: str = ""
+    files: Sequence[str] = ()
+    commands: Sequence[Command] = ()
+    """The commands to repeat, before `decide` is asked again with `differing` filled in."""
+
+
+_REUSE = Decision("reuse")
+_FOR_WORK_THAT_ACTED: dict[OnOutdated, Literal["stop", "run again", "keep"]] = {
+    "stop": "stop",
+    "redo": "run again",
+    "keep": "keep",
+}
+
+
+def decide(evidence: Evidence) -> Decision:
+    if evidence.redo:
+        return Decision("run again", REDO_WAS_ASKED)
+    if evidence.flaw:
+        decision = Decision("run again", evidence.flaw)
+    elif evidence.files and evidence.files.changed:
+        decision = _judge_files(evidence.files, acted=evidence.acted)
+    else:
+        decision = _REUSE
+    if decision.action == "run again" and evidence.acted:
+        return decision._replace(action=_FOR_WORK_THAT_ACTED[evidence.on_outdated])
+    return decision
+
+
+def outdated_run(stops: Mapping[str, Decision]) -> OutdatedRun:
+    """Return the error for the tasks, by name, that cannot go on without the user's word."""
+    lines = [f"  {name!r}: {stop.reason}" for name, stop in list(stops.items())[:_TASKS_SHOWN]]
+    if more := len(stops) - len(lines):
+        lines.append(f"  and {more} more, in .tasks")
+    error = OutdatedRun(
+        "cannot resume: these tasks may have changed files or called tools, and what they relied "
+        "on has changed.\n" + "\n".join(lines) + "\nPass --outdated keep (outdated='keep') to go "
+        "on with their recorded answers, or --outdated redo to run them again"
+    )
+    error.tasks = {name: list(stop.files) for name, stop in stops.items()}
+    return error
+
+
+def _judge_files(files: FileEvidence, *, acted: bool) -> Decision:
+    basis = files.basis
+    git_state = absolute(basis.root, GIT_STATE)
+    # To commit an agent's edits takes nothing away from them.
+    changed = files.changed - {git_state} if files.edited else files.changed
+    changed_files = changed - {git_state}
+    read = files.named if acted or basis.only_files else basis.images
+
+    def outdated(reason: str, paths: Set[str]) -> Decision:
+        shown = paths - {git_state} or paths
+        names = sorted(path.removeprefix(f"{basis.root}/") for path in shown)
+        return Decision("run again", reason.replace("{files}", _listed(names), 1), names)
+
+    if undone := changed & files.edited:
+        return outdated("its edits to {files} were undone or overwritten", undone)
+    if files.in_doubt and any(reach.is_opaque for reach in basis.reaches()):
+        return outdated(
+            "{files} changed while it ran a command that named no such file, so it is not known "
+            "whether that command or somebody else did it",
+            files.in_doubt,
+        )
+    if instructions := changed & {*files.instructions}:
+        return outdated("{files} changed", instructions)
+    if opened := changed & {*read}:
+        return outdated("it read {files}, which changed", opened)
+    if basis.only_files or not changed:
+        return _REUSE
+    if not basis.complete and (changed_files or not acted):
+        return outdated("{files} changed, and not all that it ran can be repeated", changed)
+
+    affected = [command for command in basis.commands if _is_affected(command, files, changed)]
+    if acted:  # Only its plain reads are repeated, since any other command may have an effect.
+        for command in affected:
+            if not (reach := command.reach(basis.root)).only_reads and reach.sees(changed_files):
+                return outdated(
+                    f"{{files}} changed, which {_shown(command)} may have read", changed
+                )
+        affected = [command for command in affected if command.reach(basis.root).only_reads]
+    if affected and files.differing is None:
+        return Decision("repeat commands", commands=affected)
+    if files.differing:
+        reason = f"{_shown(files.differing[0])} gives another result now that {{files}} changed"
+        return outdated(reason, changed)
+    return _REUSE
+
+
+def _is_affected(command: Command, files: FileEvidence, changed: Set[str]) -> bool:
+    """Return whether these changes could make the command give another result."""
+    root = files.basis.root
+    reach = command.reach(root)
+    git_state = absolute(root, GIT_STATE)
+    if absolute(root, UNWATCHED) in changed:
+        return True
+    if changed == {git_state}:  # Such as a commit of what was there already.
+        return "git" in command.script
+    if reach.only_history and reach.only_reads and command.cwd == ROOT:
+        return git_state in changed
+    is_indirect = not reach.paths.isdisjoint(files.indirect)
+    return reach.sees(changed) or (is_indirect and not reach.sees(files.own))
+
+
+def _shown(command: Command) -> str:
+    return f"`{headline(command.script.replace(ROOT, '.'), 80)}`"
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

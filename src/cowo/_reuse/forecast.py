@@ -1,0 +1,110 @@
+"""Finding the stops that a resume will come to, before it pays for anything."""
+
+import time
+from collections.abc import Collection
+
+from cowo._journal.facts import Facts
+from cowo._journal.journal import Journal
+from cowo._reuse.basis import Basis
+from cowo._reuse.claims import Claim, Claims
+from cowo._reuse.commands import Runner
+from cowo._reuse.decision import Decision, Evidence, decide
+from cowo._reuse.inspector import Inquiry, Inspector
+from cowo._reuse.lineage import Lineage
+from cowo._reuse.watcher import Watcher
+
+_REACH_OUTSIDE = {"tools", "mcp", "network"}
+# The journal has only digests of these options, without which a command may behave otherwise.
+_SHAPE_COMMANDS = {"env", "readable", "config"}
+
+
+def reaches_outside(claim: Claim) -> bool:
+    """Return whether the recorded call could act anywhere but in its own folder."""
+    return not _REACH_OUTSIDE.isdisjoint(claim.parts)
+
+
+class Forecast:
+    """A forecast covers the recorded calls that this sitting has yet to make."""
+
+    def __init__(
+        self, facts: Facts, claims: Claims, watcher: Watcher, inspector: Inspector
+    ) -> None:
+        self._journal = facts.writer
+        self._facts = facts
+        self._claims = claims
+        self._watcher = watcher
+        self._inspector = inspector
+        self._calls: dict[str, Claim] = {}
+        self._bases: dict[str, Basis] = {}
+        self._acted: set[str] = set()
+        self._lineage: Lineage | None = None
+
+    async def stops(self, runner: Runner, redone: Collection[str]) -> dict[str, Decision]:
+        """Return the tasks, by name, that changed files will bring to a stop. Call this first."""
+        self._calls = {
+            claim.key: claim
+            for claim in self._claims.recorded.values()
+            if claim.key and not claim.replaced and self._watcher.is_awaited(claim.key)
+        }
+        recorded = await self._journal.call(Journal.records, list(self._calls))
+        for key, record in recorded.items():
+            details = record.details
+            if "basis" in details:
+                self._bases[key] = Basis.load(self._facts.restored(details["basis"]))
+            elif details.get("acted") and reaches_outside(self._calls[key]):
+                self._acted.add(key)
+        moment = time.time()
+        # After a crash, the first scan is what shows that an agent has acted.
+        for root in {basis.root for basis in self._bases.values() if basis.may_have_written}:
+            await self._watcher.catch_up(root, moment)
+        with self._watcher.lock:
+            log = self._watcher.log
+            self._acted.update(
+                key for key, basis in self._bases.items() if basis.may_have_acted(key, log)
+            )
+
+        stops: dict[str, Decision] = {}
+        for key in self._bases if self._acted else ():
+            task = self._calls[key].task
+            if task in redone or not self._watcher.is_awaited(key):
+                continue
+            decision = await self._decide(key, moment, None)
+            if decision.action == "repeat commands" and (
+                key in self._acted or await self._acting_followers(key, redone)
+            ):
+                is_plain = _SHAPE_COMMANDS.isdisjoint(self._calls[key].parts)
+                decision = await self._decide(key, moment, runner if is_plain else None)
+            if decision.action == "stop":
+                stops[task] = decision
+            elif decision.action == "run again":
+                stops = await self.stops_after(key, task, decision, redone) | stops
+        return stops
+
+    async def stops_after(
+        self, key: str, task: str, rerun: Decision, redone: Collection[str]
+    ) -> dict[str, Decision]:
+        """Return the tasks, by name, that will stop once this answer has been replaced."""
+        reason = f"it follows from {task!r}, which must run again: {rerun.reason}"
+        stop = decide(Evidence(acted=True, flaw=reason))._replace(files=rerun.files)
+        return dict.fromkeys(await self._acting_followers(key, redone), stop)
+
+    async def _acting_followers(self, key: str, redone: Collection[str]) -> list[str]:
+        if not (awaited := set(filter(self._watcher.is_awaited, self._acted)) - {key}):
+            return []
+        if self._lineage is None:
+            recorded = self._claims.recorded
+            turns = [
+                (recorded[claim.previous].key or "", claim.key or "")
+                for claim in recorded.values()
+                if "history" in claim.parts and claim.previous in recorded
+            ]
+            self._lineage = await self._journal.call(Lineage, turns)
+        followers = (self._calls[later] for later in self._lineage.followers(key) & awaited)
+        return sorted(claim.task for claim in followers if claim.task not in redone)
+
+    async def _decide(self, key: str, moment: float, runner: Runner | None) -> Decision:
+        basis = self._bases[key]
+        is_lean = "lean" in self._calls[key].parts
+        instructions = () if is_lean else self._watcher.common_instructions(basis.root)
+        inquiry = Inquiry(key, basis, moment, runner, instructions, is_early=True)
+        return (await self._inspector.inspect(inquiry, Evidence())).decision

@@ -1,0 +1,119 @@
+"""What the Python program itself writes, which is thereby known to be the run's own work."""
+
+import contextlib
+import fcntl
+import functools
+import os
+import shlex
+import stat
+import sys
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+from cowo._reuse.shell import Reach, reach_of, script_of
+
+Listener = Callable[[Reach], None]
+
+_WRITING = os.O_WRONLY | os.O_RDWR
+_END_OF_A_REPORTS_TITLE = " · cowo</title>".encode()
+_listener: ContextVar[Listener | None] = ContextVar("cowo_write_listener", default=None)
+
+
+@contextlib.contextmanager
+def reporting_to(listener: Listener | None) -> Iterator[None]:
+    """Tell `listener` of each file that the block's code writes, and each command it starts."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def report_command(script: str, cwd: str) -> None:
+    if (listener := _listener.get()) and not (reach := reach_of(script, cwd)).only_reads:
+        listener(reach)
+
+
+@functools.cache
+def start_listening() -> None:
+    """Install the audit hook. Python cannot remove one, so this waits until a folder is watched."""
+    sys.addaudithook(_audit)
+
+
+def script() -> str | None:
+    """Return the path of the workflow's own script, if the program is one. It blocks."""
+    return os.path.realpath(sys.argv[0]) if sys.argv and sys.argv[0].endswith(".py") else None
+
+
+def outputs_among(paths: list[str]) -> list[str]:
+    """Return cowo's reports, and the files that this process prints or appends to. It blocks."""
+    open_logs = set()
+    for descriptor in Path("/dev/fd").glob("*") if paths else ():
+        with contextlib.suppress(OSError):  # Another thread may have closed it.
+            number = int(descriptor.name)
+            if number in (1, 2) or fcntl.fcntl(number, fcntl.F_GETFL) & os.O_APPEND:
+                open_logs.add(_identity(os.fstat(number)))
+    outputs = []
+    for path in paths:
+        with contextlib.suppress(OSError):
+            status = os.lstat(path)
+            if _identity(status) in open_logs or (
+                stat.S_ISREG(status.st_mode) and _is_report(path)
+            ):
+                outputs.append(path)
+    return outputs
+
+
+def _is_report(path: str) -> bool:
+    if not path.endswith(".html"):
+        return False
+    with Path(path).open("rb") as page:
+        return _END_OF_A_REPORTS_TITLE in page.read(2000)
+
+
+def _identity(status: os.stat_result) -> tuple[int, int]:
+    return status.st_dev, status.st_ino
+
+
+def _report_write(*files: Any) -> None:
+    paths = frozenset(
+        os.path.abspath(os.fsdecode(file))  # noqa: PTH100 (pathlib would keep each "..")
+        for file in files
+        if not isinstance(file, int)
+    )
+    if paths and (listener := _listener.get()):
+        listener(Reach(paths, paths, searches=False))
+
+
+def _opened(file: Any, _mode: object, flags: int) -> None:
+    if flags & _WRITING and "__pycache__" not in str(file):
+        _report_write(file)
+
+
+def _removed(file: Any, folder_descriptor: int) -> None:
+    if folder_descriptor == -1:
+        _report_write(file)
+
+
+def _started(_program: object, arguments: Any, cwd: Any, _env: object) -> None:
+    line = script_of(shlex.join(map(os.fsdecode, arguments)))
+    report_command(line, os.fsdecode(Path.cwd() / os.fsdecode(cwd or ".")))
+
+
+_HANDLERS: dict[str, Callable[..., None]] = {
+    "open": _opened,
+    "os.remove": _removed,
+    "os.rename": lambda source, destination, *_: _report_write(source, destination),
+    "shutil.rmtree": lambda folder, *_: _report_write(folder),
+    "subprocess.Popen": _started,
+    "os.system": lambda line: report_command(os.fsdecode(line), str(Path.cwd())),
+}
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in _HANDLERS and _listener.get():
+        # An error here would fail the program's own call. A write that is missed is in doubt.
+        with contextlib.suppress(OSError, TypeError, ValueError):
+            _HANDLERS[event](*arguments)

@@ -1,0 +1,43 @@
+"""Finding changes by their times alone, in folders whose files are not listed one by one.
+
+The system sets a file's *ctime* at every change, and no program can set it back. So an ignored
+folder of any size needs no record of how it was before, and costs nothing until a resume asks.
+"""
+
+import contextlib
+import os
+import re
+from collections.abc import Callable, Iterator
+
+_LITTER = re.compile(
+    r"(^|/)(__pycache__|\.(pytest|mypy|ruff)_cache|\.idea|\.vscode|\.DS_Store)(/|$)|\.sw[op]$|~$"
+)
+
+
+def is_litter(path: str) -> bool:
+    """Return whether this is an editor's own file, or a cache that changes no program's result."""
+    return bool(_LITTER.search(path))
+
+
+def changed_since(
+    top: str, since: float, is_skipped: Callable[[str], bool]
+) -> Iterator[tuple[str, float, bool]]:
+    """Yield each path under `top` that has changed, its time, and whether it is a folder."""
+    pending = [top]
+    while pending:
+        folder = pending.pop()
+        littered_at = 0.0
+        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                with contextlib.suppress(OSError):
+                    at = entry.stat(follow_symlinks=False).st_ctime
+                    if entry.name == "__pycache__":
+                        littered_at = at
+                    elif entry.is_dir(follow_symlinks=False):
+                        if not (is_litter(entry.name) or is_skipped(entry.path)):
+                            pending.append(entry.path)
+                    elif at > since and not (is_litter(entry.name) or is_skipped(entry.path)):
+                        yield entry.path, at, False
+            # Only the folder's own time shows that a file was removed. Any import can move it too.
+            if (at := os.lstat(folder).st_ctime) > max(since, littered_at):
+                yield folder, at, True
