@@ -36,6 +36,7 @@ from cowo._runtime.scope import Scope
 
 # More than one, so that a slow request does not leave the other slots idle.
 _BATCHES_AHEAD_PER_SLOT = 4
+_ITEMS_PER_LOOKUP = 64
 _SUSPICIOUS_FAILURES_IN_A_ROW = 20
 
 
@@ -116,6 +117,7 @@ class Mapper:
     async def _read(self, items: Items) -> None:
         chunk: list[PendingItem] = []
         index = 0
+        size = self._chunk_size(items)
         try:
             source = (
                 self._until_stopped(items) if isinstance(items, AsyncIterable) else _each_of(items)
@@ -127,16 +129,24 @@ class Mapper:
                     entry.item = text_of(item)
                 except InvalidArgument as error:
                     entry.outcome = error
-                if len(chunk) == self._batch:
+                if len(chunk) == size:
                     full, chunk = chunk, []
                     await self._take(full)
-                    await self._wait_for_room()
+                    size = self._chunk_size(items)
+                    await self._wait_for_room(size)
                     if self._stopped:
                         return
         except Exception:
             await self._take(chunk)
             raise
         await self._take(chunk)
+
+    def _chunk_size(self, items: Items) -> int:
+        """Return how many items to look up in the journal at once, which is far quicker."""
+        if not isinstance(items, Sized):  # An item must not wait for others that may never come.
+            return self._batch
+        batches = min(_ITEMS_PER_LOOKUP // self._batch, int(self._scope.limiter.limit))
+        return self._batch * max(1, batches)
 
     async def _until_stopped(self, items: AsyncIterable[Any]) -> AsyncIterator[Any]:
         """The source may have nothing more for a long time, which must not hold up a failure."""
@@ -153,9 +163,10 @@ class Mapper:
                 self._fetching = None
             yield item
 
-    async def _wait_for_room(self) -> None:
+    async def _wait_for_room(self, size: int) -> None:
         while not self._stopped:
-            room = self._batch * _BATCHES_AHEAD_PER_SLOT * max(1, self._scope.limiter.limit)
+            most = self._batch * _BATCHES_AHEAD_PER_SLOT * max(1, self._scope.limiter.limit)
+            room = self._batch + max(0, most - size)
             if self._in_hand < room:
                 return
             if self._next_batch and self._next_batch[0].index + room <= self._read_so_far:
@@ -179,16 +190,17 @@ class Mapper:
         if not new:
             return
         texts = await self._question.recorded([entry.item for entry in new])
-        recorded = {}
+        recorded = []
         for entry, text in zip(new, texts, strict=True):
             if text is not None:
-                recorded[entry] = text
+                recorded.append((entry, text))
                 continue
             self._next_batch.append(entry)
             if len(self._next_batch) == self._batch:
                 self._send_batch()
-        if recorded:
-            self._start(list(recorded), self._reuse(recorded))
+        for at in range(0, len(recorded), self._batch):  # Their checks may be slow.
+            some = dict(recorded[at : at + self._batch])
+            self._start(list(some), self._reuse(some))
 
     def _send_batch(self) -> None:
         entries, self._next_batch = self._next_batch, []
