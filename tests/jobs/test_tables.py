@@ -85,6 +85,7 @@ def test_a_csv_as_spreadsheets_save_it(rows, separator):
         ("```csv\na,b\nx,y\n```\n", [{"a": "x", "b": "y"}]),
         ("Sales\na,b\n1,2\nEnd\n", [{"a": "1", "b": "2"}, {"a": "End", "b": ""}]),
         ("text\nYes, sure\nNo\n", [{"text": "Yes, sure"}, {"text": "No"}]),
+        ('"a";"b"\n"x";"1";"\n"\n', [{"a": "x", "b": "1"}]),
         ("id,2025\n1,2\n", [{"id": "1", "2025": "2"}]),
     ],
 )
@@ -144,6 +145,14 @@ def test_a_file_with_two_readings_names_the_option_that_gives_each(
     source = table(content, **options)
     rows = list(source)
     assert list(rows[0].values()) == first and source.length == len(rows) == length
+
+
+def test_lines_of_prose_with_no_header_are_not_split_at_their_commas():
+    with pytest.raises(cowo.InvalidArgument, match="--separator none"):
+        table("Yes, sure\nNo, not now, not ever\n", header=False)
+    assert next(iter(read_table("in.csv", header=False, separator="none"))) == {
+        "column 1": "Yes, sure"
+    }
 
 
 def test_a_json_array_keeps_its_text():

@@ -83,7 +83,7 @@ class Lines(Display):
             case events.TaskChanged() if (
                 task := board.tasks.get(event.task_id)
             ) and _deserves_a_line(task, board):
-                if board.is_part_of_map(task):
+                if task.kind == "map" or board.is_part_of_map(task):
                     self._print_row_failure(task, event.at)
                     return
                 progress = f"[{board.finished:,}/{board.total:,}]"
@@ -109,7 +109,7 @@ class Lines(Display):
             self._print(time.time(), text)
 
     def _print_row_failure(self, task: TaskRecord, at: float) -> None:
-        """Print one line for a cause that fails row after row."""
+        """Print one line for a cause that fails row after row, and then their map."""
         if task.error and str(task.error) != self._last_row_error:
             self._last_row_error = str(task.error)
             self._print(at, _outcome(task))

@@ -168,6 +168,11 @@ def _sniff(
     if len(rivals) > 1:
         options = " or ".join(map(repr, rivals))
         raise InvalidArgument(f"its separator could be {options}. Say which with --separator")
+    if header is False and not (separator or readings[rivals[0]].is_regular):
+        raise InvalidArgument(
+            f"its lines have different numbers of {rivals[0]!r}. Say --separator {rivals[0]!r} if "
+            "that parts the columns, or --separator none if each line is one text"
+        )
     return rivals[0], bool(found and found.quotechar == "'")
 
 
@@ -183,9 +188,8 @@ def _as_a_table(lines: list[Line], header: Header) -> _Fit | None:
         return None
     titles, head, data = split_at_header(lines, lines[0].number if header is False else header)
     is_split = [len(line.cells) > 1 for line in data]
-    while (
-        len(is_split) > max(1, len(data) / 2) and not is_split[-1]
-    ):  # These are notes under the table.
+    # The last few lines may be notes under the table.
+    while len(is_split) > max(1, len(data) / 2) and not is_split[-1]:
         is_split.pop()
     starts_unsplit = header is False or (bool(titles) and len(titles[0].cells) == 1)
     if len(head.cells) == 1 or (starts_unsplit and sum(is_split) < MOSTLY * len(is_split)):
@@ -204,7 +208,7 @@ def _has_row_names(sample: list[str], separator: str) -> bool:
     return (
         all(sample[line.number - 1].startswith('"') for line in lines)
         and all(len(line.cells) == len(head.cells) + 1 for line in data)
-        and any(line.cells[-1] for line in data)
+        and any(line.texts[-1] for line in data)
         and len({line.cells[0] for line in data}) == len(data)
         and looks_like(data[0], data[1:]) != "names"
     )
@@ -241,13 +245,13 @@ def _refuse_swallowed_rows(dialect: Dialect, read: ReadText, layout: Layout) -> 
     doubtful: list[int] = []
     with_breaks = 0
     for line in dialect.lines(read()):
-        first, *rest = re.split(r"[\r\n]+", separator.join(line.cells))
-        if not rest:
+        text = separator.join(line.cells)
+        if "\n" not in text and "\r" not in text:
             if line.number > layout.header.number and len(usual) < _ROWS_COMPARED:
                 usual.append(line)
             continue
         with_breaks += 1
-        parts = [text.split(separator) for text in (first, *rest)]
+        parts = [part.split(separator) for part in re.split(r"[\r\n]+", text)]
         are_whole_rows = all(len(cells) == len(line.cells) for cells in parts)
         second = Line(line.number, parts[1], False)
         if are_whole_rows and looks_like(second, [*usual, line]) != "names":

@@ -17,7 +17,7 @@ from cowo._text import as_text, printable
 from cowo._views.words import counted
 from cowo.jobs._accuracy import FAILED, Accuracy
 from cowo.jobs._known_labels import labels_in, read_examples, truth_columns
-from cowo.jobs._samples import SampleCost, resume_with_whole_file
+from cowo.jobs._samples import SampleCost, way_to_whole_file
 from cowo.jobs._table_output import TableWriter
 from cowo.jobs._tables import Row, Table
 
@@ -115,8 +115,7 @@ class Labelling:
         if cost:
             distinct = len({hash(as_text(self._item_of(row))) for row in self._whole})
             lines.append(cost.of_whole(self._whole.length, distinct))
-            if not self._writer.failed:  # Otherwise a resume asks about the failed rows again.
-                lines.append(resume_with_whole_file())
+            lines.append(way_to_whole_file(is_complete=not self._writer.failed))
         text = printable("\n\n".join([*parts, "\n".join(lines)]))
         set_result(text)
         print(text, flush=True)

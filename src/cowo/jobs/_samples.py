@@ -40,16 +40,19 @@ class SampleCost:
         )
 
 
-def resume_with_whole_file() -> str:
-    """Take `--sample` out of the command that `cowo resume` repeats, and say how to go on."""
+def way_to_whole_file(*, is_complete: bool) -> str:
+    """Say how to go on. A complete sample is taken out of the command that a resume repeats."""
     scope = enclosing_scope()
     if not (scope and scope.run.command and scope.run.is_on_disk):
         return "With a cache, a run without --sample reuses these answers."
     command = scope.run.command
+    start = "To label the whole file, reusing these answers:"
+    if not is_complete:  # A resume asks about the sample's failed rows again.
+        return f"{start} give --run-id {command['run_id']} in place of --sample"
     arguments = [
         word
         for before, word in itertools.pairwise(["", *command["arguments"]])
         if "--sample" not in (before, word.partition("=")[0])
     ]
     scope.run.note_command({**command, "arguments": arguments})
-    return f"To label the whole file, reusing these answers: cowo resume {command['run_id']}"
+    return f"{start} cowo resume {command['run_id']}"

@@ -17,7 +17,7 @@ from cowo import _checks as checks
 from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument
 from cowo._text import MAX_PROMPT_CHARS, first_few
-from cowo.jobs._csv_layout import Quote, find_dialect
+from cowo.jobs._csv_layout import NO_SEPARATOR, Quote, find_dialect
 from cowo.jobs._headers import Header, Unnamed, find_layout
 from cowo.jobs._text_files import JSON_SHAPES, json_array_rows, json_lines_rows, text_lines
 from cowo.jobs._typed_files import EXCEL_SUFFIXES, parquet_rows, sheet_lines
@@ -26,6 +26,7 @@ Row = dict[str, Any]
 JSON_LINES_SUFFIXES = ".jsonl", ".ndjson"
 PARQUET_SUFFIXES = ".parquet", ".pq"
 _STARTS_LIKE_JSON = re.compile(r'\s*(\{\s*"|\[\s*\{)')
+_NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "none": NO_SEPARATOR}
 _ROWS_PER_READ = 256
 _COLUMNS_NAMED = 20
 _CHARS_PEEKED = 1024
@@ -96,12 +97,14 @@ def read_table(
     The options are those of `cowo map`. `header` is a line's number, or False if there is none.
     """
     path = Path(path)
-    separator = {"tab": "\t", "\\t": "\t"}.get(separator or "", separator)
+    separator = _NAMED_SEPARATORS.get(separator or "", separator)
     if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
-        raise InvalidArgument(f"--separator must be one character, or tab, not {separator!r}")
+        raise InvalidArgument(f"--separator must be one character, tab or none, not {separator!r}")
     for name, value, choices in ("--quote", quote, Quote), ("--unnamed", unnamed, Unnamed):
         if value is not None:
             checks.one_of(*get_args(choices))(name, value)
+    if header is not None and header is not False:
+        checks.positive("--header", header)
     if not path.is_file():
         raise InvalidArgument(f"{str(path)!r} is not a file")
     suffix = path.suffix.lower()
