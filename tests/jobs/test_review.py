@@ -126,6 +126,7 @@ def test_a_large_change_has_one_more_reader_and_one_judge_for_each_cause(model, 
     assert main(since="main", format="json", effort="medium") == 0
     [across] = asked(model, "Review a large change")
     assert across.count("A note.") == len(asked(model, "Review the change")) == 3
+    assert [request.prompt for request in model.requests if not request.tools].count(across) == 1
     assert "- z/m.py (added)" in across and len(asked(model, "Try to refute")) == 2
     merged, other = json.loads(capsys.readouterr().out)["findings"]
     assert "Also at y/m.py:1" in merged["detail"] and other["file"] == "a.py"

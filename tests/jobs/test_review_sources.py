@@ -262,6 +262,9 @@ def test_a_large_change_is_split_and_one_edit_alters_one_part(commit):
     assert text.count(" = ") == 60 * 200 + 6000 and text.count("é") == 120_000
     assert sum(len({file[0] for file in part.files}) > 1 for part in parts) <= 3
 
+    excerpt = source_files(since="main").around("long.py", 5000)
+    assert "5000 +long_5000" in excerpt and "- a/0.py (added)" in excerpt and len(excerpt) < 15_000
+
     commit({"b/7.py": files["b/7.py"] + "more = 1\n"}, "A later commit")
     [altered] = set(source_files(since="main").parts()) - set(parts)
     assert "b/7.py" in altered.files and "> A later commit" in altered.text

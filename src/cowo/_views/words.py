@@ -129,6 +129,8 @@ def ending(run: RunSummary) -> str | None:
     """Say what ended a run early. An exit code that the script chose is in `status` instead."""
     if run.error and run.exited_by_choice:
         return None if run.exit_code else run.error.message
+    if run.error and run.status == "piloted":
+        return run.error.message
     if run.error:
         return run.error.trace or str(run.error)
     return _ENDINGS.get(run.status)

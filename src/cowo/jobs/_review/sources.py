@@ -19,7 +19,7 @@ from cowo.jobs._review.texts import FileText, reason_by_name, text_of
 
 _RULE_FILES = "AGENTS.override.md", "AGENTS.md"
 """As for codex, the first of these in a folder is the one that counts."""
-_PART_CHARS = 50_000
+_EXCERPT_CHARS = 12_000
 _MESSAGE_CHARS = 8000
 _NAMES_LISTED = 50
 _HOW_TO_READ = (
@@ -70,7 +70,7 @@ class Sources:
         ]
         return digest(texts)[:12]
 
-    def parts(self, whole: int = 100_000, size: int = _PART_CHARS) -> list[Part]:
+    def parts(self, whole: int = 100_000, size: int = 50_000) -> list[Part]:
         """One part if all fits in `whole` characters, or else parts of up to `size`, by folder.
 
         A file is cut only if it alone is longer than `whole`.
@@ -90,9 +90,10 @@ class Sources:
         """The text of a part with only that place in it. None if the review lacks the file."""
         if file not in self._diffs:
             return None
-        sections = list(self._sections(file, _PART_CHARS))
+        sections = list(self._sections(file, _EXCERPT_CHARS))
         nearest = next((one for one in sections if f"\n{line:>4} " in one.text), sections[0])
         text = self._part([nearest], is_whole=False).text
+        text += "\n(The rest of this file is not shown.)" if sections[1:] else ""
         others = [f"- {self._heading(name)}" for name in self._diffs if self.base and name != file]
         listing = "\n".join(first_few(others, _NAMES_LISTED))
         return f"{text}\n\n## The rest of the change\n\n{listing}" if others else text
