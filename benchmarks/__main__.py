@@ -6,7 +6,18 @@ import platform
 import time
 from importlib.metadata import version
 
-from benchmarks import agents, budget, cost, graphs, layers, reuse, startup, views, worktrees
+from benchmarks import (
+    agents,
+    budget,
+    cost,
+    graphs,
+    layers,
+    reuse,
+    review,
+    startup,
+    views,
+    worktrees,
+)
 from benchmarks.harness import bench
 
 ROWS = {
@@ -18,7 +29,7 @@ ROWS = {
         *(graphs.chains, graphs.steps, graphs.growth, startup.startup, layers.actors, layers.fleet),
         *(cost.sizes, cost.rows, cost.stream, cost.ladder, cost.translator),
         worktrees.worktrees,
-        *(reuse.reuse, reuse.resume),
+        *(review.review, reuse.resume),
     )
 }
 
