@@ -7,12 +7,14 @@ also resumes a project that has moved.
 import contextlib
 import shutil
 import sqlite3
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import cowo
-from cowo._journal.database import journal_path
+from cowo._journal.database import Database, journal_path
+from cowo._journal.journal import Journal, Record
 from cowo._runtime.runtime import current_runtime
 from tests.journal import every_record
 from tests.journal.every_feature import Note, done_once, git
@@ -63,6 +65,25 @@ def test_every_kind_of_record_is_reused_with_no_request(model):
         assert results["decisions"] == ["re: Check staging", "Title 2", "re: Guess quickly"]
         assert results["effects"][1:] == (["It is 2", "It is 3"], "re: Mind the note.")
         assert Path("tally.txt").read_text() == "0\n1\n"
+
+
+def test_each_result_gets_its_kind_when_the_owner_opens_it():
+    restore(every_record.JOURNAL, "every-record")
+    path = journal_path(current_runtime().home, "every-record")
+    with contextlib.closing(Database(path, owner=False)) as database:
+        keys = [key for (key,) in database.read("SELECT key FROM results")]
+        before = Journal(database).records(keys)
+        Journal(database).save("gate", Record("accepted", details={"tries": 1}, kind="gate"))
+        assert database.read("PRAGMA user_version") == [(2,)]
+    with contextlib.closing(Database(path)) as database:
+        after = Journal(database).records(keys)
+
+    assert {key: replace(record, kind="value") for key, record in after.items()} == before
+    marks = {"agent": "length", "item": "item", "gate": "tries"}
+    for record in after.values():
+        kinds = [kind for kind, mark in marks.items() if mark in record.details]
+        assert [record.kind] == (kinds or ["value"])
+    assert {record.kind for record in after.values()} == {*marks, "value"}
 
 
 def test_a_turn_that_was_cut_off_carries_on(model):

@@ -14,7 +14,7 @@ from cowo._errors import InvalidArgument
 from cowo._events import TaskAdded, encoding
 from cowo._journal.journal import Journal
 from cowo._reuse.decision import OnOutdated
-from cowo._runtime.reuse import SCRIPT
+from cowo._reuse.run_reuse import SCRIPT
 from cowo._runtime.run import Run
 
 

@@ -33,7 +33,7 @@ def run(
     A `run_id` that this project has seen before resumes that run. `budget` caps this call, in
     tokens or like "5usd". `live` shows the live view.
     `cache` names a folder in which runs share their results. `redo` names tasks to repeat.
-    `outdated` is "redo" or "keep", for agents whose edits have since been undone.
+    `outdated` is "redo" or "keep", for agents that acted and are outdated.
     """
     _require_coroutine(main, "run")
     try:

@@ -16,9 +16,9 @@ from cowo._cli.pilot import piloting
 from cowo._cli.runtimes import command_runtime
 from cowo._errors import InvalidArgument
 from cowo._journal.journal import Journal
+from cowo._reuse.run_reuse import Reuse
 from cowo._runs import journals, records
 from cowo._runtime import commands
-from cowo._runtime.reuse import Reuse
 from cowo._runtime.run import Run
 from cowo._views.live import showing
 

@@ -14,11 +14,11 @@ from cowo._admission.limiter import Limiter
 from cowo._backend import Backend, Streams
 from cowo._events.bus import Bus
 from cowo._folders import cowo_home
+from cowo._reuse.run_reuse import Reuse
 from cowo._runtime import settings
 from cowo._runtime.children import Parent
 from cowo._runtime.engine import Engine
 from cowo._runtime.pilot import Pilot
-from cowo._runtime.reuse import Reuse
 
 THREADS = 32
 """How many of one graph's sync steps, and how many sync checks, run at once."""

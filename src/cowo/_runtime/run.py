@@ -35,9 +35,9 @@ from cowo._journal.journal import Journal
 from cowo._journal.occurrences import Occurrences
 from cowo._journal.projects import describe_project, project_folder, project_root
 from cowo._journal.writer import Writer
+from cowo._reuse.run_reuse import RunReuse
 from cowo._runtime.base import BaseRuntime
 from cowo._runtime.monitor import RunMonitor
-from cowo._runtime.reuse import RunReuse
 from cowo._runtime.spend import RunSpend
 from cowo._runtime.task_run import TaskList, TaskRun
 from cowo._usage import Limit

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Protocol, Self
 
 from cowo._concurrency.bridges import result_of, uncancellable_future
 from cowo._errors import InvalidArgument
@@ -19,7 +19,6 @@ from cowo._reuse.decision import Decision, OnOutdated
 from cowo._reuse.forecast import Forecast
 from cowo._reuse.inspector import Inspector
 from cowo._reuse.watcher import Watcher
-from cowo._runtime.task_run import TaskRun
 
 if TYPE_CHECKING:
     from cowo._reuse.cache import Cache
@@ -28,11 +27,17 @@ SCRIPT = "script"
 """Stands for the code of a script between its graphs."""
 
 
+class _Task(Protocol):
+    id: int
+    name: str
+    parent_id: int | None
+
+
 @dataclass(frozen=True, slots=True)
 class Reuse:
     cache: Path | None = None
     outdated: OnOutdated = "stop"
-    """What becomes of an agent that acted, once what it did or read has changed."""
+    """What becomes of an agent that acted, once its call or what it relied on has changed."""
     redo: tuple[str, ...] = ()
     """The names of tasks to repeat."""
 
@@ -46,7 +51,7 @@ _chosen: ContextVar[tuple[object, Reuse] | None] = ContextVar("cowo_reuse", defa
 
 
 class RunReuse:
-    """Making and closing one wait for the disk."""
+    """A run's state of reuse. Making and closing one wait for the disk."""
 
     def __init__(
         self,
@@ -76,7 +81,7 @@ class RunReuse:
         self._env = env
         self._rehearsal = rehearsal
         self._caches: dict[Path, Cache] = {}
-        self._redone: dict[int, TaskRun] = {}
+        self._redone: dict[int, _Task] = {}
         self.open_cache(default.cache)
 
     @property
@@ -100,7 +105,7 @@ class RunReuse:
         return self._caches.get(folder) if folder else None
 
     def open_cache(self, folder: Path | None) -> None:
-        """It blocks."""
+        """Make the cache in `folder` ready for use. It blocks."""
         if folder and not self._rehearsal and folder not in self._caches:
             from cowo._reuse.cache import DEFAULT_MEGABYTES, Cache
 
@@ -110,14 +115,14 @@ class RunReuse:
             self._caches[folder] = Cache(folder, int(size) << 20)
             self.watcher.unwatched.append(folder.resolve())
 
-    def task_added(self, task: TaskRun, upstream: tuple[int, ...]) -> None:
+    def task_added(self, task: _Task, upstream: tuple[int, ...]) -> None:
         self.watcher.end_code(SCRIPT)
         follows = self._redone and not self._redone.keys().isdisjoint([task.parent_id, *upstream])
         if follows or task.name in self.choices.redo:
             self._redone[task.id] = task
 
-    def is_redone(self, task: TaskRun) -> bool:
-        """Whether `redo` names it, or a task that it follows from."""
+    def is_redone(self, task: _Task) -> bool:
+        """Return whether `redo` names the task, or a task that it follows from."""
         return task.id in self._redone
 
     async def foreseen_stops(self, runner: Runner) -> dict[str, Decision]:
