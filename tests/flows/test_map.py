@@ -316,13 +316,13 @@ def test_a_named_index_and_the_missing_values_of_pandas_are_sent(scripted_model)
     columns = {
         "at": pandas.to_datetime(["2026-01-03 10:00", None]),
         "n": pandas.array([1, None], dtype="Int64"),
-        "tags": [numpy.array([1, 2]), None],
+        "tags": [numpy.array(["2026-01-03"], "datetime64[ns]"), None],
     }
     frame = pandas.DataFrame(columns, index=pandas.Index(["a", "b"], name="id"))
     assert len(dag(step(lambda ups: frame) >> cowo.map("Late?", schema=bool, batch=2)).run()) == 2
     assert asked(scripted_model) == [
         [
-            {"id": "a", "at": "2026-01-03T10:00:00", "n": 1, "tags": [1, 2]},
+            {"id": "a", "at": "2026-01-03T10:00:00", "n": 1, "tags": ["2026-01-03T00:00:00"]},
             {"id": "b", "at": None, "n": None, "tags": None},
         ]
     ]

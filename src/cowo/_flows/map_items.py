@@ -42,7 +42,9 @@ def with_nulls(value: Any) -> Any:
     if isinstance(value, str):
         return value
     if hasattr(value, "tolist"):  # These are NumPy's arrays and scalars.
-        value = value.tolist()
+        kind = getattr(getattr(value, "dtype", None), "kind", "")
+        # A date or a duration in nanoseconds would become a bare number.
+        value = (value.astype(f"{kind}8[us]") if kind in ("M", "m") else value).tolist()
     if isinstance(value, dict):
         return {name: with_nulls(cell) for name, cell in value.items()}
     if isinstance(value, list | tuple):
