@@ -142,6 +142,17 @@ def test_in_a_repository_a_claim_on_another_part_is_compared_with_its_own(model,
     assert [found["line"] for found in report["findings"]] == [1, 9] and not report["unfinished"]
 
 
+def test_only_an_edit_has_a_review_paid_for_again(model, tmp_path_factory):
+    others = panel({"### a.py": [claim("a.py", 1, "low: slow")]})
+    experiment = shell('git status; cat a.py; date +%N > "$TMPDIR/x"; python3 "$TMPDIR/x"')
+    model.reply = lambda request: others(request) if request.tool_outputs else experiment
+    command = "review", "--since", "main", "--cache", tmp_path_factory.mktemp("cache")
+    for run, text, requests in (("r", "x\n", 4), ("s", "x\n", 4), ("r", "y\n", 8)):
+        write({"a.py": text})
+        ran = cowo_command(*command, "--run-id", run, model=model)
+        assert (ran.returncode, len(model.requests)) == (0, requests), ran.stderr
+
+
 def test_a_place_that_does_not_exist_is_sent_back(model, capsys):
     places = iter([("../a.py", 1), ("a.py", 3), ("a.py", 2)])
     model.reply = lambda request: (

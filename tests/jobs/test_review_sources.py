@@ -145,6 +145,8 @@ def test_each_kind_of_change_is_shown_as_such(checkout, commit):
     assert files[-1].startswith("untracked.py (moved from renamed.py, edited)")
     assert "  30 +other = 30" in files[-1] and "r_2 " not in files[-1]
     assert "### there.py (moved from moved.py" in shown("moved.py")
+    gone = source_files(["pkg"], "main")
+    assert (gone.deleted, gone.left_out) == (["pkg/__init__.py"], {})
 
 
 def test_the_numbers_are_those_of_the_new_file(commit):

@@ -39,8 +39,11 @@ class _Work:
                 self.failed_agents += bool(task and task.kind == "agent")
 
     def agents_to_come(self) -> tuple[int, int]:
-        """How many agents the tasks that have yet to begin will start, judged by those of their
-        kind that have begun. The second number counts the tasks that cannot be judged so."""
+        """Estimate how many agents the tasks that have yet to begin will start.
+
+        Each is judged by the tasks of its kind that have begun. The second number that is returned
+        counts the tasks for which there are none.
+        """
         children = Counter(
             (task.run_id, task.parent) for task in self.tasks.values() if task.kind == "agent"
         )

@@ -40,7 +40,7 @@ def json_text(value: Any, indent: int | None = 2) -> str:
 
 
 def fenced(code: str, language: str = "") -> str:
-    """A Markdown code block that nothing in `code` can end."""
+    """Make a Markdown code block that nothing in `code` can end."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
     return "\n".join(filter(None, [fence + language, TEXT.code(code), fence]))
 

@@ -111,7 +111,7 @@ class Pilot:
 
 
 def spread_sample(count: int, size: int) -> list[int]:
-    """One number from each of `size` equal stretches of `range(count)`, the same each time."""
+    """Draw one number from each of `size` equal stretches of `range(count)`, with a fixed seed."""
     size = min(size, count)
     chance = random.Random(_SEED)
     return [chance.randrange(count * at // size, count * (at + 1) // size) for at in range(size)]

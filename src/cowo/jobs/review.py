@@ -190,7 +190,7 @@ class Panel:
         await self.settle(own, earlier=[])
 
     async def judge_the_rest(self, _: object) -> None:
-        """A change's claims are all compared. A repository has many, so only those on one file."""
+        """Settle the claims that are left. A repository has many, so they are compared by file."""
         batches: dict[str, dict[Claim, Part]] = defaultdict(dict)
         for part in self.readers:
             for claim in self.claims_of(part):
@@ -238,7 +238,7 @@ class Panel:
             self.findings.append(finding(group, judgement))
 
     def review(self, baseline: Baseline) -> Review:
-        """What is known now, whether or not the graph has finished."""
+        """Return what is known now, whether or not the graph has finished."""
         unfinished = {
             file
             for part, reader in self.readers.items()
@@ -256,7 +256,7 @@ class Panel:
 
 
 async def by_cause(claims: list[Claim]) -> list[list[Claim]]:
-    """The claims in groups with one cause each. A claim that the agent does not list is alone."""
+    """Group the claims by their cause. A claim that the agent does not list stays alone."""
     left = dict(enumerate(claims))
     prompt = "\n\n".join([MERGE, *(f"{number}. {claim}" for number, claim in left.items())])
     answer = await cowo.agent(

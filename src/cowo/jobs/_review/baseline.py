@@ -32,7 +32,7 @@ class Baseline:
         self._earlier = [] if file is None else _read(Path(file))
 
     def mark(self, findings: Iterable[Finding], sources: Sources) -> list[Finding]:
-        """The same findings, with `in_baseline` set. An earlier finding excuses one at most."""
+        """Return the findings with `in_baseline` set. An earlier finding excuses one at most."""
         marked = sorted(findings, key=lambda found: (found.file, found.line, found.title))
         unused = list(self._earlier)
         gone = {old.file for old in unused if not (sources.root / old.file).exists()}

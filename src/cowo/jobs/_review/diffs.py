@@ -21,6 +21,8 @@ _HUNK = re.compile(r"^@@ -[\d,]+ \+(\d+)[\d,]* @@ ?(.*)\n", re.MULTILINE)
 
 @dataclass(frozen=True)
 class Hunk:
+    """A hunk is a run of changed lines, with the unchanged lines around them."""
+
     start: int
     """Where it starts in the new version's lines, counting from 1."""
     heading: str
@@ -46,7 +48,7 @@ class FileDiff:
         return self.versions[-1]
 
     def summary(self) -> str:
-        """What happened, in a few words. Empty if nothing did that a reviewer could see."""
+        """Say what happened in a few words, or in none if a reviewer could see no difference."""
         old, new = self.old, self.new
         if not (old and new):
             return "added" if new else "deleted"
@@ -62,7 +64,7 @@ class FileDiff:
         return ", ".join(notes)
 
     def rows(self, *, marked: bool = True) -> Iterator[str]:
-        """The diff as a reviewer reads it. Without `marked`, added lines have no plus."""
+        """Yield the diff's lines for a reviewer. Without `marked`, added lines have no plus."""
         text = self.latest.text
         if not (self.old and self.new):
             mark = ("+" if self.new else "-") if marked else " "
@@ -73,7 +75,7 @@ class FileDiff:
             yield from (f"{number or '':>4} {row}" for number, row in self._numbered(hunk))
 
     def lines_on_github(self) -> set[int]:
-        """The numbers of the lines that a pull request's diff shows of the latest version."""
+        """Return the numbers of the latest version's lines that a pull request's diff shows."""
         if not (self.old and self.new):
             return set(self.latest.text.numbers)
         return {
@@ -96,7 +98,7 @@ class FileDiff:
 
 @contextlib.contextmanager
 def git_without_settings() -> Iterator[Git]:
-    """Git in an empty repository, where nothing that the user has configured applies."""
+    """Yield git in an empty repository, where nothing that the user has configured applies."""
     with tempfile.TemporaryDirectory() as folder:
         env = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_COUNT": "0"}
         git = Git(Path(folder), {**env, "GIT_ATTR_NOSYSTEM": "1", "XDG_CONFIG_HOME": folder})
@@ -105,7 +107,7 @@ def git_without_settings() -> Iterator[Git]:
 
 
 def compared(versions: Iterable[Version]) -> list[FileDiff]:
-    """One diff for each file, in order of their names. A file that was moved has one too."""
+    """Pair the versions into one diff for each file, moved or not, in order of their names."""
     old: dict[str, Version] = {}
     new: dict[str, Version] = {}
     for version in versions:
@@ -125,7 +127,7 @@ def compared(versions: Iterable[Version]) -> list[FileDiff]:
 def _patches(
     names: list[str], old: dict[str, Version], new: dict[str, Version]
 ) -> Iterator[tuple[str, str, list[Hunk]]]:
-    """For each file whose text or name differs: its old name, its new name and its hunks."""
+    """Yield the old name, the new name and the hunks of each file whose text or name differs."""
     if not names:
         return
     with git_without_settings() as git:
@@ -149,5 +151,5 @@ def _patches(
 
 
 def _in_threes(pieces: list[str]) -> Iterator[tuple[str, str, str]]:
-    """From a split at a pattern with two groups: each match's groups, and the text after it."""
+    """Regroup a split at a pattern with two groups: each match's groups, and the text after."""
     return zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True)

@@ -43,5 +43,5 @@ class Finding:
 
 
 def fingerprint(lines: Sequence[str], first: int, last: int) -> str:
-    """A hash of the code on those lines, whatever its place and its spacing."""
+    """Hash the code on those lines, whatever its place and its spacing."""
     return digest("".join("".join(lines[first - 1 : last]).split()))[:16]

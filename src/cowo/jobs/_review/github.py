@@ -25,7 +25,7 @@ _MOST_DIFF_CHARS = 500_000
 
 
 def pull_request(sources: Sources) -> Branch:
-    """The branch whose review is to be posted. Raises if GitHub could not place the comments."""
+    """Return the branch under review, or raise if GitHub could not place comments on it."""
     if not (branch := sources._branch):
         raise InvalidArgument("--format github needs --since, with the pull request's base branch")
     is_pull_request = os.environ.get("GITHUB_REF", "").startswith("refs/pull/")

@@ -117,7 +117,7 @@ class Review:
 
 
 def _applicable_suggestion(finding: Finding) -> str | None:
-    """None if applying it would do harm: it could not be shown as it is, or the file is JSON."""
+    """Drop a suggestion that cannot be shown as it is, or that would break a notebook's JSON."""
     if finding.suggestion is None or finding.file.endswith(".ipynb"):
         return None
     code = finding.suggestion.replace("\r\n", "\n").removesuffix("\n")

@@ -16,7 +16,7 @@ class Section(NamedTuple):
 
 
 def sections(file: str, heading: str, rows: Iterable[str], size: int) -> Iterator[Section]:
-    """The rows under a heading, in sections of about `size` characters at most."""
+    """Put the rows under a heading, in sections of about `size` characters at most."""
     title = f"### {heading}"
     kept: list[str] = []
     length = 0

@@ -7,7 +7,7 @@ from cowo.jobs._review.findings import Finding
 
 
 def remarks(finding: Finding) -> str:
-    """What follows a finding's title or place, such as " (reproduced)"."""
+    """Return what follows a finding's title or place, such as " (reproduced)"."""
     notes = ["reproduced"] * bool(finding.reproduction) + ["in the baseline"] * finding.in_baseline
     return f" ({', '.join(notes)})" if notes else ""
 

@@ -24,6 +24,8 @@ def hidden_paths(root: Path) -> set[Path]:
 
 
 class Selection:
+    """A selection holds the paths that the user gave, and the rules that apply to their files."""
+
     def __init__(self, git: Git, paths: Sequence[str | Path]) -> None:
         self._git = git
         self.paths = {_from_top(git.cwd, Path(path)) for path in paths or ["."]}
@@ -37,16 +39,14 @@ class Selection:
             map(str, PurePosixPath(name).parents)
         )
 
-    def sort_by_name(self, names: Collection[str], exclude: Sequence[str]) -> None:
+    def check_names(self, names: Collection[str], exclude: Sequence[str]) -> None:
         """Find the reasons to leave a file out that need no look at its content."""
         marked = self._marks(names)
         excluded = _matching(names, exclude) - self.named
         self._insisted_on |= {name for name in marked if not marked[name]} - excluded
         for name in set(names) - self._insisted_on:
-            by_mark = "generated" if marked.get(name) else None
-            self._reasons[name] = (
-                "excluded" if name in excluded else by_mark or reason_by_name(name)
-            )
+            reason = "generated" if marked.get(name) else reason_by_name(name)
+            self._reasons[name] = "excluded" if name in excluded else reason
 
     def reason_by_name(self, name: str) -> str | None:
         is_unprintable = printable(name) != name or "\n" in name
@@ -61,15 +61,15 @@ class Selection:
                 return by_name
             is_insisted_on = name in self._insisted_on and text.is_text and text.reason != "empty"
             # An empty file, such as a package's __init__.py, can be missed once it is gone.
-            is_missed = text.reason == "empty" and version.is_old and diff.latest.name != name
-            is_missed |= text.reason == "empty" and not diff.new
+            is_missed = text.reason == "empty" and not (diff.new and diff.new.name == name)
             reasons.append(by_name or (None if is_insisted_on or is_missed else text.reason))
         if all(reasons):
             return reasons[-1]
         return None if diff.summary() else "unchanged text"
 
     def _marks(self, names: Collection[str]) -> dict[str, bool]:
-        """For each file that .gitattributes has a word on, whether people did not write it."""
+        """Return True for a file that .gitattributes calls generated or vendored, and False for
+        one that it says is not generated."""
         git = Git(self._git.cwd, self._git.env, {"core.attributesFile": os.devnull})
         fields = git("check-attr", "-z", "--stdin", *_MARKS, stdin=_listed(names)).split("\0")
         marks: dict[str, bool] = {}
@@ -88,7 +88,7 @@ def _from_top(root: Path, path: Path) -> str:
 
 
 def _matching(names: Collection[str], patterns: Sequence[str]) -> set[str]:
-    """The names that the patterns would match as lines of a .gitignore at the top."""
+    """Return the names that the patterns would match as lines of a .gitignore at the top."""
     if not patterns:
         return set()
     with git_without_settings() as git:

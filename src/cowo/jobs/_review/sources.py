@@ -30,12 +30,12 @@ _HOW_TO_READ = (
 
 @dataclass(frozen=True)
 class Part:
-    """As much of a review as one agent reads."""
+    """A part is as much of a review as one agent reads."""
 
     name: str
     files: tuple[str, ...] = field(repr=False)
     text: str = field(repr=False)
-    """For a prompt: the AGENTS.md files that apply, the commit messages, and the code or diff."""
+    """The AGENTS.md files that apply, the commit messages, and the code or diff, for a prompt."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ class Sources:
     root: Path
     """The top of the repository, or else the current folder. All paths are relative to it."""
     files: list[str]
-    """Without those that a change deletes."""
+    """The files to review, apart from those that a change deletes."""
     left_out: dict[str, list[str]]
     """The other files and folders, by reason: "ignored", "binary", "generated" and so on."""
     _branch: Branch | None = field(default=None, repr=False)
@@ -71,9 +71,9 @@ class Sources:
         return digest(texts)[:12]
 
     def parts(self, whole: int = 100_000, size: int = 50_000) -> list[Part]:
-        """One part if all fits in `whole` characters, or else parts of up to `size`, by folder.
+        """Return one part if all fits in `whole` characters, or else parts of up to `size`.
 
-        A file is cut only if it alone is longer than `whole`.
+        Parts follow the folders. A file is cut only if it alone is longer than `whole`.
         """
         sections = [section for name in self._diffs for section in self._sections(name, whole)]
         if sum(len(section.text) for section in sections) <= whole:
@@ -81,13 +81,13 @@ class Sources:
         return [self._part(group, is_whole=False) for group in packing.packed(sections, size)]
 
     def overview(self) -> Part:
-        """A part that names every file and what happened to it, with none of their text."""
+        """Return a part that says what happened to each file, and has none of their text."""
         listing = "\n".join(f"- {self._heading(name)}" for name in self._diffs)
         blocks = [*self._background(self._diffs, is_whole=True), f"## The files\n\n{listing}"]
         return Part("across the parts", tuple(self._diffs), "\n\n".join(blocks))
 
     def around(self, file: str, line: int) -> str | None:
-        """The text of a part with only that place in it. None if the review lacks the file."""
+        """Return a prompt's text for one place, or None if the review does not cover the file."""
         if file not in self._diffs:
             return None
         sections = list(self._sections(file, _EXCERPT_CHARS))
@@ -99,7 +99,7 @@ class Sources:
         return f"{text}\n\n## The rest of the change\n\n{listing}" if others else text
 
     def lines(self, file: str) -> list[str] | None:
-        """The lines of any file of the project, or of a deleted one. None if there is none."""
+        """Return the lines of a file of the project, or of a deleted one, or else None."""
         text = self._diffs[file].latest.text if file in self._diffs else _on_disk(self.root, file)
         if text is None:
             return None
@@ -147,9 +147,9 @@ class Sources:
 def source_files(
     paths: Sequence[str | Path] = (), since: str | None = None, exclude: Sequence[str] = ()
 ) -> Sources:
-    """The text files that people wrote under `paths`, by default the current folder.
+    """Find the text files that people wrote under `paths`, by default the current folder.
 
-    With `since`, only those changed since the current branch left that one, committed or not.
+    With `since`, take only those changed since the current branch left that one, committed or not.
     `exclude` has patterns as in a .gitignore. A file that `paths` names is never excluded.
     """
     left_out: dict[str, list[str]] = defaultdict(list)
@@ -159,15 +159,15 @@ def source_files(
         listed = versions.differences(git, branch.base if branch else None, selection.named)
         names = {version.name for version in listed}
         _require_existing(git.cwd, selection.paths, names)
-        selection.sort_by_name(names, exclude)
+        selection.check_names(names, exclude)
 
         hidden = hidden_paths(git.cwd)
         unread = {name: "private" for name in names if is_private(git.cwd / name, hidden)}
         if not branch:  # In a change, any file may be where a reviewed one was moved to.
             listed = [version for version in listed if selection.covers(version.name)]
-            unread = {
-                name: why for name in names if (why := selection.reason_by_name(name))
-            } | unread
+            for name in names - unread.keys():
+                if reason := selection.reason_by_name(name):
+                    unread[name] = reason
         for name in filter(selection.covers, unread):
             left_out[unread[name]].append(name)
 
@@ -179,7 +179,7 @@ def source_files(
                 left_out[reason].append(diff.latest.name)
             else:
                 diffs[diff.latest.name] = diff
-        left_out["unchanged text"] += selection.named - names
+        left_out["unchanged text"] += selection.named - names - _folders(names)
         ignoring = "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
         if folders := selection.paths - selection.named:
             left_out["ignored"] += {*git.entries(*ignoring, "--", *folders)} - names
@@ -203,7 +203,7 @@ def _folders(files: Iterable[str]) -> set[str]:
 
 
 def _rules(git: Git, files: Iterable[str]) -> dict[str, str]:
-    """For each folder above the files that has an AGENTS.md, that as a block of a prompt."""
+    """Return the AGENTS.md of each folder above the files, as a block of a prompt."""
     # Git's tag S marks a file that a sparse checkout does not have on the disk.
     not_on_disk = {line[2:] for line in git.entries("ls-files", "-z", "-t") if line[0] == "S"}
     rules = {}
@@ -222,7 +222,7 @@ def _rules(git: Git, files: Iterable[str]) -> dict[str, str]:
 
 
 def _on_disk(root: Path, file: str) -> FileText | None:
-    """None unless it is a file in the project that agents may read, with no link on the way."""
+    """Read a file, if it is in the project, agents may see it, and no link leads to it."""
     path = root / file
     try:
         is_plain = path.is_file() and path == path.resolve() and path.is_relative_to(root)
@@ -235,5 +235,5 @@ def _on_disk(root: Path, file: str) -> FileText | None:
 
 
 def _quoted(text: str) -> str:
-    """No line of it can then pass for a heading of the prompt."""
+    """Quote the text, so that none of its lines can pass for a heading of the prompt."""
     return textwrap.indent(text, "> ", lambda _: True)

@@ -33,13 +33,15 @@ _CELL_SOURCE = re.compile(r'"source"\s*:\s*')
 
 @dataclass(frozen=True)
 class FileText:
+    """The lines of one version of a file."""
+
     lines: list[str]
     numbers: Sequence[int]
     """Each line's number in the file. Only a notebook has gaps."""
     reason: str | None = None
     """Why its content is not worth a review, if it is not."""
     is_text: bool = True
-    """If not, `lines` only describes the file."""
+    """False if `lines` only describes the file, as for an image or a link."""
     is_verbatim: bool = True
     """Whether `lines` are the file's own, so that a suggestion can replace them."""
 
@@ -83,7 +85,7 @@ def _reason_by_content(name: str, lines: list[str]) -> str | None:
 
 
 def _notebook_lines(text: str) -> list[tuple[int, str]] | None:
-    """The cells' lines, numbered by their places in the file. None if the notebook is damaged."""
+    """Return the cells' lines with their numbers in the file, or None for a damaged notebook."""
     try:
         return list(_cell_lines(text))
     except (ValueError, LookupError, TypeError):
@@ -105,7 +107,7 @@ def _cell_lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _sources_in(text: str) -> Iterator[tuple[Any, int, int]]:
-    """Each value of a key named "source", with its first and last line."""
+    """Yield each value of a key named "source", with its first and last line."""
     line = 1
     counted_to = 0
     for key in _CELL_SOURCE.finditer(text):

@@ -25,7 +25,7 @@ _MOST_BYTES = 50_000_000
 
 @dataclass(frozen=True)
 class Listed:
-    """A version that has yet to be read."""
+    """A version of a file that git has listed, and that has yet to be read."""
 
     name: str
     mode: int
@@ -36,6 +36,8 @@ class Listed:
 
 @dataclass(frozen=True)
 class Version:
+    """A version is a file as it was before the change, or as it is now."""
+
     name: str
     is_old: bool
     text: FileText
@@ -47,7 +49,7 @@ class Version:
 
 @contextlib.contextmanager
 def repository() -> Iterator[Git]:
-    """Git at the top of the current repository, with a copy of its index that is up to date.
+    """Yield git at the top of the current repository, with a refreshed copy of its index.
 
     Outside a repository, an empty one lets git apply the folder's .gitignore files.
     """
@@ -68,7 +70,7 @@ def repository() -> Iterator[Git]:
 
 
 def differences(git: Git, base: str | None, also: Iterable[str]) -> list[Listed]:
-    """Both versions of all that differs from `base`. With no base, that is every file.
+    """List both versions of each file that differs from `base`, or with no base, every file.
 
     Untracked files count, unless git ignores them and they are not in `also`.
     """
@@ -112,7 +114,7 @@ def _version(listed: Listed, content: bytes | None) -> Version:
 
 
 def _from_disk(root: Path, name: str) -> bytes | None:
-    """None if the file is too large to read."""
+    """Return the file's content, or None if it is too large to read."""
     try:
         return (root / name).read_bytes() if (root / name).stat().st_size <= _MOST_BYTES else None
     except OSError as error:
@@ -120,7 +122,7 @@ def _from_disk(root: Path, name: str) -> bytes | None:
 
 
 def _blobs(git: Git, ids: list[str]) -> Iterator[tuple[str, bytes | None]]:
-    """Each with its content, or None if it is too large. They are read in batches of that size."""
+    """Yield each id with its content, or with None if that is too large. Batches bound memory."""
     sizes = {}
     for line in git("cat-file", "--batch-check", stdin="\n".join(ids).encode()).splitlines():
         blob, *_, size = line.split()
