@@ -15,6 +15,7 @@ from benchmarks import (
     reuse,
     review,
     startup,
+    tables,
     views,
     worktrees,
 )
@@ -28,6 +29,7 @@ ROWS = {
         *(views.listing, views.reading),
         *(graphs.chains, graphs.steps, graphs.growth, startup.startup, layers.actors, layers.fleet),
         *(cost.sizes, cost.rows, cost.stream, cost.ladder, cost.translator),
+        *(tables.labels, tables.many_labels, tables.many_alone),
         worktrees.worktrees,
         *(review.review, reuse.resume),
     )
