@@ -1,0 +1,84 @@
+"""Runs during which the system starts no thread or process."""
+
+import json
+import os
+import subprocess
+import sys
+
+from cowo.testing import shell
+
+REFUSING = """
+import errno, json, subprocess, sys, threading, traceback
+import cowo
+
+def refuse_when(must_fail):
+    start, execute = threading.Thread.start, subprocess.Popen._execute_child
+
+    def start_thread(thread):
+        if must_fail():
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    def start_process(*arguments):
+        if must_fail():
+            raise BlockingIOError(errno.EAGAIN, "Resource temporarily unavailable")
+        execute(*arguments)
+
+    threading.Thread.start, subprocess.Popen._execute_child = start_thread, start_process
+"""
+EACH_START_FAILS_ONCE = """
+failed = set()
+
+def is_first_from_here():
+    place = tuple((frame.filename, frame.lineno) for frame in traceback.extract_stack())
+    return place not in failed and not failed.add(place)
+
+refuse_when(is_first_from_here)
+with cowo.events.listen(lambda event: None):
+    step = cowo.task("edit", worktree=True) >> cowo.step(lambda ups: ups[0].changed)
+    graph = cowo.dag(step, cowo.task("lean", lean=True), cowo.task("x", check=cowo.command("true")))
+    print(json.dumps([graph.run(), len(failed)]))
+"""
+NO_START_EVER_AGAIN = """
+from cowo._concurrency import shortages, workers
+
+shortages.PATIENCE_SECONDS, workers._LINGER_SECONDS = 0.2, 1e-6
+at_limit = []
+refuse_when(lambda: bool(at_limit))
+
+async def main():
+    def reach_limit(answer):
+        at_limit.extend(sys.argv[1:])
+
+    await cowo.agent("paid", lean=True, check=reach_limit)
+    busy = threading.Barrier(20)
+    await cowo.dag([cowo.step(lambda ups: busy.wait(2)) for _ in range(20)]).arun()
+
+try:
+    cowo.run(main(), run_id="r")
+except cowo.CowoError as error:
+    print(error)
+"""
+
+
+def run_script(model, script, *arguments):
+    command = [sys.executable, "-c", REFUSING + script, *arguments]
+    done = subprocess.run(command, env=os.environ | model.env, capture_output=True, text=True)
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
+    return done.stdout
+
+
+def test_each_start_of_a_thread_or_process_can_fail_in_turn(model, checkout):
+    def reply(request):
+        return shell("touch new") if request.prompt == "edit" and not request.tool_outputs else "ok"
+
+    model.reply = reply
+    results, failures = json.loads(run_script(model, EACH_START_FAILS_ONCE))
+    assert results == [True, "ok", "ok"] and failures > 20
+    assert len(model.requests) == 4
+
+
+def test_a_limit_that_stays_ends_the_run_with_its_cause_and_loses_no_answer(model):
+    assert "ulimit -u" in run_script(model, NO_START_EVER_AGAIN, "at the limit")
+    assert run_script(model, NO_START_EVER_AGAIN) == ""
+    assert len(model.requests) == 1
