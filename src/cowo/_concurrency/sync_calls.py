@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import anyio
 
 from cowo._concurrency.bridges import loop_is_running, result_of, settled, start_thread
+from cowo._concurrency.workers import Lane
 from cowo._errors import CowoError
 
 T = TypeVar("T")
@@ -38,14 +39,16 @@ class _SyncCall:
             await asyncio.sleep(_POLL_SECONDS)
 
 
-async def in_thread(function: Callable[..., T], *args: Any, join: bool = False) -> T:
-    """Run `function` on a thread, and wait for it.
+async def in_thread(
+    function: Callable[..., T], *args: Any, join: bool = False, lane: Lane | None = None
+) -> T:
+    """Run `function` on a thread of its own, or in its turn in `lane`, and wait for it.
 
     If the wait is cancelled, the agents that the function called are stopped first. With `join`,
     the function is also left to end first, as one that runs git or writes a file should be.
     """
     call = _SyncCall()
-    outcome = start_thread(lambda: call.run(function, *args))
+    outcome = start_thread(lambda: call.run(function, *args), lane=lane)
     try:
         return await result_of(outcome)
     except asyncio.CancelledError:

@@ -116,3 +116,5 @@ class Workers:
 
 
 workers = Workers()
+BEFORE_A_SLOT = Lane("look", 4)
+"""The lane in which files are looked at for agents that have no slot yet, and so no bound."""
