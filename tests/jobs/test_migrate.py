@@ -113,7 +113,7 @@ def test_forty_places_take_two_runs_of_the_suite(team, model, checkout, migrate,
     runs = tmp_path_factory.mktemp("count") / "runs"
     commit(checkout, {f"more/{number}.txt": "old\n" for number in range(37)})
     code, printed = migrate(check=f"echo >> {runs}")
-    assert code == 0 and "Done. Of 40 places, 40 landed" in printed
+    assert code == 0 and "Done. Of 40 places: 40 landed" in printed
     assert len(runs.read_text()) == 2 and len(model.requests) == 5 * 2
     assert len(subjects(checkout)) == 40 and not checkout("log", "--merges", "migrated")
     assert branches(checkout) == ["main", "migrated"]
@@ -143,7 +143,7 @@ def test_agents_that_give_up_are_no_success(team, model, migrate):
     team.looks = [[{"files": ["a.txt"]}, {"files": ["b.txt"], "after": ["a.txt"]}]]
     team.commands = {"a.txt": "true"}
     code, printed = migrate(find=None)
-    assert code == 1 and "2 are left" in printed and "It comes after a.txt" in printed
+    assert code == 1 and "2 left" in printed and "It comes after a.txt" in printed
     assert len(model.requests) == 3
 
 
@@ -228,7 +228,9 @@ def test_what_is_finished_lands_when_the_money_ends(team, model, checkout, migra
     assert checkout("merge-base", "main", "migrated") == checkout("rev-parse", "main")
 
 
-@pytest.mark.parametrize("undo", [("reset", "--hard", "HEAD~"), ("revert", "--no-edit", "HEAD")])
+@pytest.mark.parametrize(
+    "undo", [("rebase", "--onto", "HEAD~2", "HEAD~"), ("revert", "--no-edit", "HEAD~")]
+)
 def test_what_the_user_takes_off_stays_off(team, model, checkout, migrate, undo):
     migrate()
     checkout("switch", "migrated")
@@ -238,7 +240,7 @@ def test_what_the_user_takes_off_stays_off(team, model, checkout, migrate, undo)
     model.requests.clear()
     for options in ({}, {"run_id": "other", "continue_": True}):
         code, printed = migrate(**options)
-        assert code == 1 and "Left: c.txt" in printed and "stays off" in printed
+        assert code == 1 and "Left: b.txt" in printed and "stays off" in printed
         assert checkout("rev-parse", "migrated") == tip and not model.requests
 
 
@@ -264,6 +266,10 @@ def test_the_findings_of_a_review_are_fixed(team, model, checkout):
     assert ran.returncode == 0 and changed(checkout) == ["a.txt"], ran.stderr
     assert all("Line 1: Stale" in prompt for prompt in model.prompts)
 
+    model.requests.clear()
+    main(check="true", from_=Path("review.json"), continue_=True)
+    assert not model.requests
+
 
 @pytest.mark.parametrize(
     ("options", "complaint"),
@@ -272,6 +278,7 @@ def test_the_findings_of_a_review_are_fixed(team, model, checkout):
         ({"check": "true {junit}"}, "no JUnit report"),
         ({"find": "git grep -l old | no-such-tool"}, "--find did not work"),
         ({"from_": Path("a.txt"), "find": None}, "not the output of `cowo review"),
+        ({"quick_check": "no-such-tool {files}"}, "--quick-check did not work"),
         ({"change": ""}, "say what to change"),
         ({"into": "main"}, "checked out"),
     ],

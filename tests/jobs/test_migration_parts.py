@@ -39,7 +39,9 @@ def test_finding_nothing(code, output):
     assert places_printed(Outcome(code, output), FILES, "") == []
 
 
-@pytest.mark.parametrize(("code", "output"), [(1, "Traceback"), (2, ""), (None, "a.py")])
+@pytest.mark.parametrize(
+    ("code", "output"), [(1, "Traceback"), (2, ""), (None, "a.py"), (0, "found in a.py")]
+)
 def test_a_finder_that_breaks_down_has_not_found_nothing(code, output):
     with pytest.raises(cowo.CommandFailed):
         places_printed(Outcome(code, output), FILES, "")

@@ -16,10 +16,15 @@ class SuiteReport:
     """False if the report has only errors, as when the tests could not be imported."""
 
     def regressions_since(self, base: "SuiteReport") -> dict[str, str]:
-        """What is wrong with each test that fails and did not before, or no longer passes."""
+        """What is wrong with each test that fails and did not before, or else has vanished.
+
+        One module that cannot be imported can make every test vanish, and is then the only news.
+        """
         failing = {name: said for name, said in self.failed.items() if name not in base.failed}
         vanished = sorted(base.passed - self.passed - self.failed.keys())
-        return failing | dict.fromkeys(vanished, "It passed before, and is now missing or skipped.")
+        return failing or dict.fromkeys(
+            vanished, "It passed before, and is now missing or skipped."
+        )
 
 
 def read_report(path: Path, cwd: str) -> SuiteReport | None:

@@ -105,10 +105,12 @@ class Checker:
             return
         if failed := await self._run(base, base, []):
             if again := await self._run(base, base, []):
+                advice = "Mend the base or the check, and resume."
+                if again.tests:
+                    advice += " With {junit} in the check, tests that fail already do not count."
                 raise BrokenBase(
-                    f"the check already fails on the base of {self._branch!r} ({base:.12}). Mend "
-                    "the base, or give the check `{junit}` so that old failures do not count. "
-                    f"Then resume.\n{again.complaint}"
+                    f"the check already fails on the base of {self._branch!r} ({base:.12}). "
+                    f"{advice}\n{again.complaint}"
                 )
             self.flaky.update(failed.names)
         await journal.call(Journal.save, key, Record("accepted"))

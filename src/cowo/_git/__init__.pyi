@@ -33,6 +33,6 @@ from ._revisions import (
     starting_point as starting_point,
 )
 from ._squashing import StraightLine as StraightLine
-from ._target import NOBODY as NOBODY, Caller as Caller, Target as Target
+from ._target import NOBODY as NOBODY, Caller as Caller, Step as Step, Target as Target
 from ._version import describe_git as describe_git
 from ._worktree import AgentWorktree as AgentWorktree

@@ -57,7 +57,7 @@ def task_row(run: RunRecord, task: TaskRecord) -> Line:
     row.append(words.line(task.name, 60))
     if task.error and task.state != "skipped" and task.error.kind != "PilotEnded":
         row.append((f"  {words.first_line(task.error)}", "red"))
-    if saved := task.changes:
+    if (saved := task.changes) and task.outcome != "landed":  # Its own branch may be gone.
         row.append((f"  on {words.line(saved.branch)}", "dim"))
     if reason := task.outdated:
         row.append((f"  ran again: {words.line(reason)}", "yellow"))

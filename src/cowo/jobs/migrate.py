@@ -18,13 +18,15 @@ Find every place in this project that needs this change, but make none:
 
 {change}
 
-Each place goes to another agent, and is tested by itself. So give each file a place of its own,
-unless several must change together for the tests to pass. If a place needs another's work, as a
-caller needs a new function, say so in `after`. Leave out generated and vendored files.
+Other agents will make the change. They get the text above, so a `task` need not repeat it.
+Each place must pass the tests by itself. So give each file a place of its own, unless several must
+change together. If a place needs another's work, as a caller needs a new function, say so in
+`after`. Leave out generated and vendored files.
 """
 LOOK_AGAIN = """
-Agents have been through the project already (it is now the git tree {tree}). List only the places
-where the change is still missing or half made. An empty list is a good answer.
+Agents have been through the project already (it is now the git tree {tree}), and changed: {files}.
+List only the places, among those or elsewhere, where the change is still missing or half made.
+An empty list is a good answer.
 """
 FIX_FINDINGS = """\
 Fix the faults that a code review found. Confirm each in the code first: a finding can be wrong.
@@ -35,9 +37,11 @@ Make this change in {files}:
 {change}
 {details}
 Other agents change the other files, so touch none unless your change would break without that.
+Add no tests or docs that the change does not ask for.
 The tests are run for you afterwards, and failures come back to you: do not run the whole suite.
 Never remove, skip or weaken a test. Do not commit. If you cannot finish a file, say so.
 """
+BUILDS_ON = "\nThe part of the change that is in {files} is made already. Build on it.\n"
 AGAIN = "\nThis is try {number}. After the last one, the change was still missing or half made.\n"
 
 Flag = Annotated[bool, Parameter(negative=())]
@@ -99,7 +103,9 @@ async def migrate(job: Migration, *, stop_at_plan: bool) -> None:
     async def find(tree: str | None) -> list[Place]:
         prompt = FIND.format(change=change + details(job.findings))
         found = await cowo.agent(
-            prompt + LOOK_AGAIN.format(tree=tree) if tree else prompt,
+            prompt + LOOK_AGAIN.format(tree=tree, files=", ".join(job.changed_files()))
+            if tree
+            else prompt,
             label="look again" if tree else "find the places",
             schema=list[Place],
             check=check_places,
@@ -112,6 +118,8 @@ async def migrate(job: Migration, *, stop_at_plan: bool) -> None:
     async def edit(group: list[Place]) -> cowo.Changes[PlaceReport]:
         first, *others = files = [file for place in group for file in place.files]
         prompt = CHANGE.format(files=", ".join(files), change=change, details=details(group))
+        if earlier := group[0].after:
+            prompt += BUILDS_ON.format(files=", ".join(earlier))
         label = f"{first} and {len(others)} more" if others else first
         if tries := job.tries_at(group[0]):
             prompt += AGAIN.format(number=tries + 1)

@@ -11,18 +11,15 @@ from cowo._journal.journal import Journal, Record
 from cowo._runtime.run import Run
 from cowo._text import digest, first_few
 
-_GOAL_TRAILER = "Cowo-Change"
 _FILES_NAMED = 5
 
 
 class Branch:
-    def __init__(self, name: str, goal: object, cwd: Path, run: Run) -> None:
-        """`goal` is what the migration is to achieve, by which it knows its commits again."""
+    def __init__(self, name: str, cwd: Path, run: Run) -> None:
         shared = worktrees_of(run)
         self.repo, subfolder = shared.pool.locate(cwd)
         self.prefix = "" if subfolder == "." else f"{subfolder}/"
         """The way from the top of the repository to the working folder."""
-        self.goal_line = f"{_GOAL_TRAILER}: {digest(goal)[:12]}"
         self._subfolder = subfolder
         self._run = run
         self._signature = shared.signature()
@@ -90,19 +87,27 @@ class Branch:
     def files_changed(self) -> list[str]:
         """The files that the run's commits on the branch edit."""
         steps = self._target.steps(self.tip, ["HEAD"])
-        return self._files_of([step.commit for step in steps if step.is_by(self._signature)])
+        return self._files_of([step for step in steps if step.is_by(self._signature)])
 
-    def files_taken_off(self, *, by_this_run_too: bool) -> list[str]:
-        """The files of the commits with this goal that the user has dropped or reverted."""
+    def files_done(self, goal_line: str) -> list[str]:
+        """The files that other runs' commits on the branch edit, if their message has that line."""
+        steps = self._target.steps(self.tip, ["HEAD"])
+        return self._files_of(
+            [step for step in steps if not step.is_by(self._signature)], goal_line
+        )
+
+    def files_taken_off(self, goal_line: str, *, by_this_run_too: bool) -> list[str]:
+        """The same for the commits that the user has dropped or reverted."""
+        steps = self._target.taken_off()
+        wanted = [step for step in steps if by_this_run_too or not step.is_by(self._signature)]
+        return self._files_of(wanted, goal_line)
+
+    def _files_of(self, steps: list[git.Step], line: str = "") -> list[str]:
         commits = [
             step.commit
-            for step in self._target.taken_off()
-            if (by_this_run_too or not step.is_by(self._signature))
-            and self.goal_line in self.repo.git.describe(step.commit, "%B")
+            for step in steps
+            if not line or line in self.repo.git.describe(step.commit, "%B")
         ]
-        return self._files_of(commits)
-
-    def _files_of(self, commits: list[str]) -> list[str]:
         options = "--stdin", "-r", "-z", "--name-only", "--no-commit-id"
         listed = "".join(f"{commit}\n" for commit in commits).encode()
         return self.local(self.repo.git("diff-tree", *options, stdin=listed).split("\0")[:-1])

@@ -11,6 +11,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from cowo._agents.commands import Outcome
+from cowo._agents.excerpts import excerpt
 from cowo._errors import CommandFailed, InvalidArgument
 from cowo._text import first_few
 from cowo.jobs._migration.places import Place
@@ -23,7 +24,8 @@ _LEAD = re.compile(r"(-->|\[\w+\]|would reformat:?|Would \w+:)\s+")
 _END_OF_PATH = re.compile(r":|\(\d|$")
 # Grep exits with 1 if it finds nothing, and xargs then with 123.
 _FOUND_NOTHING = (1, 123)
-_NOT_RUN = (None, 126, 127)
+NOT_RUN = (None, 126, 127)
+"""The exit codes of a command that ran out of time, or that the shell could not start."""
 
 
 def places_printed(outcome: Outcome, files: Container[str], prefix: str) -> list[Place]:
@@ -38,8 +40,14 @@ def places_printed(outcome: Outcome, files: Container[str], prefix: str) -> list
             remarks.setdefault(file, []).extend(filter(None, [remark[:_LONGEST_QUOTE]]))
     # A command that has broken down must not be taken for one that found nothing.
     is_quiet = outcome.exit_code in _FOUND_NOTHING and not outcome.output.strip()
-    if outcome.exit_code in _NOT_RUN or not (remarks or outcome.exit_code == 0 or is_quiet):
+    if outcome.exit_code in NOT_RUN or not (remarks or outcome.exit_code == 0 or is_quiet):
         raise CommandFailed(f"--find did not work: {outcome.complaint}")
+    if not remarks and any(
+        word in files for word in re.findall(r"[^\s\"',]+\.\w+", outcome.output)
+    ):
+        raise CommandFailed(
+            f"--find has to print each file at the start of a line:\n{excerpt(outcome.output)}"
+        )
     return [
         Place(files=[file], task="\n".join(first_few(lines, _LINES_QUOTED)) or None)
         for file, lines in sorted(remarks.items())

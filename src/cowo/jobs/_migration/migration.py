@@ -23,7 +23,7 @@ from cowo._flows.landing_work import LandingWork, Settings
 from cowo._flows.merge_queue import Candidate
 from cowo._journal.journal import Journal, Record
 from cowo._runtime.scope import Scope, current_scope
-from cowo._text import digest
+from cowo._text import digest, first_few
 from cowo.jobs._migration.branch import Branch
 from cowo.jobs._migration.finding import places_in_review, places_printed
 from cowo.jobs._migration.outcome import MigrationOutcome, MigrationPlan
@@ -36,6 +36,7 @@ Finder = Callable[[str | None], Awaitable[list[Place]]]
 
 _MOST_ROUNDS = 5
 _REPAIRS = 2
+_FILES_LISTED = 200
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -68,6 +69,7 @@ class Migration:
         self._tests = command(self.check, network=self.network)
         self._progress = Progress()
         self._flaky: set[str] = set()
+        self._notes: list[str] = []
         self._stopped_by: CowoError | None = None
         self._rounds = 0
         self._has_landed = False
@@ -92,7 +94,9 @@ class Migration:
             flaky = sorted(self._flaky | self._pieces.flaky)
             places = self._progress.outcomes()
             scratch = sorted(self._pieces.scratch)
-            self.outcome = MigrationOutcome(self.into, places, flaky, scratch, stopped or None)
+            self.outcome = MigrationOutcome(
+                self.into, places, flaky, scratch, self._notes, stopped or None
+            )
         if self.outcome:
             set_result(self.outcome)
         if self._stopped_by and not error:
@@ -101,6 +105,10 @@ class Migration:
     @property
     def is_unfinished(self) -> bool:
         return isinstance(self.outcome, MigrationOutcome) and not self.outcome.is_done
+
+    def changed_files(self) -> list[str]:
+        """The files that have changed so far, or the first of very many."""
+        return first_few(sorted(self._progress.changed), _FILES_LISTED)
 
     def tries_at(self, place: Place) -> int:
         """How many agents have worked on the place so far."""
@@ -115,7 +123,8 @@ class Migration:
         self._progress.note_found(found, is_exact=bool(self.find))
         # The first round's places stay the same on a resume, so that their agents are reused.
         taken_off = await in_thread(
-            lambda: self._branch.files_taken_off(by_this_run_too=not is_first), join=True
+            lambda: self._branch.files_taken_off(self._goal_line, by_this_run_too=not is_first),
+            join=True,
         )
         self._progress.keep_off(taken_off)
         places = [
@@ -124,6 +133,8 @@ class Migration:
             if self._progress.is_worth_a_try(place)
             and (self._has_landed or not self.tries_at(place))
         ]
+        if is_first and places:
+            await self._pieces.try_quick_check(places[0].files, self._branch.tip)
         self._rounds += 1
         self._has_landed = False
         return places if self._rounds <= _MOST_ROUNDS else []
@@ -163,6 +174,8 @@ class Migration:
                 continue
             parts, untouched = await in_thread(self._cut, group, result, join=True)
             changes += parts
+            if parts and result.value.notes.strip():
+                self._notes.append(f"{result.label}: {result.value.notes}")
             faults = [self._note_untouched(place, result.value) for place in untouched]
             if not parts and result.label:
                 mark(result.label, "left" if any(faults) else "not needed", ok=not any(faults))
@@ -172,13 +185,15 @@ class Migration:
         run = self._scope.run
         options = Options.resolve(current_defaults(), run.runtime.env)
         self._site = Site(options, self.worktree)
-        self._branch = branch = Branch(self.into, self.change, options.cwd, run)
+        self._branch = branch = Branch(self.into, options.cwd, run)
         if not self.builds_on_branch:
             branch.refuse_others_work()
         self._first_base = branch.first_base(self.review, self.worktree)
         self._sizes = branch.sizes(self._first_base)
         if self.review:
             self.findings = places_in_review(self.review, self._sizes, branch.prefix)
+        # By this line in its commits, a later run knows the work that was done for the same goal.
+        self._goal_line = f"Cowo-Change: {digest(self.change, self.findings)[:12]}"
         quick = self.quick_check if not self._is_rehearsal else None
         quick_line = command(quick, network=self.network).command_line if quick else None
         self._pieces = Pieces(branch, self._site, quick_line)
@@ -200,9 +215,21 @@ class Migration:
         commit = self._first_base if is_first else self._branch.tip
         if line := self.find:
             return await as_task("find", lambda scope: self._run_find(line, commit, scope), "step")
+        if is_first and self.review:
+            return await in_thread(self._open_findings, join=True)
         if is_first:
-            return self.findings if self.review else await finder(None)
-        return await finder(await in_thread(self._branch.repo.git.tree, commit, join=True))
+            return await finder(None)
+        found = await finder(await in_thread(self._branch.repo.git.tree, commit, join=True))
+        for place in found:  # An agent that tries again needs the review's own words too.
+            findings = [each.task for each in self.findings if each.files[0] in place.files]
+            place.task = "\n\n".join(filter(None, [*findings, place.task])) or None
+        return found
+
+    def _open_findings(self) -> list[Place]:
+        """The places of the review, less those that an earlier run has fixed on the branch."""
+        fixed = set(self._branch.files_done(self._goal_line))
+        fixed -= set(self._branch.files_taken_off(self._goal_line, by_this_run_too=True))
+        return [place for place in self.findings if place.files[0] not in fixed]
 
     async def _run_find(self, line: str, commit: str, scope: Scope) -> list[Place]:
         assert scope.task
@@ -217,7 +244,7 @@ class Migration:
     def _grouped(self, places: Sequence[Place]) -> list[list[Place]]:
         """A review's findings are not alike, and a second try deserves an agent's whole mind."""
         alone = [place for place in places if self.review or self.tries_at(place)]
-        others = [place for place in places if place not in alone]
+        others = [place for place in places if not (self.review or self.tries_at(place))]
         return [[place] for place in alone] + in_groups(others, self._sizes)
 
     def _cut(
@@ -244,7 +271,7 @@ class Migration:
         await in_thread(self._note_landing, commit, candidates, join=True)
 
     def _message(self, change: Change) -> str:
-        return f"{self._pieces.message(change, self.change)}\n\n{self._branch.goal_line}"
+        return f"{self._pieces.message(change, self.change)}\n\n{self._goal_line}"
 
     def _note_failure(self, group: list[Place], error: Exception) -> None:
         if not isinstance(error, CowoError):

@@ -35,6 +35,8 @@ class MigrationOutcome:
     """The tests that both failed and passed on the same files."""
     scratch: list[str] = field(default_factory=list)
     """The files that agents left behind, and that were thrown away."""
+    notes: list[str] = field(default_factory=list)
+    """What agents thought that the user should know."""
     stopped: str | None = None
     """Why the migration ended early, if it did."""
 
@@ -56,11 +58,10 @@ class MigrationOutcome:
         if not self.places and not self.stopped:
             yield "Nothing needed the change."
             return
-        yield style.line(
-            f"{'Done' if self.is_done else 'Not done'}. Of {counted(len(self.places), 'place')}, "
-            f"{len(landed):,} landed on {self.branch}, {len(unneeded):,} did not need the change, "
-            f"and {len(left):,} {'is' if len(left) == 1 else 'are'} left."
-        )
+        counts = {f"landed on {self.branch}": landed, "not needed": unneeded, "left": left}
+        tally = ", ".join(f"{len(group):,} {fate}" for fate, group in counts.items() if group)
+        verdict = "Done" if self.is_done else "Not done"
+        yield style.line(f"{verdict}. Of {counted(len(self.places), 'place')}: {tally or 'none'}.")
         if self.stopped:
             yield style.line(f"It stopped early: {self.stopped}")
         by_reason: dict[str, list[str]] = {}
@@ -78,6 +79,7 @@ class MigrationOutcome:
             ],
             "Scratch files thrown away": first_few(self.scratch, _NAMES_SHOWN),
             "Flaky tests": self.flaky,
+            "The agents' notes": self.notes,
         }
         for heading, items in lists.items():
             if items:

@@ -13,11 +13,13 @@ from cowo._agents.commands import CommandLine, Outcome
 from cowo._agents.run_worktrees import Site, worktrees_of
 from cowo._agents.worktree_commands import Base, run_on
 from cowo._concurrency.sync_calls import in_thread
+from cowo._errors import CommandFailed
 from cowo._flows.landing_repairs import Change
 from cowo._journal.journal import Journal, Record
 from cowo._runtime.scope import current_scope
 from cowo._text import digest, headline, printable, shortened
 from cowo.jobs._migration.branch import Branch
+from cowo.jobs._migration.finding import NOT_RUN
 from cowo.jobs._migration.guards import is_scratch, loses_a_test
 from cowo.jobs._migration.places import Place, PlaceReport
 
@@ -88,6 +90,14 @@ class Pieces:
         if self._quick_check and not change.objection:
             change.objection = await self._quick_complaint(self._quick_check, change)
 
+    async def try_quick_check(self, files: list[str], commit: str) -> None:
+        """Refuse a quick check that cannot be run, as it would send every change back."""
+        if self._quick_check:
+            command = _on_files(self._quick_check, files)
+            outcome = await run_on(command, commit, Base(self._site, commit), await current_scope())
+            if outcome.exit_code in NOT_RUN:
+                raise CommandFailed(f"--quick-check did not work: {outcome.complaint}")
+
     def message(self, change: Change, goal: str) -> str:
         """The commit message. `goal` is the change as the user described it."""
         piece = self.of(change)
@@ -98,8 +108,7 @@ class Pieces:
         where = f"{first} and {len(others)} more" if others else first
         what = next(filter(str.strip, [*said, goal, piece.places[0].task or ""]), "Migrate")
         subject = f"{where}: {headline(what, _SUBJECT_WIDTH)}"
-        paragraphs = [goal or piece.places[0].task or "", report.notes]
-        lines = shortened("\n\n".join(filter(None, paragraphs)), _BODY_KEPT).splitlines()
+        lines = shortened(goal or piece.places[0].task or "", _BODY_KEPT).splitlines()
         body = (textwrap.fill(line, _SUBJECT_WIDTH, break_long_words=False) for line in lines)
         return printable("\n".join([subject, "", *body]))
 
@@ -137,8 +146,7 @@ class Pieces:
         latest = change.latest
         if not (files := await in_thread(self._files_now, change, join=True)):
             return None
-        words = shlex.join(f"./{file}" if file.startswith("-") else file for file in files)
-        command = dataclasses.replace(template, line=template.line.replace("{files}", words))
+        command = _on_files(template, files)
         scope = await current_scope()
         site_key = await in_thread(worktrees_of(scope.run).key_of, self._site, join=True)
         key = digest("quick check", command, latest.commit, site_key)
@@ -167,6 +175,11 @@ class Pieces:
         return [
             file for file, blob in zip(files, self._repo.git.objects(*names), strict=True) if blob
         ]
+
+
+def _on_files(template: CommandLine, files: list[str]) -> CommandLine:
+    words = shlex.join(f"./{file}" if file.startswith("-") else file for file in files)
+    return dataclasses.replace(template, line=template.line.replace("{files}", words))
 
 
 def _passes(outcome: Outcome) -> bool:

@@ -43,8 +43,8 @@ class FileReport(BaseModel):
         description="Say `gave up` if any part of the change is still missing from this file."
     )
     summary: str = Field(
-        description="If changed, a commit subject of under 50 characters that says what changed, "
-        "without the file's name. Otherwise, the reason."
+        description="If changed, a commit subject of under 50 characters that says what changed. "
+        "The file's path is put before it for you. Otherwise, the reason."
     )
     other_files: list[str] = Field(
         description="Files that you were not given, but changed or created for this one's sake. "
@@ -56,7 +56,7 @@ class PlaceReport(BaseModel):
     """An agent's account of its part of a migration."""
 
     files: list[FileReport]
-    notes: str = Field(description="What a reviewer should know, if anything. Often empty.")
+    notes: str = Field(description="What the user should know before merging. Often empty.")
 
     def on(self, files: Sequence[str]) -> list[FileReport]:
         return [entry for entry in self.files if os.path.normpath(entry.file) in files]
