@@ -2,7 +2,8 @@
 
 cowo run examples/migrate.py "Use pathlib instead of os.path" "pytest -q" -- --setup "uv sync"
 
-The result is the branch `migrated`. Your checkout is not touched.
+The result is the branch `migrated`. Your checkout is not touched. This is the idea in one graph;
+`cowo migrate` also checks that the job is done, and runs the tests far less often.
 """
 
 import argparse
@@ -33,6 +34,6 @@ find = task(
 )
 fixes = find.after(sound) >> each(migrate)
 
-landing = dag(fixes >> cowo.land(into="migrated", check=tests)).run()
+landing = dag(fixes >> cowo.land(into="migrated", check=tests, squash=True)).run()
 print(landing)
 sys.exit(1 if landing.rejected else 0)

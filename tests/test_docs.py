@@ -35,10 +35,8 @@ def reply(request):
     if "claims" in (request.schema or {}).get("properties", ()):
         place = {"file": "shared.txt", "line": 1, "end_line": 1}
         return {"claims": [{**place, "title": "Wrong", "detail": "Why.", "suggestion": None}]}
-    if request.prompt.startswith("Find every place"):
-        return [{"files": ["shared.txt"]}]
     if request.prompt.startswith("Make this change") and not request.tool_outputs:
-        return shell("echo changed > shared.txt")
+        return shell("sed -i s/os.path/pathlib/ test_app.py")
     return None
 
 
@@ -64,6 +62,10 @@ def run_shell(source, model, **variables):
 @pytest.mark.codex
 def test_code_blocks_run(page, checkout, monkeypatch, tmp_path_factory):
     home = {"COWO_HOME": str(tmp_path_factory.mktemp("home"))}
+    if page.name == "migrate.md":
+        Path("test_app.py").write_text("import os.path\ndef test_app(): pass\n")
+        checkout("add", ".")
+        checkout("commit", "--message", "Add something to migrate")
     for language, title, source in BLOCK.findall(page.read_text()):
         if title:
             Path(title).write_text(source)
