@@ -1,5 +1,9 @@
 """A cap holds, however the run is started again and whatever it starts."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 
 import cowo
@@ -37,6 +41,30 @@ def test_a_child_process_spends_only_under_a_cap_of_its_own(model):
     assert drawn.returncode == 0 and "under `cowo graph`" in drawn.stderr and not model.requests
     ran = cowo_command("run", "flow.py", "--budget", 50_000, model=model, COWO_BUDGET="900000")
     assert "a cap of its own" in ran.stderr and model.prompts == ["capped", "parent"]
+
+
+@pytest.mark.parametrize("command", [[], ["-m", "cowo", "run"]])
+def test_cowo_budget_is_not_spent_again_by_each_child(model, command):
+    script("import cowo, sys; cowo.run(cowo.agent(sys.argv[1]))", "child.py")
+    script("""
+        import os, subprocess, sys, cowo
+        child = sys.executable, "child.py"
+        subprocess.run([*child, "inherited"])
+        subprocess.run([*child, "given"], env={**os.environ, "COWO_BUDGET": "50000"})
+        if not os.fork():
+            try:
+                cowo.run(cowo.agent("forked"))
+            finally:
+                os._exit(0)
+        os.wait()
+        cowo.run(cowo.agent("parent"))
+        print(cowo.spent.total, int(os.environ["COWO_BUDGET"]))
+    """)
+    env = os.environ | model.env | {"COWO_BUDGET": "50000"}
+    program = [sys.executable, *command, "flow.py"]
+    ran = subprocess.run(program, env=env, capture_output=True, text=True)
+    assert "a cap of its own" in ran.stderr and ran.stdout == "50000 50000\n"
+    assert model.prompts == ["given", "parent"]
 
 
 def test_concurrency_is_one_limit_for_the_whole_run(model):

@@ -4,6 +4,7 @@ import re
 
 from cowo._api.controls import limiter, spent
 from cowo._backend import Json
+from cowo._budget_variable import mark_as_own
 from cowo._cli.runtimes import CommandRuntime, export
 from cowo._errors import InvalidArgument
 from cowo._runtime import commands, settings
@@ -27,7 +28,8 @@ def apply_limits(
                 commands.set_budget(run, f"{kept[unit]}{suffix}")
     commands.set_limits(run, concurrency, budget)
     if budget != commands.NO_BUDGET:
-        run.note(default_budget=default)
+        run.note(default_budget=default and default.strip())
+    mark_as_own()  # A resume or --env-file may have set COWO_BUDGET only now.
     has_budget = budget is not None or "tokens" in kept or "usd" in kept
     _reread_before_first_agent(runtime, run, has_budget=has_budget)
 
@@ -57,6 +59,7 @@ def _reread_before_first_agent(runtime: CommandRuntime, run: Run, *, has_budget:
 
     def reread() -> None:
         changed = {name for name, old in variables.items() if (env.get(name) or old) != old}
+        mark_as_own()
         if "COWO_BUDGET" in changed and not has_budget:
             tokens, usd = settings.parse_budget(env["COWO_BUDGET"], "COWO_BUDGET")
             if tokens is not None and spent.total == caps[0]:

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import BinaryIO
 
+from cowo import _budget_variable
 from cowo._cli.output import print_json
 from cowo._concurrency.shortages import patiently
 from cowo._errors import InvalidArgument
@@ -57,7 +58,7 @@ def _start(log: int) -> tuple["subprocess.Popen[bytes]", bytes]:
             stdout=log,
             stderr=log,
             pass_fds=[writing],
-            env={**os.environ, _VARIABLE: str(writing)},
+            env={**_budget_variable.handed_over(), _VARIABLE: str(writing)},
             start_new_session=True,
         )
     )

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import NoReturn
 
-from cowo._runtime import children
+from cowo._budget_variable import CAPPED
 from cowo._runtime.engine import Engine
 from cowo._runtime.runtime import Runtime, current_runtime, install
 
@@ -21,10 +21,7 @@ class CommandRuntime(Runtime):
         return super().engine()
 
     def on_budget_command(self, *, capped: bool) -> None:
-        if capped:  # Inherited, COWO_BUDGET would pass for a child's own cap.
-            export({children.CAPPED: "1", "COWO_BUDGET": None})
-        else:
-            export({children.CAPPED: None})
+        export({CAPPED: "1" if capped else None, "COWO_BUDGET": None})
 
 
 def command_runtime() -> CommandRuntime:

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Self
 
 from cowo._admission.accounts import Account
+from cowo._budget_variable import CAPPED
 from cowo._errors import InvalidArgument
 
-CAPPED, DRY_RUN = "COWO_PARENT_CAPPED", "COWO_PARENT_PRETENDS"
+DRY_RUN = "COWO_PARENT_PRETENDS"
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Parent:
             )
         if self.capped and not budget.is_capped:
             raise InvalidArgument(
-                "this process was started by a run with a --budget, which cannot count what "
+                "this process was started by one with a budget, which cannot count what "
                 "another process spends; give this one a cap of its own, with COWO_BUDGET in its "
                 "environment or cowo.spent.total in its code"
             )

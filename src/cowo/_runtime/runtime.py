@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from concurrent.futures import Future, wait
 from weakref import WeakValueDictionary
 
+from cowo import _budget_variable
 from cowo._admission.limiter import Limiter
 from cowo._concurrency.bridges import result_of, start_thread, wait_shielded
 from cowo._concurrency.workers import Lane
@@ -176,6 +177,8 @@ os.register_at_fork(after_in_child=_default.forget)
 def current_runtime() -> Runtime:
     with _default.lock:
         if _default.runtime is None:
+            _budget_variable.drop_if_inherited()
+            _budget_variable.mark_as_own()
             _default.runtime = Runtime(parent=Parent.of(os.environ))
         return _default.runtime
 

@@ -42,5 +42,6 @@ def parse_budget(text: str, name: str) -> tuple[int | None, float | None]:
     except ValueError:
         pass
     raise InvalidArgument(
-        f"{name} must be a number of tokens, like 500000, or of dollars, like 5usd, not {text!r}"
+        f"{name} must be a number of tokens, like 500000, or of dollars, like 5usd, "
+        f"not {text.strip()!r}"
     )
