@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from benchmarks.harness import Bench, table
 from cowo._admission.accounts import Request
-from cowo._admission.machine import MOST_INPUT, MOST_OUTPUT, Machine
-from cowo._backend import Ask
+from cowo._admission.machine import MOST_INPUT, Machine
+from cowo._backend import LONGEST_OUTPUT_TOKENS, Ask
 from cowo._usage import Price, Usage
 
 MODEL = "simulated"
@@ -107,7 +107,7 @@ class Simulation:
             is_cut = chance.random() < self.cuts
             tokens = min(MOST_INPUT, round((known or PREAMBLE) + new))
             cached = 0 if chance.random() < self.cache_misses else min(known, tokens)
-            output = min(MOST_OUTPUT, thinks * chance.lognormvariate(0, self.spread))
+            output = min(LONGEST_OUTPUT_TOKENS, thinks * chance.lognormvariate(0, self.spread))
             output = round(output * (chance.random() if is_cut else 1))
             usage = Usage(tokens, cached, output, cache_write=tokens - cached)
             yield 1 + output / chance.uniform(40, 150)  # So the cheap bills come first.

@@ -10,11 +10,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from cowo._codex.translator import Translator
+
 from benchmarks.billing import Bill, cut_to, tokens_in
 from benchmarks.harness import SETUP, Bench, megabytes, table
 from benchmarks.trials.cost import LABEL
 from cowo import Provider, agent, run
-from cowo._codex.translator import Translator
 from cowo.testing import Reply, Request, shell
 
 LARGE, SMALL = "gpt-6.2-sol", "gpt-6-luna"

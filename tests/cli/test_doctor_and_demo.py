@@ -17,7 +17,7 @@ def test_doctor_passes_and_pings_only_when_asked(model):
     assert cowo_command("doctor", model=model).returncode == 0 and not model.requests
     result = cowo_command("doctor", "--json", "--ping", model=model)
     found = checks(result)
-    assert result.returncode == 0 and len(found) == 13 and len(model.requests) == 1
+    assert result.returncode == 0 and len(found) == 14 and len(model.requests) == 1
     assert (
         found["model"]["detail"] == model.requests[0].model
         and "codex-cli 0." in found["binary"]["detail"]
@@ -103,3 +103,16 @@ def test_doctor_gives_up_on_a_check_that_hangs(tmp_path, monkeypatch, capsys, st
     monkeypatch.setattr(codex_process, "_GRACE_SECONDS", 0.1)
     assert doctor.doctor() == 1
     assert f"FAIL {stuck:<13}no answer in 0.5 s" in capsys.readouterr().out
+
+
+def test_doctor_checks_the_provider_that_it_is_given(model, monkeypatch):
+    def checks(*flags):
+        ran = cowo_command("doctor", "--json", "--ping", *flags, model=model)
+        return {check["name"]: check for check in json.loads(ran.stdout)["checks"]}
+
+    monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
+    found = checks("--provider", model.url, "--model", "local")
+    assert found["ping"]["ok"] and model.url in found["credential"]["detail"]
+    assert [request.model for request in model.requests] == ["local"]
+    found = checks("--provider", "anthropic", "--model", "claude-haiku-4-5")
+    assert "ANTHROPIC_API_KEY" in found["credential"]["detail"] and "ping" not in found

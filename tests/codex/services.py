@@ -42,7 +42,7 @@ class Says:
     call: tuple | None = None
     """A tool's name and arguments."""
     ending: str = "done"
-    """Or "length", "refusal", "cut", or "error", which comes inside the stream."""
+    """Or "length", "refusal", "cut", or "error", which comes inside the stream, or a raw reason."""
     pieces: int = 2
 
 
@@ -67,6 +67,7 @@ class Anthropic:
             "invalid_request_error",
             "prompt is too long: 210000 tokens > 200000 maximum",
         ),
+        "bound": (400, "invalid_request_error", "Invalid `signature` in `thinking` block."),
         "rate": (429, "rate_limit_error", "This request would exceed your rate limit"),
         "credit": (
             400,
@@ -145,7 +146,7 @@ class Anthropic:
             return
         yield {"type": "content_block_stop", "index": index}
         reasons = {"done": "tool_use" if says.call else "end_turn", "length": "max_tokens"}
-        stop = {"stop_reason": reasons.get(says.ending, "refusal"), "stop_sequence": None}
+        stop = {"stop_reason": reasons.get(says.ending, says.ending), "stop_sequence": None}
         yield {"type": "message_delta", "delta": stop, "usage": {"output_tokens": OUTPUT}}
         yield {"type": "message_stop"}
 
@@ -204,7 +205,8 @@ class Gemini:
             yield self.error("down")[1]
         if says.ending in ("cut", "error"):
             return
-        last["finishReason"] = {"done": "STOP", "length": "MAX_TOKENS"}.get(says.ending, "SAFETY")
+        reasons = {"done": "STOP", "length": "MAX_TOKENS", "refusal": "SAFETY"}
+        last["finishReason"] = reasons.get(says.ending, says.ending)
         read = FRESH + CACHED + WRITTEN
         usage = {"promptTokenCount": read, "cachedContentTokenCount": CACHED}
         usage |= {"candidatesTokenCount": OUTPUT - 10, "thoughtsTokenCount": 10}
@@ -269,7 +271,7 @@ class Chat:
         if says.ending in ("cut", "error"):
             return
         reasons = {"done": "tool_calls" if says.call else "stop", "length": "length"}
-        reason = reasons.get(says.ending, "content_filter")
+        reason = (reasons | {"refusal": "content_filter"}).get(says.ending, says.ending)
         yield {**chunk, "choices": [{"index": 0, "delta": {}, "finish_reason": reason}]}
         if heard.body.get("stream_options", {}).get("include_usage"):
             read = FRESH + CACHED + WRITTEN
@@ -290,7 +292,10 @@ class Handler(BaseHTTPRequestHandler):
             ":streamGenerateContent": Gemini,
             "/chat/completions": Chat,
         }
-        service = next(each for end, each in endings.items() if end in self.path)()
+        if not (services := [each for end, each in endings.items() if end in self.path]):
+            self.do_GET()
+            return
+        service = services[0]()
         try:
             heard = service.read(self.path, headers, body)
         except (AssertionError, LookupError, TypeError) as error:
@@ -317,7 +322,11 @@ class Handler(BaseHTTPRequestHandler):
         self.server.strays.append(self.path)
         self.send_error(403)
 
-    do_GET = do_CONNECT
+    def do_GET(self):
+        if not self.path.startswith("/"):
+            return self.do_CONNECT()
+        self.server.unknown_paths.append(self.path)
+        return self.send_error(404)
 
     def begin(self, status, headers):
         self.send_response(status)
@@ -334,6 +343,7 @@ def services():
     """All three at one address. `reply` turns a `Heard` into a `Says` or a `Fails`."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.heard, server.malformed, server.strays = [], [], []
+        server.unknown_paths = []
         server.reply = lambda heard: Says("ok")
         server.url = url = f"http://127.0.0.1:{server.server_port}"
         server.env = {f"{name.upper()}_API_KEY": key for name, key in KEYS.items()}

@@ -99,7 +99,7 @@ def test_a_request_that_codex_repeats_without_asking_is_charged_an_estimate():
             type(model).serve(model, request, channel)
 
     with scripted_model(login="key", transport="http") as model:
-        model.serve, tries, spent.total, spent.strict = serve, itertools.count(), 10**6, True
+        model.serve, tries, spent.total = serve, itertools.count(), 10**6
         for prompt in "ab":
             cowo.run(agent(prompt))
         assert spent.spent() - spent.usage.estimated == model.billed.total == 2_000

@@ -252,11 +252,10 @@ async def test_a_chatgpt_login_that_cannot_be_confirmed_stops_no_other_provider(
     assert keys_sent(model) == [None]
 
 
-async def test_without_the_extra_the_error_names_it(model, monkeypatch, dead_url):
+async def test_without_the_extra_the_error_names_it(model, monkeypatch):
     monkeypatch.setitem(sys.modules, "litellm", None)
-    for provider in ("anthropic", cowo.Provider(dead_url, api="chat")):
-        with pytest.raises(cowo.InvalidArgument, match=r"\[providers\]"):
-            await agent("q", provider=provider, model="m")
+    with pytest.raises(cowo.InvalidArgument, match=r"\[providers\]"):
+        await agent("q", provider="anthropic", model="m")
 
 
 async def test_a_name_in_codexs_config_wins_over_litellms(model):

@@ -136,7 +136,9 @@ class Request:
     dear: Cost = field(default_factory=Cost)
     """With twice the expected input, none of it cached, and the longest answer."""
     most: Cost = field(default_factory=Cost)
-    """The most that its model can bill."""
+    """The most that it can be billed."""
+    lowered_limit: int | None = None
+    """The output limit that it has been given, if that is less than it asked for."""
     sent_at: float = 0
     granted: bool = False
     refusal: CowoError | None = None

@@ -1,5 +1,6 @@
 """What requests and turns of one kind are likely to use, learnt from those so far."""
 
+import math
 from collections import deque
 from collections.abc import Sequence
 
@@ -47,6 +48,11 @@ class Forecast:
     @property
     def samples(self) -> int:
         return len(self._output.values)
+
+    @property
+    def longest_output(self) -> float:
+        """The longest of the recent answers, which is infinite while there has been none."""
+        return max(self._output.values, default=math.inf)
 
     @property
     def output_per_second(self) -> float:

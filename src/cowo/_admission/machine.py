@@ -15,12 +15,12 @@ from collections.abc import Iterable
 from cowo._admission.accounts import Account, AgentAccount, BlindLosses, Cost, Request, Turn
 from cowo._admission.forecast import Forecast
 from cowo._admission.throttle import Throttle
-from cowo._backend import Ask
+from cowo._backend import LONGEST_OUTPUT_TOKENS, Ask
 from cowo._errors import CodexUnavailable, CowoError, InvalidArgument
 from cowo._usage import Usage, listed_context_window
 
-# Codex cannot limit a response. These are the limits of OpenAI's models, where no other is known.
-MOST_INPUT, MOST_OUTPUT = 272_000, 128_000
+MOST_INPUT = 272_000
+"""The context window of OpenAI's models, which stands in where no other is known."""
 _MARGIN = 3
 """A request in flight reserves this many times what it is expected to cost."""
 _LEAST_USED = 0.8
@@ -188,21 +188,31 @@ class Machine:
         if request.turn.counts_dollars and (refusal := self.unpriced(ask.model)):
             return refusal
         if capped:
+            request.lowered_limit = None
             self._appraise(request)
+            self._halve_limit_if_crowded(request, capped)
         for account in capped:
             if (verdict := self._verdict(account, request)) is not _Verdict.GO:
                 return account if verdict is _Verdict.HOLD else verdict
         is_full = len(self.account.in_flight) + 1 > self.throttle.limit
         return self.account if is_full or self._now < self.throttle.closed_until else None
 
+    def _halve_limit_if_crowded(self, request: Request, capped: list[Account]) -> None:
+        """Twice as many requests fit under a strict cap if their answers are known to be short."""
+        limit, turn = request.ask.most_output or 0, request.turn
+        is_ample = request.ask.may_be_halved and turn.forecast.longest_output <= limit / 4
+        if is_ample and not all(
+            _covers_every_turn(account, request, Cost(account.remaining(), account.remaining_usd()))
+            for account in filter(turn.is_strict_in, capped)
+        ):
+            request.lowered_limit = limit // 2
+            self._appraise(request)
+
     def _verdict(self, account: Account, request: Request) -> _Verdict | CowoError:
         turn, doubt = request.turn, self._doubt(account, request.turn.forecast)
         left = Cost(account.remaining() - doubt.tokens, account.remaining_usd() - doubt.usd)
 
-        # A cap that covers the worst case of every turn slows nothing.
-        worst = _sum([request.most, account.most_in_flight])
-        idle = max(0, len(account.turns) - len(account.in_flight) - 1)
-        if _fits(_sum([worst, _times(request.most, idle)]), left):
+        if _covers_every_turn(account, request, left):
             return _Verdict.GO
 
         if not self._can_pay(account, request, left):
@@ -214,7 +224,7 @@ class Machine:
         if turn.is_strict_in(account):
             # A turn between requests keeps its reserve: if its hook cannot start, one gets out.
             spare = (each.most for each in account.turns if each.is_active and not each.in_flight)
-            if not _fits(_sum([worst, *spare]), left):
+            if not _fits(_sum([request.most, account.most_in_flight, *spare]), left):
                 return _Verdict.HOLD
         elif account.in_flight and not _fits(self._reserved(request, account.in_flight), left):
             return _Verdict.HOLD
@@ -230,7 +240,7 @@ class Machine:
         tokens, usd = request.reserved
         for each in in_flight:
             said = self._age(each) * each.turn.forecast.output_per_second
-            share = min(1, _MARGIN * said / MOST_OUTPUT)
+            share = min(1, _MARGIN * said / LONGEST_OUTPUT_TOKENS)
             tokens += each.reserved.tokens * (1 - share) + each.dear.tokens * share
             usd += each.reserved.usd * (1 - share) + each.dear.usd * share
         return Cost(tokens, usd)
@@ -276,7 +286,8 @@ class Machine:
         turn, forecast = request.turn, request.turn.forecast
         usual, largest = forecast.expected(request.ask), self._largest(request)
         request.expected = turn.next_cost = self._cost(request, usual)
-        request.most = turn.most = self._cost(request, largest)
+        request.most = self._cost(request, largest)
+        turn.most = Cost() if request.ask.cannot_escape else request.most
         tokens = min(largest.input, 2 * usual.input)
         request.dear = dear = self._cost(request, Usage(tokens, 0, largest.output, 0, tokens))
         # After n bills, the next is taken to have one chance in n + 1 of being as dear as can be.
@@ -288,11 +299,16 @@ class Machine:
 
     def _largest(self, request: Request) -> Usage:
         ask = request.ask
-        if ask.model in self.maxima:
-            return self.maxima[ask.model]
-        listed = listed_context_window(ask.model) if request.turn.is_strict else None
-        window = max(listed or MOST_INPUT, ask.context_window or 0)
-        return Usage(window, output=MOST_OUTPUT, cache_write=window)
+        limit = request.lowered_limit or ask.most_output
+        if stated := self.maxima.get(ask.model):
+            tokens = min(stated.input, ask.most_input or stated.input)
+            output = min(stated.output, limit or stated.output)
+        else:
+            listed = listed_context_window(ask.model) if request.turn.is_strict else None
+            window = max(listed or ask.most_input or MOST_INPUT, ask.context_window or 0)
+            tokens = min(window, ask.most_input or window)
+            output = limit or LONGEST_OUTPUT_TOKENS
+        return Usage(tokens, output=output, cache_write=tokens)
 
     def _cost(self, request: Request, usage: Usage) -> Cost:
         ask, ledger = request.ask, self.account.ledger
@@ -335,6 +351,12 @@ def unmetered_refusal(turn: Turn, ask: Ask) -> CodexUnavailable | None:
     return None
 
 
+def _covers_every_turn(account: Account, request: Request, left: Cost) -> bool:
+    """Whether `left` pays for the worst case of all turns at once, so that none need wait."""
+    not_in_flight = max(1, len(account.turns) - len(account.in_flight))
+    return _fits(_sum([account.most_in_flight, _times(request.most, not_in_flight)]), left)
+
+
 def _to_finish(turns: Iterable[Turn]) -> Cost:
     tokens = usd = 0.0
     for turn in turns:
@@ -348,7 +370,9 @@ def _why_not(account: Account, request: Request, doubt: Cost) -> str:
         return f"{cost.tokens:,.0f} tokens" if account.cap_usd is None else f"${cost.usd:.2f}"
 
     if request.turn.is_strict_in(account):
-        return f"; the cap is strict, and one request can cost {shown(request.most)}"
+        reason = f"; the cap is strict, and one request can cost {shown(request.most)}"
+        limit = request.lowered_limit or request.ask.most_output
+        return f"{reason} with max_output_tokens={limit}" if limit else reason
     if any(doubt):
         return f"; requests that reported no usage may have cost {shown(doubt)} more"
     return ""

@@ -61,13 +61,14 @@ class Attempt:
                 raise error
         self._writes = [write for write in self._writes if not write.done() or write.exception()]
 
-    async def admit(self, ask: backend.Ask) -> None:
+    async def admit(self, ask: backend.Ask) -> int | None:
         if self._job.recorder:  # Its tools' changes are in the journal before the next are made.
             await self._job.recorder.caught_up()
         with self._clock_stopped():
-            await self._charges.admit(ask)
+            lowered_limit = await self._charges.admit(ask)
         if self._charges.is_strict:
             await self.saved()  # The cap must hold even if this process dies now.
+        return lowered_limit
 
     def allowance(self) -> backend.Allowance | None:
         charges, runtime = self._charges, self._run.runtime
@@ -165,6 +166,9 @@ class Attempt:
         job, failure = self._job, None
         self._clock = clock = Clock(job.time_left)
         self._charges.open()
+        if self._charges.is_strict:
+            spec = dataclasses.replace(self._request.spec, strict=True)
+            self._request = dataclasses.replace(self._request, spec=spec)
         with clock.scope:
             try:
                 if not self._stopped_by:

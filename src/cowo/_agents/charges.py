@@ -5,6 +5,7 @@ import os
 import secrets
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import replace
 
 from cowo import _events as events
 from cowo._admission import scopes
@@ -110,6 +111,9 @@ class Charges:
     async def wait_to_start(self) -> None:
         """Judged by its size, so that a turn that will be refused or held sets up no thread."""
         ask = Ask(-1, self._job.model, input=self._request.size // BYTES_PER_TOKEN)
+        _, profile = self._job.rungs[self._job.rung]
+        if self.is_strict and (limit := profile.strict_output_limit):
+            ask = replace(ask, most_input=ask.input + 1, most_output=limit, cannot_escape=True)
         await self._load_price_list()
         await self.take_slots()
         self._raise_if_halted()
@@ -127,16 +131,19 @@ class Charges:
             with self._admission.machine() as machine:
                 machine.withdraw(placeholder)
 
-    async def admit(self, ask: Ask) -> None:
+    async def admit(self, ask: Ask) -> int | None:
         if ask in self._sent:
             if refusal := unmetered_refusal(self._turn, ask):
                 raise refusal
-            return
+            return None
         await self._load_price_list()
         placeholder, self._placeholder = self._placeholder, None
-        request = await self._admission.admit(self._turn, ask, self._slots, replacing=placeholder)
+        # A worker is told only whether a request may leave, so its limit must stand.
+        asked = replace(ask, may_be_halved=False) if self._request.spec.fleet else ask
+        request = await self._admission.admit(self._turn, asked, self._slots, replacing=placeholder)
         self._granted[ask] = request
         self._expect(request)
+        return request.lowered_limit
 
     def sent(self, ask: Ask) -> None:
         self.last_sent = self._request_for(ask)

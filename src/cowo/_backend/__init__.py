@@ -20,6 +20,10 @@ It is never refused, and it is in no key.
 Temperature = float | Literal["0 where it is taken"]
 Json = dict[str, Any]
 IDLE_TIMEOUT = 1800
+STRICT_OUTPUT_TOKENS = 32_000
+"""The output limit with which a request under a strict cap is first made, unless one is given."""
+LONGEST_OUTPUT_TOKENS = 128_000
+"""The longest response of OpenAI's models, which stands in where no other limit is known."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +82,8 @@ class ThreadSpec:
     """Whether commands get a writable temporary folder of their own as TMPDIR."""
     temperature: Temperature | None = None
     max_output_tokens: int | None = None
+    strict: bool = False
+    """Whether a strict cap applies, so that each request should have a known highest cost."""
 
     @property
     def can_write(self) -> bool:
@@ -104,6 +110,8 @@ class Profile:
     """Its name in codex's config, or its base URL."""
     instruction_files: tuple[str, ...] = ()
     """The names under which an agent finds a folder's instructions, such as AGENTS.md."""
+    strict_output_limit: int | None = None
+    """The output limit that its requests have under a strict cap, if they can be given one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,6 +130,14 @@ class Ask:
     """What the backend's settings say of the model, if anything."""
     unmetered: str | None = None
     """Why the turn's later requests will leave without asking, if they will."""
+    most_input: int | None = None
+    """The most input tokens that it can be billed, where the request itself has been seen."""
+    most_output: int | None = None
+    """The output limit that it is sent with, if any."""
+    cannot_escape: bool = False
+    """Whether its turn's requests all wait for consent, even if a hook fails."""
+    may_be_halved: bool = False
+    """Whether admission may grant it half of `most_output`, to make room for other requests."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -308,8 +324,11 @@ class Observer(Protocol):
     async def saved(self) -> None:
         """Wait until the journal has all that has been noticed, or raise `JournalError`."""
 
-    async def admit(self, ask: Ask) -> None:
-        """Wait until a request may leave. A `CowoError` refuses it, and ends the turn."""
+    async def admit(self, ask: Ask) -> int | None:
+        """Wait until a request may leave, and return its output limit if that has been lowered.
+
+        A `CowoError` refuses the request, and ends the turn.
+        """
 
     def allowance(self) -> Allowance | None:
         """Asked when a machine is ready for a `Queued` turn, and at each report from there.

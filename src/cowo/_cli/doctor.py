@@ -3,6 +3,7 @@ import dataclasses
 import os
 import subprocess
 from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
 
 import anyio
 
@@ -33,8 +34,8 @@ _FIXES = {
     "handshake": "Mend what codex complains of, usually in its config.toml, "
     "or unset COWO_CODEX_BIN.",
     "config": "Correct codex's config.toml.",
-    "credential": "Run `cowo login`, or set OPENAI_API_KEY.",
-    "model": "Check `model` in codex's config.toml.",
+    "credential": "Set the provider's key. For OpenAI, run `cowo login` or set OPENAI_API_KEY.",
+    "model": "Check --model, or `model` in codex's config.toml.",
     "sandbox": "Until this is mended, only lean agents can run.",
     **dict.fromkeys(("reads", "writes", "network", "variables"), _LEAK),
     "descriptors": "Raise the hard limit (`ulimit -Hn`), or lower the concurrency.",
@@ -51,17 +52,27 @@ class Check:
     fix: str | None = None
 
 
-def doctor(*, json: Flag = False, ping: Flag = False, live: Flag = False) -> int:
+def doctor(
+    *,
+    json: Flag = False,
+    ping: Flag = False,
+    live: Flag = False,
+    provider: str | None = None,
+    model: str | None = None,
+) -> int:
     """Check that agents can run here, and try what they can read, write and reach.
 
     Args:
         json: Print the checks as JSON.
         ping: Also spend one tiny turn on the model.
         live: Also spend a few cents on a schema, a tool, a fork's cache hit and a rebuilt history.
+        provider: The provider to check, if not codex's: a name, or URL#KEY_VARIABLE.
+        model: The model to check, if not codex's.
     """
+    choices = validated({"provider": provider, "model": model})
 
     async def collect() -> list[Check]:
-        return [check async for check in _checks(ping, live)]
+        return [check async for check in _checks(ping, live, choices)]
 
     checks = asyncio.run(collect())
     ok = all(check.ok for check in checks)
@@ -75,7 +86,7 @@ def doctor(*, json: Flag = False, ping: Flag = False, live: Flag = False) -> int
     return 0 if ok else 1
 
 
-async def _checks(ping: bool, live: bool) -> AsyncIterator[Check]:
+async def _checks(ping: bool, live: bool, choices: dict[str, Any]) -> AsyncIterator[Check]:
     working_folder()  # Without one, every check would fail, with the wrong fix.
     yield (variables := await _check("settings", _settings))
     yield await _check("descriptors", _descriptors)
@@ -84,7 +95,7 @@ async def _checks(ping: bool, live: bool) -> AsyncIterator[Check]:
     if not binary.ok:
         return
     sandbox = next((each for each in SANDBOXES if each == os.environ.get("COWO_SANDBOX")), None)
-    async with diagnosing(os.environ, sandbox) as codex:
+    async with diagnosing(os.environ, sandbox, **choices) as codex:
         yield (handshake := await _check("handshake", codex.handshake))
         if not handshake.ok:
             return
@@ -95,9 +106,11 @@ async def _checks(ping: bool, live: bool) -> AsyncIterator[Check]:
         for probe in (codex.reads, codex.writes, codex.network, codex.variables) * commands.ok:
             yield await _check(probe.__name__, probe)
     if ping and credential.ok and variables.ok:
-        yield await _check("ping", _ping)
+        with cowo.defaults(**choices):
+            pinged = await _check("ping", _ping)
+        yield pinged
     if live and credential.ok and variables.ok and model.ok:
-        async with live_checks.live_probes(model.detail) as probes:
+        async with live_checks.live_probes(codex.spec, model.detail) as probes:
             for name, live_probe in probes.items():
                 yield await _check(name, live_probe)
 

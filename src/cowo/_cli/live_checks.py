@@ -11,10 +11,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 
 import cowo
-from cowo._admission.machine import MOST_OUTPUT
-from cowo._backend import ThreadSpec
+from cowo._backend import LONGEST_OUTPUT_TOKENS, ThreadSpec
 from cowo._codex.backend import CodexBackend
-from cowo._folders import working_folder
 from cowo._usage import Usage, list_price
 
 FIXES = {
@@ -27,6 +25,8 @@ FIXES = {
 _STOP_AT_TOKENS = 30_000
 _MOST_INPUT = _STOP_AT_TOKENS + 5_000
 """A request has only what earlier ones were billed for, and a short prompt."""
+_FIRST_INPUT = 5_000
+"""About the most that the first request can be billed for its input."""
 _USUAL = Usage(input=11_000, cached=4_000, output=1_000)
 # OpenAI caches nothing shorter than 1,024 tokens.
 _FILLER = " ".join(f"Shelf {number} of the archive is empty." for number in range(150))
@@ -54,48 +54,56 @@ class _Trip(BaseModel):
 
 
 @asynccontextmanager
-async def live_probes(model: str) -> AsyncIterator[dict[str, Callable[[], Awaitable[str]]]]:
+async def live_probes(
+    spec: ThreadSpec, model: str
+) -> AsyncIterator[dict[str, Callable[[], Awaitable[str]]]]:
     """Says what they will cost. They must run in order, as the later ones build on "tool"."""
-    checks = _Checks(model, await _cheapest_model() or model)
+    checks = _Checks(spec, model, *await _plan(spec))
     try:
         yield {name: getattr(checks, name) for name in FIXES}
     finally:
         await checks.aclose()
 
 
-async def _cheapest_model() -> str | None:
-    """Of those in codex's list, which says nothing about other providers than OpenAI."""
+async def _plan(spec: ThreadSpec) -> tuple[str | None, int | None]:
+    """Return OpenAI's cheapest model, if that is to be used, and a request's output limit."""
     async with aclosing(CodexBackend()) as backend:
         server = await backend.server()
-        if await server.provider(ThreadSpec(str(working_folder()), "read-only")) != "openai":
-            return None
+        limit = (await backend.profile(spec)).strict_output_limit
+        if spec.model or await server.provider(spec) != "openai":
+            return None, limit
         names = [each["model"] for each in await server.models() if not each["hidden"]]
     priced = [(price, name) for name in names if (price := list_price(name, _USUAL))]
-    return min(priced)[1] if priced else None
+    return min(priced)[1] if priced else None, limit
 
 
 class _Checks:
-    def __init__(self, configured: str, cheapest: str) -> None:
+    def __init__(
+        self, spec: ThreadSpec, configured: str, cheapest: str | None, output_limit: int | None
+    ) -> None:
+        self._spec = spec
         self._configured = configured
         self._code = str(secrets.randbelow(900_000) + 100_000)
         self._opening = f"This is check {secrets.token_hex(4)}."
         """So that neither a journal nor the provider's cache has seen these prompts."""
-        # Codex cannot limit an answer, so a lower strict cap would admit no request.
-        self._cap = cowo.Limits(budget=_STOP_AT_TOKENS + _MOST_INPUT + MOST_OUTPUT)
+        # With no output limit, a lower strict cap would admit no request.
+        most_input = _FIRST_INPUT if output_limit else _MOST_INPUT
+        most_output = _STOP_AT_TOKENS + (output_limit or LONGEST_OUTPUT_TOKENS)
+        self._worst = Usage(most_input, output=most_output, cache_write=most_input)
+        self._cap = cowo.Limits(budget=self._worst.total)
         self._cap.spent.strict = True
         self._chat: cowo.Session[str] | None = None
         self._has_conversation = False
-        self._announce(cheapest)
+        self._announce(cheapest or configured)
 
     def _announce(self, model: str) -> None:
         self._model = model
-        cowo.spent.set_largest_request(model, input=_MOST_INPUT, output=MOST_OUTPUT)
-        worst = Usage(_MOST_INPUT, output=_STOP_AT_TOKENS + MOST_OUTPUT, cache_write=_MOST_INPUT)
-        usual, most = (list_price(model, usage) for usage in (_USUAL, worst))
+        cowo.spent.set_largest_request(model, input=_MOST_INPUT, output=LONGEST_OUTPUT_TOKENS)
+        usual, most = (list_price(model, usage) for usage in (_USUAL, self._worst))
         print(
             f"Sending 5 or 6 requests to {model}, one at a time, for about {_USUAL.total:,} tokens"
             + (f" (${usual:.3f} at list prices)" if usual else "")
-            + f", under a strict cap of {worst.total:,} tokens"
+            + f", under a strict cap of {self._worst.total:,} tokens"
             + (f" (${most:.2f} at most)." if most else "."),
             file=sys.stderr,
             flush=True,
@@ -107,11 +115,11 @@ class _Checks:
 
     @contextmanager
     def _capped(self) -> Iterator[None]:
-        model = None if self._model == self._configured else self._model
+        model = self._spec.model if self._model == self._configured else self._model
         options = cowo.defaults(
             model=model, tier="standard", lean=True, effort="low", retries=1, repairs=0
         )
-        with self._cap, options:
+        with self._cap, options, cowo.defaults(provider=self._spec.provider):
             yield
 
     async def schema(self) -> str:

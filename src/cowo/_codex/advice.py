@@ -1,9 +1,15 @@
-"""Errors that come of the user's set-up, each with its fix."""
+"""Errors and warnings that come of the user's set-up, each with its fix."""
 
+import functools
+import logging
 import re
 
 from cowo._errors import CodexUnavailable, CowoError, RequestRejected
 
+log = logging.getLogger("cowo")
+
+TESTED_CODEX = "0.173"
+"""The minor version of codex to which pyproject.toml holds the bundled one."""
 _SANDBOX_FIX = (
     "install bubblewrap and allow unprivileged user namespaces or, in a container that is itself "
     "the sandbox, set COWO_SANDBOX=full-access"
@@ -29,6 +35,37 @@ def mcp_login(server: str, said: str) -> str | None:
     if not _NEEDS_LOGIN.search(said):
         return None
     return f"the MCP server {server!r} needs a login: run `cowo login --mcp {server}`"
+
+
+@functools.cache
+def warn_if_untested(user_agent: str) -> None:
+    """`user_agent` is the server's, which begins with "cowo/" and its own version."""
+    version = user_agent.partition("/")[2].partition(" ")[0]
+    if not version.startswith(f"{TESTED_CODEX}."):
+        log.warning(
+            "cowo was tested with codex %s, and this is %s, so caps, the sandbox and resuming may "
+            "not work as documented. Unset COWO_CODEX_BIN, or reinstall cowo",
+            TESTED_CODEX,
+            version,
+        )
+
+
+@functools.cache
+def warn_of_silent_log() -> None:
+    log.warning(
+        "Codex's log no longer shows the provider's events. cowo cannot see a refusal, a "
+        "compaction's summary, or a cut answer that is called complete. Use codex %s",
+        TESTED_CODEX,
+    )
+
+
+@functools.cache
+def warn_of_unknown_model(model: str) -> None:
+    log.warning(
+        "This codex does not know the model %r, and gives it generic instructions, tools and "
+        "limits. Check its name, or choose another with model= or --model",
+        model,
+    )
 
 
 def explained(error: RequestRejected) -> CowoError:

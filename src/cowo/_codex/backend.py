@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +19,9 @@ from cowo._codex import (
     obstacles,
     params,
     permissions,
+    preamble,
     project_docs,
+    routes,
     services,
     settings,
 )
@@ -113,9 +116,11 @@ class CodexBackend:
     async def _run_turn(self, threads: Threads, request: TurnRequest, observer: Observer) -> None:
         settings.check_effort(request)
         server, watch = threads.server, obstacles.CommandWatch(observer)
-        await server.translator.revive()
+        await routes.require_temperature(server, request.spec, request.effort)
+        await server.gateway.litellm.revive()
         skipped_before = len(server.skipped_config)
-        thread = await threads.for_turn(request)
+        write_preamble = functools.partial(preamble.write, threads, request, observer)
+        thread = await threads.for_turn(request, write_preamble)
         if skipped := server.skipped_config[skipped_before:]:  # A thread reads the rules anew.
             await threads.release(request.conversation)
             raise advice.config_failure(skipped[0])
@@ -155,7 +160,10 @@ async def _profile_of(spec: ThreadSpec, server: Server, config: Json) -> Profile
     identity = {"model": model, "provider": provider}
     if await permissions.is_read_only_by_config(spec, config, server.env):
         identity["sandbox"] = "read-only"
-    model = await services.model_name(server, spec) or model or await server.default_model()
+    model = await services.model_name(server, spec) or await server.model(spec)
     await services.require_tier(server, spec, model)
+    if provider == "openai" and not await server.knows_model(model):
+        advice.warn_of_unknown_model(model)
+    output_limit = await routes.strict_output_limit(server, spec)
     set_here = {key: it for key, it in (config | spec.config).items() if it is not None}
-    return Profile(model, identity, name, project_docs.file_names(set_here))
+    return Profile(model, identity, name, project_docs.file_names(set_here), output_limit)

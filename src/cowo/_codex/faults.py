@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from cowo import _errors as errors
 from cowo._backend import Json
 from cowo._codex.responses import Response
+from cowo._gateway.route import PROMPT_CUT, SPENDING_LIMIT, UNREACHABLE_STATUS
 
 HOW_TO_SIGN_IN = "run `cowo login`, or set OPENAI_API_KEY"
 
@@ -33,15 +34,16 @@ _BY_CODE: dict[str, type[errors.CowoError]] = {
 }
 # Codex gives these the code "other". The first that matches the start of the message counts.
 _BY_MESSAGE: dict[str, type[errors.CowoError]] = {
-    "stream disconnected|request timed out": errors.ProviderError,
+    "stream disconnected|request timed out|Incomplete response": errors.ProviderError,
     r"Failed to refresh token: 4(?!08|29)\d\d|workspace routing .*unauthorized": errors.AuthError,
     "Failed to refresh token|error sending request|workspace routing": errors.ProviderError,
     "Missing environment variable": errors.AuthError,
-    ".*billing_hard_limit_reached": errors.UsageLimitReached,
+    f".*(billing_hard_limit_reached|{SPENDING_LIMIT})": errors.UsageLimitReached,
 }
 # The provider's own codes for faults that do not pass, which codex takes for ones that do.
 _FINAL: dict[str, type[errors.CowoError]] = {
     "usage_limit_reached|billing_not_active|billing_hard_limit_reached": errors.UsageLimitReached,
+    SPENDING_LIMIT: errors.UsageLimitReached,
     "access_terminated|account_deactivated": errors.AuthError,
     "model_not_found": errors.UnknownModel,
     r"(\w+_)?image(_\w+)?|data_residency_mismatch": errors.RequestRejected,
@@ -54,8 +56,12 @@ _UNUSABLE = re.compile(
 )
 _ENCRYPTED = re.compile(
     "invalid_encrypted_content|encrypted content .*could not be (verified|decrypted)"
-    "|was provided without its required"
+    "|was provided without its required|Invalid `signature` in `thinking`|[Tt]hought.signature"
 )
+_ABOUT_THE_GATEWAY = re.compile(
+    rf"unexpected status {UNREACHABLE_STATUS} [^:]*: |, url: http://127\.0\.0\.1:\d+/cowo-[^\s,]*"
+)
+_PROMPT_CUT = re.compile(f"{PROMPT_CUT}.*")
 _OVER_THE_RATE_LIMIT = re.compile(r"Limit:? (\d+), (?:Used:? \d+, )?Requested:? (\d+)")
 _RESET = re.compile(r"[Tt]ry again at (?:(\w{3}) (\d+)\w\w, (\d{4}) )?(\d+):(\d\d) ([AP])M")
 _MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()  # noqa: SIM905
@@ -70,7 +76,7 @@ def from_turn(error: Json, resets_at: float | None = None) -> errors.CowoError:
         return rejection
     message = error.get("message") or "the turn failed"
     kind, explanation = _kind(error, message), error.get("misalignment") or {}
-    message = _own_words(message)
+    message = _own_words(_ABOUT_THE_GATEWAY.sub("", message))
     if details := error.get("additionalDetails") or explanation.get("detailedExplanation"):
         message = f"{message} ({details})"
     failure = _error(kind, message, resets_at)
@@ -79,10 +85,16 @@ def from_turn(error: Json, resets_at: float | None = None) -> errors.CowoError:
     return failure
 
 
-def unusable_response(error: Json) -> errors.RequestRejected | None:
+def unusable_response(error: Json) -> errors.CowoError | None:
     """A response that was paid for and is of no use. Another try would end the same way."""
+    if found := _PROMPT_CUT.search(cause_of(error)):
+        return errors.ContextTooLong(f"{found[0]}; give the server a longer context")
     found = _UNUSABLE.search(cause_of(error))
     return errors.RequestRejected(found[0]) if found else None
+
+
+def is_cut_by_output_limit(error: Json) -> bool:
+    return "Incomplete response returned, reason: max_output_tokens" in cause_of(error)
 
 
 def from_provider(candidates: Sequence[Json]) -> errors.CowoError | None:
@@ -98,13 +110,13 @@ def from_response(response: Response) -> errors.CowoError | None:
     reason = f": {response.reason}" if response.reason else ""
     if response.status == "incomplete":
         return errors.RequestRejected(f"the response is incomplete{reason}")
-    if response.status in ("failed", "cancelled"):
+    if response.status not in ("completed", ""):
         return errors.ProviderError(f"the response's status is {response.status}{reason}")
     return None
 
 
 def refuses_encrypted_history(error: Json) -> bool:
-    """Encrypted reasoning and summaries can be read only by the account that they were made for."""
+    """Reasoning and summaries are bound to an account or, with Claude, to the text before them."""
     return bool(_ENCRYPTED.search(cause_of(error)))
 
 
@@ -138,7 +150,7 @@ def _kind(error: Json, message: str) -> type[errors.CowoError]:
     if status := status_of(error):
         passes = status >= 500 or status in _PASSING_STATUSES
         known = {401: errors.AuthError, 402: errors.UsageLimitReached, 429: errors.RateLimited}
-        known[523] = errors.ProviderUnreachable  # What a gateway, or the translator, says for it.
+        known[UNREACHABLE_STATUS] = errors.ProviderUnreachable
         return known.get(status, errors.ProviderError if passes else errors.RequestRejected)
     info = error.get("codexErrorInfo")
     if (code := next(iter(info)) if isinstance(info, dict) else info) in _BY_CODE:

@@ -3,9 +3,10 @@
 import base64
 import json
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
-from cowo._backend import Json
+from cowo._backend import Json, TurnRequest
 from cowo._codex import items, project_docs
 from cowo._text import shortened
 
@@ -36,6 +37,22 @@ def from_raw(raw: Json) -> list[Json]:
             return []
         raw = raw | {"content": project_docs.left_out_of(raw["content"])}
     return [_without(raw, _METADATA)]
+
+
+def with_project_docs(request: TurnRequest, docs: str) -> list[Json] | None:
+    """Return the history with AGENTS.md in the prompts that had it on the original thread.
+
+    None if no prompt, old or new, can carry it, so that codex must read it itself.
+    """
+    history = list(request.history)
+    for place, item in enumerate(request.history):
+        if docs and item.get("role") == "user":
+            turn = replace(request, history=request.history[:place], prompt=items.text_of(item))
+            if project_docs.is_due(docs, turn):
+                part = {"type": "input_text", "text": docs}
+                history[place] = item | {"content": [part, *item["content"]]}
+    is_carried = history != list(request.history) or project_docs.is_due(docs, request)
+    return history if is_carried else None
 
 
 def read_images(paths: Iterable[str]) -> dict[str, Json]:

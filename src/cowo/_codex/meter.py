@@ -1,4 +1,8 @@
-"""One turn's model requests, its sub-agents' included: each asks first, and is billed after."""
+"""One turn's model requests, its sub-agents' included: each asks first, and is billed after.
+
+A request usually waits for admission in codex's hook. On a strict route it waits at the gateway's
+turnstile instead, where its size is known. Its bill comes from the second hook either way.
+"""
 
 import contextlib
 import functools
@@ -7,8 +11,8 @@ import json
 import logging
 import re
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
 
 import anyio
 import anyio.abc
@@ -19,6 +23,7 @@ from cowo._codex import history, hooks, items
 from cowo._codex.server import Server
 from cowo._codex.threads import Thread
 from cowo._errors import AgentError, CodexUnavailable, CowoError, InvalidArgument
+from cowo._gateway.turnstile import Contents
 from cowo._usage import Usage
 
 log = logging.getLogger("cowo")
@@ -51,11 +56,18 @@ class _Metered:
     turn_id: str = ""
     gate: hooks.Gate | None = None
     admitting: anyio.CancelScope | None = None
-    """Set from the start of a hook until it is let through."""
+    """Set from the start of a hook until its request is let through."""
+    sent_contents: Contents | None = None
+    """What its latest request held, if that passed the turnstile."""
+    billed_contents: tuple[Contents, int] | None = None
+    """The same for the latest that reported its usage, with the total of that."""
     sent: Ask | None = None
     completed: bool = False
     """Whether the request that was `sent` has completed, with no usage."""
     settled_by_hook: bool = False
+
+
+_Admit = Callable[[_Metered], Awaitable[None]]
 
 
 class Meter:
@@ -83,6 +95,8 @@ class Meter:
         self._numbers = itertools.count()
         self._context_window: int | None = None
         self._closing = False
+        is_strict = thread.route and thread.route.is_strict
+        self._turnstile = server.gateway.turnstile if is_strict else None
 
     @property
     def held(self) -> int:
@@ -145,42 +159,78 @@ class Meter:
         for thread in self._threads.values():
             self._settle_unreported(thread)
             self._server.hooks.forget(thread.turn_id)
+            self._server.gateway.turnstile.forget(thread.turn_id)
             if thread.gate:
                 await thread.gate.aclose()
 
     def _hook_started(self, thread: _Metered, params: Json) -> None:
         self._settle_unreported(thread)
-        thread.turn_id, thread.admitting = params["turnId"], anyio.CancelScope()
-        if not self._closing:
-            self._tasks.start_soon(self._admit, thread, thread.admitting)
+        thread.turn_id = params["turnId"]
+        self._start_admitting(thread, self._admit_at_hook)
 
-    async def _admit(self, thread: _Metered, scope: anyio.CancelScope) -> None:
-        server, since = self._server, time.monotonic()
+    def _start_admitting(self, thread: _Metered, admit: _Admit) -> None:
+        self._stop_admitting(thread)
+        thread.admitting = anyio.CancelScope()
+        if not self._closing:
+            self._tasks.start_soon(self._admit, thread, admit, thread.admitting)
+
+    async def _admit(self, thread: _Metered, admit: _Admit, scope: anyio.CancelScope) -> None:
+        since = time.monotonic()
         with scope:
             try:
-                if thread.gate is None:
-                    with anyio.CancelScope(shield=True):
-                        thread.gate = await server.hooks.open_gate(thread.id)
-                assert thread.gate
-                hook = await server.hooks.next_waiting(thread.turn_id)
-                thread.gate.hold(hook)
-                thread.model = self._name(hook.model)
-                if self._request.reserve:
-                    server.plan.require_left(self._request.reserve)
-                if not (self.refusal or self._closing):
-                    await self._observer.admit(ask := self._ask(thread))
-                    thread.admitting = None
-                    self._send(thread, ask)
-                    thread.gate.let_through()
+                await admit(thread)
             except CowoError as error:
                 self.refusal = self.refusal or error
         if self.refusal or time.monotonic() - since > _BRIEF_HOLD_SECONDS:
             self._on_change()
 
+    async def _admit_at_hook(self, thread: _Metered) -> None:
+        server = self._server
+        if thread.gate is None:
+            with anyio.CancelScope(shield=True):
+                thread.gate = await server.hooks.open_gate(thread.id)
+        assert thread.gate
+        hook = await server.hooks.next_waiting(thread.turn_id)
+        thread.gate.hold(hook)
+        thread.model = self._name(hook.model)
+        if self._request.reserve:
+            server.plan.require_left(self._request.reserve)
+        if self.refusal or self._closing:
+            return
+        if not self._turnstile:
+            await self._ask_and_send(thread, self._ask(thread))
+        thread.gate.let_through()
+
+    async def _admit_at_turnstile(self, thread: _Metered) -> None:
+        assert self._turnstile
+        held, limit = await self._turnstile.next_held(thread.turn_id), self._thread.output_limit
+        if self.refusal or self._closing:
+            return
+        ask = replace(
+            self._ask(thread),
+            most_input=held.contents.most_tokens(thread.billed_contents),
+            cannot_escape=True,
+            may_be_halved=limit.is_first_guess,
+        )
+        limit.last_sent = await self._ask_and_send(thread, ask) or limit.tokens or 0
+        thread.sent_contents = held.contents
+        held.let_through(limit.last_sent)
+
+    async def _ask_and_send(self, thread: _Metered, ask: Ask) -> int | None:
+        """Wait for admission, and return the request's output limit if that has been lowered."""
+        lowered_limit = await self._observer.admit(ask)
+        thread.admitting = None
+        self._send(thread, ask)
+        return lowered_limit
+
     def _hook_ended(self, thread: _Metered, run: Json) -> None:
         if thread.gate:
             thread.gate.reset()
-        if thread.admitting and not self._closing:  # It could not start, so the request has left.
+        if not thread.admitting or self._closing:
+            return
+        if self._turnstile:
+            self._start_admitting(thread, self._admit_at_turnstile)
+        else:  # The hook could not start, so the request has left.
             self._stop_admitting(thread)
             said = " ".join(entry["text"] for entry in run["entries"]) or run["status"]
             self._escaped(thread, f"the hook that asks before a request failed ({said})")
@@ -216,6 +266,8 @@ class Meter:
                 tokens["cache_write_input_tokens"],
             )
             self._bill(thread, ask, usage)
+            if thread.sent_contents:
+                thread.billed_contents = thread.sent_contents, usage.total
             thread.settled_by_hook = report["status"] == "completed"
             if report["kind"] != "sampling":  # Compaction leaves only its own output.
                 thread.billed_tokens, thread.unbilled_bytes = 0, usage.output * BYTES_PER_TOKEN
@@ -265,6 +317,7 @@ class Meter:
             first=not thread.billed_tokens,
             context_window=self._context_window,
             unmetered=unmetered,
+            most_output=self._thread.output_limit.tokens,
         )
 
     def _name(self, model: str) -> str:

@@ -16,6 +16,8 @@ from cowo._text import digest, require_text
 _OPENAI = "openai"
 _OPENAI_URL = "https://api.openai.com/v1"
 _OPENAI_KEYS = ("OPENAI_API_KEY", "CODEX_API_KEY")
+_LOCAL_PORTS = {"ollama": 11434, "lmstudio": 1234}
+_BUILT_INTO_CODEX = (_OPENAI, "amazon-bedrock", "amazon-bedrock-runtime", *_LOCAL_PORTS)
 _SECRET_IN_A_QUERY = ("sig", "signature", "code", "pwd")
 """Besides the names that look secret anywhere."""
 _WORDS_IN_CAPITALS = re.compile(r"[A-Z0-9]{,16}(_[A-Z0-9]{,16})*")
@@ -60,8 +62,26 @@ def choose(
     in_keyring = user_config.get("cli_auth_credentials_store") in ("keyring", "auto")
     if usual != _OPENAI and key_env and not (has_login_file or in_keyring):
         # The server asked for no credential when it started, so it was not handed the key.
-        return Provider(user_config.get("openai_base_url") or _OPENAI_URL, key_env)
+        return Provider(openai_url(user_config), key_env)
     return _OPENAI
+
+
+def openai_url(config: Json) -> str:
+    return config.get("openai_base_url") or _OPENAI_URL
+
+
+def is_litellms(provider: str | Provider, config: Json) -> bool:
+    """Whether the provider is a name that codex does not know, and so is left to LiteLLM."""
+    known = (*_BUILT_INTO_CODEX, *config.get("model_providers", ()))
+    return isinstance(provider, str) and provider not in known
+
+
+def local_server(provider: str | Provider, env: Mapping[str, str]) -> Provider | None:
+    """Return the URL that codex would use for "ollama" or "lmstudio"."""
+    if not isinstance(provider, str) or provider not in _LOCAL_PORTS:
+        return None
+    port = env.get("CODEX_OSS_PORT") or _LOCAL_PORTS[provider]
+    return Provider(env.get("CODEX_OSS_BASE_URL") or f"http://localhost:{port}/v1")
 
 
 def openai_key_variable(env: Mapping[str, str]) -> str | None:
@@ -84,16 +104,22 @@ def require_credential(
 def settings(provider: str | Provider) -> Json:
     if isinstance(provider, str):
         return {"model_provider": provider}
+    own = entry(provider)
+    return {"model_provider": own["name"], f"model_providers.{own['name']}": own}
+
+
+def entry(provider: Provider) -> Json:
+    """Return a URL's settings as an entry under `model_providers`."""
     # Codex merges entries of one name, which would add a user's headers or login to this one.
     name = f"cowo-{digest(provider)[:8]}"
     # It also appends its path to whatever it is given, so a query must go separately.
     base_url, _, query = provider.base_url.partition("?")
-    entry: Json = {"name": name, "base_url": base_url, "wire_api": "responses"}
+    result: Json = {"name": name, "base_url": base_url, "wire_api": "responses"}
     if query:
-        entry["query_params"] = dict(pair.partition("=")[::2] for pair in query.split("&"))
+        result["query_params"] = dict(pair.partition("=")[::2] for pair in query.split("&"))
     if provider.key_env:
-        entry["env_key"] = provider.key_env
-    return {"model_provider": name, f"model_providers.{name}": entry}
+        result["env_key"] = provider.key_env
+    return result
 
 
 def key_variables(*configs: Json) -> list[str]:

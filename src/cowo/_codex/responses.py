@@ -48,6 +48,8 @@ class _Compaction:
 
 class Responses:
     def __init__(self) -> None:
+        self.has_seen_one = False
+        """Whether the end of any response has been read from the server's log."""
         self._positions = itertools.count()
         self._by_id: dict[str, Response] = {}
         """By the id of a response, or of a message that has no response of its own yet."""
@@ -69,6 +71,7 @@ class Responses:
                 if alone.status == "incomplete" or alone.refusal or _CUT_AT in str(item):
                     self._keep(item["id"], alone)
             case {"type": "response.completed", "response": body}:
+                self.has_seen_one = True
                 details = body.get("error") or body.get("incomplete_details") or {}
                 reason = details.get("message") or details.get("reason") or ""
                 output = body.get("output") or ()

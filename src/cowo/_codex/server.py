@@ -27,10 +27,10 @@ from cowo._codex.process import ServerProcess
 from cowo._codex.rpc import Connection
 from cowo._codex.scratch import ScratchFolders
 from cowo._codex.server_folder import ServerFolder
-from cowo._codex.translator import Translator
 from cowo._concurrency.sync_calls import in_thread, tidy_up
 from cowo._errors import AgentError, CodexUnavailable, InvalidArgument, RequestRejected
 from cowo._folders import codex_home, cowo_home
+from cowo._gateway.gateway import Gateway
 from cowo._text import encodable
 
 # Codex reads the config anew for each thread, and the user may edit it during a run.
@@ -63,6 +63,7 @@ REFUSALS: dict[str, Json] = {
     "execCommandApproval": _DENIED,
 }
 _METHOD_NOT_FOUND = -32601
+_KEY_LOGIN = "codex login (apiKey)"
 
 
 def unwanted_notifications(streams: Streams) -> list[str]:
@@ -97,7 +98,7 @@ class Server:
         self.streams = streams
         self.binary = binary
         self.catalogue = LeanCatalogue(binary, env)
-        self.translator = Translator(env)
+        self.gateway = Gateway(env, wants_deltas=streams.text or streams.signs_of_life)
         self.scratch = scratch
         self.secrets = environment.find_secrets(env)
         self.own_variables: list[str] = []
@@ -225,6 +226,21 @@ class Server:
     async def default_model(self) -> str:
         return next((each["model"] for each in await self.models() if each["isDefault"]), "unknown")
 
+    async def model(self, spec: ThreadSpec) -> str:
+        """Return the name under which a thread's model is asked for."""
+        configured = spec.config.get("model") or (await self.config(spec.cwd)).get("model")
+        return spec.model or configured or await self.default_model()
+
+    async def knows_model(self, model: str) -> bool:
+        """Match as codex does, to which "openai/gpt-6-sol-2026-01-01" is "gpt-6-sol"."""
+        names = tuple(entry["model"] for entry in await self.models())
+        return model in names or model.rpartition("/")[2].startswith(names)
+
+    @property
+    def uses_api_key(self) -> bool:
+        """Whether codex's own credential is a key for OpenAI's API, and not a ChatGPT login."""
+        return self.credential in (providers.openai_key_variable(self.env) or "", _KEY_LOGIN)
+
     async def _initialize(self) -> None:
         unwanted = unwanted_notifications(self.streams)
         hello = {
@@ -232,6 +248,7 @@ class Server:
             "capabilities": {"experimentalApi": True, "optOutNotificationMethods": unwanted},
         }
         self.user_agent = (await self.request("initialize", hello))["userAgent"]
+        advice.warn_if_untested(self.user_agent)
         self.connection.send({"method": "initialized"})
 
     async def _sign_in(self, key_variable: str | None) -> None:

@@ -1,41 +1,30 @@
 """The settings that say which service a thread's requests go to, at which tier, and how lean."""
 
-from cowo._backend import Json, ThreadSpec
-from cowo._codex import providers
+from cowo._backend import Json, Provider, ThreadSpec
+from cowo._codex import providers, routes
 from cowo._codex.server import Server
-from cowo._codex.settings import nested, overlay
-from cowo._codex.translator import is_translated
+from cowo._codex.settings import nested
 from cowo._errors import InvalidArgument
 
 _TIERS = {"flex": "flex", "standard": "default", "fast": "fast"}
 
 
 async def settings(server: Server, spec: ThreadSpec) -> Json:
-    provider, given = await server.provider(spec), nested(spec.config)
-    config = overlay(await server.config(spec.cwd), given)
-    if is_translated(provider, config):
-        model = spec.model or given.get("model")
-        chosen = await server.translator.settings(provider, model)
-        chosen |= {
-            name: given[name] for name in ("web_search", "model_context_window") if name in given
-        }
-        chosen["service_tier"] = "default"
-    else:
-        chosen = nested(providers.settings(provider))
+    chosen = await routes.provider_settings(server, spec)
+    given, users = nested(spec.config), await server.config(spec.cwd)
     if spec.tier:
         chosen["service_tier"] = _TIERS[spec.tier]
     if spec.lean and not (spec.subagents or any(given.get("features", {}).values())):
-        model = spec.model or config.get("model") or await server.default_model()
-        if path := await server.catalogue.path_for(model, config.get("model_catalog_json")):
+        own_catalogue = (users | given).get("model_catalog_json")
+        if path := await server.catalogue.path_for(await server.model(spec), own_catalogue):
             chosen["model_catalog_json"] = path
     return chosen
 
 
 async def model_name(server: Server, spec: ThreadSpec) -> str | None:
-    """With a translated provider's name in front, as the same model has many prices."""
+    """With the name of a provider of LiteLLM's in front, as the same model has many prices."""
     provider, model = await server.provider(spec), spec.model or spec.config.get("model")
-    is_named = isinstance(provider, str) and await _is_translated(server, spec)
-    return f"{provider}/{model}" if is_named and model else spec.model
+    return f"{provider}/{model}" if model and await _is_litellms(server, spec) else spec.model
 
 
 async def require_tier(server: Server, spec: ThreadSpec, model: str) -> None:
@@ -43,7 +32,8 @@ async def require_tier(server: Server, spec: ThreadSpec, model: str) -> None:
     if spec.tier not in ("flex", "fast"):
         return
     provider = await server.provider(spec)
-    if await _is_translated(server, spec):
+    is_chat = isinstance(provider, Provider) and provider.api == "chat"
+    if is_chat or await _is_litellms(server, spec):
         raise InvalidArgument(f"tier={spec.tier!r} is OpenAI's; give this agent tier='standard'")
     if spec.tier == "flex" and provider == "openai" and "chatgpt" in (server.credential or ""):
         raise InvalidArgument(
@@ -62,6 +52,6 @@ async def require_tier(server: Server, spec: ThreadSpec, model: str) -> None:
             )
 
 
-async def _is_translated(server: Server, spec: ThreadSpec) -> bool:
+async def _is_litellms(server: Server, spec: ThreadSpec) -> bool:
     provider, users = await server.provider(spec), await server.config(spec.cwd)
-    return is_translated(provider, users) and is_translated(provider, nested(spec.config))
+    return all(providers.is_litellms(provider, each) for each in (users, nested(spec.config)))

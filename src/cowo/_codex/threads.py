@@ -2,18 +2,21 @@
 
 import contextlib
 from collections import defaultdict
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 import anyio
 
 from cowo._backend import Json, ThreadSpec, TurnRequest
-from cowo._codex import items, params, project_docs, providers
-from cowo._codex.history import read_images
+from cowo._codex import items, params, providers
+from cowo._codex.history import read_images, with_project_docs
+from cowo._codex.output_limit import OutputLimit
 from cowo._codex.server import Server
 from cowo._codex.server_log import ServerLog
 from cowo._codex.tool_specs import dynamic_tool, mcp_schemas
 from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import AgentError, InvalidArgument, RequestRejected
+from cowo._gateway.route import Route
 from cowo._text import digest
 
 
@@ -45,6 +48,15 @@ class Thread:
     """Those of a fork's current turn, for its history. Codex reports only their paths."""
     project_docs: str = ""
     """The text of AGENTS.md, if it is cowo that sends it on this thread and not codex."""
+    route: Route | None = None
+    """Its way through the gateway, if its requests go that way."""
+    strict: bool = False
+    """Whether it was set up for a strict cap, which may have decided its route."""
+    output_limit: OutputLimit = field(default_factory=OutputLimit)
+
+
+Prepare = Callable[[Thread], Awaitable[None]]
+"""What is done to a new thread before any history is put on it."""
 
 
 class Threads:
@@ -56,8 +68,8 @@ class Threads:
         self._rebuilt_sources: dict[str, Thread] = {}
         self._rebuilding: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
 
-    async def for_turn(self, request: TurnRequest) -> Thread:
-        thread = await self._thread_for(request)
+    async def for_turn(self, request: TurnRequest, prepare: Prepare) -> Thread:
+        thread = await self._thread_for(request, prepare)
         if thread.forked and request.images:
             try:
                 thread.images = await in_thread(read_images, request.images)
@@ -65,9 +77,14 @@ class Threads:
                 raise InvalidArgument(f"images: {error}") from None
         return thread
 
-    async def _thread_for(self, request: TurnRequest) -> Thread:
+    async def _thread_for(self, request: TurnRequest, prepare: Prepare) -> Thread:
         thread = self.by_conversation.get(request.conversation)
-        is_usable = thread and thread.loaded and not thread.outdated
+        is_usable = (
+            thread
+            and thread.loaded
+            and not thread.outdated
+            and thread.strict == request.spec.strict
+        )
         if thread and is_usable and not _needs_effort_reset(thread.effort, request):
             return thread
         await self._free(request.conversation)
@@ -78,13 +95,10 @@ class Threads:
         scratch = await server.scratch.folder_for(request.conversation, spec)
         settings = await params.thread_params(server, spec, scratch)
 
-        thread = await self._fork(request, settings)
+        thread = await self._fork(request, settings, prepare)
         if thread is None:
-            # The instructions belong ahead of a history, where only codex can put them.
-            sends_docs = not request.history and project_docs.is_due(settings.project_docs, request)
-            shared = settings.without_search() if sends_docs else settings.shared
-            thread = await self._start(request, shared, stored=request.forkable)
-            thread.project_docs = settings.project_docs if sends_docs else ""
+            thread = await self._start(request, settings, prepare, stored=request.forkable)
+        thread.strict = spec.strict
         self.by_conversation[request.conversation] = thread
         return thread
 
@@ -123,9 +137,15 @@ class Threads:
     async def aclose(self) -> None:
         await self.delete_leftovers(self)
         await self.server.connection.aclose()
-        await self.server.translator.aclose()
+        await self.server.gateway.aclose()
 
-    async def _start(self, request: TurnRequest, shared: Json, *, stored: bool) -> Thread:
+    async def _start(
+        self, request: TurnRequest, settings: params.ThreadParams, prepare: Prepare, *, stored: bool
+    ) -> Thread:
+        with_docs = with_project_docs(request, settings.project_docs)
+        shared = settings.shared if with_docs is None else settings.without_search()
+        if request.history or request.spec.mcp:
+            shared = _without_interrupt_message(shared)
         started = await self.server.request(
             "thread/start",
             {
@@ -136,14 +156,16 @@ class Threads:
                 "dynamicTools": list(map(dynamic_tool, request.spec.tools)),
             },
         )
-        thread = Thread(started["thread"]["id"], started["model"], self._log, stored=stored)
-        thread.tier = started["serviceTier"]
+        thread = self._thread_from(started)
+        thread.stored = stored
+        thread.project_docs = "" if with_docs is None else settings.project_docs
         if stored:
             self._stored.add(thread.id)
         try:
             history = await mcp_schemas(self.server.request, thread.id, request.spec.mcp)
-            history += [item for item in request.history if item != items.UNMETERED]
+            history += [item for item in with_docs or request.history if item != items.UNMETERED]
             if history:
+                await prepare(thread)
                 injection = {"threadId": thread.id, "items": history}
                 await self.server.request("thread/inject_items", injection)
         except BaseException:
@@ -151,10 +173,11 @@ class Threads:
             raise
         return thread
 
-    async def _fork(self, request: TurnRequest, settings: params.ThreadParams) -> Thread | None:
+    async def _fork(
+        self, request: TurnRequest, settings: params.ThreadParams, prepare: Prepare
+    ) -> Thread | None:
         """Fork where that shares a prompt cache. None if the thread must be rebuilt instead."""
         origin = request.origin
-        shared = settings.shared
         needs_raw_events = request.spec.subagents or items.UNMETERED in request.history
         if origin is None or needs_raw_events:
             return None
@@ -165,28 +188,42 @@ class Threads:
             with contextlib.suppress(RequestRejected):  # The source was released meanwhile.
                 source = {"threadId": origin["thread"], "lastTurnId": origin["turn"]}
                 inherits_docs = origin["docs"] == digest(settings.project_docs)
-                source |= settings.without_search() if inherits_docs else shared
+                source |= settings.without_search() if inherits_docs else settings.shared
                 fork = await self._fork_from(source, origin["totals"])
                 fork.project_docs = settings.project_docs if inherits_docs else ""
                 return fork
 
         # The source is gone, or was replayed. Rebuild it once, so its forks share a cache key.
-        key = digest(request.history, _inherited_settings(request.spec))
+        shape = _inherited_settings(request.spec)
+        key = digest(request.history, shape, request.effort, settings.project_docs)
         async with self._rebuilding[key]:
             if key not in self._rebuilt_sources:
-                self._rebuilt_sources[key] = await self._start(request, shared, stored=True)
+                self._rebuilt_sources[key] = await self._start(
+                    request, settings, prepare, stored=True
+                )
                 await self._unload(self._rebuilt_sources[key])
-        # Codex takes injected history for an unfinished turn, and would tell the model so.
-        config = {**shared["config"], "agents.interrupt_message": False}
-        source = {"threadId": self._rebuilt_sources[key].id, "config": config}
-        return await self._fork_from({**shared, **source}, None)
+        rebuilt = self._rebuilt_sources[key]
+        shared = settings.without_search() if rebuilt.project_docs else settings.shared
+        source = _without_interrupt_message(shared) | {"threadId": rebuilt.id}
+        fork = await self._fork_from(source, None)
+        fork.project_docs = rebuilt.project_docs
+        return fork
 
     async def _fork_from(self, source: Json, totals: Json | None) -> Thread:
         forked = await self.server.request(
             "thread/fork", {**source, "ephemeral": True, "excludeTurns": True}
         )
-        thread = Thread(forked["thread"]["id"], forked["model"], self._log, forked=True)
-        thread.totals, thread.tier = totals, forked["serviceTier"]
+        thread = self._thread_from(forked)
+        thread.forked = True
+        thread.totals = totals
+        return thread
+
+    def _thread_from(self, reply: Json) -> Thread:
+        """Read codex's reply to `thread/start` or `thread/fork`."""
+        thread = Thread(reply["thread"]["id"], reply["model"], self._log, tier=reply["serviceTier"])
+        if route := self.server.gateway.route_of(reply["modelProvider"]):
+            thread.route = route
+            thread.output_limit = OutputLimit.on(route)
         return thread
 
     async def _unload(self, thread: Thread) -> None:
@@ -205,6 +242,11 @@ class Threads:
             await self.server.request(method, {"threadId": thread_id})
 
 
+def _without_interrupt_message(shared: Json) -> Json:
+    """Codex takes a rebuilt history for an interrupted turn, and would tell the model so."""
+    return shared | {"config": {**shared["config"], "agents.interrupt_message": False}}
+
+
 def _needs_effort_reset(effort: str | None, request: TurnRequest) -> bool:
     """A turn's effort stays on its thread, and no request can take it off again."""
     return effort is not None and request.effort is None
@@ -213,4 +255,5 @@ def _needs_effort_reset(effort: str | None, request: TurnRequest) -> bool:
 def _inherited_settings(spec: ThreadSpec) -> str:
     """A digest of the settings that a fork inherits and cannot change."""
     parts = spec.model, spec.provider, spec.instructions, spec.lean, spec.tools, spec.subagents
-    return digest(*parts, spec.mcp, spec.config, spec.code_only)
+    routing = spec.temperature, spec.max_output_tokens, spec.strict
+    return digest(*parts, *routing, spec.mcp, spec.config, spec.code_only)

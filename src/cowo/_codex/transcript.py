@@ -5,7 +5,7 @@ from typing import Literal
 
 from cowo import _backend as backend
 from cowo._backend import Json
-from cowo._codex import faults, history, items
+from cowo._codex import advice, faults, history, items
 from cowo._codex.answer import Answer
 from cowo._codex.observations import Observations
 from cowo._codex.responses import Response
@@ -83,7 +83,10 @@ class Transcript:
         self.open_items.clear()
         responses = self._thread.log.responses()
         behind = responses.errors_behind(faults.cause_of(error), faults.status_of(error))
-        if rejection := faults.unusable_response(error):
+        limit = self._thread.output_limit
+        if faults.is_cut_by_output_limit(error) and limit.raise_after_cut():
+            self.rejection = Postponed(f"its answer was cut, and now gets {limit.tokens:,} tokens")
+        elif rejection := faults.unusable_response(error):
             self.rejection = rejection
         elif faults.refuses_encrypted_history(error):
             self._drop_encrypted(error)
@@ -122,7 +125,10 @@ class Transcript:
 
     def _take_response(self, response_id: str | None) -> None:
         response_id, self._thread.response_id = response_id or self._thread.response_id, None
-        self._response = self._thread.log.responses().take(response_id, self._message_ids)
+        responses = self._thread.log.responses()
+        if response_id and not responses.has_seen_one:
+            advice.warn_of_silent_log()
+        self._response = responses.take(response_id, self._message_ids)
         self._message_ids = []
 
     def _fork_response_ended(self, usage: Usage) -> None:

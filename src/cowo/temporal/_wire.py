@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 TURN, PROFILE, NOTE = "cowo.turn", "cowo.profile", "cowo.note"
 """The activities: of a `TurnRequest`, a `ThreadSpec` and a `Note`."""
-VERSION = 4
+VERSION = 5
 PAYLOAD_LIMIT = 2_000_000
 """Temporal's 2 MiB, less room for what it wraps around a payload."""
 

@@ -44,7 +44,8 @@ class Request:
     @property
     def instructions(self) -> str:
         said = [item for item in self.body["input"] if item.get("role") == "developer"]
-        return "\n".join(_text(item.get("content", "")) for item in said)
+        texts = [self.body.get("instructions"), *(_text(item.get("content", "")) for item in said)]
+        return "\n".join(filter(None, texts))
 
     @property
     def tool_outputs(self) -> list[str]:

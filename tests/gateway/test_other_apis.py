@@ -14,6 +14,7 @@ from anyio.from_thread import start_blocking_portal
 from pydantic import BaseModel
 
 import cowo
+from cowo._backend import ZERO_WHERE_TAKEN
 from cowo._runtime.runtime import current_runtime
 from cowo.testing import Reply, scripted_model, shell
 from tests.codex import services as wire
@@ -69,7 +70,7 @@ def ask(prompt="Go.", **options):
 
 def translators():
     children = psutil.Process().children()
-    return [child for child in children if "cowo._codex.translator_process" in child.cmdline()]
+    return [child for child in children if "cowo._gateway.litellm_program" in child.cmdline()]
 
 
 class Sum(BaseModel):
@@ -134,6 +135,45 @@ def test_claude_is_asked_to_cache_only_what_will_be_read_again(shared):
     assert "cache_control" in going_on["messages"][-1]["content"][-1]
 
 
+def test_claudes_loop_is_cached_up_to_its_newest_result_and_effort_leaves_it_its_length(shared):
+    shared.reply = lambda heard: (
+        Says("ok") if len(heard.all("result")) == 2 else Says(call=("double", {"n": 1}))
+    )
+    ask(**routes(shared)["anthropic"], tools=[double], effort="low")
+    for heard in shared.heard:
+        assert "cache_control" in heard.body["messages"][-1]["content"][-1]
+        assert heard.body["max_tokens"] == 64_000
+
+
+def test_reasoning_that_is_bound_to_another_prefix_is_dropped_and_the_turn_goes_on(shared):
+    async def converse():
+        async with cowo.session(**routes(shared)["anthropic"], lean=True, effort="low") as chat:
+            await chat.send("One.")
+            return await cowo.agent("Two.", context=chat, instructions="Be brief.", retries=0)
+
+    shared.reply = lambda heard: Fails("bound") if wire.SIGNATURE in str(heard.body) else Says("ok")
+    assert cowo.run(converse()) == "ok"
+    assert shared.heard[-1].all("text")[:2] == ["One.", "ok"] and len(shared.heard) == 3
+
+
+def test_a_temperature_and_a_limit_are_sent_or_refused(shared, route):
+    ask(**route, temperature=0.25, max_output_tokens=777)
+    assert "0.25" in str(shared.heard[0].body) and "777" in str(shared.heard[0].body)
+    claude = routes(shared)["anthropic"]
+    for options in claude | {"effort": "low"}, claude | {"model": "claude-opus-5-5"}:
+        with pytest.raises(cowo.InvalidArgument, match="temperature"):
+            ask(**options, temperature=0)
+    ask(**options, temperature=ZERO_WHERE_TAKEN)
+    assert len(shared.heard) == 2 and "temperature" not in shared.heard[1].body
+
+
+def test_a_strict_cap_bounds_each_request(shared, route):
+    with cowo.Limits(budget=40_000) as limits:
+        limits.spent.strict = True
+        ask(**route)
+    assert "32000" in str(shared.heard[0].body)
+
+
 def test_a_conversation_goes_on_and_forks(shared, route):
     shared.reply = lambda heard: Says(" ".join(heard.all("text")))
     first = cowo.task("a", lean=True, **route)
@@ -171,6 +211,7 @@ def test_errors_keep_their_kind(shared, route):
         (Says("half an answer", ending="error"), cowo.ProviderError, "(?i)overloaded"),
         (Says("half an answer", ending="length"), cowo.RequestRejected, "max_output_tokens"),
         (Says("half an answer", ending="refusal"), cowo.RequestRejected, "content_filter"),
+        (Says("half an answer", ending="MALFORMED_RESPONSE"), cowo.ProviderError, "MALFORMED"),
         (Fails("rate"), cowo.RateLimited, ""),
     ]
     for reply, kind, words in cases:
@@ -228,7 +269,7 @@ def test_a_service_that_cannot_be_reached_is_named(dead_url):
 def test_a_chat_url_gets_its_query_and_no_key_unasked(shared):
     assert ask(provider=f"chat+{shared.url}/v1?api-version=1", model="m") == "ok"
     assert shared.heard[0].path == "/v1/chat/completions?api-version=1"
-    assert shared.heard[0].key == "none"
+    assert shared.heard[0].key == ""
 
 
 def test_slips_are_refused_before_any_request(shared):

@@ -1,0 +1,34 @@
+"""The `max_output_tokens` that the gateway gives a thread's requests."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from cowo._backend import LONGEST_OUTPUT_TOKENS, STRICT_OUTPUT_TOKENS
+from cowo._gateway.route import Route
+
+
+@dataclass(slots=True)
+class OutputLimit:
+    """A limit that the user gave stands. The one that cowo chooses for a strict cap can change."""
+
+    tokens: int | None = None
+    ceiling: int = 0
+    """The most that it may be raised to."""
+    is_first_guess: bool = False
+    """Whether cowo chose it, and no answer has yet needed more."""
+    last_sent: int = 0
+
+    @classmethod
+    def on(cls, route: Route) -> Self:
+        if route.max_output_tokens or not route.is_strict:
+            return cls(route.max_output_tokens)
+        ceiling = route.longest_output or LONGEST_OUTPUT_TOKENS
+        return cls(min(STRICT_OUTPUT_TOKENS, ceiling), ceiling, is_first_guess=True)
+
+    def raise_after_cut(self) -> bool:
+        """Double the limit at which an answer has been cut. False if that is not allowed."""
+        if self.last_sent >= self.ceiling:
+            return False
+        self.tokens = min(2 * self.last_sent, self.ceiling)
+        self.is_first_guess = False
+        return True

@@ -1,0 +1,53 @@
+"""The gateway's port. It serves only requests that carry the secret, and only on known routes."""
+
+import contextlib
+import hmac
+import socket
+from collections.abc import AsyncIterator, Mapping
+
+from aiohttp import web
+
+from cowo._concurrency.descriptors import kept_from_forks
+from cowo._gateway.exchange import Exchange, Findings
+from cowo._gateway.route import SECRET_HEADER, Route
+from cowo._gateway.turnstile import Turnstile
+from cowo._gateway.upstream import Upstream
+
+_BACKLOG = 4096
+_LARGEST_REQUEST_BYTES = 1 << 30
+
+
+@contextlib.asynccontextmanager
+async def listening(
+    routes: Mapping[str, Route],
+    secret: str,
+    turnstile: Turnstile,
+    env: Mapping[str, str],
+    *,
+    wants_deltas: bool,
+) -> AsyncIterator[str]:
+    """Serve on a free port of loopback, and yield its origin."""
+    upstream = Upstream(env)
+    findings = Findings()
+
+    async def serve(request: web.Request) -> web.StreamResponse:
+        offered = request.headers.get(SECRET_HEADER, "").encode(errors="replace")
+        if not hmac.compare_digest(offered, secret.encode()):
+            raise web.HTTPUnauthorized
+        if (route := routes.get(request.match_info["route"])) is None:
+            raise web.HTTPNotFound
+        exchange = Exchange(request, route, upstream, findings, wants_deltas=wants_deltas)
+        return await exchange.respond(turnstile)
+
+    app = web.Application(client_max_size=_LARGEST_REQUEST_BYTES)
+    app.router.add_route("*", "/{route}/{path:.*}", serve)
+    # An interrupted turn must hang up on the service too, which bills for as long as it writes.
+    runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=0.1)
+    await runner.setup()
+    with socket.create_server(("127.0.0.1", 0)) as port, kept_from_forks(port.fileno()):
+        try:
+            await web.SockSite(runner, port, backlog=_BACKLOG).start()
+            yield f"http://127.0.0.1:{port.getsockname()[1]}"
+        finally:
+            await runner.cleanup()
+            await upstream.aclose()
