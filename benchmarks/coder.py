@@ -13,7 +13,7 @@ from cowo.testing import Call, Reply, Request, shell
 
 _MODULES = 64
 # The tokens in, how many of them were cached, the tokens out, and the seconds of each request.
-_REQUESTS = [
+REQUESTS = [
     (12_667, 3_840, 150, 6),
     (13_648, 12_544, 118, 4),
     (18_483, 13_440, 445, 10),
@@ -27,7 +27,7 @@ _REQUESTS = [
     (35_120, 33_280, 263, 6),
     (37_246, 34_944, 1_837, 42),
 ]
-SECONDS = sum(seconds for *_, seconds in _REQUESTS)
+SECONDS = sum(seconds for *_, seconds in REQUESTS)
 
 
 def make_project(folder: Path) -> None:
@@ -55,7 +55,7 @@ def make_project(folder: Path) -> None:
 def reply(request: Request, number: int, pace: float) -> Reply:
     """The next step of agent `number`, after `pace` times the seconds that the real one took."""
     done = len(request.tool_outputs)
-    tokens, cached, output, seconds = _REQUESTS[done]
+    tokens, cached, output, seconds = REQUESTS[done]
     calls = _steps(number)[done : done + 1]
     # The last command prints what the patches wrote. Under load, codex may report no output.
     if not calls and request.tool_outputs[-1].strip() not in ("LIMIT = 3", ""):

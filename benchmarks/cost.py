@@ -1,21 +1,15 @@
 """Rows about money. The requests are real, and the dollars are simulated: see `billing`."""
 
-import asyncio
 import json
-import os
 import random
 import re
-import statistics
-import time
 from collections.abc import Callable
 from typing import Any
-
-from cowo._codex.translator import Translator
 
 from benchmarks.billing import Bill, cut_to, tokens_in
 from benchmarks.harness import SETUP, Bench, megabytes, table
 from benchmarks.trials.cost import LABEL
-from cowo import Provider, agent, run
+from cowo import agent, run
 from cowo.testing import Reply, Request, shell
 
 LARGE, SMALL = "gpt-6.2-sol", "gpt-6-luna"
@@ -97,61 +91,6 @@ def ladder(bench: Bench) -> None:
             for model in ([SMALL, LARGE], LARGE)
         },
     )
-
-
-def translator(bench: Bench) -> None:
-    """What the translator adds to a request, against a stand-in for each service."""
-    import httpx
-
-    from tests.codex.services import Says, services
-
-    bench.model.reply = lambda request: bodies.append(request.body) or "Done."
-    bodies: list[dict[str, Any]] = []
-    for lean in (True, False):
-        run(agent("Go.", lean=lean, config={"web_search": "disabled"}))
-    history = []
-    for number in range(50):
-        call = {"call_id": f"call_{number}", "name": "exec_command", "arguments": '{"cmd": "ls"}'}
-        output = {"type": "function_call_output", "call_id": call["call_id"], "output": _WORDS * 60}
-        history += [{"type": "function_call", **call}, output]
-    bodies.append({**bodies[-1], "input": bodies[-1]["input"] + history})
-
-    def median_ms(url: str, body: object, headers: dict[str, str]) -> float:
-        seconds = []
-        for _ in range(bench.scaled(50)):
-            began = time.perf_counter()
-            client.post(url, json=body, headers=headers).raise_for_status()
-            seconds.append(time.perf_counter() - began)
-        return statistics.median(seconds) * 1000
-
-    async def measure() -> list[list[str]]:
-        process, lines = Translator({**os.environ, **service.env}), []
-        for name, provider, model in (
-            ("Anthropic", "anthropic", "claude-haiku-4-5"),
-            ("Gemini", "gemini", "gemini-2.5-flash"),
-            ("Chat Completions", Provider(service.url, api="chat"), "any"),
-        ):
-            began = time.perf_counter()
-            config = await process.settings(provider, model)
-            if not lines:
-                print(f"It started in {time.perf_counter() - began:.1f} s\n")
-            (entry,) = config["model_providers"].values()
-            lines.append([name])
-            for body in bodies:
-                url, body = f"{entry['base_url']}/responses", {**body, "model": model}
-                through = median_ms(url, body, entry["http_headers"])
-                sent = service.heard[-1]
-                direct = median_ms(service.url + sent.path, sent.body, {"anthropic-version": "1"})
-                lines[-1].append(f"{through - direct:.0f} ms")
-        await process.aclose()
-        return lines
-
-    with services() as service, httpx.Client(trust_env=False) as client:
-        service.reply = lambda heard: Says("A short answer. " * 10, pieces=20)
-        table(
-            ["Service", "A lean request", "A full agent's", "With 250 kB of history"],
-            asyncio.run(measure()),
-        )
 
 
 def _billed(
