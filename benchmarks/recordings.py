@@ -106,6 +106,9 @@ def _read(stream: str) -> Said:
             endings.add(choice.get("finish_reason"))
         usage = event.get("usage") or event.get("x_groq", {}).get("usage") or {}
         tokens = usage.get("output_tokens") or usage.get("completion_tokens") or tokens
+        # An advisor is another model, with a bill of its own.
+        steps = [step for step in usage.get("iterations") or () if "advisor" not in step["type"]]
+        tokens = sum(step["output_tokens"] for step in steps) or tokens
         if counted := event.get("usageMetadata"):
             tokens = counted.get("candidatesTokenCount", 0) + counted.get("thoughtsTokenCount", 0)
     endings.discard(None)
@@ -123,7 +126,12 @@ def _streams(folder: Path) -> Iterator[tuple[Path, str, str, str]]:
                 )
                 if re.search(r"^data: ?\{", stream, re.MULTILINE):
                     in_path = request["uri"].rpartition("/")[2].partition(":")[0]
-                    yield file, request["uri"], request["parsed_body"].get("model", in_path), stream
+                    yield (
+                        file,
+                        request["uri"],
+                        request.get("parsed_body", {}).get("model", in_path),
+                        stream,
+                    )
 
 
 @contextlib.contextmanager

@@ -48,7 +48,7 @@ class _Response:
         self._extras_by_call: Json = {}
 
     def take(self, chunk: Json) -> Iterator[Json]:
-        self._usage = chunk.get("usage") or self._usage
+        self._usage = chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage") or self._usage
         for choice in chunk.get("choices") or ():
             if self.finish_reason in (None, *_GOOD_ENDINGS):
                 self.finish_reason = choice.get("finish_reason") or self.finish_reason
