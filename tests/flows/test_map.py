@@ -372,3 +372,9 @@ def test_batch_sizes_can_be_compared_through_one_cache(model):
     assert run(batch=2) == ([1, 2, 1], 3)
     assert run(batch=2, same_batch=True) == ([-1, -2, -1], 1)
     assert run(same_batch=True) == ([1, 2, 1], 3)
+
+
+async def test_the_temperature_is_0_unless_another_is_given(doubler):
+    for options in {}, {"batch": 2}, {"temperature": 0.5}:
+        await cowo.map(f"Double. {options}", ["a", "b"], provider=doubler.url, model="m", **options)
+    assert [request.body["temperature"] for request in doubler.requests] == [0, 0, 0, 0.5, 0.5]
