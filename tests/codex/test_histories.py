@@ -98,6 +98,21 @@ def test_a_summary_that_may_be_anothers_is_never_taken():
     assert found
 
 
+def test_a_forks_summary_is_found_though_the_last_event_leaves_it_out():
+    def taken(*texts, claimed=()):
+        responses = Responses()
+        for text in texts:
+            responses.add({"type": "response.output_item.done", "item": message(text, id=text)})
+        responses.add({"type": "response.completed", "response": {"id": "r"}})
+        responses.add({"type": "response.output_item.done", "item": message("later", id="later")})
+        for message_id in claimed:
+            responses.claim_message(message_id)
+        return responses.take_summary(responses.take("r", ()))
+
+    assert taken("answer", "summary", claimed=["answer"]) == message("summary", id="summary")
+    assert taken("another's summary", "summary") is None
+
+
 def test_only_the_latest_prompts_outlast_a_compaction():
     prompts = [
         {"type": "message", "role": "user", "content": [{"type": "input_text", "text": text}]}

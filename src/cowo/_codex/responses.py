@@ -4,6 +4,7 @@ The events of all turns come mixed, and only ids tell whose each is.
 """
 
 import itertools
+import math
 import time
 from collections import Counter, deque
 from collections.abc import Iterable
@@ -55,6 +56,10 @@ class Responses:
         """By the id of a response, or of a message that has no response of its own yet."""
         self._compactions: list[_Compaction] = []
         """Those that no turn has taken."""
+        self._messages: dict[str, _Compaction] = {}
+        """By id, the messages that no turn has been told of. One may be a fork's summary."""
+        self._has_compactions = False
+        """Whether a provider has sent an encrypted summary, which no message must stand in for."""
         self._errors: deque[tuple[float, Json]] = deque(maxlen=_ERRORS_KEPT)
         self._unconnected = 0
         self._dropped: Counter[str] = Counter()
@@ -65,8 +70,12 @@ class Responses:
             case {"type": "response.output_item.done", "item": {"type": "compaction"} as item}:
                 oldest = time.monotonic() - _COMPACTION_SECONDS
                 self._compactions = [each for each in self._compactions if each.at > oldest]
+                self._has_compactions = True
                 self._compactions.append(_Compaction(item, position))
             case {"type": "response.output_item.done", "item": {"type": "message"} as item}:
+                self._messages[item["id"]] = _Compaction(item, position)
+                if len(self._messages) > _KEPT:
+                    del self._messages[next(iter(self._messages))]
                 alone = Response(item.get("status") or "completed", output=[item])
                 if alone.status == "incomplete" or alone.refusal or _CUT_AT in str(item):
                     self._keep(item["id"], alone)
@@ -109,6 +118,26 @@ class Responses:
         """As the provider sent it, if codex will have cut it short."""
         alone = self._by_id.get(message_id)
         return alone.output[0] if alone else None
+
+    def claim_message(self, message_id: str) -> None:
+        """Note that a turn has been told of this message, which is thus no other's summary."""
+        self._messages.pop(message_id, None)
+
+    def take_summary(self, response: Response) -> Json | None:
+        """Return the summary that `response` brought, or None rather than another turn's item.
+
+        A fork is told of no summary, and not every provider repeats it in its last event.
+        """
+        if (compaction := self.take_compaction(response)) or self._has_compactions:
+            return compaction
+        oldest = time.monotonic() - _COMPACTION_SECONDS
+        earlier = [
+            message_id
+            for message_id, each in self._messages.items()
+            if each.position < response.position and each.at > oldest
+        ]
+        is_certain = len(earlier) == 1 and response.position < math.inf
+        return self._messages.pop(earlier[0]).item if is_certain else None
 
     def take_compaction(self, response: Response) -> Json | None:
         """The item that `response` brought. None rather than one that may be another's."""

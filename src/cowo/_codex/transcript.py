@@ -168,6 +168,7 @@ class Transcript:
                 self._steered = True
                 self._notice(backend.PromptRecorded())
             case "agentMessage":
+                self._thread.log.responses().claim_message(item["id"])
                 self._answer.add(item)
                 if item["id"] not in self._streamed:
                     self._notice(backend.Said(item["text"]))
@@ -183,12 +184,15 @@ class Transcript:
         """OpenAI answers with an encrypted item. Other providers are asked for a message."""
         if self._thread.forked and self._thread.response_id:  # No usage has marked its end.
             self._take_response(None)
-        written = [item for item in self._response.output if item["type"] == "message"]
-        summary, self._compaction_items = self._compaction_items or [], None
+        responses = self._thread.log.responses()
+        summary = self._compaction_items or []
+        self._compaction_items = None
         if not summary and self._response.is_only_text:
-            summary = written
-        elif not summary and (item := self._thread.log.responses().take_compaction(self._response)):
+            summary = self._response.output
+        elif not summary and (item := responses.take_summary(self._response)):
             summary = [item]
+        for item in summary:
+            responses.claim_message(item.get("id", ""))
         if summary:
             self._replace_history(history.compacted(self._history, summary))
 
