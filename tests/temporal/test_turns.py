@@ -11,8 +11,9 @@ import cowo
 from cowo import _events as events
 from cowo._runtime import commands
 from cowo._runtime.runtime import current_runtime
-from cowo.temporal import PayloadTooLarge
+from cowo.temporal import PayloadTooLarge, _fleet
 from cowo.testing import Call, Fault, Reply, scripted_model, shell
+from tests.reuse.support import obedient, paid
 from tests.support import NEVER, Held, in_turn, processes, unique_sleep, until, using_tool
 from tests.temporal.harness import Fleet
 from tests.temporal.worker_tools import whoami
@@ -138,6 +139,31 @@ def test_a_resumed_session_goes_back_to_its_worker(fleet):
         cowo.run(talk(turns), run_id="talk")
     assert fleet.model.requests[-1].prompts == fleet.model.prompts
     assert len(set(map(fleet.worker_of, fleet.model.requests))) == 1
+
+
+def test_an_answer_rests_on_the_folder_of_its_worker(own_fleet, monkeypatch):
+    def run(**options):
+        """Return the reader's answer, and the first lines of the prompts that were paid for."""
+        read = cowo.task("cat t", fleet=own_fleet.address)
+        graph = cowo.dag(read, read >> cowo.task("echo sent >> mail", fleet=own_fleet.address))
+        return graph.run(run_id="r", **options)[0], paid(own_fleet.model)
+
+    own_fleet.start("a")
+    own_fleet.model.reply = obedient
+    monkeypatch.setattr(_fleet, "_REPORT_FRESH_SECONDS", 0)
+    (source := own_fleet.folder / "a/t").write_text("old")
+    assert run() == ("old", ["cat t", "echo sent >> mail"])
+    assert run() == ("old", [])
+
+    source.write_text("new")
+    with pytest.raises(cowo.OutdatedRun, match="its worker's folder"):
+        run()
+    assert run(outdated="redo") == ("new", ["cat t", "echo sent >> mail"])
+    assert run() == ("new", [])
+    (own_fleet.folder / "a/mail").write_text("sent\n")
+    with pytest.raises(cowo.OutdatedRun, match="echo sent"):
+        run()
+    assert run(outdated="keep") == run() == ("new", [])
 
 
 async def test_usage_progress_steering_and_cancellation_cross_in_mid_turn(fleet, seen):

@@ -11,6 +11,7 @@ from cowo._backend import Json, Remembered
 from cowo._codex.observations import outlined
 from cowo._concurrency.bridges import result_of
 from cowo._concurrency.sync_calls import in_thread
+from cowo._concurrency.workers import BEFORE_A_SLOT
 from cowo._events import Recalled
 from cowo._journal.journal import Record
 from cowo._journal.projects import names_in, relocated
@@ -55,7 +56,7 @@ async def recall(job: Job, key: str) -> Record | None:
         return None
     root = _root(job)
     runner = lookup.runner_for(run, job.options.thread_spec(), job)
-    for entry in await in_thread(cache.get, key):
+    for entry in await in_thread(cache.get, key, lane=BEFORE_A_SLOT):
         if (cached := _parsed(entry, job)) is None:
             continue
         began = time.time()

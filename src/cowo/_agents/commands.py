@@ -19,6 +19,7 @@ from cowo._concurrency.cores import CORES
 from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import CommandFailed
 from cowo._folders import remove
+from cowo._reuse import program
 from cowo._runtime.base import BaseRuntime
 from cowo._text import first_few
 
@@ -92,6 +93,7 @@ class CommandLine:
         )
         async with _running, self._report_path() as path:
             script = f"exec 2>&1\n{self.line.replace(JUNIT, shlex.quote(str(path)))}"
+            program.report_command(self.line, spec.cwd)
             result = await runtime.engine().call_cancellable(
                 lambda backend: backend.run_command(spec, script, timeout=self.timeout)
             )

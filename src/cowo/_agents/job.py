@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 from cowo._admission.limiter import Slot
 from cowo._agents.conversation import Conversation
 from cowo._agents.options import Options
-from cowo._backend import Json, Profile, Remembered, Requesting, Signal
+from cowo._backend import Checkpoint, Json, Profile, Remembered, Requesting, Signal, Traced
 from cowo._journal.journal import Journal, Record, Stage
 from cowo._reuse.basis import Basis
 from cowo._reuse.recorder import Recorder
@@ -81,8 +81,10 @@ class Job:
     bookmark: Json | None = None
     remote_handle: Json | None = None
     """For picking up a turn that runs on another machine."""
+    remote_turns: list[str] = field(default_factory=list)
+    """The ids of all its turns on other machines."""
     paid: int = -1
-    """The serial number of the last bill of that turn that the journal has."""
+    """The serial number of the latest remote turn's last bill that the journal has."""
     pending_prompt: str | None = None
     """That turn's prompt, until it is in the history."""
     began: float = field(default_factory=time.time)
@@ -133,6 +135,12 @@ class Job:
             self.recorder.notice(signal)
         if self.on_tools_ended and isinstance(signal, Requesting):
             self.on_tools_ended()
+        match signal:
+            case Traced(turn_id, trace):
+                self.scope.run.reuse.traces.note(turn_id, trace)
+            case Checkpoint({"id": turn_id}) if not self.options.lean:
+                self.scope.run.reuse.traces.note(turn_id, {})
+                self.remote_turns += [turn_id] * (turn_id not in self.remote_turns)
 
     async def finish_recording(self, inputs: list[str]) -> None:
         if self.on_tools_ended:
@@ -174,6 +182,7 @@ class Job:
     def details(self) -> Json:
         details: Json = {"acted": self.acted, "length": len(self.conversation.history)}
         details |= {"rung": self.rung} if self.rung else {}
+        details |= {"turns": list(self.remote_turns)} if self.remote_turns else {}
         return details | {"basis": self.recorder.basis.dump()} if self.recorder else details
 
     def save(
@@ -201,6 +210,7 @@ class Job:
         self.acted, self.conversation.host = details["acted"], details.get("host")
         self.remote_handle, self.pending_prompt = details.get("ticket"), details.get("unheard")
         self.paid = details.get("paid", -1)
+        self.remote_turns = list(details.get("turns", ()))
         if self.call.attachment:
             self.call.attachment.restore(details)
 

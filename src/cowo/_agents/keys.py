@@ -13,6 +13,7 @@ from cowo._agents.job import Job
 from cowo._agents.options import KEYED, Options, names_in
 from cowo._backend import Json
 from cowo._concurrency.sync_calls import in_thread
+from cowo._concurrency.workers import BEFORE_A_SLOT
 from cowo._errors import InvalidArgument
 from cowo._journal.projects import relocated
 from cowo._reuse.claims import Claim
@@ -206,7 +207,8 @@ async def files_digest(job: Job) -> str:
     """Of its inputs and images as they are now. Empty if it has none."""
     if not (job.options.inputs or job.options.images):
         return ""
-    return job.scope.run.reuse.facts.digest(await in_thread(_file_hashes, job.options))
+    hashes = await in_thread(_file_hashes, job.options, lane=BEFORE_A_SLOT)
+    return job.scope.run.reuse.facts.digest(hashes)
 
 
 def input_paths(options: Options) -> list[str]:

@@ -15,6 +15,7 @@ from cowo._agents.snapshots import snapshot_of
 from cowo._agents.work import work
 from cowo._backend import IDLE_TIMEOUT, Json
 from cowo._concurrency.sync_calls import in_thread
+from cowo._concurrency.workers import BEFORE_A_SLOT
 from cowo._journal.journal import Record
 from cowo._runtime.scope import Scope
 from cowo._text import require_text
@@ -113,7 +114,7 @@ async def _identify(job: Job) -> Json:
     for options in rungs:
         require_portable(options)
     if job.options.inputs or job.options.images:
-        await in_thread(keys.require_files, job.options)
+        await in_thread(keys.require_files, job.options, lane=BEFORE_A_SLOT)
     runtime = job.scope.run.runtime
     runtime.has_short_idle_timeout |= job.options.idle_timeout < IDLE_TIMEOUT
     for options in rungs:

@@ -2,12 +2,12 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from cowo._agents import keys
 from cowo._agents.job import Job, Stored
 from cowo._agents.keys import Asked
-from cowo._backend import CommandResult, Json, ThreadSpec
+from cowo._backend import CommandResult, Json, RemoteBackend, ThreadSpec
 from cowo._concurrency.sync_calls import in_thread
 from cowo._journal import steering_notes
 from cowo._journal.journal import Journal, Record
@@ -111,6 +111,8 @@ async def _inspect(job: Job, stored: Stored, flaw: str, *, redo: bool = False) -
         redo=redo or reuse.is_redone(job.task),
         on_outdated=reuse.choices.outdated,
     )
+    if "turns" in stored.record.details:
+        return await _inspect_on_worker(job, stored.record.details, evidence)
     if evidence.redo or "basis" not in stored.record.details:
         return Inspection(decide(evidence), evidence.acted)
     basis = Basis.load(stored.record.details["basis"])
@@ -125,6 +127,26 @@ async def _inspect(job: Job, stored: Stored, flaw: str, *, redo: bool = False) -
         has_check=bool(job.options.check),
     )
     return await reuse.inspector.inspect(inquiry, evidence)
+
+
+async def _inspect_on_worker(job: Job, details: Json, evidence: Evidence) -> Inspection:
+    """Add what a fleet's worker says of the folder in which the recorded turns worked."""
+    run = job.scope.run
+    spec = job.options.thread_spec()
+    is_confined = not (spec.sandbox == "full-access" or spec.network or spec.tools or spec.mcp)
+    if is_confined and not run.reuse.traces.may_have_written(details["turns"]):
+        evidence = dataclasses.replace(evidence, acted=False)
+    report = None
+    if spec.fleet:
+        question = run.reuse.traces.question(spec)
+        report = await run.runtime.engine().call_cancellable(
+            lambda backend: cast(RemoteBackend, backend).folder_report(
+                question, details.get("host")
+            )
+        )
+        if not (evidence.flaw or run.reuse.traces.still_holds(details["turns"], report)):
+            evidence = dataclasses.replace(evidence, flaw="its worker's folder has changed")
+    return Inspection(decide(evidence), evidence.acted, workers_report=report)
 
 
 async def _doubt_about(job: Job, asked: Asked, record: Record) -> str:
@@ -162,7 +184,7 @@ async def _inspect_predecessor(
     reason = keys.WHY_CHANGED.get(differing[0], f"its option {differing[0]} changed")
     # Plain code has no edges, so what follows from a repeated task shows only in what it asks.
     redo = reuse.has_redone and not reuse.has_unasked_rerun and {*differing} <= keys.FROM_UPSTREAM
-    if "basis" in earlier.record.details:
+    if earlier.record.details.keys() & {"basis", "turns"}:
         return await _inspect(job, earlier, reason, redo=redo)
     # Edits in a worktree have no effect until their branch is used.
     spec = job.options.thread_spec()

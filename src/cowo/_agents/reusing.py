@@ -47,7 +47,7 @@ async def take_up(job: Job, asked: Asked, *, is_retry: bool) -> Record | None:
         claims.assign(asked.claim, job.key, job.task.name, keys.parts_of(job, asked))
     if predecessor and found.judged is not found.own:
         claims.replace(predecessor)
-    if job.place or job.options.tools or job.options.mcp:
+    if job.place or job.options.tools or job.options.mcp or job.options.fleet:
         run.reuse.watcher.use(job.key)
     return stored.record
 
@@ -114,6 +114,8 @@ def _reused(job: Job, stored: Stored, inspection: Inspection) -> Stored:
     is_settled = inspection.decision.action == "keep" or record.stage != "accepted"
     if "basis" in record.details and (is_settled or inspection.confirmed_at):
         run.reuse.watcher.use(stored.key, time.time() if is_settled else inspection.confirmed_at)
+    if inspection.workers_report and inspection.decision.action == "keep":
+        run.reuse.traces.keep(record.details["turns"], inspection.workers_report)
     if record.stage != "accepted":
         return stored
     if job.options.check and "check" not in record.details:  # Its key has the check's name.

@@ -286,6 +286,25 @@ class Answered:
 
 
 @dataclass(frozen=True, slots=True)
+class Traced:
+    """What has become of a remote turn's folder so far. It comes as the turn begins and ends."""
+
+    turn_id: str
+    trace: Json
+
+
+@dataclass(frozen=True, slots=True)
+class FolderQuestion:
+    """A question to a fleet's worker, about the folder that a spec's turns work in."""
+
+    spec: ThreadSpec
+    turn_ids: tuple[str, ...]
+    """The turns whose last `Traced` the caller has not had."""
+    since: float
+    """Changes in ignored files are of interest from this time on."""
+
+
+@dataclass(frozen=True, slots=True)
 class Observed:
     """What a turn looks at or does, in full. It stays on the machine that has the files."""
 
@@ -313,6 +332,7 @@ Progress = (
     | Sent
     | RequestRetried
     | Answered
+    | Traced
 )
 Signal = Progress | Observed | Queued | Begun | HostGone | Checkpoint
 
@@ -363,6 +383,11 @@ class TurnBackend(Protocol):
         """Free the thread, if there is one. Never raises."""
 
     async def aclose(self) -> None: ...
+
+
+class RemoteBackend(TurnBackend, Protocol):
+    async def folder_report(self, question: FolderQuestion, host: str | None) -> Json:
+        """Ask the worker `host` about its folder or, if that has gone, any other."""
 
 
 class Backend(TurnBackend, Protocol):

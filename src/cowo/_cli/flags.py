@@ -87,7 +87,7 @@ class ResumeFlags(ModelFlags):
     cache: Path | None = None
     """A folder in which runs share their verified results. By default COWO_CACHE."""
     outdated: Literal["redo", "keep"] | None = None
-    """What to do with an agent whose edits have since been undone. By default, stop."""
+    """What to do with an agent that acted and is outdated. By default, stop."""
     redo: Annotated[list[str] | None, Parameter(negative=())] = None
     """On a resume, repeat this task, by name or number, and what follows from it."""
     quiet: Flag = False

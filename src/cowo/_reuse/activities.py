@@ -34,6 +34,7 @@ class Activities:
         self._recent: dict[str, Activity] = {}
         """The activities that some folder's next scan has yet to take into account."""
         self._past: list[Activity] = []
+        self._retired_until = -math.inf
         self._numbers = itertools.count()
         self._code = Activity("", -math.inf, -math.inf)
         self._code_owners: set[object] = set()
@@ -135,9 +136,15 @@ class Activities:
     def _running(self) -> list[Activity]:
         return [activity for activity in self._recent.values() if activity.end == math.inf]
 
+    def _since(self, moment: float) -> list[Activity]:
+        """Return the activities that had not ended before `moment`."""
+        past = self._past if moment <= self._retired_until else ()
+        return [each for each in (*past, *self._recent.values()) if each.end >= moment]
+
     def _retire_before(self, moment: float) -> None:
         """Set aside the activities that ended before `moment`. Only a survey needs them now."""
         for activity in [each for each in self._recent.values() if each.end < moment]:
+            self._retired_until = max(self._retired_until, activity.end)
             self._past.append(self._recent.pop(activity.id))
             if activity.names:
                 activity.names = set()

@@ -11,6 +11,7 @@ from cowo._reuse.commands import Runner
 from cowo._reuse.decision import Decision, Evidence, decide
 from cowo._reuse.inspector import Inquiry, Inspector
 from cowo._reuse.lineage import Lineage
+from cowo._reuse.remote import RunsTraces
 from cowo._reuse.watcher import Watcher
 
 _REACH_OUTSIDE = {"tools", "mcp", "network"}
@@ -27,13 +28,19 @@ class Forecast:
     """A forecast covers the recorded calls that this sitting has yet to make."""
 
     def __init__(
-        self, facts: Facts, claims: Claims, watcher: Watcher, inspector: Inspector
+        self,
+        facts: Facts,
+        claims: Claims,
+        watcher: Watcher,
+        inspector: Inspector,
+        traces: RunsTraces,
     ) -> None:
         self._journal = facts.writer
         self._facts = facts
         self._claims = claims
         self._watcher = watcher
         self._inspector = inspector
+        self._traces = traces
         self._calls: dict[str, Claim] = {}
         self._bases: dict[str, Basis] = {}
         self._acted: set[str] = set()
@@ -51,7 +58,10 @@ class Forecast:
             details = record.details
             if "basis" in details:
                 self._bases[key] = Basis.load(self._facts.restored(details["basis"]))
-            elif details.get("acted") and reaches_outside(self._calls[key]):
+            elif details.get("acted") and (
+                reaches_outside(self._calls[key])
+                or self._traces.may_have_written(details.get("turns", ()))
+            ):
                 self._acted.add(key)
         moment = time.time()
         # After a crash, the first scan is what shows that an agent has acted.

@@ -8,7 +8,9 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from cowo._backend import Json
 from cowo._concurrency.sync_calls import in_thread
+from cowo._concurrency.workers import BEFORE_A_SLOT
 from cowo._journal.projects import is_checkout
 from cowo._reuse.basis import Basis
 from cowo._reuse.change_log import Change, Viewpoint
@@ -45,6 +47,8 @@ class Inspection(NamedTuple):
     """When the answer was found to hold, if files had changed."""
     needs_check: bool = False
     """Whether files have changed, and no agent of the run has edited any since the answer."""
+    workers_report: Json | None = None
+    """For an answer from a fleet, what the worker said of its folder."""
 
 
 class Inspector:
@@ -61,7 +65,7 @@ class Inspector:
         await watcher.catch_up(basis.root, inquiry.moment, lambda: _named_files_only(inquiry))
         looked_at = time.time()
         if basis.commands or basis.images or not basis.complete:
-            files, versions = await in_thread(self._file_evidence, inquiry)
+            files, versions = await in_thread(self._file_evidence, inquiry, lane=BEFORE_A_SLOT)
         else:
             files, versions = self._logged_evidence(inquiry, set(), {})
         with watcher.lock:

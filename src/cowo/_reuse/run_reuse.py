@@ -18,6 +18,7 @@ from cowo._reuse.commands import Runner
 from cowo._reuse.decision import Decision, OnOutdated
 from cowo._reuse.forecast import Forecast
 from cowo._reuse.inspector import Inspector
+from cowo._reuse.remote import RunsTraces
 from cowo._reuse.watcher import Watcher
 
 if TYPE_CHECKING:
@@ -66,9 +67,10 @@ class RunReuse:
         self.facts = facts
         self.claims = Claims(facts, occurrences)
         self.watcher = Watcher(facts, [home], env)
+        self.traces = RunsTraces(facts)
         self.folder_for_copies = home / "copies"
         self.inspector = Inspector(self.watcher, self.folder_for_copies, facts.run_identity)
-        self._forecast = Forecast(facts, self.claims, self.watcher, self.inspector)
+        self._forecast = Forecast(facts, self.claims, self.watcher, self.inspector, self.traces)
         self._foreseen: Future[dict[str, Decision] | None] | None = None
         self.has_redone = False
         """Whether `redo` has made an agent run again in this sitting."""

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from cowo._concurrency.bridges import result_of, start_thread
+from cowo._concurrency.workers import BEFORE_A_SLOT, Lane
 from cowo._folders import codex_home
 from cowo._journal.facts import Facts
 from cowo._journal.projects import project_root
@@ -94,7 +95,7 @@ class Watcher(Activities):
         """Begin to watch the project that `cwd` lies in. `names` are those of AGENTS.md."""
         with self.lock:
             if (cwd, names) not in self._places:
-                self._places[cwd, names] = _apart(self._enter, cwd, names)
+                self._places[cwd, names] = _apart(self._enter, cwd, names, lane=BEFORE_A_SLOT)
             entered = self._places[cwd, names]
         return await result_of(entered)
 
@@ -165,7 +166,13 @@ class Watcher(Activities):
             if not self._is_fresh(watched.surveys.get(top, (-math.inf,))[0], moment):
                 began = time.time()
                 found = watched.folder.survey(top, self._surveys_start[root])
-                activities = self._activities_since(-math.inf)
+                with self.lock:  # The copies can be read while running work adds to its own.
+                    activities = [
+                        replace(each, names={*each.names}, targets={*each.targets})
+                        for each in self._since(
+                            min((one.at or began for one in found), default=began)
+                        )
+                    ]
                 changes = [
                     attribute(each, root, began, activities, is_leftover=False) for each in found
                 ]
@@ -288,15 +295,6 @@ class Watcher(Activities):
             scans = (each.folder.scanned_at or math.inf for each in self._watched.values())
             self._retire_before(min(scans, default=-math.inf) - _LATE_WORD_SECONDS)
 
-    def _activities_since(self, moment: float) -> list[Activity]:
-        """Return copies, which may be read without the lock."""
-        with self.lock:
-            return [
-                replace(each, names={*each.names}, targets={*each.targets})
-                for each in (*self._past, *self._recent.values())
-                if each.end >= moment
-            ]
-
     def _take_in(self, watched: _Watched, found: list[Found], now: float, since: float) -> None:
         """Put changes that were made after `since` in the log, and the log in the journal."""
         folder = watched.folder
@@ -307,8 +305,7 @@ class Watcher(Activities):
         watched.saved |= news
         with self.lock, self._facts.together():
             self.log.rewritten[root] = folder.rewritten.copy()
-            everything = (*self._past, *self._recent.values()) if found else ()
-            activities = [each for each in everything if each.end >= since]
+            activities = self._since(since)
             watched.findings += [
                 _Finding(number, each, now, self.log.is_leftover(root, each.path), activities)
                 for number, each in enumerate(found, len(self.log.changes))
@@ -351,6 +348,8 @@ class Watcher(Activities):
                 self.log.confirmed[key] = confirmed
 
 
-def _apart(function: Callable[..., T], *arguments: Any) -> "concurrent.futures.Future[T]":
+def _apart(
+    function: Callable[..., T], *arguments: Any, lane: Lane | None = None
+) -> "concurrent.futures.Future[T]":
     """Start a thread whose git commands do not count as work of the program's."""
-    return contextvars.Context().run(start_thread, function, *arguments)
+    return contextvars.Context().run(start_thread, function, *arguments, lane=lane)

@@ -3,7 +3,16 @@
 import importlib
 from collections.abc import Callable, Mapping
 
-from cowo._backend import Observer, Profile, Streams, ThreadSpec, TurnBackend, TurnRequest
+from cowo._backend import (
+    FolderQuestion,
+    Json,
+    Observer,
+    Profile,
+    RemoteBackend,
+    Streams,
+    ThreadSpec,
+    TurnRequest,
+)
 from cowo._backend.address import Address
 from cowo._codex.backend import CodexBackend
 
@@ -11,7 +20,7 @@ from cowo._codex.backend import CodexBackend
 class RoutingBackend(CodexBackend):
     def __init__(self, env: Mapping[str, str], streams: Callable[[], Streams]) -> None:
         super().__init__(env, streams)
-        self._fleets: dict[str, TurnBackend] = {}
+        self._fleets: dict[str, RemoteBackend] = {}
 
     async def profile(self, spec: ThreadSpec) -> Profile:
         if spec.fleet:
@@ -23,6 +32,10 @@ class RoutingBackend(CodexBackend):
             await self._fleet(request.spec.fleet).run_turn(request, observer)
         else:
             await super().run_turn(request, observer)
+
+    async def folder_report(self, question: FolderQuestion, host: str | None) -> Json:
+        assert question.spec.fleet
+        return await self._fleet(question.spec.fleet).folder_report(question, host)
 
     async def steer(self, conversation: str, text: str) -> bool:
         for fleet in list(self._fleets.values()):
@@ -40,7 +53,7 @@ class RoutingBackend(CodexBackend):
         for fleet in list(self._fleets.values()):
             await fleet.aclose()
 
-    def _fleet(self, name: str) -> TurnBackend:
+    def _fleet(self, name: str) -> RemoteBackend:
         if name not in self._fleets:
             # By name, since the fleet is an extra that is built on this layer.
             fleets = importlib.import_module("cowo.temporal._fleets")

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import uuid
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,9 @@ from cowo._backend import (
     Acting,
     Begun,
     Checkpoint,
+    FolderQuestion,
     HostGone,
+    Json,
     Observer,
     Profile,
     Queued,
@@ -34,6 +37,8 @@ from cowo.temporal._remote_turn import RemoteTurn
 _FIRST_ANSWER_SECONDS = 10
 _FAILURE_CACHE_SECONDS = 5
 _LAST_NOTES_SECONDS = 3
+_OWN_WORKER_SECONDS = 5
+_REPORT_FRESH_SECONDS = 2
 _FOR_EVER = 1e9  # JSON has no infinity.
 
 
@@ -52,6 +57,9 @@ class FleetBackend:
         """For each conversation, its worker and the id by which that knows it."""
         self._gone: set[str] = set()
         self._releasing = 0
+        self._reports: dict[object, tuple[float, Json | None]] = {}
+        """The latest answer to each question about a folder, and when it came."""
+        self._reporting: dict[object, anyio.Lock] = defaultdict(anyio.Lock)
 
     async def profile(self, spec: ThreadSpec) -> Profile:
         sent = dataclasses.replace(await _spec_for_worker(spec), instructions=None)
@@ -75,6 +83,16 @@ class FleetBackend:
             observer.notice(HostGone())
             observer.notice(Checkpoint(None))
             raise
+
+    async def folder_report(self, question: FolderQuestion, host: str | None) -> Json:
+        question = dataclasses.replace(question, spec=await _spec_for_worker(question.spec))
+        if host and host not in self._gone:
+            wait = min(self._patience, _OWN_WORKER_SECONDS)
+            if report := await self._report(self._address.inbox(host), question, wait):
+                return report
+        if report := await self._report(self._address.questions, question, self._patience):
+            return report
+        raise NoWorker(f"no worker on the queue {self._address.queue!r} said how its folder is")
 
     async def steer(self, conversation: str, text: str) -> bool:
         if self._link is None or conversation not in self._threads:
@@ -104,6 +122,18 @@ class FleetBackend:
                     releases.start_soon(self.release, conversation)
             while self._releasing:
                 await anyio.sleep(0.005)
+
+    async def _report(self, queue: str, question: FolderQuestion, wait: float) -> Json | None:
+        """Ask once for the many calls of a resume. A worker that was silent is not asked again."""
+        assert self._link, "a question follows its profile"
+        key = queue, question.spec.cwd, question.since
+        async with self._reporting[key]:
+            came_at, report = self._reports.get(key, (-math.inf, {}))
+            is_gone = report is None and queue != self._address.questions
+            if not is_gone and anyio.current_time() - came_at > _REPORT_FRESH_SECONDS:
+                report = await self._link.ask(queue, wire.FOLDER, question, wait)
+                self._reports[key] = anyio.current_time(), report
+            return report
 
     async def _place(self, request: TurnRequest, observer: Observer) -> None:
         """Offer the turn to the conversation's worker, and then to all, until one begins it."""

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from cowo._backend import TurnBackend
+from cowo._backend import RemoteBackend
 from cowo._backend.address import Address
 from cowo.temporal._errors import require_extra
 
 
-def backend_for(address: Address, env: Mapping[str, str]) -> TurnBackend:
+def backend_for(address: Address, env: Mapping[str, str]) -> RemoteBackend:
     require_extra()
     from cowo.temporal._fleet import FleetBackend
 

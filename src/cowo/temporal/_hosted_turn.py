@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import logging
 import math
+from collections.abc import AsyncIterator
 from typing import Any, Protocol
 
 import anyio
@@ -13,7 +15,9 @@ from temporalio.service import RPCError
 
 from cowo import _backend as backend
 from cowo._concurrency.clock import Clock
+from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import AgentError, AgentTimeout, CowoError, Postponed
+from cowo._reuse.remote import WatchedTurn, WorkerFolders
 from cowo._usage import Usage
 from cowo.temporal import _wire as wire
 from cowo.temporal._errors import PayloadTooLarge, TurnInterrupted, WorkerLost
@@ -35,6 +39,7 @@ class Host(Protocol):
     policy: Policy
     slots: anyio.Semaphore
     threads: HostedThreads
+    folders: WorkerFolders
 
     def cut_off_for(self) -> float:
         """Seconds since Temporal stopped answering."""
@@ -62,6 +67,7 @@ class HostedTurn:
         self._working = anyio.CancelScope()
         self._delivering = anyio.CancelScope()
         self._report_due = asyncio.Event()
+        self._watched: WatchedTurn | None = None
 
     async def run(self) -> wire.Report:
         """Always a report, even if cancelled: what has been spent must reach the caller."""
@@ -138,6 +144,8 @@ class HostedTurn:
 
     def notice(self, signal: backend.Signal) -> None:
         if isinstance(signal, backend.Observed):
+            if self._watched:
+                self._watched.observe(signal)
             return
         assert isinstance(signal, backend.Progress)
         try:
@@ -147,7 +155,7 @@ class HostedTurn:
             return
         if isinstance(signal, backend.Remembered):
             self.remembered = len(signal.items) + (0 if signal.replace else self.remembered)
-        elif not isinstance(signal, backend.PromptRecorded):  # These two wait for a heartbeat.
+        elif not isinstance(signal, backend.PromptRecorded | backend.Traced):  # These can wait.
             self._report_due.set()
 
     async def call_tool(self, name: str, arguments: Any) -> tuple[str, bool]:
@@ -185,8 +193,9 @@ class HostedTurn:
         try:
             seconds = self._allowance.seconds
             self._clock = Clock(math.inf if seconds is None else seconds)
-            with self._clock.scope:
-                await self._worker.threads.run_turn(self._request, self)
+            async with contextlib.nullcontext() if self._request.spec.lean else self._tracing():
+                with self._clock.scope:
+                    await self._worker.threads.run_turn(self._request, self)
             if self._clock.scope.cancelled_caught:
                 self.stop(AgentTimeout("no answer within its timeout"))
         except CowoError as error:
@@ -194,6 +203,23 @@ class HostedTurn:
         except Exception as error:
             log.exception("A turn failed")
             self.stop(AgentError(f"the worker {self._worker.name} failed: {error!r}"))
+
+    @contextlib.asynccontextmanager
+    async def _tracing(self) -> AsyncIterator[None]:
+        """Tell the caller what the turn's answer rests on, and what it has done to the folder."""
+        spec = self._request.spec
+        turn_id = self._info.activity_id
+        can_write = spec.sandbox != "read-only" or bool(spec.tools or spec.mcp)
+        with anyio.CancelScope(shield=True):
+            folder = await in_thread(self._worker.folders.of, spec.cwd)
+            self._watched = watched = await in_thread(folder.begin, turn_id, can_write)
+        try:
+            self.notice(backend.Traced(turn_id, dataclasses.asdict(watched.trace)))
+            yield
+        finally:
+            with anyio.CancelScope(shield=True):
+                await in_thread(folder.end, turn_id)
+            self.notice(backend.Traced(turn_id, dataclasses.asdict(watched.trace)))
 
     async def _send_heartbeats(self) -> None:
         while True:

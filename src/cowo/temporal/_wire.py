@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 TURN, PROFILE, NOTE = "cowo.turn", "cowo.profile", "cowo.note"
 """The activities: of a `TurnRequest`, a `ThreadSpec` and a `Note`."""
+FOLDER = "cowo.folder"
+"""The activity of a `FolderQuestion`."""
 VERSION = 5
 PAYLOAD_LIMIT = 2_000_000
 """Temporal's 2 MiB, less room for what it wraps around a payload."""
@@ -39,6 +41,7 @@ _SIGNALS: dict[str, type] = {
     "Sent": backend.Sent,
     "Stumbled": backend.RequestRetried,
     "Answered": backend.Answered,
+    "Traced": backend.Traced,
 }
 _TAGS = {kind: tag for tag, kind in _SIGNALS.items()}
 _ERRORS = {
@@ -101,8 +104,8 @@ class Note:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    value: bool | tuple[str, str] = False
-    """For a profile, its model and provider."""
+    value: bool | tuple[str, str] | Json = False
+    """For a profile, its model and provider. For a folder, the worker's report."""
     failure: Failure | None = None
 
 

@@ -19,11 +19,14 @@ from temporalio.common import RawValue
 from temporalio.service import RPCError
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
-from cowo._backend import ThreadSpec, TurnRequest
+from cowo._backend import FolderQuestion, ThreadSpec, TurnRequest
 from cowo._backend.address import Address
 from cowo._codex import providers
 from cowo._codex.backend import CodexBackend
+from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import CowoError, InvalidArgument
+from cowo._folders import codex_home, cowo_home
+from cowo._reuse.remote import WorkerFolders
 from cowo.temporal import _wire as wire
 from cowo.temporal._errors import FleetUnavailable
 from cowo.temporal._hosted_turn import HostedTurn
@@ -49,6 +52,7 @@ class FleetWorker:
         """Shared by the turns of the common queue and those of this worker's sessions."""
         self._backend = CodexBackend(env)
         self.threads = HostedThreads(self._backend)
+        self.folders = WorkerFolders([cowo_home(env), codex_home(env)])
         self.turns: dict[str, HostedTurn] = {}
         self._address = address
         self._concurrency = concurrency
@@ -113,6 +117,16 @@ class FleetWorker:
         except CowoError as error:
             return wire.pack(wire.Reply(failure=wire.Failure.of(error)))
 
+    @activity.defn(name=wire.FOLDER)
+    async def _folder(self, argument: RawValue) -> RawValue:
+        try:
+            question = wire.unpack(FolderQuestion, argument.payload)
+            folder = await in_thread(self.folders.of, self.policy.admit(question.spec).cwd)
+            report = await in_thread(folder.report, question.turn_ids, question.since)
+            return wire.pack(wire.Reply(report))
+        except CowoError as error:
+            return wire.pack(wire.Reply(failure=wire.Failure.of(error)))
+
     @activity.defn(name=wire.NOTE)
     async def _note(self, message: RawValue) -> RawValue:
         note = wire.unpack(wire.Note, message.payload)
@@ -145,8 +159,9 @@ class FleetWorker:
 
     async def _poll(self, on_ready: Callable[[], None]) -> None:
         address = self._address
-        inbox = self._poller(address.inbox(self.name), _NO_LIMIT, self._turn, self._note)
-        questions = self._poller(address.questions, _NO_LIMIT, self._profile, self._note)
+        for_any = self._note, self._folder
+        inbox = self._poller(address.inbox(self.name), _NO_LIMIT, self._turn, *for_any)
+        questions = self._poller(address.questions, _NO_LIMIT, self._profile, *for_any)
         common = self._poller(address.queue, self._concurrency, self._turn)
         running = [asyncio.create_task(poller.run()) for poller in (inbox, questions, common)]
         on_ready()
