@@ -26,6 +26,7 @@ from benchmarks.harness import bench
 ROWS = {
     row.__name__: row
     for row in (
+        *(agents.headline, agents.burst),
         *(agents.throughput, agents.memory, agents.shell, agents.latency, agents.crowd),
         *(agents.endurance, agents.deltas, agents.settings, agents.scheduling, budget.caps),
         *(views.listing, views.reading),

@@ -99,6 +99,8 @@ class Samples(list[Figures]):
 
 @contextlib.contextmanager
 def bench(*, quick: bool) -> Iterator[Bench]:
+    # A user's homes and project are not in /tmp, where the sandbox has extra work to guard them.
+    tempfile.tempdir = "/var/tmp"
     with scripted_model(obey, login="key") as model, tempfile.TemporaryDirectory() as folder:
         # Ten thousand would take a gigabyte.
         model.requests = model.warmups = collections.deque(maxlen=0)

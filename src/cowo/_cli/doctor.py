@@ -14,8 +14,9 @@ from cowo._backend import SANDBOXES
 from cowo._cli import live_checks
 from cowo._cli.flags import Flag
 from cowo._cli.output import print_json
-from cowo._codex.binary import find_binary, raise_descriptor_limit
+from cowo._codex.binary import find_binary
 from cowo._codex.diagnosis import diagnosing
+from cowo._concurrency.descriptors import raise_descriptor_limit
 from cowo._concurrency.shortages import patiently
 from cowo._concurrency.sync_calls import in_thread
 from cowo._folders import cowo_home, working_folder

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 
 import codex_cli_bin
 
-from cowo._concurrency.descriptors import raise_descriptor_limit as raise_descriptor_limit
 from cowo._errors import CodexUnavailable
 
 

@@ -6,6 +6,7 @@ user's past sessions into them. So each server gets a copy of a blank set that i
 """
 
 import contextlib
+import functools
 import shutil
 import sqlite3
 import subprocess
@@ -14,6 +15,7 @@ from pathlib import Path
 
 from cowo._backend import Json
 from cowo._codex import settings
+from cowo._concurrency.shortages import patiently
 from cowo._folders import cowo_home
 from cowo._text import digest
 
@@ -40,10 +42,12 @@ def install(folder: Path | None, binary: str, env: Mapping[str, str]) -> Json:
 
 def _make_blank(blank: Path, folder: Path, binary: str, env: Mapping[str, str]) -> None:
     """Have codex make them, in a home with no sessions. It ends as soon as it has started."""
-    draft, home = folder / "draft", folder / "empty-home"
+    draft = folder / "draft"
+    home = folder / "empty-home"
     home.mkdir()
     chosen = {**settings.UNATTENDED, "analytics.enabled": False, "sqlite_home": str(draft)}
-    subprocess.run(
+    start = functools.partial(
+        subprocess.run,
         [binary, "app-server", *settings.as_arguments(chosen)],
         env={**env, "CODEX_HOME": str(home)},
         cwd="/",
@@ -52,6 +56,7 @@ def _make_blank(blank: Path, folder: Path, binary: str, env: Mapping[str, str]) 
         timeout=_START_SECONDS,
         check=True,
     )
+    patiently(start)
     for path in draft.glob("logs*.sqlite"):
         with contextlib.closing(sqlite3.connect(path)) as connection:
             connection.execute(_DROP_LOG_ROWS)
