@@ -97,8 +97,10 @@ class Land(Operation[Landing]):
         landed = [candidate.change.latest for candidate in candidates if candidate.landed]
         rejected = {}
         for candidate in (each for each in candidates if not each.landed):
-            kept = candidate.change.latest if self.settings.squash else candidate.change.first
-            rejected[str(kept.branch)] = reason_for(candidate)
+            latest = candidate.change.latest.branch
+            branch = latest if self.settings.squash else candidate.change.first.branch
+            whereabouts = f"\nIts last repair is on {latest}." if latest != branch else ""
+            rejected[str(branch)] = reason_for(candidate) + whereabouts
         rejected |= dict(_failures_before(node))
         unchanged = [each for each in changes if not each.changed]
         return Landing(self.settings.into, commit, landed, rejected, unchanged, work.flaky)

@@ -120,14 +120,12 @@ def reason_for(candidate: Candidate[Change]) -> str:
     """Why the change was rejected."""
     change = candidate.change
     problem = candidate.problem or Problem()
-    is_repaired = change.latest.branch != change.first.branch
     parts = [
         problem.conflicts and f"It conflicts in {_listed(problem.conflicts)}.",
         problem.markers and f"It leaves conflict markers in {_listed(problem.markers)}.",
         change.objection
         or (problem.complaint and f"The check fails with it:\n{problem.complaint}"),
         change.setback,
-        is_repaired and f"Its last repair is on {change.latest.branch}.",
         not change.author and "Its author is not an agent of this run, so it was not sent back.",
     ]
     return "\n".join(part for part in parts if part and isinstance(part, str))

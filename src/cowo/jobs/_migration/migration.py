@@ -21,6 +21,7 @@ from cowo._flows.landing_checks import Checker
 from cowo._flows.landing_repairs import Change, reason_for
 from cowo._flows.landing_work import LandingWork, Settings
 from cowo._flows.merge_queue import Candidate
+from cowo._flows.parallel import parallel
 from cowo._journal.journal import Journal, Record
 from cowo._runtime.scope import Scope, current_scope
 from cowo._text import digest, first_few
@@ -167,12 +168,15 @@ class Migration:
         self, groups: Sequence[list[Place]], results: Sequence[git.Changes[PlaceReport] | Exception]
     ) -> None:
         """Land what the agents of these groups made. An agent that failed has its error there."""
-        changes: list[git.Changes[PlaceReport]] = []
+        finished = []
         for group, result in zip(groups, results, strict=True):
             if isinstance(result, Exception):
                 self._note_failure(group, result)
-                continue
-            parts, untouched = await in_thread(self._cut, group, result, join=True)
+            else:
+                finished.append((group, result))
+        cuts = await parallel(in_thread(self._cut, *each, join=True) for each in finished)
+        changes: list[git.Changes[PlaceReport]] = []
+        for (_, result), (parts, untouched) in zip(finished, cuts, strict=True):
             changes += parts
             if parts and result.value.notes.strip():
                 self._notes.append(f"{result.label}: {result.value.notes}")

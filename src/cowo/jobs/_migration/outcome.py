@@ -79,7 +79,7 @@ class MigrationOutcome:
             ],
             "Scratch files thrown away": first_few(self.scratch, _NAMES_SHOWN),
             "Flaky tests": self.flaky,
-            "The agents' notes": self.notes,
+            "The agents' notes": first_few(self.notes, _NAMES_SHOWN),
         }
         for heading, items in lists.items():
             if items:
