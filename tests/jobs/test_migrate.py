@@ -124,7 +124,13 @@ def test_rounds_go_on_while_they_make_progress(team, checkout, migrate):
     assert migrate()[0] == 0 and checkout("show", "migrated:a.txt") == "new new new"
 
 
-def test_a_finder_orders_the_places_and_looks_again(team, checkout, migrate):
+def test_a_resume_sees_what_has_come_to_need_the_change(team, checkout, migrate):
+    assert migrate(find="git grep -l older") == (0, "Nothing needed the change.\n")
+    commit(checkout, {"a.txt": "older\n"})
+    assert migrate(find="git grep -l older")[0] == 0 and changed(checkout) == ["a.txt"]
+
+
+def test_a_finder_orders_the_places_and_looks_again(team, model, checkout, migrate):
     helper = {"files": ["lib.txt"], "task": "Make it"}
     team.looks = [
         [{"files": ["imagined.txt"]}],
@@ -137,6 +143,8 @@ def test_a_finder_orders_the_places_and_looks_again(team, checkout, migrate):
     code, printed = migrate(find=None)
     assert code == 0 and "3 landed" in printed and "shared.txt: It is fine" in printed
     assert checkout("show", "migrated:a.txt") == "helper" and not team.looks
+    model.requests.clear()
+    assert migrate(find=None, check="true") == (code, printed) and not model.requests
 
 
 def test_agents_that_give_up_are_no_success(team, model, migrate):

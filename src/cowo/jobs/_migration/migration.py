@@ -1,6 +1,7 @@
 """The bookkeeping of a migration: what to do next, landing it, and what has come of it."""
 
 import dataclasses
+import functools
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -216,9 +217,14 @@ class Migration:
         self._flaky |= checker.flaky
 
     async def _look(self, finder: Finder, is_first: bool) -> list[Place]:
-        commit = self._first_base if is_first else self._branch.tip
+        commit = self._branch.tip
         if line := self.find:
-            return await as_task("find", lambda scope: self._run_find(line, commit, scope), "step")
+            # A resume first finds what the run began with, so that each agent gets the same files.
+            for revision in dict.fromkeys([self._first_base, commit] if is_first else [commit]):
+                search = functools.partial(self._run_find, line, revision)
+                if found := await as_task("find", search, "step"):
+                    return found
+            return []
         if is_first and self.review:
             return await in_thread(self._open_findings, join=True)
         if is_first:
