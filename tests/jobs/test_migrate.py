@@ -181,19 +181,28 @@ def test_a_quick_check_sends_a_place_back_without_a_run_of_the_suite(
     assert branches(checkout) == ["main", "migrated"]
 
 
-def test_a_red_suite_with_a_flaky_test(team, model, checkout, migrate, tmp_path_factory):
+@pytest.mark.parametrize(
+    ("junit", "name"), [(True, "test_all::test_flaky"), (False, "test_all.py::test_flaky")]
+)
+def test_a_flaky_test_is_named_and_with_junit_the_suite_may_be_red(
+    team, model, checkout, migrate, tmp_path_factory, junit, name
+):
     seen = tmp_path_factory.mktemp("flaky") / "seen"
     tests = f"""
 from pathlib import Path
-def test_long_broken(): assert False
+def test_long_broken(): assert {not junit}
 def test_flaky():
-    if "new" in Path("a.txt").read_text() and not Path("{seen}").exists():
+    if "new" in Path("app.py").read_text() and not Path("{seen}").exists():
         Path("{seen}").touch()
         assert False
 """
-    commit(checkout, {"test_all.py": tests})
-    code, printed = migrate(check=PYTEST + " --junitxml={junit}")
-    assert code == 0 and "Flaky tests:\n- test_all::test_flaky" in printed
+    commit(checkout, {"test_all.py": tests, "app.py": "old = 1\n"})
+    code, printed = migrate(
+        find="git grep -l old app.py",
+        check=PYTEST + " --junitxml={junit}" * junit,
+        quick_check=PYTEST + " {files}",
+    )
+    assert code == 0 and f"Flaky tests:\n- {name}\n" in printed
     assert len(model.requests) == 2
 
 

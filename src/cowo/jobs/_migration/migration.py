@@ -272,7 +272,13 @@ class Migration:
         assert scope.task
         scope.task.move_to("running")
         settings = Settings(
-            self.into, self._tests, _REPAIRS, None, True, self._pieces.screen, self._message
+            self.into,
+            self._tests,
+            _REPAIRS,
+            cwd=None,
+            squash=True,
+            screen=self._pieces.screen,
+            message=self._message,
         )
         work = await in_thread(LandingWork, settings, changes, self._site.options, scope, join=True)
         commit, candidates = await work.run()
