@@ -8,7 +8,7 @@ import pytest
 
 import cowo
 from cowo.jobs import Labelling, answer_type, read_table
-from cowo.jobs._accuracy import Accuracy, wilson_interval
+from cowo.jobs._table.accuracy import Accuracy, wilson_interval
 
 TICKETS = "id,text,known\n1,late,Bad\n2,fine,good\n3,lost,bad \n4,odd,\n5,nice,good\n6,meh,NA\n"
 

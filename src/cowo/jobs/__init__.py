@@ -4,8 +4,6 @@
 """
 
 from cowo._public import publish
-from cowo.jobs._fields import answer_type
-from cowo.jobs._labelling import Labelling
 from cowo.jobs._migration.migration import Migration
 from cowo.jobs._migration.outcome import MigrationOutcome, PlaceOutcome
 from cowo.jobs._migration.places import Place, PlaceReport, check_places, in_stages
@@ -13,8 +11,10 @@ from cowo.jobs._review.baseline import Baseline
 from cowo.jobs._review.findings import SEVERITIES, Finding, Severity
 from cowo.jobs._review.outcome import Review, ReviewFormat
 from cowo.jobs._review.sources import Part, Sources, source_files
-from cowo.jobs._table_output import TableWriter
-from cowo.jobs._tables import Table, read_table
+from cowo.jobs._table.fields import answer_type
+from cowo.jobs._table.labelling import Labelling
+from cowo.jobs._table.output import TableWriter
+from cowo.jobs._table.reading import Table, read_table
 
 __all__ = [
     "SEVERITIES",

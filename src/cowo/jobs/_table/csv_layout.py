@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from cowo._errors import InvalidArgument
-from cowo.jobs._headers import (
+from cowo.jobs._table.headers import (
     MOSTLY,
     SAMPLE_ROWS,
     Header,

@@ -18,10 +18,10 @@ from cowo._errors import InvalidArgument
 from cowo._masking import masked_json
 from cowo._runtime.runtime import current_runtime
 from cowo._text import as_text, plain, printable
-from cowo.jobs import _typed_files as typed
-from cowo.jobs._csv_layout import NO_SEPARATOR
-from cowo.jobs._tables import JSON_LINES_SUFFIXES, PARQUET_SUFFIXES, Row, Table
-from cowo.jobs._text_files import JsonRow
+from cowo.jobs._table import typed_files as typed
+from cowo.jobs._table.csv_layout import NO_SEPARATOR
+from cowo.jobs._table.reading import JSON_LINES_SUFFIXES, PARQUET_SUFFIXES, Row, Table
+from cowo.jobs._table.text_files import JsonRow
 
 _CSV_SUFFIXES = ".csv", ".tsv"
 _WRITING_MODULES = {".parquet": "pyarrow", ".xlsx": "xlsxwriter"}

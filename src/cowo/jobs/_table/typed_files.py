@@ -12,7 +12,7 @@ from typing import Any
 from cowo._errors import InvalidArgument
 from cowo._flows.map_items import with_nulls
 from cowo._text import as_text, encodable
-from cowo.jobs._headers import Line, filled_lines
+from cowo.jobs._table.headers import Line, filled_lines
 
 EXCEL_SUFFIXES = ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"
 MOST_EXCEL_ROWS = 1_048_575

@@ -17,10 +17,10 @@ from cowo import _checks as checks
 from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument
 from cowo._text import MAX_PROMPT_CHARS, first_few
-from cowo.jobs._csv_layout import NO_SEPARATOR, Quote, find_dialect
-from cowo.jobs._headers import Header, Unnamed, find_layout
-from cowo.jobs._text_files import JSON_SHAPES, json_array_rows, json_lines_rows, text_lines
-from cowo.jobs._typed_files import EXCEL_SUFFIXES, parquet_rows, sheet_lines
+from cowo.jobs._table.csv_layout import NO_SEPARATOR, Quote, find_dialect
+from cowo.jobs._table.headers import Header, Unnamed, find_layout
+from cowo.jobs._table.text_files import JSON_SHAPES, json_array_rows, json_lines_rows, text_lines
+from cowo.jobs._table.typed_files import EXCEL_SUFFIXES, parquet_rows, sheet_lines
 
 Row = dict[str, Any]
 JSON_LINES_SUFFIXES = ".jsonl", ".ndjson"

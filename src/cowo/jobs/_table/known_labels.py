@@ -11,8 +11,8 @@ from pydantic import TypeAdapter
 
 from cowo._errors import InvalidArgument
 from cowo._text import MAX_PROMPT_CHARS, as_text, headline
-from cowo.jobs._headers import MISSING
-from cowo.jobs._tables import Row, Table, read_table
+from cowo.jobs._table.headers import MISSING
+from cowo.jobs._table.reading import Row, Table, read_table
 
 Fields = Mapping[str, Mapping[str, Any]]
 """The JSON Schema of each field of an answer, by its name."""
