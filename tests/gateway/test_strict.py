@@ -143,3 +143,16 @@ def test_the_bound_on_input_is_the_last_bill_and_a_token_for_each_new_byte():
     assert contents(old, old).most_tokens((contents(old), 20_000)) > 110_000
     assert contents({"image_url": "x" * 10**6}).most_tokens(None) < 60_000
     assert contents(new, tools=[{"type": "web_search"}]).most_tokens(None) is None
+
+
+@pytest.mark.codex
+async def test_a_compaction_passes_the_turnstile_too(openai):
+    def reply(request):
+        if any(item["type"] == "compaction_trigger" for item in request.body["input"]):
+            return Reply(items=[{"type": "compaction", "encrypted_content": "c3VtbWFyeQ"}])
+        return Reply("ok", usage=Usage(9_000, 0, 10))
+
+    openai.reply, spent.total = reply, 10**6
+    async with cowo.session(config={"model_auto_compact_token_limit": 5_000}) as chat:
+        assert [await chat.send(prompt) for prompt in "ab"] == ["ok", "ok"]
+    assert limits(openai) == [32_000] * 3 and "c3VtbWFyeQ" in str(openai.requests[-1].body)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.real_models import templates
 from tests.support import ROOT, eventually
 
 PROGRAMS = {"Ollama": "ollama", "llama.cpp": "llama-server"}
@@ -60,6 +61,7 @@ def serving(name, gguf, folder, *, logs=True):
     url, model = (use[use.index(flag) + 1] for flag in ("--provider", "--model"))
     env = {"PATH": os.environ["PATH"], "HOME": str(folder), "OLLAMA_HOST": f"127.0.0.1:{port}"}
     env |= _ALONE | (_LOGGING if logs else {})
+    env["LLAMA_ARG_CHAT_TEMPLATE"] = templates.FOR_LLAMA_CPP
     server = Server(name, url, model, folder / "server.log")
 
     def is_up():
@@ -74,7 +76,8 @@ def serving(name, gguf, folder, *, logs=True):
         try:
             eventually(is_up)
             if name == "Ollama":  # This stands for the recipe's `ollama pull`.
-                (folder / "Modelfile").write_text(f"FROM {gguf}\nPARAMETER num_thread 1\n")
+                settings = f'PARAMETER num_thread 1\nTEMPLATE """{templates.FOR_OLLAMA}"""'
+                (folder / "Modelfile").write_text(f"FROM {gguf}\n{settings}\n")
                 create = ["ollama", "create", model]
                 subprocess.run(create, cwd=folder, env=env, check=True, capture_output=True)
             yield server

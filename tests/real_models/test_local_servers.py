@@ -64,6 +64,17 @@ async def test_a_session_sends_its_history(server):
     assert seen.index(CAPITAL) < seen.rindex(f"assistant\n{first}") < seen.index("And of Italy?")
 
 
+async def test_a_tool_is_called_and_its_result_is_shown(server):
+    def double(n: int) -> int:
+        calls.append(n)
+        return 2 * n
+
+    calls = []
+    assert await cowo.agent("Double 21.", tools=[double])
+    assert calls == [21]
+    assert server.last_prompt().endswith("tool\n42<|im_end|>\n<|im_start|>assistant\n")
+
+
 def test_cowo_map_labels_every_row(server, model):
     rows = ["a charming journey", "bleak and desperate", "simply dull"]
     Path("in.csv").write_text("\n".join(["text", *rows]))
