@@ -45,6 +45,16 @@ def test_only_a_temperature_that_the_user_gave_is_in_the_key(model):
     assert [request.body.get("temperature") for request in model.requests] == [None, 0, 1]
 
 
+async def test_a_fork_may_change_them_and_keeps_the_prompt_cache(model):
+    async with cowo.session(lean=True) as plain, cowo.session(lean=True, temperature=1) as warm:
+        for chat in plain, warm:
+            await chat.send("a")
+            await agent("b", context=chat, temperature=0.5)
+    bodies = [request.body for request in model.requests]
+    assert [body.get("temperature") for body in bodies] == [None, 0.5, 1, 0.5]
+    assert len({body["prompt_cache_key"] for body in bodies}) == 2
+
+
 def test_the_flags_reach_a_named_provider(model):
     flow = script("import cowo; cowo.run(cowo.agent('q', lean=True))")
     flags = "--temperature", 0, "--max-output-tokens", 700

@@ -61,6 +61,8 @@ def warn_of_silent_log() -> None:
 
 @functools.cache
 def warn_of_unknown_model(model: str) -> None:
+    if model == "scripted":  # It is the made-up model of `cowo.testing`.
+        return
     log.warning(
         "This codex does not know the model %r, and gives it generic instructions, tools and "
         "limits. Check its name, or choose another with model= or --model",

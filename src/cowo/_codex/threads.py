@@ -255,5 +255,4 @@ def _needs_effort_reset(effort: str | None, request: TurnRequest) -> bool:
 def _inherited_settings(spec: ThreadSpec) -> str:
     """A digest of the settings that a fork inherits and cannot change."""
     parts = spec.model, spec.provider, spec.instructions, spec.lean, spec.tools, spec.subagents
-    routing = spec.temperature, spec.max_output_tokens, spec.strict
-    return digest(*parts, *routing, spec.mcp, spec.config, spec.code_only)
+    return digest(*parts, spec.mcp, spec.config, spec.code_only)
