@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from benchmarks.harness import Bench, table
 from cowo._admission.accounts import Request
 from cowo._admission.machine import MOST_INPUT, Machine
-from cowo._backend import LONGEST_OUTPUT_TOKENS, Ask
+from cowo._backend import Ask
+from cowo._backend.sampling import LONGEST_OUTPUT_TOKENS
 from cowo._usage import Price, Usage
 
 MODEL = "simulated"

@@ -53,7 +53,8 @@ def strict(bench: Bench) -> None:
 
     def reply(request: Request) -> Reply:
         tokens, cached, output, seconds = REQUESTS[step := len(request.tool_outputs)]
-        usage, delay = cowo.Usage(tokens, cached, output), 0 if bench.quick else seconds / _SPEED
+        usage = cowo.Usage(tokens, cached, output)
+        delay = 0 if bench.quick else seconds / _SPEED
         if step == len(REQUESTS) - 1:
             return Reply("done", usage=usage, delay=delay)
         return Reply(calls=[Call("look")], usage=usage, delay=delay)
@@ -63,7 +64,8 @@ def strict(bench: Bench) -> None:
 
     def run(cap: float | None) -> tuple[float, float]:
         with scripted_model(reply, model=_MODEL, login="key"):
-            cowo.spent.total_usd, cowo.spent.strict = cap, bool(cap)
+            cowo.spent.total_usd = cap
+            cowo.spent.strict = bool(cap)
             reviews = [cowo.task(f"Review {n}", tools=[look], cwd=bench.folder) for n in range(16)]
             began = time.monotonic()
             cowo.dag(reviews).run(concurrency=16)
@@ -106,7 +108,8 @@ def claude(bench: Bench) -> None:
         texts = list(map(json.dumps, blocks))
         paid += _price(texts, cached, marked)
         ideal += _price(texts, last, len(texts))
-        cached, last = texts[:marked], texts
+        cached = texts[:marked]
+        last = texts
     table(
         ["Requests", "Input's price, against the ideal"],
         [[len(service.heard), f"{paid / ideal:.2f}"]],
@@ -128,7 +131,8 @@ def accuracy(bench: Bench) -> None:
     lines = Path(os.environ["SST2_TSV"]).read_text().splitlines()[1 : 1 + bench.scaled(100)]
     # Copies of the file differ in the order of its two columns. The label is the shorter.
     pairs = [sorted(line.split("\t"), key=len) for line in lines]
-    truth, texts = [_LABELS[int(label)] for label, _ in pairs], [text.strip() for _, text in pairs]
+    truth = [_LABELS[int(label)] for label, _ in pairs]
+    texts = [text.strip() for _, text in pairs]
 
     def share_right(labels: list[str]) -> str:
         share = sum(map(str.__eq__, labels, truth)) / len(truth)

@@ -47,7 +47,8 @@ def recordings(bench: Bench) -> None:
     async def replay_all() -> None:
         for file, uri, model, stream in _streams(Path(os.environ["CASSETTES"])):
             for name in next((names for at, names in _PROVIDERS.items() if re.search(at, uri)), ()):
-                server.stream, server.bodies = stream, []
+                server.stream = stream
+                server.bodies = []
                 fault = await _replay(server, name or f"chat+{url}", model, _read(stream))
                 counts[name or "A URL with Chat Completions"].append(not fault)
                 if fault:
@@ -84,9 +85,13 @@ async def _replay(server: Any, provider: str, model: str, said: Said) -> str | N
 
 
 def _read(stream: str) -> Said:
-    text, calls, tokens, endings = "", [], None, set()
+    text = ""
+    calls = []
+    tokens = None
+    endings = set()
     for event in map(json.loads, re.findall(r"^data: ?(\{.*\})\s*$", stream, re.MULTILINE)):
-        delta, block = event.get("delta", {}), event.get("content_block", {})
+        delta = event.get("delta", {})
+        block = event.get("content_block", {})
         text += delta.get("text", "")
         calls += [block["name"]] if block.get("type") == "tool_use" else []
         endings |= {delta.get("stop_reason"), "error" if event.get("error") else None}
@@ -120,10 +125,8 @@ def _streams(folder: Path) -> Iterator[tuple[Path, str, str, str]]:
     for file in sorted(folder.rglob("*.yaml")):
         if "text/event-stream" in (source := file.read_text()):
             for each in yaml.load(source, yaml.CBaseLoader)["interactions"]:
-                request, stream = (
-                    each["request"],
-                    each["response"].get("body", {}).get("string", ""),
-                )
+                request = each["request"]
+                stream = each["response"].get("body", {}).get("string", "")
                 if re.search(r"^data: ?\{", stream, re.MULTILINE):
                     in_path = request["uri"].rpartition("/")[2].partition(":")[0]
                     yield (

@@ -4,7 +4,7 @@ import pytest
 
 import cowo
 from cowo import agent
-from cowo._backend import ZERO_WHERE_TAKEN
+from cowo._backend.sampling import ZERO_WHERE_TAKEN
 from cowo.testing import scripted_model
 from tests.support import cowo_command
 from tests.views.common import script

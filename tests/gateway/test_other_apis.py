@@ -14,7 +14,7 @@ from anyio.from_thread import start_blocking_portal
 from pydantic import BaseModel
 
 import cowo
-from cowo._backend import ZERO_WHERE_TAKEN
+from cowo._backend.sampling import ZERO_WHERE_TAKEN
 from cowo._runtime.runtime import current_runtime
 from cowo.testing import Reply, scripted_model, shell
 from tests.codex import services as wire

@@ -10,7 +10,7 @@ import pytest
 
 import cowo
 from cowo import Usage, agent
-from cowo._backend import ZERO_WHERE_TAKEN
+from cowo._backend.sampling import ZERO_WHERE_TAKEN
 from cowo.testing import Call, Fault, Reply, scripted_model, shell
 from tests.codex import services
 from tests.support import in_turn

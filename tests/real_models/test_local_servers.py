@@ -48,12 +48,12 @@ async def test_an_agent_is_heard_whole_and_is_repeatable_at_temperature_0(server
 
 
 async def test_a_schema_is_shown_and_enforced(server):
-    class Verdict(BaseModel):
+    class Tone(BaseModel):
         mood: Literal["sunny", "gloomy"]
         is_sure: bool
 
-    verdict = await cowo.agent("How does 'I love it' sound?", schema=Verdict, repairs=0)
-    assert isinstance(verdict, Verdict) and "gloomy" in server.last_prompt()
+    tone = await cowo.agent("How does 'I love it' sound?", schema=Tone, repairs=0)
+    assert isinstance(tone, Tone) and "gloomy" in server.last_prompt()
 
 
 async def test_a_session_sends_its_history(server):

@@ -15,7 +15,8 @@ from collections.abc import Iterable
 from cowo._admission.accounts import Account, AgentAccount, BlindLosses, Cost, Request, Turn
 from cowo._admission.forecast import Forecast
 from cowo._admission.throttle import Throttle
-from cowo._backend import LONGEST_OUTPUT_TOKENS, Ask
+from cowo._backend import Ask
+from cowo._backend.sampling import LONGEST_OUTPUT_TOKENS
 from cowo._errors import CodexUnavailable, CowoError, InvalidArgument
 from cowo._usage import Usage, listed_context_window
 
@@ -199,7 +200,8 @@ class Machine:
 
     def _halve_limit_if_crowded(self, request: Request, capped: list[Account]) -> None:
         """Twice as many requests fit under a strict cap if their answers are known to be short."""
-        limit, turn = request.ask.most_output or 0, request.turn
+        limit = request.ask.most_output or 0
+        turn = request.turn
         is_ample = request.ask.may_be_halved and turn.forecast.longest_output <= limit / 4
         if is_ample and not all(
             _covers_every_turn(account, request, Cost(account.remaining(), account.remaining_usd()))

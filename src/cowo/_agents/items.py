@@ -14,7 +14,7 @@ from cowo._agents.job import Call
 from cowo._agents.judging import takes_folder
 from cowo._agents.options import Options, merged
 from cowo._agents.portability import require_portable
-from cowo._backend import ZERO_WHERE_TAKEN
+from cowo._backend.sampling import ZERO_WHERE_TAKEN
 from cowo._errors import InvalidArgument
 from cowo._journal.journal import Journal
 from cowo._runtime.scope import Scope

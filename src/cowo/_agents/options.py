@@ -12,17 +12,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, get_args
 from cowo._agents import rules
 from cowo._agents.context import SessionBase, TaskBase
 from cowo._agents.rungs import Ladder, model_or_ladder
-from cowo._backend import (
-    IDLE_TIMEOUT,
-    SANDBOXES,
-    ZERO_WHERE_TAKEN,
-    Json,
-    Provider,
-    Sandbox,
-    Temperature,
-    ThreadSpec,
-    Tier,
-)
+from cowo._backend import IDLE_TIMEOUT, SANDBOXES, Json, Provider, Sandbox, ThreadSpec, Tier
+from cowo._backend.sampling import ZERO_WHERE_TAKEN, Temperature
 from cowo._checks import Rule, count, flag, function, number, one_of, positive, seconds
 from cowo._codex import providers
 from cowo._errors import InvalidArgument

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Final, Literal, Protocol, get_args
+from typing import Any, Literal, Protocol, get_args
 
+from cowo._backend.sampling import Temperature
 from cowo._backend.sizes import size_of
 from cowo._public import public
 from cowo._usage import Usage
@@ -12,18 +13,8 @@ Sandbox = Literal["read-only", "workspace-write", "full-access"]
 SANDBOXES: tuple[Sandbox, ...] = get_args(Sandbox)
 """From the narrowest to the widest."""
 Tier = Literal["flex", "standard", "fast"]
-ZERO_WHERE_TAKEN: Final = "0 where it is taken"
-"""A temperature for cowo's own use: 0 if the path and the model take one, and otherwise none.
-
-It is never refused, and it is in no key.
-"""
-Temperature = float | Literal["0 where it is taken"]
 Json = dict[str, Any]
 IDLE_TIMEOUT = 1800
-STRICT_OUTPUT_TOKENS = 32_000
-"""The output limit with which a request under a strict cap is first made, unless one is given."""
-LONGEST_OUTPUT_TOKENS = 128_000
-"""The longest response of OpenAI's models, which stands in where no other limit is known."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -345,10 +336,7 @@ class Observer(Protocol):
         """Wait until the journal has all that has been noticed, or raise `JournalError`."""
 
     async def admit(self, ask: Ask) -> int | None:
-        """Wait until a request may leave, and return its output limit if that has been lowered.
-
-        A `CowoError` refuses the request, and ends the turn.
-        """
+        """Wait until a request may leave, or raise. Return its output limit if that was lowered."""
 
     def allowance(self) -> Allowance | None:
         """Asked when a machine is ready for a `Queued` turn, and at each report from there.

@@ -11,7 +11,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 
 import cowo
-from cowo._backend import LONGEST_OUTPUT_TOKENS, ThreadSpec
+from cowo._backend import ThreadSpec
+from cowo._backend.sampling import LONGEST_OUTPUT_TOKENS
 from cowo._codex.backend import CodexBackend
 from cowo._usage import Usage, list_price
 

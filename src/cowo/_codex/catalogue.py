@@ -29,6 +29,11 @@ _WITHOUT_TOOLS: Json = {
 }
 
 
+def is_among(model: str, names: tuple[str, ...]) -> bool:
+    """Match as codex does, to which "openai/gpt-6-sol-2026-01-01" is "gpt-6-sol"."""
+    return model in names or model.rpartition("/")[2].startswith(names)
+
+
 class LeanCatalogue:
     def __init__(self, binary: str, env: Mapping[str, str]) -> None:
         self._binary = binary
@@ -42,8 +47,7 @@ class LeanCatalogue:
             if users_own not in self._copies:
                 self._copies[users_own] = await in_thread(self._copy, users_own)
         path, names = self._copies[users_own]
-        # As codex matches them: "openai/gpt-6-sol-2026-01-01" is "gpt-6-sol".
-        return str(path) if model.rpartition("/")[2].startswith(names) or model in names else None
+        return str(path) if is_among(model, names) else None
 
     def _copy(self, users_own: str | None) -> tuple[Path, tuple[str, ...]]:
         try:

@@ -203,7 +203,8 @@ class Meter:
 
     async def _admit_at_turnstile(self, thread: _Metered) -> None:
         assert self._turnstile
-        held, limit = await self._turnstile.next_held(thread.turn_id), self._thread.output_limit
+        held = await self._turnstile.next_held(thread.turn_id)
+        limit = self._thread.output_limit
         if self.refusal or self._closing:
             return
         ask = replace(

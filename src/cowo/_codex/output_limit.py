@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from cowo._backend import LONGEST_OUTPUT_TOKENS, STRICT_OUTPUT_TOKENS
+from cowo._backend.sampling import LONGEST_OUTPUT_TOKENS, STRICT_OUTPUT_TOKENS
 from cowo._gateway.route import Route
 
 

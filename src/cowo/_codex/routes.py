@@ -6,7 +6,8 @@ They do only if something in them must change. Otherwise codex talks to the serv
 import re
 from dataclasses import dataclass, field, replace
 
-from cowo._backend import STRICT_OUTPUT_TOKENS, ZERO_WHERE_TAKEN, Json, Provider, ThreadSpec
+from cowo._backend import Json, Provider, ThreadSpec
+from cowo._backend.sampling import STRICT_OUTPUT_TOKENS, ZERO_WHERE_TAKEN
 from cowo._codex import providers
 from cowo._codex.server import Server
 from cowo._codex.settings import nested, overlay
@@ -26,7 +27,7 @@ _REASONING_MODEL = re.compile(r"(.*/)?(gpt-[5-9]|gpt-daybreak|o\d|codex-)")
 
 
 @dataclass(frozen=True, slots=True)
-class _Service:
+class _Destination:
     route: Route | None = None
     """The way to it, before any option is applied. None for a service of LiteLLM's."""
     entry: Json = field(default_factory=dict)
@@ -47,7 +48,8 @@ async def strict_output_limit(server: Server, spec: ThreadSpec) -> int | None:
 
 async def provider_settings(server: Server, spec: ThreadSpec) -> Json:
     """Return the settings that send a thread's requests to its service, or to the gateway."""
-    service, provider = await _service(server, spec), await server.provider(spec)
+    service = await _service(server, spec)
+    provider = await server.provider(spec)
     if service.obstacle and (option := _option_to_send(spec)):
         raise InvalidArgument(f"{option} cannot be sent: {service.obstacle}")
     if not _needs_gateway(service, spec):
@@ -80,7 +82,8 @@ async def require_temperature(server: Server, spec: ThreadSpec, effort: str | No
     """Refuse a temperature for a model that takes none while it reasons."""
     if not isinstance(spec.temperature, float):
         return
-    model, config = await server.model(spec), await server.config(spec.cwd)
+    model = await server.model(spec)
+    config = await server.config(spec.cwd)
     effort = effort or (config | spec.config).get("model_reasoning_effort")
     is_thinking_claude = "claude" in model and effort and spec.temperature != 1
     if effort != "none" and (is_thinking_claude or _REASONING_MODEL.match(model)):
@@ -96,17 +99,18 @@ def _option_to_send(spec: ThreadSpec) -> str | None:
     return "max_output_tokens" if spec.max_output_tokens else None
 
 
-def _needs_gateway(service: _Service, spec: ThreadSpec) -> bool:
+def _needs_gateway(service: _Destination, spec: ThreadSpec) -> bool:
     is_wanted = service.is_foreign or _option_to_send(spec) or (spec.strict and service.has_key)
     return bool(is_wanted) and not service.obstacle
 
 
-async def _service(server: Server, spec: ThreadSpec) -> _Service:
-    provider, config = await server.provider(spec), await server.config(spec.cwd)
+async def _service(server: Server, spec: ThreadSpec) -> _Destination:
+    provider = await server.provider(spec)
+    config = await server.config(spec.cwd)
     if spec.config:
         config = overlay(config, nested(spec.config))
     if providers.is_litellms(provider, config):
-        return _Service(entry={"stream_max_retries": 0}, is_foreign=True)
+        return _Destination(entry={"stream_max_retries": 0}, is_foreign=True)
     openai_url = providers.openai_url(config)
     provider = providers.local_server(provider, server.env) or provider
     if isinstance(provider, Provider):
@@ -117,17 +121,21 @@ async def _service(server: Server, spec: ThreadSpec) -> _Service:
         _OPENAI_ENTRY if provider == "openai" else config.get("model_providers", {}).get(provider)
     )
     if entry is None or "aws" in entry:
-        return _Service(obstacle="codex signs its requests to Bedrock, so they cannot be changed")
+        return _Destination(
+            obstacle="codex signs its requests to Bedrock, so they cannot be changed"
+        )
     uses_login = entry.get("requires_openai_auth", False)
     if uses_login and not server.uses_api_key:
-        return _Service(obstacle="OpenAI's service takes it only with an API key, not with ChatGPT")
+        return _Destination(
+            obstacle="OpenAI's service takes it only with an API key, not with ChatGPT"
+        )
     route = Route(entry.get("base_url", openai_url).rstrip("/"))
-    return _Service(route, entry, has_key=uses_login or any(map(entry.get, _KEY_SETTINGS)))
+    return _Destination(route, entry, has_key=uses_login or any(map(entry.get, _KEY_SETTINGS)))
 
 
 async def _service_at(
     provider: Provider, server: Server, spec: ThreadSpec, *, is_foreign: bool
-) -> _Service:
+) -> _Destination:
     entry = providers.entry(provider)
     url = entry["base_url"].rstrip("/")
     if provider.api == "chat":
@@ -137,7 +145,7 @@ async def _service_at(
         route = Route(url)  # Codex has written the request for this very model.
     else:
         route = Route(url, api=None, is_plain=True)
-    return _Service(route, entry, is_foreign)
+    return _Destination(route, entry, is_foreign)
 
 
 async def _litellm_route(server: Server, spec: ThreadSpec, provider: str) -> tuple[Route, Json]:

@@ -20,7 +20,7 @@ from cowo._codex import (
     settings,
 )
 from cowo._codex.binary import find_binary, with_bundled_tools
-from cowo._codex.catalogue import LeanCatalogue
+from cowo._codex.catalogue import LeanCatalogue, is_among
 from cowo._codex.hooks import Hooks
 from cowo._codex.plan import Plan
 from cowo._codex.process import ServerProcess
@@ -232,9 +232,7 @@ class Server:
         return spec.model or configured or await self.default_model()
 
     async def knows_model(self, model: str) -> bool:
-        """Match as codex does, to which "openai/gpt-6-sol-2026-01-01" is "gpt-6-sol"."""
-        names = tuple(entry["model"] for entry in await self.models())
-        return model in names or model.rpartition("/")[2].startswith(names)
+        return is_among(model, tuple(entry["model"] for entry in await self.models()))
 
     @property
     def uses_api_key(self) -> bool:

@@ -2,6 +2,7 @@
 
 from cowo._backend import Json, Provider, ThreadSpec
 from cowo._codex import providers, routes
+from cowo._codex.catalogue import is_among
 from cowo._codex.server import Server
 from cowo._codex.settings import nested
 from cowo._errors import InvalidArgument
@@ -11,7 +12,8 @@ _TIERS = {"flex": "flex", "standard": "default", "fast": "fast"}
 
 async def settings(server: Server, spec: ThreadSpec) -> Json:
     chosen = await routes.provider_settings(server, spec)
-    given, users = nested(spec.config), await server.config(spec.cwd)
+    given = nested(spec.config)
+    users = await server.config(spec.cwd)
     if spec.tier:
         chosen["service_tier"] = _TIERS[spec.tier]
     if spec.lean and not (spec.subagents or any(given.get("features", {}).values())):
@@ -46,7 +48,7 @@ async def require_tier(server: Server, spec: ThreadSpec, model: str) -> None:
             for entry in await server.models()
             if any(tier["id"] == "priority" for tier in entry["serviceTiers"])
         )
-        if not model.rpartition("/")[2].startswith(fast):
+        if not is_among(model, fast):
             raise InvalidArgument(
                 f"codex has no fast tier for {model!r}, only for {', '.join(fast)}"
             )

@@ -12,7 +12,7 @@ _REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 
 async def response_events(chunks: AsyncIterator[Json]) -> AsyncIterator[Json]:
-    response = _Response()
+    response = _GrowingResponse()
     yield {"type": "response.created", "response": {"id": response.id}}
     async for chunk in chunks:
         if error := chunk.get("error"):
@@ -31,7 +31,7 @@ def failure_event(error: Json) -> Json:
     return {"type": "response.failed", "response": {"error": error}}
 
 
-class _Response:
+class _GrowingResponse:
     def __init__(self) -> None:
         self.id = _new_id("resp")
         self.finish_reason: str | None = None
@@ -94,7 +94,8 @@ class _Response:
         yield {"type": "response.output_text.delta", "item_id": self._message["id"], "delta": text}
 
     def _add_to_call(self, piece: Json) -> None:
-        function, index = piece.get("function") or {}, piece.get("index")
+        function = piece.get("function") or {}
+        index = piece.get("index")
         call = self._calls_by_index.get(index)
         # Some services send each call whole, and give all of them the same index.
         is_another = call and function.get("name") and piece.get("id") != call["call_id"]

@@ -46,7 +46,8 @@ async def finished_only(
 
 
 def _last_events(last: Json, held: list[Json], sent: Json, route: Route) -> Iterator[Json]:
-    response, items = last["response"], [event["item"] for event in held]
+    response = last["response"]
+    items = [event["item"] for event in held]
     reason = _why_unfinished(last, items)
     if route.is_plain and not route.is_litellm:
         reason = _why_cut_in_silence(response.get("usage") or {}, sent) or reason

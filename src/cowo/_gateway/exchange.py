@@ -12,7 +12,8 @@ import aiohttp
 import anyio
 from aiohttp import web
 
-from cowo._backend import ZERO_WHERE_TAKEN, Json
+from cowo._backend import Json
+from cowo._backend.sampling import ZERO_WHERE_TAKEN
 from cowo._gateway import dialects, ollama
 from cowo._gateway.chat_request import chat_request
 from cowo._gateway.chat_stream import failure_event, response_events
@@ -45,7 +46,7 @@ class Findings:
     """The features to do without, by a digest of the URL, the model, the effort and the schema."""
 
 
-class Exchange:
+class ModelExchange:
     def __init__(
         self,
         request: web.Request,
@@ -86,13 +87,15 @@ class Exchange:
         path = self._request.match_info["path"]
         if self._route.is_strict and path.startswith("responses"):
             raise web.HTTPBadRequest(text=f"a strict cap cannot bound the cost of /{path}")
-        url, body = f"{self._route.url}/{path}{self._query}", await self._request.read()
+        url = f"{self._route.url}/{path}{self._query}"
+        body = await self._request.read()
         sending = self._upstream.send(self._request.method, url, self._headers, body or None)
         async with await sending as reply:
             return web.Response(status=reply.status, body=await reply.read(), headers=_kept(reply))
 
     async def _ask_model(self, turnstile: Turnstile) -> web.StreamResponse:
-        route, body = self._route, json.loads(await self._request.read())
+        route = self._route
+        body = json.loads(await self._request.read())
         tools = FlatTools(body) if route.is_plain else None
         if tools:
             body = plain_request(body, tools)
@@ -115,14 +118,16 @@ class Exchange:
 
     async def _negotiate(self, body: Json) -> tuple[Api, aiohttp.ClientResponse | Refusal]:
         """Send the request, and again in a plainer form for as long as a refusal suggests one."""
-        route, findings = self._route, self._findings
+        route = self._route
+        findings = self._findings
         kind = digest(route.url, body["model"], body.get("reasoning"), schema_of(body))
         refused = set(findings.refused.get(kind, ()))
         api = route.api or await self._known_api()
         first_refusal = None
         while isinstance(reply := await self._send(body, api, refused), Refusal):
             if reply.lacks_the_api and route.api is None and api == "responses":
-                api, first_refusal = "chat", reply
+                api = "chat"
+                first_refusal = reply
             elif blamed := next(filter(reply.blames, self._dispensable(body, refused)), None):
                 refused.add(blamed)
             else:
@@ -136,7 +141,8 @@ class Exchange:
         return api, reply
 
     async def _known_api(self) -> Api:
-        url, apis = self._route.url, self._findings.apis
+        url = self._route.url
+        apis = self._findings.apis
         async with self._findings.finding[url]:
             if url not in apis:
                 apis[url] = await dialects.find_api(self._upstream, url, self._query, self._headers)

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Mapping
 from aiohttp import web
 
 from cowo._concurrency.descriptors import kept_from_forks
-from cowo._gateway.exchange import Exchange, Findings
+from cowo._gateway.exchange import Findings, ModelExchange
 from cowo._gateway.route import SECRET_HEADER, Route
 from cowo._gateway.turnstile import Turnstile
 from cowo._gateway.upstream import Upstream
@@ -36,7 +36,7 @@ async def listening(
             raise web.HTTPUnauthorized
         if (route := routes.get(request.match_info["route"])) is None:
             raise web.HTTPNotFound
-        exchange = Exchange(request, route, upstream, findings, wants_deltas=wants_deltas)
+        exchange = ModelExchange(request, route, upstream, findings, wants_deltas=wants_deltas)
         return await exchange.respond(turnstile)
 
     app = web.Application(client_max_size=_LARGEST_REQUEST_BYTES)

@@ -138,7 +138,8 @@ class LiteLLM:
         await self._channel.send(f"{self._secret}\n".encode())
 
     async def _stop(self) -> None:
-        process, self._process = self._process, None
+        process = self._process
+        self._process = None
         await self._resources.aclose()
         if process:
             with contextlib.suppress(ProcessLookupError):

@@ -43,7 +43,8 @@ class _WatchedEndings(dict[str, str]):
 
 
 async def respond(request: web.Request) -> web.StreamResponse:
-    provider, body = request.match_info["provider"], await request.json()
+    provider = request.match_info["provider"]
+    body = await request.json()
     body["model"] = f"{provider}/{body['model'].removeprefix(f'{provider}/')}"
     is_chat = request.match_info["api"] != "responses"
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
@@ -128,7 +129,8 @@ def _will_be_read_again(body: Json, messages: list[Json]) -> bool:
 
 def _as_openai_error(error: Exception, model: str) -> tuple[int, Json]:
     error = getattr(error, "original_exception", None) or error
-    status, causes = getattr(error, "status_code", 500), list(_causes(error))
+    status = getattr(error, "status_code", 500)
+    causes = list(_causes(error))
     said = {"message": re.sub(r"^(litellm\.\w+: )+", "", str(error))}
     if status == 401:
         for name in _missing_keys(model):

@@ -66,6 +66,7 @@ async def chat_chunks(lines: AsyncIterator[Json]) -> AsyncIterator[Json]:
         choice = {"delta": delta, "finish_reason": line.get("done_reason")}
         chunk = {"choices": [choice], "error": line.get("error")}
         if line.get("done"):
-            read, written = line.get("prompt_eval_count"), line.get("eval_count")
+            read = line.get("prompt_eval_count")
+            written = line.get("eval_count")
             chunk["usage"] = {"prompt_tokens": read, "completion_tokens": written}
         yield chunk

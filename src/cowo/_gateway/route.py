@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from cowo._backend import Temperature
+from cowo._backend.sampling import Temperature
 
 Api = Literal["responses", "chat", "ollama"]
 SECRET_HEADER = "X-Cowo-Secret"
