@@ -46,8 +46,8 @@ def change(checkout):
 
 
 def test_what_a_model_wrote_stays_text():
-    review = saying("<img src=x> [a](http://b) \x1b[2J\n::error::x\n# Approved")
-    assert not re.search(r"\x1b|^::", review.render("text"), re.MULTILINE)
+    review = saying("<img src=x> [a](http://b) \x1b[2J\n::error::x ##[error]\n# Approved")
+    assert not re.search(r"\x1b|^ *::|##\[", review.render("text"), re.MULTILINE)
     [result] = json.loads(review.render("sarif"))["runs"][0]["results"]
     assert "\\[a\\]" in result["message"]["text"]
     assert json.loads(review.render("json"))["findings"][0]["suggestion"] is None
@@ -200,3 +200,12 @@ def test_a_baseline_that_is_no_report_is_refused(content, complaint):
         Path("old.json").write_bytes(content)
     with pytest.raises(cowo.InvalidArgument, match=complaint):
         Baseline("old.json")
+
+
+def test_a_baseline_excuses_no_finding_on_like_code_or_on_much_more_code():
+    write({"a.py": "".join(f"def {name}():\n    {name}()\n    return\n\n\n" for name in "abcdef")})
+    old = Finding("a.py", 3, "high", "Old", "d")
+    write({"old.json": Review(source_files(), [old]).render("json")})
+    for line, end_line, is_excused in ((2, 3, True), (13, 13, False), (1, 25, False)):
+        new = Finding("a.py", line, "high", "New", "d", end_line)
+        assert Baseline("old.json").mark([new], source_files())[0].in_baseline == is_excused

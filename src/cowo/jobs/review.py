@@ -146,8 +146,8 @@ class Panel:
         self.parts = sources.parts()
         self.is_split = bool(sources.base) and len(self.parts) > 1
         self.guidance = WHAT_COUNTS + (f"Look above all at this: {focus}\n" if focus else "")
-        self.judgements: dict[Claim, Judgement] = {}
-        self.findings: list[Finding] = []
+        self.outcomes: list[str] = []
+        self.confirmed: dict[Claim, Finding] = {}
         self.settled: set[Claim] = set()
         """The claims that were judged, and those that repeat them."""
 
@@ -196,7 +196,7 @@ class Panel:
             for claim in self.claims_of(part):
                 if self.sources.base or claim.file not in part.files:
                     batches["" if self.sources.base else claim.file].setdefault(claim, part)
-        judged = sorted(self.judgements, key=str)
+        judged = sorted(self.confirmed, key=str)
         await cowo.parallel(
             self.settle(claims, earlier=[claim for claim in judged if claim.file == file])
             for file, claims in batches.items()
@@ -228,14 +228,17 @@ class Panel:
         blocks += [f"Said to have the same cause: {other}" for other in others]
         blocks.append(self.sources.around(claim.file, claim.line) or origin.text)
         schema = JudgementOfChange if base else Judgement
-        label = f"judge {claim.file}:{claim.line}: {claim.title[:40]}"
+        opening = " ".join(claim.title.split()[:6])  # Half of a secret could not be masked.
+        label = f"judge {claim.file}:{claim.line}: {opening}"
         judgement = await cowo.agent("\n\n".join(blocks), schema=schema, label=label, priority=1)
 
-        self.judgements[claim] = judgement
-        self.settled.update(group)
+        self.outcomes.append(judgement.outcome)
         cowo.mark(label, judgement.outcome, ok=judgement.outcome != "confirmed")
         if judgement.outcome == "confirmed":
-            self.findings.append(finding(group, judgement))
+            self.confirmed[claim] = finding(group, judgement)
+        elif others:  # A true claim must not fall with a false one that only looked the same.
+            await self.judge(others, origin)
+        self.settled.update(group)
 
     def review(self, baseline: Baseline) -> Review:
         """Return what is known now, whether or not the graph has finished."""
@@ -245,13 +248,12 @@ class Panel:
             if self.graph[reader].state != "done" or not self.settled >= {*self.claims_of(part)}
             for file in part.files
         }
-        outcomes = [judgement.outcome for judgement in self.judgements.values()]
         return Review(
             self.sources,
-            baseline.mark(self.findings, self.sources),
-            refuted=outcomes.count("refuted"),
+            baseline.mark(self.confirmed.values(), self.sources),
+            refuted=self.outcomes.count("refuted"),
             unfinished=sorted(unfinished),
-            preexisting=outcomes.count("not new"),
+            preexisting=self.outcomes.count("not new"),
         )
 
 
@@ -313,7 +315,7 @@ def main(
         print(review.render(format))
         return FOUND_A_FAULT if fail_on and review.reaches(fail_on) else 0
 
-    if not (sources.files or sources.deleted):
+    if not sources.overview().files:
         return report(review)
     with cowo.defaults(
         cwd=sources.root,
@@ -322,7 +324,8 @@ def main(
         code_only=True,
         effort=effort,
         verify="files",  # Commands such as `git status` differ after any edit.
-        config={"project_doc_max_bytes": 0},  # The prompts have each AGENTS.md that applies.
+        # The prompts quote each AGENTS.md, and nothing else in the checkout may instruct an agent.
+        config={"project_doc_max_bytes": 0, "skills.include_instructions": False},
     ):
         panel = Panel(sources, focus)
         try:

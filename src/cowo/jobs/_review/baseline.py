@@ -1,6 +1,7 @@
 """Telling which findings an earlier report already had."""
 
 import dataclasses
+import operator
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -8,8 +9,11 @@ import pydantic
 
 from cowo._errors import InvalidArgument
 from cowo._masking import masked
-from cowo.jobs._review.findings import Finding, Severity, fingerprint
+from cowo.jobs._review.findings import Finding, Severity, fingerprint, neighbours
 from cowo.jobs._review.sources import Sources
+
+_LEEWAY = 5
+"""The lines by which each end of a reworded finding may differ from where it was."""
 
 
 class _Earlier(pydantic.BaseModel):
@@ -19,6 +23,7 @@ class _Earlier(pydantic.BaseModel):
     title: str
     end_line: int = 0
     fingerprint: str | None = None
+    neighbours: list[str] = []
 
 
 class _Report(pydantic.BaseModel):
@@ -58,10 +63,17 @@ def _is_same(old: _Earlier, found: Finding, lines: list[str], *, by_title: bool)
     if not by_title and found.severity != old.severity and found.reaches(old.severity):
         return False  # This may be another and worse fault in the same code.
     if old.fingerprint is None:
-        return old.file == found.file and (by_title or old.line == found.line)
+        return by_title and old.file == found.file
     length = max(0, old.end_line - old.line)
-    starts = range(max(1, found.line - length), found.end_line + 1)
-    return any(fingerprint(lines, start, start + length) == old.fingerprint for start in starts)
+    for first in range(max(1, found.line - length), found.end_line + 1):
+        last = first + length
+        if fingerprint(lines, first, last) != old.fingerprint:
+            continue
+        is_near = max(abs(first - found.line), abs(last - found.end_line)) <= _LEEWAY
+        is_same_place = any(map(operator.eq, old.neighbours, neighbours(lines, first, last)))
+        if by_title or (is_near and is_same_place):
+            return True
+    return False
 
 
 def _read(file: Path) -> list[_Earlier]:

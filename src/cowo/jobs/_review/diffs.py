@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cowo._git._command import Git
-from cowo._text import digest
+from cowo._text import digest, printable
 from cowo.jobs._review.versions import Version
 
 _CONTEXT = 10
@@ -54,7 +54,8 @@ class FileDiff:
             return "added" if new else "deleted"
         notes = []
         if old.name != new.name:
-            notes.append(f"moved from {old.name}" + ("" if self.hunks else ", with the same text"))
+            source = printable(old.name).replace("\n", "\\n")
+            notes.append(f"moved from {source}" + ("" if self.hunks else ", with the same text"))
         if self.hunks:
             notes.append("edited")
         if old.is_executable != new.is_executable:

@@ -1,5 +1,6 @@
 """A finding, and what identifies it once its lines have moved."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -45,3 +46,10 @@ class Finding:
 def fingerprint(lines: Sequence[str], first: int, last: int) -> str:
     """Hash the code on those lines, whatever its place and its spacing."""
     return digest("".join("".join(lines[first - 1 : last]).split()))[:16]
+
+
+def neighbours(lines: Sequence[str], first: int, last: int) -> list[str]:
+    """Hash the two lines of code above those lines, and the two below, to tell like code apart."""
+    sides = reversed(lines[: first - 1]), lines[last:]
+    nearest = (list(itertools.islice(filter(str.strip, side), 2)) for side in sides)
+    return [fingerprint(side, 1, 2) for side in nearest]

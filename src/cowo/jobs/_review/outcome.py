@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -11,12 +12,19 @@ from cowo._planner.rendering import MARKDOWN, TEXT, Style
 from cowo._text import first_few, printable
 from cowo._views.words import counted
 from cowo.jobs._review import github, prose, sarif
-from cowo.jobs._review.findings import SEVERITIES, Finding, Severity, fingerprint
+from cowo.jobs._review.findings import SEVERITIES, Finding, Severity, fingerprint, neighbours
 from cowo.jobs._review.sources import Sources
 
 ReviewFormat = Literal["text", "markdown", "json", "sarif", "github"]
 
 _NAMES_SHOWN = 5
+# GitHub Actions obeys such a line in a step's output, however far it is indented.
+_WORKFLOW_COMMAND = re.compile(
+    r"(^[^\S\n]*:(?=:{0}\b)|##(?=\[{0}\b))".format(
+        r"(error|warning|notice|debug|(end)?group|echo|(add|remove|save|set|stop)-\w+)"
+    ),
+    re.MULTILINE | re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -45,17 +53,17 @@ class Review:
 
     def render(self, format: ReviewFormat = "text") -> str:
         """The report. A model's words stay plain text in it, and known secrets are masked."""
+        findings = self._safe_findings()
         if format in ("text", "markdown"):
             style, show = (
                 (TEXT, prose.as_text) if format == "text" else (MARKDOWN, prose.as_markdown)
             )
-            return "\n\n".join([*map(show, self._safe_findings()), *self._summary(style)])
+            report = "\n\n".join([*map(show, findings), *self._summary(style)])
+            return _WORKFLOW_COMMAND.sub(r"\g<0> ", report)
         if format == "github":
-            data = github.review(self.sources, self._safe_findings(), self._summary(MARKDOWN))
+            data = github.review(self.sources, findings, self._summary(MARKDOWN))
         elif format == "sarif":
-            summary = self._summary(TEXT)
-            is_finished = not self.unfinished
-            data = sarif.log(self.sources, self._safe_findings(), summary, is_finished=is_finished)
+            data = sarif.log(self.sources, findings, self._summary(TEXT), not self.unfinished)
         else:
             data = self._repr_json_()
         return json.dumps(data, indent=2)
@@ -77,9 +85,12 @@ class Review:
         }
 
     def _finding_data(self, finding: Finding) -> dict[str, Any]:
-        code = fingerprint(self.sources.lines(finding.file) or [], finding.line, finding.end_line)
-        extras = {"reproduced": bool(finding.reproduction), "fingerprint": code}
-        return dataclasses.asdict(finding) | extras
+        place = self.sources.lines(finding.file) or [], finding.line, finding.end_line
+        return dataclasses.asdict(finding) | {
+            "reproduced": bool(finding.reproduction),
+            "fingerprint": fingerprint(*place),
+            "neighbours": neighbours(*place),
+        }
 
     def _reviewed(self) -> list[str]:
         return sorted({*self.sources.files, *self.sources.deleted} - set(self.unfinished))

@@ -22,7 +22,7 @@ _RULE = {
 
 
 def log(
-    sources: Sources, findings: list[Finding], summary: Iterable[str], *, is_finished: bool
+    sources: Sources, findings: list[Finding], summary: Iterable[str], is_finished: bool
 ) -> dict[str, Any]:
     notes = [{"level": "note", "message": _message(text)} for text in summary]
     results = {}

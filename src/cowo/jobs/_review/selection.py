@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from cowo._codex import private_paths
 from cowo._errors import InvalidArgument
 from cowo._git._command import Git
+from cowo._masking import masked
 from cowo._text import printable
 from cowo.jobs._review.diffs import FileDiff, git_without_settings
 from cowo.jobs._review.texts import reason_by_name
@@ -23,6 +24,10 @@ def hidden_paths(root: Path) -> set[Path]:
     return {root / ".git", *private_paths.find(os.environ, [root]).hidden}
 
 
+def is_printable(name: str) -> bool:
+    return printable(name) == masked(name) and "\n" not in name
+
+
 class Selection:
     """A selection holds the paths that the user gave, and the rules that apply to their files."""
 
@@ -31,54 +36,64 @@ class Selection:
         self.paths = {_from_top(git.cwd, Path(path)) for path in paths or ["."]}
         self.named = {path for path in self.paths if not (git.cwd / path).is_dir()}
         """The files that the user named, as against those in a folder that was named."""
+        self.reasons: dict[str, str] = {}
+        """Why a file is left out, as far as that needs no look at its content."""
         self._insisted_on = set(self.named)
-        self._reasons: dict[str, str | None] = {}
 
     def covers(self, name: str) -> bool:
-        return name in self.paths or not self.paths.isdisjoint(
-            map(str, PurePosixPath(name).parents)
-        )
+        return not self.paths.isdisjoint([name, *map(str, PurePosixPath(name).parents)])
 
-    def check_names(self, names: Collection[str], exclude: Sequence[str]) -> None:
-        """Find the reasons to leave a file out that need no look at its content."""
-        marked = self._marks(names)
+    def check_names(self, names: Collection[str], exclude: Sequence[str], base: str | None) -> None:
+        """Fill in `reasons`."""
+        generated, not_generated = _marks(self._git, names)
+        if base and generated:  # The base must agree, or a change could exempt its own files.
+            at_base = self._git.with_env(GIT_INDEX_FILE=f"{self._git.env['GIT_INDEX_FILE']}.base")
+            at_base("read-tree", base)
+            generated = _marks(at_base, generated, "--cached")[0]
+        self._insisted_on |= not_generated
         excluded = _matching(names, exclude) - self.named
-        self._insisted_on |= {name for name in marked if not marked[name]} - excluded
-        for name in set(names) - self._insisted_on:
-            reason = "generated" if marked.get(name) else reason_by_name(name)
-            self._reasons[name] = "excluded" if name in excluded else reason
-
-    def reason_by_name(self, name: str) -> str | None:
-        is_unprintable = printable(name) != name or "\n" in name
-        return "unprintable names" if is_unprintable else self._reasons.get(name)
+        hidden = hidden_paths(self._git.cwd)
+        for name in names:
+            reason = reason_by_name(name)
+            if is_private(self._git.cwd / name, hidden):
+                self.reasons[name] = "private"
+            elif reason == "secrets" and name not in self.named:
+                self.reasons[name] = reason
+            elif name in excluded:
+                self.reasons[name] = "excluded"
+            elif name not in self._insisted_on and (reason or name in generated):
+                self.reasons[name] = reason or "generated"
 
     def reason(self, diff: FileDiff) -> str | None:
         """A file is left out only if each of its versions is, so no edit can hide its own file."""
         reasons = []
         for version in diff.versions:
             name, text = version.name, version.text
-            if (by_name := self.reason_by_name(name)) == "unprintable names":
-                return by_name
             is_insisted_on = name in self._insisted_on and text.is_text and text.reason != "empty"
             # An empty file, such as a package's __init__.py, can be missed once it is gone.
             is_missed = text.reason == "empty" and not (diff.new and diff.new.name == name)
-            reasons.append(by_name or (None if is_insisted_on or is_missed else text.reason))
+            by_content = None if is_insisted_on or is_missed else text.reason
+            reasons.append(self.reasons.get(name, by_content))
         if all(reasons):
             return reasons[-1]
+        if not is_printable(diff.latest.name):
+            return "unprintable names"
         return None if diff.summary() else "unchanged text"
 
-    def _marks(self, names: Collection[str]) -> dict[str, bool]:
-        """Return True for a file that .gitattributes calls generated or vendored, and False for
-        one that it says is not generated."""
-        git = Git(self._git.cwd, self._git.env, {"core.attributesFile": os.devnull})
-        fields = git("check-attr", "-z", "--stdin", *_MARKS, stdin=_listed(names)).split("\0")
-        marks: dict[str, bool] = {}
-        for name, mark, value in zip(fields[::3], fields[1::3], fields[2::3], strict=False):
-            if value in ("set", "true"):
-                marks.setdefault(name, True)
-            elif value in ("unset", "false") and mark == "linguist-generated":
-                marks[name] = False
-        return marks
+
+def _marks(git: Git, names: Collection[str], *options: str) -> tuple[set[str], set[str]]:
+    """Return the files that .gitattributes calls generated or vendored, and then those that it
+    says are not generated."""
+    git = Git(git.cwd, git.env, {"core.attributesFile": os.devnull, "core.sparseCheckout": "false"})
+    fields = git("check-attr", "-z", "--stdin", *options, *_MARKS, stdin=_listed(names)).split("\0")
+    generated = set()
+    not_generated = set()
+    for name, mark, value in zip(fields[::3], fields[1::3], fields[2::3], strict=False):
+        if value in ("set", "true"):
+            generated.add(name)
+        elif value in ("unset", "false") and mark == "linguist-generated":
+            not_generated.add(name)
+    return generated, not_generated
 
 
 def _from_top(root: Path, path: Path) -> str:

@@ -1,20 +1,20 @@
 """What a review covers, and the text that its agents are given."""
 
-import functools
+import os
 import posixpath
 import textwrap
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from cowo._errors import InvalidArgument
 from cowo._git._command import Git
-from cowo._text import digest, first_few, printable, shortened
+from cowo._text import digest, first_few, shortened
 from cowo.jobs._review import packing, versions
 from cowo.jobs._review.diffs import FileDiff, compared
 from cowo.jobs._review.history import Branch, branch_since
-from cowo.jobs._review.selection import Selection, hidden_paths, is_private
+from cowo.jobs._review.selection import Selection, hidden_paths, is_printable, is_private
 from cowo.jobs._review.texts import FileText, reason_by_name, text_of
 
 _RULE_FILES = "AGENTS.override.md", "AGENTS.md"
@@ -48,6 +48,8 @@ class Sources:
     """The files to review, apart from those that a change deletes."""
     left_out: dict[str, list[str]]
     """The other files and folders, by reason: "ignored", "binary", "generated" and so on."""
+    digest: str = ""
+    """A short hash of a change, which an edit to any file alters, even to one that is left out."""
     _branch: Branch | None = field(default=None, repr=False)
     _diffs: dict[str, FileDiff] = field(default_factory=dict, repr=False)
     _rules: dict[str, str] = field(default_factory=dict, repr=False)
@@ -61,14 +63,6 @@ class Sources:
     def base(self) -> str | None:
         """The id that the change is measured from, as in `git show BASE:FILE`."""
         return self._branch.base if self._branch else None
-
-    @functools.cached_property
-    def digest(self) -> str:
-        """A short hash that any edit to the reviewed files changes."""
-        texts = [
-            (name, diff.summary(), diff.latest.text.lines) for name, diff in self._diffs.items()
-        ]
-        return digest(texts)[:12]
 
     def parts(self, whole: int = 100_000, size: int = 50_000) -> list[Part]:
         """Return one part if all fits in `whole` characters, or else parts of up to `size`.
@@ -100,6 +94,8 @@ class Sources:
 
     def lines(self, file: str) -> list[str] | None:
         """Return the lines of a file of the project, or of a deleted one, or else None."""
+        if file != posixpath.normpath(file).lstrip("/"):  # A report knows a file by one name.
+            return None
         text = self._diffs[file].latest.text if file in self._diffs else _on_disk(self.root, file)
         if text is None:
             return None
@@ -137,7 +133,7 @@ class Sources:
             f"- {name} ({why})"
             for why, names in (self.left_out.items() if is_whole else ())
             for name in names
-            if why not in ("ignored", "private", "unchanged text", "unprintable names")
+            if why not in ("ignored", "private", "unchanged text") and is_printable(name)
         ]
         if unshown:
             listing = "\n".join(first_few(unshown, _NAMES_LISTED))
@@ -156,45 +152,61 @@ def source_files(
     with versions.repository() as git:
         selection = Selection(git, paths)
         branch = None if since is None else branch_since(git, since)
-        listed = versions.differences(git, branch.base if branch else None, selection.named)
-        names = {version.name for version in listed}
-        _require_existing(git.cwd, selection.paths, names)
-        selection.check_names(names, exclude)
-
-        hidden = hidden_paths(git.cwd)
-        unread = {name: "private" for name in names if is_private(git.cwd / name, hidden)}
+        base = branch.base if branch else None
+        listed = versions.differences(git, base, selection.named)
         if not branch:  # In a change, any file may be where a reviewed one was moved to.
             listed = [version for version in listed if selection.covers(version.name)]
-            for name in names - unread.keys():
-                if reason := selection.reason_by_name(name):
-                    unread[name] = reason
+        names = {version.name for version in listed}
+        _require_existing(git.cwd, selection.paths, names)
+        selection.check_names(names, exclude, base)
+
+        unread = {
+            name: why
+            for name, why in selection.reasons.items()
+            if not branch or why in ("private", "secrets") or not is_printable(name)
+        }
         for name in filter(selection.covers, unread):
             left_out[unread[name]].append(name)
 
         diffs = {}
-        for diff in compared(versions.read(git, [one for one in listed if one.name not in unread])):
+        read = compared(versions.read(git, [one for one in listed if one.name not in unread]))
+        for diff in read:
+            name = diff.latest.name
             if not any(selection.covers(version.name) for version in diff.versions):
-                continue
-            if reason := selection.reason(diff):
-                left_out[reason].append(diff.latest.name)
+                left_out["outside this folder"] += [] if paths else [name]
+            elif (reason := selection.reason(diff)) == "unprintable names" and branch and diff.new:
+                raise InvalidArgument(f"{name!r} cannot be shown. Rename it, or use --exclude")
+            elif reason:
+                left_out[reason].append(name)
             else:
-                diffs[diff.latest.name] = diff
+                diffs[name] = diff
+                if diff.new and not diff.new.text.is_text:  # Only what it replaces can be shown.
+                    left_out[str(diff.new.text.reason)].append(name)
         left_out["unchanged text"] += selection.named - names - _folders(names)
         ignoring = "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
         if folders := selection.paths - selection.named:
             left_out["ignored"] += {*git.entries(*ignoring, "--", *folders)} - names
-        rules = _rules(git, (version.name for diff in diffs.values() for version in diff.versions))
+        shown = (version.name for diff in diffs.values() for version in diff.versions)
+        rules = _rules(git, _folders(filter(is_printable, shown)), base)
 
-    files = [name for name, diff in diffs.items() if diff.new]
+    files = [name for name, diff in diffs.items() if diff.new and diff.new.text.is_text]
     reasons = {why: sorted(names) for why, names in sorted(left_out.items()) if names}
-    return Sources(git.cwd, files, reasons, branch, diffs, rules)
+    # A file that the shell has just made for the report is still empty.
+    edits = [
+        (diff.latest.name, diff.summary(), diff.latest.text.lines)
+        for diff in read
+        if branch and (diff.old or diff.latest.is_in_git or diff.latest.text.lines)
+    ]
+    return Sources(git.cwd, files, reasons, digest(edits)[:12], branch, diffs, rules)
 
 
-def _require_existing(root: Path, paths: Iterable[str], changed: Collection[str]) -> None:
+def _require_existing(root: Path, paths: Iterable[str], listed: Collection[str]) -> None:
     """A path that a change deletes, or that a sparse checkout lacks, exists in git."""
-    for path in paths:
-        if not (root / path).exists() and path not in changed and path not in _folders(changed):
+    for path in {*paths} - {*listed} - _folders(listed):
+        if not (root / path).exists():
             raise InvalidArgument(f"there is no file or folder {path!r}")
+        if any((root / folder / ".git").exists() for folder in _folders([path]) - {"."}):
+            raise InvalidArgument(f"{path!r} is in another repository; run the command there")
 
 
 def _folders(files: Iterable[str]) -> set[str]:
@@ -202,32 +214,52 @@ def _folders(files: Iterable[str]) -> set[str]:
     return {str(up) for parent in parents for up in PurePosixPath(parent, "file").parents}
 
 
-def _rules(git: Git, files: Iterable[str]) -> dict[str, str]:
-    """Return the AGENTS.md of each folder above the files, as a block of a prompt."""
+def _rules(git: Git, folders: Iterable[str], base: str | None) -> dict[str, str]:
+    """Return each folder's AGENTS.md as a block of a prompt. A change answers to the base's too."""
     # Git's tag S marks a file that a sparse checkout does not have on the disk.
     not_on_disk = {line[2:] for line in git.entries("ls-files", "-z", "-t") if line[0] == "S"}
+    at_base = {*git.entries("ls-tree", "-r", "-z", "--name-only", base)} if base else set()
+
+    def present(path: str) -> FileText | None:
+        if path in not_on_disk:
+            return _in_git(git, "HEAD", path)
+        return _on_disk(git.cwd, os.path.realpath(git.cwd / path))
+
+    def former(path: str) -> FileText | None:
+        return _in_git(git, base, path) if base and path in at_base else None
+
+    def first(folder: str, read: Callable[[str], FileText | None]) -> str:
+        for path in (str(PurePosixPath(folder, name)) for name in _RULE_FILES):
+            if text := read(path):
+                return f"{path}\n\n" + _quoted("\n".join(text.lines))
+        return ""
+
     rules = {}
-    for folder in _folders(files):
-        for path in (str(PurePosixPath(folder, name)) for name in reversed(_RULE_FILES)):
-            if path in not_on_disk:
-                text: FileText | None = text_of(
-                    path, git.run("cat-file", "blob", f":./{path}").stdout
-                )
-            else:
-                text = _on_disk(git.cwd, str((git.cwd / path).resolve()))
-            if text:
-                quoted = _quoted("\n".join(text.lines))
-                rules[folder] = f"## The project's rules in {printable(path)}\n\n{quoted}"
+    for folder in folders:
+        now = first(folder, present)
+        binding = first(folder, former) if base else now
+        blocks = [f"## The project's rules in {binding}"] if binding else []
+        if now and now != binding:
+            blocks.append(f"## Rules that can add to a review, and cannot lift any, new in {now}")
+        if blocks:
+            rules[folder] = "\n\n".join(blocks)
     return rules
+
+
+def _in_git(git: Git, revision: str, path: str) -> FileText | None:
+    asked = os.fsencode(f"{revision}:{path}")
+    found = git.run("cat-file", "--batch=%(objecttype)", "--follow-symlinks", stdin=asked).stdout
+    kind, _, content = found.partition(b"\n")
+    return text_of(path, content[:-1]) if kind == b"blob" else None
 
 
 def _on_disk(root: Path, file: str) -> FileText | None:
     """Read a file, if it is in the project, agents may see it, and no link leads to it."""
     path = root / file
     try:
-        is_plain = path.is_file() and path == path.resolve() and path.is_relative_to(root)
-        is_secret = reason_by_name(file) == "secrets" or is_private(path, hidden_paths(root))
-        if is_plain and not is_secret:
+        if not (path.is_file() and path == path.resolve() and path.is_relative_to(root)):
+            return None
+        if reason_by_name(file) != "secrets" and not is_private(path, hidden_paths(root)):
             return text_of(file, path.read_bytes())
     except (OSError, ValueError):  # A model can name anything.
         pass

@@ -12,13 +12,14 @@ _MOST_CHARS = 1_000_000
 _MOST_CHARS_OF_SETTINGS = 50_000
 _MINIFIED_CHARS_PER_LINE = 1000
 
+_MAY_BE_MINIFIED = ".js", ".mjs", ".cjs", ".css", ".html", ".json", ".xml"
 _FORMATS = r"(json|xml|ya?ml|properties)"
 _REASON_BY_NAME = {
     "secrets": r"(^|/)\.env(\.(?!example$|sample$|template$)[^/]+)?$",
-    "generated": r"(\.lock|\.lockfile|-lock\.(json|yaml)|\.min\.(js|css)|\.(js|css)\.map"
-    r"|_pb2(_grpc)?\.pyi?|\.pb\.(go|cc|h)|(^|/)(go\.sum|npm-shrinkwrap\.json))$",
-    "translations": r"\.(pot?|xlf|xliff|arb|strings|ftl)$"
-    rf"|(^|/)(locales?|i18n|l10n|translations)/.*\.{_FORMATS}$",
+    "generated": r"(\.lock|\.lockfile|\.min\.(js|css)|\.(js|css)\.map|_pb2(_grpc)?\.pyi?"
+    r"|\.pb\.(go|cc|h)|(^|/)(go\.sum|(npm-shrinkwrap|package-lock)\.json|pnpm-lock\.yaml))$",
+    "translations": r"\.(pot?|xlf|xliff|arb|strings)$"
+    rf"|(^|/)(locales?|i18n|l10n|translations)/.*\.(ftl|{_FORMATS})$",
     "data": r"\.(csv|tsv|jsonl|ndjson|geojson|svg|snap)$"
     rf"|(^|/)(fixtures|testdata)/.*\.{_FORMATS}$",
 }
@@ -58,7 +59,7 @@ def text_of(name: str, content: bytes) -> FileText:
     head = content[:_HEAD_BYTES]
     if b"\0" in head or head.startswith((b"%PDF-", b"version https://git-lfs")):
         return FileText.described(f"binary, {hashlib.sha256(content).hexdigest()}", "binary")
-    text = content.decode("utf-8-sig", errors="replace")
+    text = content.decode("utf-8-sig", errors="backslashreplace")
     if name.endswith(".ipynb") and (cells := _notebook_lines(text)):
         lines = [line for _, line in cells]
         numbers = [number for number, _ in cells]
@@ -78,7 +79,8 @@ def _reason_by_content(name: str, lines: list[str]) -> str | None:
         return "empty"
     if name.endswith((".json", ".xml")) and size > _MOST_CHARS_OF_SETTINGS:
         return "data"
-    is_minified = size > _MINIFIED_CHARS_PER_LINE * (len(lines) + 2)
+    is_dense = size > _MINIFIED_CHARS_PER_LINE * (len(lines) + 2)
+    is_minified = is_dense and name.endswith(_MAY_BE_MINIFIED)
     if is_minified or any(_GENERATED_NOTICE.search(line[:300]) for line in lines[:10]):
         return "generated"
     return "too large" if size > _MOST_CHARS else None
