@@ -4,6 +4,7 @@ cowo run review.py src --since main --budget 2usd
 """
 
 import functools
+import glob
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -283,6 +284,23 @@ def finding(group: list[Claim], judgement: Judgement) -> Finding:
     )
 
 
+def without_instructions(root: Path) -> dict[str, Any]:
+    """Return codex's settings under which the checkout cannot instruct the agents that review it.
+
+    The prompts quote each AGENTS.md already. A `$name` in a diff would load the skill of that name.
+    """
+    skills = [
+        {"path": str(root / file), "enabled": False}
+        for folder in (".agents", ".codex")
+        for file in sorted(glob.glob(f"{folder}/skills/**/SKILL.md", root_dir=root, recursive=True))  # noqa: PTH207
+    ]
+    return {
+        "project_doc_max_bytes": 0,
+        "skills.include_instructions": False,
+        "skills.config": skills,
+    }
+
+
 def main(
     *paths: str,
     since: str | None = None,
@@ -324,8 +342,7 @@ def main(
         code_only=True,
         effort=effort,
         verify="files",  # Commands such as `git status` differ after any edit.
-        # The prompts quote each AGENTS.md, and nothing else in the checkout may instruct an agent.
-        config={"project_doc_max_bytes": 0, "skills.include_instructions": False},
+        config=without_instructions(sources.root),
     ):
         panel = Panel(sources, focus)
         try:
