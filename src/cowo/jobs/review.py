@@ -325,8 +325,7 @@ def main(
     """
     known = Baseline(baseline)
     sources = source_files(paths, since, exclude or ())
-    review = Review(sources, [])
-    review.render(format)  # A format that cannot be had is refused before anything is spent.
+    Review(sources, []).render(format)  # An impossible format is refused before any spending.
 
     def report(review: Review) -> int:
         cowo.set_result(review)
@@ -334,7 +333,7 @@ def main(
         return FOUND_A_FAULT if fail_on and review.reaches(fail_on) else 0
 
     if not sources.overview().files:
-        return report(review)
+        return report(Review(sources, []))
     with cowo.defaults(
         cwd=sources.root,
         sandbox="read-only",

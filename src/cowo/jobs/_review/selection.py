@@ -1,5 +1,6 @@
 """Which files a review covers, and why it leaves out the others."""
 
+import contextlib
 import os
 from collections.abc import Collection, Sequence
 from pathlib import Path, PurePosixPath
@@ -10,18 +11,19 @@ from cowo._git._command import Git
 from cowo._masking import masked
 from cowo._text import printable
 from cowo.jobs._review.diffs import FileDiff, git_without_settings
-from cowo.jobs._review.texts import reason_by_name
+from cowo.jobs._review.texts import FileText, reason_by_name, text_of
 
 _MARKS = "linguist-generated", "linguist-vendored"
 
 
-def is_private(path: Path, hidden: Collection[Path]) -> bool:
-    return path in hidden or any(parent in hidden for parent in path.parents)
-
-
-def hidden_paths(root: Path) -> set[Path]:
-    """What the sandbox hides from agents must not reach them in a prompt either."""
-    return {root / ".git", *private_paths.find(os.environ, [root]).hidden}
+def on_disk(root: Path, file: str) -> FileText | None:
+    """Read a file, if it is in the project, agents may see it, and no link leads to it."""
+    path = root / file
+    with contextlib.suppress(OSError, ValueError):  # A model can name anything.
+        is_plain = path.is_file() and path == path.resolve() and path.is_relative_to(root)
+        if is_plain and reason_by_name(file) != "secrets" and not _private(root, [file]):
+            return text_of(file, path.read_bytes())
+    return None
 
 
 def is_printable(name: str) -> bool:
@@ -52,10 +54,10 @@ class Selection:
             generated = _marks(at_base, generated, "--cached")[0]
         self._insisted_on |= not_generated
         excluded = _matching(names, exclude) - self.named
-        hidden = hidden_paths(self._git.cwd)
+        private = _private(self._git.cwd, names)
         for name in names:
             reason = reason_by_name(name)
-            if is_private(self._git.cwd / name, hidden):
+            if name in private:
                 self.reasons[name] = "private"
             elif reason == "secrets" and name not in self.named:
                 self.reasons[name] = reason
@@ -79,6 +81,12 @@ class Selection:
         if not is_printable(diff.latest.name):
             return "unprintable names"
         return None if diff.summary() else "unchanged text"
+
+
+def _private(root: Path, names: Collection[str]) -> set[str]:
+    """What the sandbox hides from agents must not reach them in a prompt either."""
+    hidden = {root / ".git", *private_paths.find(os.environ, [root]).hidden}
+    return {name for name in names if not hidden.isdisjoint([root / name, *(root / name).parents])}
 
 
 def _marks(git: Git, names: Collection[str], *options: str) -> tuple[set[str], set[str]]:

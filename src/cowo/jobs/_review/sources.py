@@ -1,24 +1,19 @@
 """What a review covers, and the text that its agents are given."""
 
-import os
 import posixpath
-import textwrap
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from cowo._errors import InvalidArgument
-from cowo._git._command import Git
 from cowo._text import digest, first_few, shortened
 from cowo.jobs._review import packing, versions
 from cowo.jobs._review.diffs import FileDiff, compared
 from cowo.jobs._review.history import Branch, branch_since
-from cowo.jobs._review.selection import Selection, hidden_paths, is_printable, is_private
-from cowo.jobs._review.texts import FileText, reason_by_name, text_of
+from cowo.jobs._review.rules import quoted, rules_of
+from cowo.jobs._review.selection import Selection, is_printable, on_disk
 
-_RULE_FILES = "AGENTS.override.md", "AGENTS.md"
-"""As for codex, the first of these in a folder is the one that counts."""
 _EXCERPT_CHARS = 12_000
 _MESSAGE_CHARS = 8000
 _NAMES_LISTED = 50
@@ -52,7 +47,7 @@ class Sources:
     """A short hash of a change, which an edit to any file alters, even to one that is left out."""
     _branch: Branch | None = field(default=None, repr=False)
     _diffs: dict[str, FileDiff] = field(default_factory=dict, repr=False)
-    _rules: dict[str, str] = field(default_factory=dict, repr=False)
+    _rules: dict[str, list[str]] = field(default_factory=dict, repr=False)
 
     @property
     def deleted(self) -> list[str]:
@@ -76,8 +71,8 @@ class Sources:
 
     def overview(self) -> Part:
         """Return a part that says what happened to each file, and has none of their text."""
-        listing = "\n".join(f"- {self._heading(name)}" for name in self._diffs)
-        blocks = [*self._background(self._diffs, is_whole=True), f"## The files\n\n{listing}"]
+        listing = _listing("The files", list(map(self._heading, self._diffs)), len(self._diffs))
+        blocks = [*self._background(self._diffs, is_whole=True), *listing]
         return Part("across the parts", tuple(self._diffs), "\n\n".join(blocks))
 
     def around(self, file: str, line: int) -> str | None:
@@ -88,15 +83,14 @@ class Sources:
         nearest = next((one for one in sections if f"\n{line:>4} " in one.text), sections[0])
         text = self._part([nearest], is_whole=False).text
         text += "\n(The rest of this file is not shown.)" if sections[1:] else ""
-        others = [f"- {self._heading(name)}" for name in self._diffs if self.base and name != file]
-        listing = "\n".join(first_few(others, _NAMES_LISTED))
-        return f"{text}\n\n## The rest of the change\n\n{listing}" if others else text
+        others = [self._heading(name) for name in self._diffs if self.base and name != file]
+        return "\n\n".join([text, *_listing("The rest of the change", others)])
 
     def lines(self, file: str) -> list[str] | None:
         """Return the lines of a file of the project, or of a deleted one, or else None."""
         if file != posixpath.normpath(file).lstrip("/"):  # A report knows a file by one name.
             return None
-        text = self._diffs[file].latest.text if file in self._diffs else _on_disk(self.root, file)
+        text = self._diffs[file].latest.text if file in self._diffs else on_disk(self.root, file)
         if text is None:
             return None
         if text.is_verbatim:
@@ -123,21 +117,19 @@ class Sources:
         """A part is told nothing of the other parts, so that their edits leave it in the cache."""
         names = {version.name for file in files for version in self._diffs[file].versions}
         for folder in sorted(_folders(names) & self._rules.keys()):
-            yield self._rules[folder]
+            yield from self._rules[folder]
         if not self._branch:
             return
         commits = [commit for commit in self._branch.commits if is_whole or commit.files & names]
-        if messages := "\n\n".join(_quoted(commit.message) for commit in commits):
+        if messages := "\n\n".join(quoted(commit.message) for commit in commits):
             yield f"## The commit messages\n\n{shortened(messages, _MESSAGE_CHARS)}"
         unshown = [
-            f"- {name} ({why})"
+            f"{name} ({why})"
             for why, names in (self.left_out.items() if is_whole else ())
             for name in names
             if why not in ("ignored", "private", "unchanged text") and is_printable(name)
         ]
-        if unshown:
-            listing = "\n".join(first_few(unshown, _NAMES_LISTED))
-            yield f"## Changed too, and left out of the review\n\n{listing}"
+        yield from _listing("Changed too, and left out of the review", unshown)
 
 
 def source_files(
@@ -187,7 +179,7 @@ def source_files(
         if folders := selection.paths - selection.named:
             left_out["ignored"] += {*git.entries(*ignoring, "--", *folders)} - names
         shown = (version.name for diff in diffs.values() for version in diff.versions)
-        rules = _rules(git, _folders(filter(is_printable, shown)), base)
+        rules = rules_of(git, _folders(filter(is_printable, shown)), base)
 
     files = [name for name, diff in diffs.items() if diff.new and diff.new.text.is_text]
     reasons = {why: sorted(names) for why, names in sorted(left_out.items()) if names}
@@ -214,58 +206,6 @@ def _folders(files: Iterable[str]) -> set[str]:
     return {str(up) for parent in parents for up in PurePosixPath(parent, "file").parents}
 
 
-def _rules(git: Git, folders: Iterable[str], base: str | None) -> dict[str, str]:
-    """Return each folder's AGENTS.md as a block of a prompt. A change answers to the base's too."""
-    # Git's tag S marks a file that a sparse checkout does not have on the disk.
-    not_on_disk = {line[2:] for line in git.entries("ls-files", "-z", "-t") if line[0] == "S"}
-    at_base = {*git.entries("ls-tree", "-r", "-z", "--name-only", base)} if base else set()
-
-    def present(path: str) -> FileText | None:
-        if path in not_on_disk:
-            return _in_git(git, "HEAD", path)
-        return _on_disk(git.cwd, os.path.realpath(git.cwd / path))
-
-    def former(path: str) -> FileText | None:
-        return _in_git(git, base, path) if base and path in at_base else None
-
-    def first(folder: str, read: Callable[[str], FileText | None]) -> str:
-        for path in (str(PurePosixPath(folder, name)) for name in _RULE_FILES):
-            if text := read(path):
-                return f"{path}\n\n" + _quoted("\n".join(text.lines))
-        return ""
-
-    rules = {}
-    for folder in folders:
-        now = first(folder, present)
-        binding = first(folder, former) if base else now
-        blocks = [f"## The project's rules in {binding}"] if binding else []
-        if now and now != binding:
-            blocks.append(f"## Rules that can add to a review, and cannot lift any, new in {now}")
-        if blocks:
-            rules[folder] = "\n\n".join(blocks)
-    return rules
-
-
-def _in_git(git: Git, revision: str, path: str) -> FileText | None:
-    asked = os.fsencode(f"{revision}:{path}")
-    found = git.run("cat-file", "--batch=%(objecttype)", "--follow-symlinks", stdin=asked).stdout
-    kind, _, content = found.partition(b"\n")
-    return text_of(path, content[:-1]) if kind == b"blob" else None
-
-
-def _on_disk(root: Path, file: str) -> FileText | None:
-    """Read a file, if it is in the project, agents may see it, and no link leads to it."""
-    path = root / file
-    try:
-        if not (path.is_file() and path == path.resolve() and path.is_relative_to(root)):
-            return None
-        if reason_by_name(file) != "secrets" and not is_private(path, hidden_paths(root)):
-            return text_of(file, path.read_bytes())
-    except (OSError, ValueError):  # A model can name anything.
-        pass
-    return None
-
-
-def _quoted(text: str) -> str:
-    """Quote the text, so that none of its lines can pass for a heading of the prompt."""
-    return textwrap.indent(text, "> ", lambda _: True)
+def _listing(title: str, items: list[str], most: int = _NAMES_LISTED) -> Iterator[str]:
+    if items:
+        yield f"## {title}\n\n" + "\n".join(f"- {item}" for item in first_few(items, most))
