@@ -10,6 +10,8 @@ log = logging.getLogger("cowo")
 
 TESTED_CODEX = "0.173"
 """The minor version of codex to which pyproject.toml holds the bundled one."""
+FULL_DISK = re.compile("disk is full|No space left on device|Disk quota exceeded")
+MAKE_ROOM = "make room in CODEX_HOME, COWO_HOME and the temporary folder"
 _SANDBOX_FIX = (
     "install bubblewrap and allow unprivileged user namespaces or, in a container that is itself "
     "the sandbox, set COWO_SANDBOX=full-access"
@@ -20,6 +22,8 @@ _NEEDS_LOGIN = re.compile("auth(orization|entication)? ?required|not logged in|4
 
 
 def sandbox_failure(said: str) -> CodexUnavailable:
+    if FULL_DISK.search(said):
+        return CodexUnavailable(f"the sandbox cannot start, as a disk is full; {MAKE_ROOM}")
     about_a_path = re.search("symlink|Can't (mkdir|mount tmpfs|create)", said)
     fix = (
         "check that path, and the permission profile that has it" if about_a_path else _SANDBOX_FIX

@@ -10,8 +10,10 @@ import functools
 import shutil
 import sqlite3
 import subprocess
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+from zipfile import BadZipFile
 
 from cowo._backend import Json
 from cowo._codex import settings
@@ -29,19 +31,22 @@ def install(folder: Path | None, binary: str, env: Mapping[str, str]) -> Json:
         return {}
     own = folder / "databases"
     # Without the blank set, codex makes its own. That is slower, and just as private.
-    with contextlib.suppress(OSError, sqlite3.Error, subprocess.SubprocessError):
+    with contextlib.suppress(OSError, BadZipFile, sqlite3.Error, subprocess.SubprocessError):
         release = Path(binary).stat()
-        blank = (
-            cowo_home(env) / "databases" / digest(binary, release.st_size, release.st_mtime)[:12]
-        )
+        blank = cowo_home(env) / "blanks" / digest(binary, release.st_size, release.st_mtime)[:12]
         if not blank.exists():
-            _make_blank(blank, folder, binary, env)
-        Path(shutil.copytree(blank, folder / "copy")).rename(own)
+            with tempfile.TemporaryDirectory(dir=folder) as workplace:
+                _make_blank(blank, Path(workplace), binary, env)
+        unpacked = Path(tempfile.mkdtemp(dir=folder))
+        shutil.unpack_archive(blank, unpacked, "zip")
+        for database in unpacked.iterdir():
+            database.chmod(0o600)
+        unpacked.rename(own)
     return {"sqlite_home": str(own)}
 
 
 def _make_blank(blank: Path, folder: Path, binary: str, env: Mapping[str, str]) -> None:
-    """Have codex make them, in a home with no sessions. It ends as soon as it has started."""
+    """Archive the databases that codex makes in an empty home. With no input, it ends at once."""
     draft = folder / "draft"
     home = folder / "empty-home"
     home.mkdir()
@@ -60,6 +65,7 @@ def _make_blank(blank: Path, folder: Path, binary: str, env: Mapping[str, str]) 
     for path in draft.glob("logs*.sqlite"):
         with contextlib.closing(sqlite3.connect(path)) as connection:
             connection.execute(_DROP_LOG_ROWS)
-    blank.parent.mkdir(exist_ok=True)
-    with contextlib.suppress(OSError):  # Another process got there first.
-        draft.rename(blank)
+    archive = Path(shutil.make_archive(str(draft), "zip", draft))
+    archive.chmod(0o600)
+    blank.parent.mkdir(0o700, exist_ok=True)
+    archive.replace(blank)

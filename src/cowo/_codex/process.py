@@ -1,7 +1,6 @@
 """The app-server as an operating-system process."""
 
 import contextlib
-import re
 import uuid
 from collections.abc import Mapping, Sequence
 from typing import Self
@@ -10,13 +9,12 @@ import anyio
 import anyio.abc
 from anyio.abc import SocketAttribute
 
-from cowo._codex import orphans, server_log
+from cowo._codex import advice, orphans, server_log
 from cowo._concurrency.descriptors import kept_from_forks, raise_descriptor_limit
 from cowo._concurrency.processes import start_process
 from cowo._concurrency.sync_calls import tidy_up
 from cowo._errors import CodexUnavailable, CowoError
 
-_FULL_DISK = re.compile("disk is full|No space left on device|Disk quota exceeded")
 _GRACE_SECONDS = 3
 _SWEEP_PAUSES = 0.1, 0.4, 2.0
 
@@ -73,8 +71,8 @@ class ServerProcess:
 
     def describe_exit(self) -> str:
         said = self.log.tail()
-        if _FULL_DISK.search(said):
-            return "a full disk; make room in CODEX_HOME, COWO_HOME and the temporary folder"
+        if advice.FULL_DISK.search(said):
+            return f"a full disk; {advice.MAKE_ROOM}"
         return f"exit code {self._process.returncode}" + (f"; it said: {said}" if said else "")
 
     async def stop(self) -> None:

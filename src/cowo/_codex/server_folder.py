@@ -44,6 +44,7 @@ class ServerFolder:
 
 def _locked(folder: Path, *, wait: bool) -> BinaryIO:
     """The folder's lock, held until the file is closed or the process ends."""
+    (folder / "lock").touch(0o600)
     lock = (folder / "lock").open("ab")
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))

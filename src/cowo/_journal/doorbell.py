@@ -15,7 +15,7 @@ def ring(journal: Path) -> None:
     """Call it after the write, as the run takes the ring away before it reads."""
     folder = journal.parent / _FOLDER
     folder.mkdir(mode=0o700, exist_ok=True)
-    (folder / journal.stem).touch()
+    (folder / journal.stem).touch(0o600)
 
 
 def rung(project_folder: Path) -> list[str]:
