@@ -11,7 +11,7 @@ from cowo._agents.judging import Rejection, parse
 from cowo._agents.keys import Asked
 from cowo._agents.lookup import Lookup
 from cowo._concurrency.sync_calls import in_thread
-from cowo._events import Outdated
+from cowo._events import Noted, Outdated
 from cowo._journal.journal import Journal, Record
 from cowo._reuse.decision import REDO_WAS_ASKED, Decision, outdated_run
 from cowo._reuse.inspector import Inspection
@@ -93,6 +93,9 @@ async def _act_on(job: Job, found: Lookup) -> Stored:
     decision = inspection.decision
     if decision.action == "stop":
         stop(run, await _foreseen_stops(run) | {job.task.name: decision})
+    if decision.action == "keep":
+        text = f"its recorded answer is kept, although {decision.reason}"
+        run.emit(Noted(run.id, job.task.id, job.task.name, text))
     if decision.action != "run again":
         return _reused(job, judged, inspection)
 
