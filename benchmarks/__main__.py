@@ -36,7 +36,7 @@ ROWS = {
         *(providers.gateway, providers.strict, providers.claude, providers.accuracy),
         recordings.recordings,
         worktrees.worktrees,
-        *(review.review, reuse.resume),
+        *(review.review, reuse.resume, reuse.large_folders),
     )
 }
 

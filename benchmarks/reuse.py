@@ -40,6 +40,29 @@ def resume(bench: Bench) -> None:
     )
 
 
+def large_folders(bench: Bench) -> None:
+    """Four agents whose command could read any file, beside many untracked or ignored files."""
+    bench.model.reply = lambda request: "Done" if request.tool_outputs else shell(request.prompt)
+    prompts = [f"sh -c 'echo {number}'" for number in range(4)]
+    rows = []
+    for kind in ("untracked", "ignored"):
+        for count in map(bench.scaled, (6_000, 60_000)):
+            folder = bench.folder / f"{kind}-{count}"
+            (folder / "data").mkdir(parents=True, exist_ok=True)
+            (folder / ".gitignore").write_text("data\n" if kind == "ignored" else "")
+            _commit(folder)
+            for number in range(count):
+                (folder / "data" / str(number)).touch()
+            given = {"folder": str(folder), "prompts": prompts, "run_id": "large"}
+            first = bench.trial("reviews.review", **given)
+            resumed = bench.trial("reviews.review", **given)
+            require(resumed["agents"], 0)
+            rows.append(
+                [f"{count:,} {kind}", f"{first['seconds']:.2f}", f"{resumed['seconds']:.2f}"]
+            )
+    table(["Files", "The first run's seconds", "A resume's"], rows)
+
+
 def _repository(bench: Bench) -> tuple[Path, list[str]]:
     """A copy of cowo's source, and the files to review."""
     folder = bench.folder / "first"

@@ -8,7 +8,7 @@ from collections.abc import Container
 from pathlib import Path
 from typing import Any, TypeVar
 
-from cowo._folders import is_checkout as is_checkout, working_folder
+from cowo._folders import is_checkout, working_folder
 from cowo._text import digest
 
 T = TypeVar("T")

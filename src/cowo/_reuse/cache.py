@@ -97,9 +97,9 @@ class Cache:
 
     def trim(self) -> None:
         """If anything was added, remove the least recently used files until the rest fit."""
-        written, self._written = self._written, 0
-        if not written:
+        if not self._written:
             return
+        self._written = 0
         files = []
         with contextlib.suppress(OSError):
             for entry in os.scandir(self.folder):

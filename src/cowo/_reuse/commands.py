@@ -40,7 +40,9 @@ class Command:
     def of(
         cls, script: str, cwd: str, exit_code: int, output: str, seconds: float, root: str
     ) -> "Command":
-        script, cwd, output = (relocated(text, root, ROOT) for text in (script, cwd, output))
+        script = relocated(script, root, ROOT)
+        cwd = relocated(cwd, root, ROOT)
+        output = relocated(output, root, ROOT)
         digests = _hash(output), _hash_lines(output)
         gist = _hash(gist_of(script, output))
         return cls(script, cwd, exit_code, *digests, len(output), seconds, gist)
@@ -64,7 +66,8 @@ class Command:
 
     def gave(self, result: CommandResult, root: str) -> bool:
         """Return whether the command, repeated in `root`, said the same as it did before."""
-        out, errors = (relocated(text, root, ROOT) for text in (result.stdout, result.stderr))
+        out = relocated(result.stdout, root, ROOT)
+        errors = relocated(result.stderr, root, ROOT)
         if result.exit_code != self.exit_code:
             return False
         if _hash(out + errors) == self.output:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from cowo._backend import Json
 from cowo._concurrency.sync_calls import in_thread
 from cowo._concurrency.workers import BEFORE_A_SLOT
-from cowo._journal.projects import is_checkout
+from cowo._folders import is_checkout
 from cowo._reuse.basis import Basis
 from cowo._reuse.change_log import Change, Viewpoint
 from cowo._reuse.commands import Command, Runner, repeat

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cowo._errors import GitError
-from cowo._journal.projects import is_checkout
+from cowo._folders import is_checkout
 from cowo._text import digest
 
 if TYPE_CHECKING:

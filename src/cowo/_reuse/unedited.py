@@ -22,7 +22,8 @@ _MOST_BYTES = 1 << 30
 
 class UneditedCopy:
     def __init__(self, folder: Folder, path: Path) -> None:
-        self._folder, self._path = folder, path
+        self._folder = folder
+        self._path = path
         self._versions: dict[str, str] | None = None
         """Those that it holds, of the files that have ever changed. None until it is made."""
         self._has_failed = False
@@ -36,7 +37,7 @@ class UneditedCopy:
         turn.add_done_callback(self._turns.remove)
         work = None
         try:
-            for earlier in itertools.takewhile(lambda it: it is not turn, self._turns.copy()):
+            for earlier in itertools.takewhile(lambda each: each is not turn, self._turns.copy()):
                 await result_of(earlier)
             await result_of(work := start_thread(self._set, versions))
             yield None if self._has_failed else str(self._path)
@@ -82,11 +83,12 @@ class UneditedCopy:
                     if (room := room - entry.lstat().st_size) < 0:
                         raise OSError("too large to copy")
                     shutil.copy2(entry, copy / entry.name, follow_symlinks=False)
-            subfolders[:] = [] if is_linked else [it for it in subfolders if it != ".git"]
+            subfolders[:] = [] if is_linked else list(set(subfolders) - {".git"})
 
     def _put(self, path: str, version: str | None) -> None:
         """That version, or else the project's file as it is now."""
-        real, copy = self._folder.root / path, self._path / path
+        real = self._folder.root / path
+        copy = self._path / path
         if not copy.parent.resolve().is_relative_to(self._path.resolve()):
             raise OSError("a link leads out of the copy")
         if path == GIT_STATE or (real.is_dir() and not real.is_symlink()):
