@@ -12,6 +12,20 @@ HEADER = """\
 
 `python docs/make_api.py` makes this page from the docstrings. Unless one says otherwise,
 `**options` are the [agent options](agents.md#options)."""
+SPELT_OUT = {"ReuseOptions": "cowo._api.reuse", "RunOptions": "cowo._api.dag"}
+"""The typed dicts whose keys are shown as keyword arguments, each with its module."""
+INTERNAL = {
+    "Task": "takes_one_input heading upstream when join keeps_conversations refuse_early",
+    "Command": "identity command_line complaint perform",
+    "Map": "send throw close",
+    "TaskRun": "key own_tokens conversation steering_notes move_to succeed fail attempting",
+    "TaskRecord": "requests has_children shown_state activity",
+    "RunRecord": "gate_of",
+    "Plan": "checked",
+    "Procedure": "checked",
+    "ScriptedModel": "refuse_socket page serve",
+}
+"""The members of public classes that only cowo's own modules use. Subclasses hide them too."""
 STARS = {griffe.ParameterKind.var_positional: "*", griffe.ParameterKind.var_keyword: "**"}
 
 
@@ -60,10 +74,12 @@ def section(name, member):
         member, text = kind, text or text_of(kind)
     elif "__init__" in member.members and member["__init__"].lineno and "Made by" not in text:
         parts.append(f"`{signature(name, member['__init__']).removesuffix(' -> None')}`")
+    kinds = [member, *member.mro()]
+    hidden = {key for kind in kinds for key in INTERNAL.get(kind.name, "").split()}
     texts = {
         declaration(key, final(inner)): text_of(final(inner))
         for key, inner in member.all_members.items()
-        if key[0] != "_" and key != "model_config"
+        if key[0] != "_" and key not in {"model_config", *hidden}
     }
     rows = [row(code, meaning) for code, meaning in texts.items() if meaning]
     others = ", ".join(f"`{code}`" for code, meaning in texts.items() if not meaning)
@@ -86,7 +102,9 @@ def signature(name, function):
         is_first_keyword = not any(part.startswith("*") for part in parts)
         if parameter.kind is griffe.ParameterKind.keyword_only and is_first_keyword:
             parts.append("*")
-        if star := STARS.get(parameter.kind):
+        if keywords := keywords_of(parameter, function):
+            parts += ["*", *keywords] if is_first_keyword else keywords
+        elif star := STARS.get(parameter.kind):
             parts.append(star + parameter.name)
         else:
             annotation = f": {parameter.annotation}" if parameter.annotation else ""
@@ -94,6 +112,15 @@ def signature(name, function):
             parts.append(parameter.name + annotation + default)
     returns = f" -> {function.returns}" if function.returns else ""
     return f"{'async ' * ('async' in function.labels)}{name}({', '.join(parts)}){returns}"
+
+
+def keywords_of(parameter, function):
+    """Return the keyword arguments that a `**parameter` stands for, if they are spelt out."""
+    name = str(parameter.annotation).removesuffix("]").replace("[", ".").rpartition(".")[2]
+    if name not in SPELT_OUT:
+        return []
+    keys = function.modules_collection[SPELT_OUT[name]][name].all_members
+    return [f"{key}: {final(member).annotation} = ..." for key, member in keys.items()]
 
 
 def text_of(member):

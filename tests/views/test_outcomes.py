@@ -38,7 +38,8 @@ def path_of(run_id):
 
 
 def test_a_chosen_result_and_exit_code_are_no_crash(capsys):
-    assert command(capsys, "run", script(FINDINGS), "--run-id", "r")[0] == 4
+    code, _, progress = command(capsys, "run", script(FINDINGS), "--run-id", "r")
+    assert code == 4 and "run r ended with exit code 4" in progress
     shown = command(capsys, "show", "r")[1]
     assert shown.startswith("r  exit code 4") and "What ended" not in shown
     assert re.search(r"Result\n +Findings\n\s+• high in a_b\.py\n\s+if a < b:", shown)

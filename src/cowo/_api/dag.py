@@ -100,7 +100,13 @@ class Dag(Generic[T]):
     def run(
         self, *, return_exceptions: bool, live: bool | None = ..., **options: Unpack[RunOptions]
     ) -> Any: ...
-    def run(self, *, live: bool | None = None, **options: Any) -> Any:
+    def run(
+        self,
+        *,
+        return_exceptions: bool = False,
+        live: bool | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Any:
         """`arun`, for code that is not async. It works inside a running loop too.
 
         On a terminal it shows the live view, unless `live` is False or COWO_LIVE is "off".
@@ -108,7 +114,7 @@ class Dag(Generic[T]):
         with showing(live), blocking_call() as own_limit:
             if options.get("concurrency") is None and self._concurrency is None:
                 options["concurrency"] = own_limit
-            return run_blocking(self.arun(**options))
+            return run_blocking(self.arun(return_exceptions=return_exceptions, **options))
 
     @overload
     async def arun(self, **options: Unpack[RunOptions]) -> T: ...
@@ -122,7 +128,7 @@ class Dag(Generic[T]):
         run_id: str | None = None,
         return_exceptions: bool = False,
         fail_fast: bool = False,
-        **choices: Any,
+        **choices: Unpack[reuse.ReuseOptions],
     ) -> Any:
         """Run the graph, and return the terminal's result, or a list for several.
 
@@ -130,7 +136,7 @@ class Dag(Generic[T]):
         A `run_id` that this project has seen before resumes that run. For `cache`, `outdated` and
         `redo`, see `cowo.run`.
         """
-        choices = reuse.checked(choices)
+        given = reuse.checked(choices)
         require_one_policy(return_exceptions, fail_fast)
         current_runtime().on_graph_start(self)
         if concurrency is not None:
@@ -140,7 +146,7 @@ class Dag(Generic[T]):
         standing = self._concurrency
         try:
             self._concurrency = standing if concurrency is None else concurrency
-            return await self._run(run_id, budget, return_exceptions, fail_fast, choices)
+            return await self._run(run_id, budget, return_exceptions, fail_fast, given)
         finally:
             self._limiter = None
             if concurrency is not None:  # It was for this run alone.

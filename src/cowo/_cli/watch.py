@@ -60,7 +60,8 @@ def watch(run: RunId, /, *, json: Flag = False) -> int:
         summary = records.summary_of(path, journal, records.totals_of(follower.ledger()))
         if status == "died":
             board.abandon(summary.ended_at or 0)
-        print(displays.closing_lines(board, spend(), status), file=sys.stderr if json else None)
-        if summary.error:
+        ending = displays.closing_lines(board, spend(), status, summary.exit_code)
+        print(ending, file=sys.stderr if json else None)
+        if summary.error and not summary.exit_code:
             print(f"  {line(summary.error)}", file=sys.stderr if json else None)
     return summary.exit_code or EXIT_CODES.get(status, 1)

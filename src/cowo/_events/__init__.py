@@ -27,6 +27,8 @@ class RunStarted(Event):
 class RunEnded(Event):
     status: RunStatus
     reused: int
+    exit_code: int | None = None
+    """The code that the script gave to `sys.exit`, if that ended the run."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -232,7 +232,8 @@ class Run:
             status = "interrupted"
         elif status == "succeeded" and self.refused:
             status = "out of budget"
-        self.emit(events.RunEnded(self.id, status, self.tasks.reused))
+        exit_code = failure["exit_code"] if failure else None
+        self.emit(events.RunEnded(self.id, status, self.tasks.reused, exit_code))
         if self.is_on_disk:
             self._monitor.finish()
         try:

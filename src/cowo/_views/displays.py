@@ -130,12 +130,13 @@ def progress_of(board: Board, spend: words.Spend) -> str:
     return " · ".join(parts)
 
 
-def closing_lines(board: Board, spend: words.Spend, status: str) -> str:
+def closing_lines(board: Board, spend: words.Spend, status: str, exit_code: int | None) -> str:
     took = words.duration(board.latest_at - board.started_at)
     verb = {
         "out of budget": "ran out of budget",
         "interrupted": "was interrupted",
         "piloted": "ended its pilot",
+        "failed": f"ended with exit code {exit_code}" if exit_code else "failed",
     }
     ending = f"run {board.run_id} {verb.get(status, status)} after {took}"
     return f"{ending}\n  {progress_of(board, spend)}"

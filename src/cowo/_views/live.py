@@ -130,7 +130,8 @@ class _View:
                 if isinstance(event, events.RunEnded):
                     self._display.clear()
                     del self._boards[event.run_id]
-                    print(closing_lines(board, self._spend(), event.status), file=self._stream)
+                    ending = closing_lines(board, self._spend(), event.status, event.exit_code)
+                    print(ending, file=self._stream)
             if not last:
                 self._display.refresh(list(self._boards.values()))
 
