@@ -72,7 +72,7 @@ def test_a_csv_as_spreadsheets_save_it(rows, separator):
         ('a,b\n1,"Great" it is not\n', [{"a": "1", "b": '"Great" it is not'}]),
         ('a\tb\n1\t"Never\n2\tx\n', [{"a": "1", "b": '"Never'}, {"a": "2", "b": "x"}]),
         ('a,b\n1,"Hi\nThanks, Bo"\n', [{"a": "1", "b": "Hi\nThanks, Bo"}]),
-        ('a,b\n1,"a \\"big\\" one"\n', [{"a": "1", "b": 'a "big" one'}]),
+        ("code\n```sh\nls\n```\n", [{"code": text} for text in ("```sh", "ls", "```")]),
         ('a, b\n1, "x, y"\n', [{"a": "1", "b": "x, y"}]),
         ("a,b\n1,'x'\n2,'y'\n", [{"a": "1", "b": "x"}, {"a": "2", "b": "y"}]),
         ("a,b\n1,'x'\n2,y\n", [{"a": "1", "b": "'x'"}, {"a": "2", "b": "y"}]),
@@ -91,6 +91,24 @@ def test_a_csv_as_spreadsheets_save_it(rows, separator):
 )
 def test_odd_tables(content, rows):
     assert list(table(content)) == rows
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["land", "2019", "2020 [YR2020]"], ["France", "1.5", "2"], ["Spain", "1.1", "3"]],
+        [["Name", "What did you think of us?"], ["Ann", "It was very good"]],
+        [
+            ["Time", "Tell us what you liked", "Tell us what you missed"],
+            ["10:00", "The staff are kind", "A place to sit"],
+        ],
+        [["name", "address"], ["Ann", "1 High St\nLeeds, UK"], ["Bob", "2 Low St\nYork, UK"]],
+    ],
+    ids=["years", "a question", "a survey", "addresses"],
+)
+def test_clean_files_that_resemble_doubtful_ones(rows):
+    source = table(saved(rows))
+    assert [source.columns, *(list(row.values()) for row in source)] == rows
 
 
 def test_a_column_that_is_filled_only_far_down_is_kept():
@@ -112,6 +130,10 @@ def test_short_rows_are_not_taken_for_another_separator():
     [
         ("101,4.5\n102,1.0\n", "--no-header", {"header": False}, ["101", "4.5"], 2),
         ("101,4.5\n102,1.0\n", "--header 1", {"header": 1}, ["102", "1.0"], 1),
+        ("a,1990,2020\nb,1985,2011\n", "--no-header", {"header": False}, ["a", "1990", "2020"], 2),
+        ("a@x.test,Al\nb@y.test,Bo\n", "--no-header", {"header": False}, ["a@x.test", "Al"], 2),
+        ('a,b\n1,"\\"x\\""\n', "--quote backslash", {"quote": "backslash"}, ["1", '"x"'], 1),
+        ("a,b\n1,x\n2,'y,z'\n", "with --quote", {"quote": "single"}, ["1", "x"], 2),
         ("T-1,late\nT-2,fine\n", "--no-header", {"header": False}, ["T-1", "late"], 2),
         ("Fine,pos\nBad,neg\nOk,pos\n", "--no-header", {"header": False}, ["Fine", "pos"], 3),
         (

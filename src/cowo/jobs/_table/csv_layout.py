@@ -35,7 +35,8 @@ NO_SEPARATOR = "\x1f"
 """The separator of a file with one column, whose commas need no quotes. No text holds it."""
 _SEPARATORS = ",;\t|"
 _DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)  # Excel obeys such a first line.
-_MARKDOWN_FENCE = re.compile(r"```\w*")  # A table that was copied from a chat has two.
+# A table that was copied from a chat is between two Markdown fences.
+_ABOVE_THE_TABLE = re.compile(rf"{_DECLARED.pattern}|```\w*", re.IGNORECASE)
 _CLOSES_IN_MID_CELL = re.compile(r'".*"[^"]+')
 _IN_SINGLE_QUOTES = re.compile("'.*'")
 _ROWS_COMPARED = 20
@@ -82,18 +83,19 @@ class Dialect:
     def _numbered(self, text: Iterable[str], strict: bool) -> Iterator[tuple[int, list[str]]]:
         reader = csv.reader(text, delimiter=self.separator, strict=strict, **_QUOTING[self.quote])
         number = 1
+        fence = None
         try:
             for cells in reader:
-                is_fence = len(cells) == 1 and _MARKDOWN_FENCE.fullmatch(cells[0])
-                is_declaration = number == 1 and _DECLARED.fullmatch(self.separator.join(cells))
-                if not (is_fence or is_declaration):
+                if number == 1 and _ABOVE_THE_TABLE.fullmatch(first := self.separator.join(cells)):
+                    fence = ["```"] if first.startswith("```") else None
+                elif cells != fence:
                     yield number, cells
                 number = reader.line_num + 1
         except csv.Error as error:
             raise _BadQuote(
                 f"the row on line {number} has a quote that is not closed, or a cell that is too "
                 f'long ({error}). Inside quotes, write a quote as "". If quotes are plain '
-                "characters in this file, say --quote none"
+                'characters in this file, say --quote none; if it writes \\", --quote backslash'
             ) from None
 
 
@@ -120,14 +122,13 @@ def find_dialect(
 
     if quote:
         return Dialect(separator, quote), layout_in(Dialect(separator, quote))
-    order = ["double", "double, after a space", "backslash", "none"]
+    # Backslashes are never guessed to be escapes, since those in a path would then be dropped.
+    order = ["double", "double, after a space", "none"]
     if is_single_quoted:  # The library says so of apostrophes too.
         lines = _first_lines(sample, Dialect(separator, "none"))[1:]
         quoted = sum(any(map(_IN_SINGLE_QUOTES.fullmatch, line.cells)) for line in lines)
         if quoted > MOSTLY * len(lines):
             order.insert(0, "single")
-        elif not any('"' in text for text in sample):
-            order.insert(1, "single")
     misfits: dict[str, InvalidArgument] = {}
     for rules in order:
         dialect = Dialect(separator, rules)
@@ -254,7 +255,8 @@ def _refuse_swallowed_rows(dialect: Dialect, read: ReadText, layout: Layout) -> 
         parts = [part.split(separator) for part in re.split(r"[\r\n]+", text)]
         are_whole_rows = all(len(cells) == len(line.cells) for cells in parts)
         second = Line(line.number, parts[1], False)
-        if are_whole_rows and looks_like(second, [*usual, line]) != "names":
+        is_prose = second.is_prose and not line.is_prose
+        if are_whole_rows and not is_prose and looks_like(second, [*usual, line]) != "names":
             doubtful.append(line.number)
     if len(doubtful) > with_breaks / 2:
         raise InvalidArgument(

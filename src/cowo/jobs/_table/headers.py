@@ -22,6 +22,8 @@ SAMPLE_ROWS = 500
 MOSTLY = 0.8
 MISSING = {"", "-", "?", "n/a", "na", "nan", "none", "null"}
 _NUMBER = re.compile(r"[\W_]*\d[\W\d_]*(e[+-]?\d+)?", re.IGNORECASE)
+_YEAR = re.compile(r"(19|20)\d\d(\D.*)?")
+_ADDRESS = re.compile(r"\S+(@|://)\S+")
 _WORDS_IN_A_SENTENCE = 4
 
 
@@ -49,6 +51,11 @@ class Line:
     @property
     def filled(self) -> int:
         return sum(map(bool, self.texts))
+
+    @property
+    def is_prose(self) -> bool:
+        """Whether a space follows each separator, as it follows the commas of a sentence."""
+        return all(str(cell).startswith(" ") for cell in self.cells[1:])
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,8 +112,9 @@ def find_layout(lines: Iterator[Line], header: Header, unnamed: Unnamed | None) 
         if width > len(names) and header is not False and unnamed != "last":
             raise TooManyCells(
                 f"line {line.number} has more cells than the header on line {head.number}. Quote "
-                "each cell that holds the separator or, if some columns have no name, say where "
-                "they are: --unnamed last, or --unnamed first for row names"
+                "each cell that holds the separator, or name the file's quotes with --quote. If "
+                "some columns have no name, say where they are: --unnamed last, or --unnamed first "
+                "for row names"
             )
     return Layout(head, _distinct([*names, *[""] * width][:width]), length)
 
@@ -131,30 +139,46 @@ def looks_like(line: Line, below: Sequence[Line]) -> Literal["names", "data"] | 
     """Compare a line with the columns below it. Each cell has a vote, and a tie gives None.
 
     A word above a column of numbers is a name. A cell of the same shape as those below it, or
-    one that comes again in its column, is data.
+    one that comes again in its column, is data. Headers often hold years, and a survey's hold
+    sentences and questions, so those count for less.
     """
     texts = line.texts
     others = (other.texts for other in below)
     columns = itertools.zip_longest(*(row for row in others if row != texts), fillvalue="")
-    lead_of_data = 0
+    has_years = sum(bool(_YEAR.fullmatch(text)) for text in texts) > 1
+    names = 0
+    data = 0
+    sentences = 0
     for text, column in zip(texts, columns, strict=False):
         if text.lower() in MISSING:
             continue
+        if has_years and _YEAR.fullmatch(text) and _are_few(map(_YEAR.fullmatch, column)):
+            continue
         shapes = Counter(_shape(cell) for cell in column if cell.lower() not in MISSING)
         usual = next((s for s, count in shapes.items() if count > MOSTLY * shapes.total()), "")
-        if text in column or (usual and _shape(text) == usual):
-            lead_of_data += 1
-        elif "0" in usual and _shape(text) not in shapes:
-            lead_of_data -= 1
+        if _shape(text) == usual == "sentence":
+            is_a_question = text.endswith("?") and _are_few("?" in cell for cell in column)
+            sentences += not is_a_question
+        elif text in column or (usual and _shape(text) == usual):
+            data += 1
+        elif ("0" in usual or usual == "address") and _shape(text) not in shapes:
+            names += 1
+    lead_of_data = data - names if names else data + sentences
     if not lead_of_data:
         return None
     return "data" if lead_of_data > 0 else "names"
 
 
+def _are_few(matches: Iterable[object]) -> bool:
+    return statistics.fmean(map(bool, matches)) < 1 - MOSTLY
+
+
 def _shape(text: str) -> str:
-    """Return "0" for a number, date or price, "T-0" for "T-17", "sentence", or "" for a word."""
+    """Return "0" for a number, date or price, "T-0" for "T-17", a kind's name, or "" for a word."""
     if _NUMBER.fullmatch(text):
         return "0"
+    if _ADDRESS.fullmatch(text):
+        return "address"
     if len(text.split(maxsplit=_WORDS_IN_A_SENTENCE)) >= _WORDS_IN_A_SENTENCE:
         return "sentence"
     shape, numbers = re.subn(r"\d+", "0", text)
@@ -165,8 +189,7 @@ def _refuse_a_doubtful_header(titles: list[Line], head: Line, data: list[Line]) 
     rival = None
     is_data = looks_like(head, data) == "data"
     if titles:
-        is_prose = all(str(cell).startswith(" ") for cell in head.cells[1:])
-        if is_data or (not head.follows_a_gap and (titles[-1].filled > 1 or is_prose)):
+        if is_data or (not head.follows_a_gap and (titles[-1].filled > 1 or head.is_prose)):
             rival = titles[-1]
     elif is_data:
         raise InvalidArgument(
