@@ -64,6 +64,35 @@ def test_parquet_keeps_every_type_in_a_sample_too():
     assert "1,1970-01-01T00:00:01Z,-1.50,a,0.5," in Path(labelled(source, "out.csv")).read_text()
 
 
+def test_a_parquet_file_that_changes_during_the_run_gets_no_label_in_the_wrong_row():
+    async def write():
+        async for row in writer.rows:
+            await writer.write({"new": row["text"]})
+
+    pq.write_table(pa.table({"text": ["a", "b"]}), "in.parquet")
+    with TableWriter("out.parquet", read_table("in.parquet"), ["new"]) as writer:
+        asyncio.run(write())
+        pq.write_table(pa.table({"text": ["b", "a"]}), "in.parquet")
+    out = pq.read_table("out.parquet")
+    assert out["text"].to_pylist() == out["new"].to_pylist() == ["a", "b"]
+
+
+def test_columns_that_arrow_cannot_pick_from_or_store_are_written():
+    pq.write_table(pa.table({"text": pa.array(["a", "b"], pa.string_view())}), "in.parquet")
+    assert pq.read_table(labelled(read_table("in.parquet").sample(1), "out.parquet")).num_rows == 1
+    Path("in.jsonl").write_text('{"empty": [{}], "unlike": [{"x": 1}, {"y": 2}]}')
+    (row,) = pq.read_table(labelled(read_table("in.jsonl"), "out.parquet")).to_pylist()
+    assert (row["empty"], row["unlike"]) == ("[{}]", '[{"x": 1}, {"y": 2}]')
+
+
+def test_markup_and_the_first_days_of_1900_survive_in_a_sheet():
+    # Older versions of the writing library copy such a text into the sheet's XML.
+    markup = '<r><t>a</t></r></is></c><c r="F2"><f>1+1</f></c><c t="inlineStr"><is><r></r>'
+    pq.write_table(pa.table({"a": [markup], "b": [datetime.datetime(1900, 1, 1, 5)]}), "in.parquet")
+    (row,) = read_table(labelled(read_table("in.parquet"), "out.xlsx"))
+    assert (row["a"], row["b"]) == (markup, "1900-01-01T05:00:00")
+
+
 def test_a_sheet_keeps_its_types_and_no_text_becomes_a_formula():
     header = ["id", "zip", "when", "ok", "mixed"]
     cells = [[1, "007", DAY, True, 1.5], [2, None, NOON, False, "x"]]

@@ -94,7 +94,13 @@ class TableWriter:
         self._kept: dict[str, list[Any]] = {}
         names = [*self._table.columns, *self._added]
         is_csv = self._suffix in _CSV_SUFFIXES
-        if self._suffix in _WRITING_MODULES and not self._is_rehearsal:
+        self._own_parquet: Any = None
+        is_from_parquet = self._table.path.suffix.lower() in PARQUET_SUFFIXES
+        if self._suffix == ".parquet" and is_from_parquet and not self._is_rehearsal:
+            # It is read now, as a file that is replaced during the run would get others' labels.
+            self._own_parquet = typed.parquet_part(self._table.path, self._table._picked)
+            self._kept = {name: [] for name in self._added}
+        elif self._suffix in _WRITING_MODULES and not self._is_rehearsal:
             self._kept = {name: [] for name in names}
         elif not self._is_rehearsal:
             encoding = "utf-8-sig" if is_csv and self._table._needs_a_bom else "utf-8"
@@ -202,9 +208,8 @@ class TableWriter:
         elif self._suffix == ".xlsx":
             typed.write_excel(self._partial, self._kept)
         else:
-            if table.path.suffix.lower() in PARQUET_SUFFIXES:
-                positions = table._picked or range(table.length)
-                own = typed.parquet_part(table.path, positions[: self._written])
+            if self._own_parquet is not None:
+                own = self._own_parquet.slice(0, self._written)
             else:
                 own = typed.arrow_table({name: self._kept[name] for name in table.columns})
             added = {name: self._kept[name] for name in self._added}

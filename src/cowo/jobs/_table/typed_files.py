@@ -19,6 +19,8 @@ MOST_EXCEL_ROWS = 1_048_575
 MOST_EXCEL_COLUMNS = 16_384
 LONGEST_EXCEL_CELL = 32_767
 _EXACT_IN_EXCEL = 10**15
+_FIRST_EXCEL_YEAR = 1901
+"""Excel's calendar has a 29 February 1900, and readers disagree about the days before it."""
 _ROWS_PER_READ = 1024
 _DATE_FORMATS = {
     datetime.datetime: "yyyy-mm-dd hh:mm:ss",
@@ -85,12 +87,16 @@ def write_parquet(
     pyarrow.parquet.write_table(own, path)
 
 
-def parquet_part(path: Path, row_numbers: Sequence[int]) -> Any:
-    """Return those rows as an Arrow table, with the types that Python's values would lose."""
+def parquet_part(path: Path, row_numbers: Sequence[int] | None) -> Any:
+    """Return those rows, or all, as an Arrow table, with the types that Python's values lose."""
     import pyarrow.parquet
 
     with pyarrow.parquet.ParquetFile(path) as file:
-        return file.read().take(pyarrow.array(row_numbers, pyarrow.int64()))
+        whole = file.read()
+    if row_numbers is None:
+        return whole
+    # `take` cannot handle every type of column.
+    return pyarrow.concat_tables(whole.slice(number, 1) for number in row_numbers)
 
 
 def arrow_table(columns: Mapping[str, list[Any]]) -> Any:
@@ -128,7 +134,7 @@ def for_excel(value: Any) -> Any:
         case decimal.Decimal() if decimal.Decimal(f"{value:.15g}") == value:
             return value
         case datetime.date() | datetime.time() if not getattr(value, "tzinfo", None):
-            if getattr(value, "year", 1900) >= 1900:
+            if getattr(value, "year", _FIRST_EXCEL_YEAR) >= _FIRST_EXCEL_YEAR:
                 return value
     return encodable(as_text(value))
 
@@ -170,11 +176,16 @@ def _array(cells: list[Any], kind: Any) -> Any:
             datetime.datetime.combine(cell, midnight) if type(cell) is datetime.date else cell
             for cell in cells
         ]
+        kinds = {datetime.datetime}
     # Objects are left as JSON, since Arrow would give each the keys of all the others.
-    if dict not in kinds and (len(kinds) < 2 or kinds <= {int, float} or datetime.date in kinds):
+    if not any(map(_holds_objects, cells)) and (len(kinds) < 2 or kinds <= {int, float}):
         with contextlib.suppress(pyarrow.ArrowException, OverflowError, TypeError, UnicodeError):
             return pyarrow.array(cells, kind)
     return pyarrow.array([None if cell is None else encodable(as_text(cell)) for cell in cells])
+
+
+def _holds_objects(cell: object) -> bool:
+    return any(map(_holds_objects, cell)) if isinstance(cell, list) else isinstance(cell, dict)
 
 
 def _arrow_type(schema: Mapping[str, Any]) -> Any:
