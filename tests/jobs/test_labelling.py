@@ -9,6 +9,7 @@ import pytest
 import cowo
 from cowo.jobs import Labelling, answer_type, read_table
 from cowo.jobs._table.accuracy import Accuracy, wilson_interval
+from cowo.jobs._table.samples import SampleCost
 
 TICKETS = "id,text,known\n1,late,Bad\n2,fine,good\n3,lost,bad \n4,odd,\n5,nice,good\n6,meh,NA\n"
 
@@ -95,6 +96,24 @@ def test_examples_are_shown_in_their_types_and_are_not_scored(capsys):
     answered(labelling(**options), lambda item: "good")
     report = capsys.readouterr().out
     assert "2 of 3 rows right" in report and "among the examples: 1 row" in report
+
+
+def test_a_row_among_the_examples_is_not_scored_whatever_their_format(capsys):
+    Path("shots.jsonl").write_text('{"text": "late ", "id": 1, "mood": "bad"}')
+    answered(labelling(truth=["mood=known"], examples=Path("shots.jsonl")), lambda item: "good")
+    assert "among the examples: 1 row" in capsys.readouterr().out
+
+
+def test_the_whole_cost_is_not_estimated_from_rows_that_were_rejected_or_left_over(monkeypatch):
+    def estimate(done, failed, reused):
+        monkeypatch.setattr(type(cowo.spent), "spent", lambda _: 0)
+        cost = SampleCost()
+        monkeypatch.setattr(type(cowo.spent), "spent", lambda _: 8000)
+        cost.notice(cowo.events.ItemsCounted("run", 1, "map", done, failed, reused, 100))
+        return cost.of_whole(1000, 1000, 100)
+
+    assert "100k tokens" in estimate(80, 20, 0)
+    assert "Too few rows" in estimate(100, 0, 99)
 
 
 def test_a_sample_is_random_the_same_each_time_and_of_rows_with_a_known_label():

@@ -47,6 +47,11 @@ def test_an_empty_budget_leaves_no_file_that_looks_whole(model):
     assert len(model.requests) == 4
 
 
+def test_a_sample_smaller_than_a_batch_is_refused(model):
+    ran = cowo_command(*COMMAND, "-o", "out.csv", "--batch", "3", "--sample", "2", model=model)
+    assert "at least --batch" in ran.stderr and ran.returncode and not model.requests
+
+
 def test_a_rehearsal_leaves_the_output_alone(model):
     Path("out.csv").write_text("paid for")
     ran = cowo_command(*COMMAND, "-o", "out.csv", "--batch", "3", "--rehearse", model=model)

@@ -70,6 +70,8 @@ def main(
         encoding=encoding,
         sheet=sheet,
     )
+    if sample is not None and 0 < sample < min(batch, table.length):
+        raise cowo.InvalidArgument(f"--sample must be at least --batch, {batch}, to measure it")
     labelling = Labelling(
         table,
         schema,

@@ -52,7 +52,7 @@ class Labelling:
         self._examples: list[tuple[Row, Row]] = []
         if examples:
             self._examples = read_examples(examples, self._sent, self._fields, self._truth)
-        self._example_items = {as_text(item) for item, _ in self._examples}
+        self._example_items = {self._as_read(item) for item, _ in self._examples}
         self._rows_like_examples = 0
         self._is_sample = sample is not None
         self._table = table
@@ -85,8 +85,8 @@ class Labelling:
         if not self._truth:
             return
         item = self._item_of(row)
-        if as_text(item) in self._example_items:  # The model was told the answer.
-            self._rows_like_examples += 1
+        if self._example_items and self._as_read(item) in self._example_items:
+            self._rows_like_examples += 1  # The model was told the answer.
             return
         for field, known in self._known(row).items():
             if known is not None:
@@ -113,12 +113,15 @@ class Labelling:
             parts.append(f"Not compared, as among the examples: {counted(left_out, 'row')}.")
         lines = [f"Wrote {counted(self._table.length, 'row')} to {self._writer.path}."]
         if cost:
-            distinct = len({hash(as_text(self._item_of(row))) for row in self._whole})
-            lines.append(cost.of_whole(self._whole.length, distinct))
+            sampled, distinct = map(self._count_distinct, (self._table, self._whole))
+            lines.append(cost.of_whole(self._whole.length, distinct, sampled))
             lines.append(way_to_whole_file(is_complete=not self._writer.failed))
         text = printable("\n\n".join([*parts, "\n".join(lines)]))
         set_result(text)
         print(text, flush=True)
+
+    def _count_distinct(self, table: Table) -> int:
+        return len({hash(as_text(self._item_of(row))) for row in table})
 
     def _columns_to_send(self, given: Sequence[str]) -> list[str]:
         """Return them in the table's order, so that naming them in another costs nothing."""
@@ -141,6 +144,11 @@ class Labelling:
         if len(self._sent) == len(self._whole.columns):
             return row
         return {name: row[name] for name in self._sent if name in row}
+
+    def _as_read(self, item: Row) -> tuple[str, ...]:
+        """Return the item's cells as texts, which are the same in a file of any format."""
+        cells = (item.get(name) for name in self._sent)
+        return tuple("" if cell is None else as_text(cell).strip().casefold() for cell in cells)
 
     def _known(self, row: Row) -> Row:
         return labels_in(row, self._truth, self._fields, "--truth: a row")

@@ -18,13 +18,17 @@ class SampleCost:
 
     def notice(self, event: events.Event) -> None:
         if isinstance(event, events.ItemsCounted):
-            self._asked = event.done + event.failed - event.reused
+            self._asked = event.done - event.reused  # A rejected request is not billed.
 
-    def of_whole(self, rows: int, distinct: int) -> str:
-        """Describe the cost of a file. Equal rows are asked once, so only `distinct` are paid."""
+    def of_whole(self, rows: int, distinct: int, sampled: int) -> str:
+        """Describe the cost of a file that has `distinct` different rows, `sampled` in the sample.
+
+        Equal rows are asked once, so only the different ones are paid.
+        """
         tokens = spent.spent() - self._tokens_before
-        if not (self._asked and tokens):
-            return "Nothing was billed this time, so there is no estimate for the whole file."
+        # A few rows that were left over cost far more each than those of a full batch.
+        if not tokens or self._asked < sampled / 2:
+            return "Too few rows were billed this time to estimate the cost of the whole file."
         usd = spent.usd()
 
         def cost(times: float) -> str:
