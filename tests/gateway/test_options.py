@@ -71,3 +71,8 @@ def test_the_flags_reach_a_named_provider(model):
 def test_a_bad_value_is_refused(option):
     with pytest.raises(cowo.InvalidArgument, match=next(iter(option))):
         cowo.task("q", **option)
+
+
+async def test_bedrock_refuses_them_before_any_request(model):
+    with pytest.raises(cowo.InvalidArgument, match="signs its requests"):
+        await agent("q", provider="amazon-bedrock", temperature=0.5, model="any")

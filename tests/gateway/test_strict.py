@@ -10,7 +10,7 @@ import cowo
 from cowo import Usage, agent, spent
 from cowo._gateway.turnstile import Contents
 from cowo.testing import Call, Reply, scripted_model, shell
-from tests.support import using_tool
+from tests.support import add_config, using_tool
 
 CUT = {
     "type": "response.incomplete",
@@ -156,3 +156,15 @@ async def test_a_compaction_passes_the_turnstile_too(openai):
     async with cowo.session(config={"model_auto_compact_token_limit": 5_000}) as chat:
         assert [await chat.send(prompt) for prompt in "ab"] == ["ok", "ok"]
     assert limits(openai) == [32_000] * 3 and "c3VtbWFyeQ" in str(openai.requests[-1].body)
+
+
+async def test_a_named_provider_is_bounded_if_it_has_a_key(model, monkeypatch):
+    monkeypatch.setenv("NAMED_KEY", "made-up")
+    entry = f'name = "named"\nbase_url = "{model.url}"\nenv_key = "NAMED_KEY"\n'
+    add_config(model, f'[model_providers.named]\n{entry}http_headers = {{ "X-Team" = "a" }}')
+    spent.strict, spent.total = True, 50_000
+    await agent("q", provider="named", lean=True)
+    sent = {"authorization": "Bearer made-up", "x-team": "a"}
+    assert limits(model) == [32_000] and model.requests[0].headers.items() >= sent.items()
+    with pytest.raises(cowo.BudgetExceeded, match="400,000 tokens"):
+        await agent("r", lean=True)

@@ -169,3 +169,9 @@ async def test_a_private_authority_is_trusted_only_if_it_is_named(variable):
                     await asking
             else:
                 assert await asking == "secure"
+
+
+async def test_the_name_ollama_stands_for_its_url(model, monkeypatch):
+    monkeypatch.setenv("CODEX_OSS_BASE_URL", model.url)
+    await agent("q", provider="ollama", model="local", lean=True, instructions="Be exact.")
+    assert model.requests[0].body["instructions"] == "Be exact."

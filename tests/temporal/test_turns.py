@@ -266,6 +266,13 @@ async def test_a_strict_cap_is_never_passed(fleet):
     assert 15_000 < cowo.spent.spent() == fleet.model.billed.total - before <= 25_000
 
 
+async def test_a_workers_gateway_bounds_a_request_under_a_strict_cap(fleet):
+    cowo.spent.total, cowo.spent.strict = 10_000, True
+    await cowo.agent("q", lean=True, temperature=0, max_output_tokens=500)
+    body = fleet.model.requests[-1].body
+    assert (body["temperature"], body["max_output_tokens"]) == (0, 500)
+
+
 def test_a_reserve_goes_by_the_workers_login(temporal, tmp_path):
     def reply(request):
         model.account.used_percent += 5
