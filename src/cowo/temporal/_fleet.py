@@ -49,7 +49,7 @@ class FleetBackend:
         self._patience = settings.fleet_patience(env)
         self._link: Link | None = None
         self._asking = anyio.Lock(fast_acquire=True)
-        self._models: dict[str, tuple[str, str]] = {}
+        self._models: dict[str, tuple[str, str, int | None]] = {}
         """Each spec's model and provider."""
         self._answered_at = -math.inf
         self._failed: tuple[float, FleetUnavailable] | None = None
@@ -69,8 +69,8 @@ class FleetBackend:
                     self._models[key] = await self._ask_any_worker(sent)
         # Not the workers' defaults: whichever answered first would decide what is paid for again.
         identity = {"queue": self._address.queue, "model": spec.model, "provider": spec.provider}
-        model, provider = self._models[key]
-        return Profile(model, identity, provider)
+        model, provider, output_limit = self._models[key]
+        return Profile(model, identity, provider, strict_output_limit=output_limit)
 
     async def run_turn(self, request: TurnRequest, observer: Observer) -> None:
         try:
@@ -178,7 +178,7 @@ class FleetBackend:
                 await self._ask_any_worker(None)
 
     async def _ask_any_worker(self, spec: ThreadSpec | None) -> Any:
-        """The model and provider of `spec`. With no spec, only check that a worker answers."""
+        """Ask for the model, provider and strict output limit of `spec`, or with none, ping."""
         # A thousand queued agents must not each wait for what has just failed.
         if self._failed and anyio.current_time() < self._failed[0]:
             raise self._failed[1].for_agent(None)

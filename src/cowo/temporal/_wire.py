@@ -104,8 +104,8 @@ class Note:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    value: bool | tuple[str, str] | Json = False
-    """For a profile, its model and provider. For a folder, the worker's report."""
+    value: bool | tuple[str, str, int | None] | Json = False
+    """For a profile, its model, provider and output limit. For a folder, the worker's report."""
     failure: Failure | None = None
 
 

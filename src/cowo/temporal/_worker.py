@@ -113,7 +113,8 @@ class FleetWorker:
         try:
             spec = self.policy.admit(wire.unpack(ThreadSpec, argument.payload))
             profile = await self._backend.profile(spec)
-            return wire.pack(wire.Reply((profile.model, profile.provider)))
+            facts = profile.model, profile.provider, profile.strict_output_limit
+            return wire.pack(wire.Reply(facts))
         except CowoError as error:
             return wire.pack(wire.Reply(failure=wire.Failure.of(error)))
 
