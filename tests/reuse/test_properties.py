@@ -23,9 +23,13 @@ from tests.support import NEVER, ROOT, python
 
 READERS = ["cat a", "grep -l x a b c", "sh look"]
 WRITERS = ["tr a-z A-Z < b > out", "sh codemod"]
-"""One names its files. The other does the same to the same files, and names none."""
+"""One names its files. The other names none, and also adds to a tally, so that it always acts."""
 MAIL = "Send the mail"
-SCRIPTS = {"look": "sleep 0.1; cat c data/d", "codemod": WRITERS[0], ".gitignore": "data/"}
+SCRIPTS = {
+    "look": "sleep 0.1; cat c data/d",
+    "codemod": f"{WRITERS[0]}; echo 1 >> tally",
+    ".gitignore": "data/",
+}
 REQUESTS = 12
 
 
@@ -155,7 +159,7 @@ class Scenario:
 @pytest.mark.parametrize("seed", range(int(os.environ.get("REUSE_SEEDS", "4"))))
 def test_a_resume_equals_a_fresh_run_or_stops(model, checkout, seed):
     Path("data").mkdir()
-    write(a="x", b="y", c="y", **{"data/d": "y"}, **SCRIPTS)
+    write(a="x", b="y", c="y", tally="", **{"data/d": "y"}, **SCRIPTS)
     checkout("add", "--all"), checkout("commit", "--message=Add")
     scenario = Scenario(seed, model, checkout)
     weights = {
