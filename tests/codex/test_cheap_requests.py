@@ -6,6 +6,7 @@ import pytest
 
 import cowo
 from cowo import agent
+from cowo._codex import permissions
 from cowo._runtime.runtime import current_runtime
 from cowo.events import LimitChanged, listen
 from cowo.testing import Call, Fault, scripted_model
@@ -33,6 +34,20 @@ async def test_a_lean_request_is_under_2_kb_and_python_tools_still_work(transpor
         assert [tool["name"] for tool in model.requests[-1].tools] == ["double"]
         await agent("x")
         assert model.requests[-1].code_mode
+
+
+async def test_no_permission_profile_is_built_for_an_agent_that_can_touch_no_file(monkeypatch):
+    def build(spec, *others):
+        built_for_lean.append(spec.lean)
+        return profile(spec, *others)
+
+    built_for_lean = []
+    profile = permissions.profile
+    monkeypatch.setattr(permissions, "profile", build)
+    with scripted_model(lambda request: "ok", model=MODEL):
+        assert await agent("x", lean=True) == "ok" and not built_for_lean
+        await agent("x", lean=True, config={"features.shell_tool": True})
+        assert built_for_lean
 
 
 async def test_a_lean_agent_keeps_to_the_users_own_catalogue(tmp_path):

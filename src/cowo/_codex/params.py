@@ -45,7 +45,7 @@ class ThreadParams(NamedTuple):
 async def thread_params(
     server: Server, spec: ThreadSpec, scratch: Path | None = None
 ) -> ThreadParams:
-    sandbox = await sandbox_settings(server, spec, scratch)
+    sandbox = await sandbox_settings(server, spec, scratch, with_profile=uses_profile(spec))
     users, given = await server.config(spec.cwd), nested(spec.config)
     ours = {
         **(_CODE_ONLY if spec.code_only else {}),
@@ -87,8 +87,13 @@ async def thread_params(
     return ThreadParams(shared, "" if spec.subagents or spec.lean else docs.text)
 
 
-async def sandbox_settings(server: Server, spec: ThreadSpec, scratch: Path | None) -> Json:
-    """The settings that decide what a command can see and do."""
+async def sandbox_settings(
+    server: Server, spec: ThreadSpec, scratch: Path | None, *, with_profile: bool = True
+) -> Json:
+    """Return the settings that decide what a command can see and do.
+
+    A thread whose turns never name the profile goes without it, as it is slow to build and parse.
+    """
     users, given = await server.config(spec.cwd), nested(spec.config)
     keys = providers.key_variables(users, given, {"mcp_servers": spec.mcp})
     variables = {**spec.env, orphans.MARK: server.connection.process.mark}
@@ -101,7 +106,7 @@ async def sandbox_settings(server: Server, spec: ThreadSpec, scratch: Path | Non
         if not Path(spec.cwd).is_dir():
             raise InvalidArgument(f"the folder {spec.cwd!r} no longer exists")
         settings, for_npm = {}, {}
-        if spec.sandbox != "full-access":
+        if with_profile and spec.sandbox != "full-access":
             config = overlay(users, given)
             profile = permissions.profile(spec, config, server.env, server.binary, scratch)
             settings["permissions"] = {permissions.PROFILE: profile}
