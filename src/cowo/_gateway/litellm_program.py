@@ -18,11 +18,13 @@ from collections.abc import AsyncIterator, Iterator
 from contextvars import ContextVar
 from typing import Any
 
+import httpx
 import litellm
 from aiohttp import web
 from litellm.litellm_core_utils import core_helpers
 
 from cowo._gateway.route import SECRET_HEADER, UNREACHABLE_STATUS
+from cowo._gateway.upstream import NEVER_SENT
 
 Json = dict[str, Any]
 
@@ -58,7 +60,9 @@ async def respond(request: web.Request) -> web.StreamResponse:
             await send(event)
     except Exception as error:
         status, said = _as_openai_error(error, body["model"])
-        if not response.prepared:
+        # An HTTP error would say that nothing was billed, but a dropped request may have been.
+        is_lost = status != UNREACHABLE_STATUS and _is_caused_by(error, httpx.TransportError)
+        if not response.prepared and not is_lost:
             received = getattr(error, "litellm_response_headers", None) or {}
             headers = {"Retry-After": received["retry-after"]} if "retry-after" in received else {}
             return web.json_response({"error": said}, status=status, headers=headers)
@@ -130,7 +134,6 @@ def _will_be_read_again(body: Json, messages: list[Json]) -> bool:
 def _as_openai_error(error: Exception, model: str) -> tuple[int, Json]:
     error = getattr(error, "original_exception", None) or error
     status = getattr(error, "status_code", 500)
-    causes = list(_causes(error))
     said = {"message": re.sub(r"^(litellm\.\w+: )+", "", str(error))}
     if status == 401:
         for name in _missing_keys(model):
@@ -139,12 +142,16 @@ def _as_openai_error(error: Exception, model: str) -> tuple[int, Json]:
         return 400, {**said, "code": "context_length_exceeded"}
     if isinstance(error, litellm.exceptions.NotFoundError):
         return 404, {**said, "code": "model_not_found"}
-    if any(getattr(cause, "code", None) == "insufficient_quota" for cause in causes):
+    if any(getattr(cause, "code", None) == "insufficient_quota" for cause in _causes(error)):
         return 402, said
-    if any(type(cause).__name__ == "ConnectError" for cause in causes):
+    if _is_caused_by(error, httpx.ConnectError, *NEVER_SENT):
         message = f"cannot reach {model.partition('/')[0]}: {said['message']}"
         return UNREACHABLE_STATUS, {"message": message}
     return min(status, 502), said
+
+
+def _is_caused_by(error: Exception, *kinds: type[Exception]) -> bool:
+    return any(isinstance(cause, kinds) for cause in _causes(error))
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -16,7 +16,7 @@ from cowo._concurrency.sync_calls import in_thread
 
 _CONNECT_SECONDS = 30
 _THIS_MACHINE = "localhost,127.0.0.0/8,0.0.0.0,::1"
-_NEVER_SENT = (
+NEVER_SENT = (
     aiohttp.ClientConnectorError,
     aiohttp.ClientHttpProxyError,
     aiohttp.ConnectionTimeoutError,
@@ -49,7 +49,7 @@ class Upstream:
             return await self._session.request(
                 method, target, headers=headers, data=body, ssl=tls, proxy=self._proxy(target)
             )
-        except _NEVER_SENT as error:
+        except NEVER_SENT as error:
             # The whole text of a proxy's refusal has its URL, which may hold a password.
             reason = getattr(error, "message", error)
             raise Unreachable(f"cannot reach {target.origin()}: {reason}") from None
