@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import socket
 import sys
 import urllib.error
 import urllib.request
@@ -222,6 +223,14 @@ def test_errors_keep_their_kind(shared, route):
         assert type(caught.value) is kind and len(shared.heard) == 1, reply
 
 
+def test_a_request_that_the_service_took_and_dropped_is_charged(shared, route):
+    shared.reply = lambda heard: heard.connection.shutdown(socket.SHUT_RDWR) or Says("lost")
+    before = cowo.spent.usage.estimated
+    with pytest.raises(cowo.ProviderError, match="disconnected"):
+        ask(**route)
+    assert len(shared.heard) == 1 and cowo.spent.usage.estimated > before
+
+
 def test_an_interrupted_turn_hangs_up_on_the_service(shared):
     hung_up = []
     shared.reply = lambda heard: hung_up.append(heard.connection.recv(1) == b"") or Says("late")
@@ -291,14 +300,15 @@ def test_it_listens_on_loopback_for_those_with_its_secret_and_is_replaced_if_it_
         opener.open(f"http://127.0.0.1:{address.port}/v1/responses", b"{}")
     refusal.value.close()
 
-    async def converse():
-        async with cowo.session(lean=True, **route) as chat:
-            await chat.send("Before.")
-            process.kill()
-            await asyncio.to_thread(eventually, lambda: not process.is_running())
-            return await chat.send("After.")
+    pid = process.pid
 
-    assert cowo.run(converse()) == "ok"
+    def kill() -> None:
+        """End the translator between two requests of one turn."""
+        psutil.Process(pid).kill()
+        eventually(lambda: not psutil.pid_exists(pid))
+
+    shared.reply = lambda heard: Says("ok") if heard.all("result") else Says(call=("kill", {}))
+    assert ask(**route, tools=[kill]) == "ok"
 
 
 def test_an_unset_key_is_named_and_no_other_is_sent_in_its_place(shared):

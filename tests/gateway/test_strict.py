@@ -9,7 +9,7 @@ import pytest
 import cowo
 from cowo import Usage, agent, spent
 from cowo._gateway.turnstile import Contents
-from cowo.testing import Call, Reply, scripted_model, shell
+from cowo.testing import Call, Fault, Reply, scripted_model, shell
 from tests.support import add_config, using_tool
 
 CUT = {
@@ -60,6 +60,38 @@ async def test_a_limit_that_the_user_gave_is_reserved_and_never_raised(openai):
     with pytest.raises(cowo.RequestRejected, match="max_output_tokens"):
         await agent("q", lean=True, max_output_tokens=2_000)
     assert limits(openai) == [2_000]
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        "Invalid max_tokens value, the valid range of max_tokens is [1, 8192]",
+        "This model's maximum context length is 9000 tokens, but {} are in the completion.",
+    ],
+)
+async def test_only_cowos_own_limit_is_lowered_for_a_service_that_finds_it_too_high(model, refusal):
+    def reply(request):
+        limit = request.body["max_output_tokens"]
+        return Fault(400, refusal.format(limit)) if limit > 8192 else {"value": 7}
+
+    model.reply = reply
+    spent.strict = True
+    spent.total = 10**6
+    with cowo.defaults(provider=model.url, model="local", lean=True, retries=0):
+        assert await agent("q", schema=int) == 7
+        assert limits(model) == [32_000, 16_000, 8_000] and model.requests[-1].schema
+        with pytest.raises(cowo.RequestRejected):
+            await agent("r", max_output_tokens=20_000)
+    assert limits(model)[3:] == [20_000]
+
+
+@pytest.mark.codex
+async def test_an_answer_that_was_cut_far_below_its_limit_is_not_paid_for_again(openai):
+    openai.reply = lambda request: Reply("half", usage=Usage(900, 0, 4_000), ending=CUT)
+    spent.total = 10**6
+    with pytest.raises(cowo.RequestRejected, match="max_output_tokens"):
+        await agent("q", lean=True)
+    assert limits(openai) == [32_000]
 
 
 @pytest.mark.codex

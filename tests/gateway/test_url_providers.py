@@ -117,6 +117,25 @@ async def test_a_service_with_only_chat_completions_needs_no_saying_so(model):
     assert service.unknown_paths.count("/v1/responses") == 1
 
 
+async def test_a_service_that_only_looks_like_ollama_is_still_reached(model, monkeypatch):
+    def get(handler):
+        if handler.path != "/api/version":
+            return not_found(handler)
+        handler.begin(200, {})
+        return handler.wfile.write(b'{"version": "1.0"}')
+
+    not_found = services.Handler.do_GET
+    monkeypatch.setattr(services.Handler, "do_GET", get)
+    with services.services() as service:
+        assert await agent("q", provider=f"{service.url}/v1", model="m", lean=True) == "ok"
+    assert service.unknown_paths[-2:] == ["/api/chat", "/v1/responses"]
+
+
+async def test_tokens_written_to_a_cache_do_not_pass_for_a_cut_prompt(local):
+    local.reply = lambda request: Reply("whole", usage=Usage(3, 0, 5, cache_write=1_000))
+    assert await agent("word " * 800, lean=True) == "whole"
+
+
 async def test_tools_in_a_namespace_are_flattened_and_still_run(local):
     def reply(request):
         if request.prompt == "Help.":

@@ -117,7 +117,6 @@ class CodexBackend:
         settings.check_effort(request)
         server, watch = threads.server, obstacles.CommandWatch(observer)
         await routes.require_temperature(server, request.spec, request.effort)
-        await server.gateway.litellm.revive()
         skipped_before = len(server.skipped_config)
         write_preamble = functools.partial(preamble.write, threads, request, observer)
         thread = await threads.for_turn(request, write_preamble)

@@ -213,9 +213,11 @@ class Meter:
             cannot_escape=True,
             may_be_halved=limit.is_first_guess,
         )
-        limit.last_sent = await self._ask_and_send(thread, ask) or limit.tokens or 0
+        granted = await self._ask_and_send(thread, ask) or ask.most_output or 0
+        if thread is self._own:
+            limit.last_sent = granted
         thread.sent_contents = held.contents
-        held.let_through(limit.last_sent)
+        held.let_through(granted)
 
     async def _ask_and_send(self, thread: _Metered, ask: Ask) -> int | None:
         """Wait for admission, and return the request's output limit if that has been lowered."""
@@ -255,9 +257,10 @@ class Meter:
         report = _report_in(run)
         if report is None or (ask := thread.sent) is None:
             return
+        tokens, error = report["token_usage"], report["error"] or ""
         if thread is self._own:
             self._thread.response_id = report["response_id"]
-        tokens, error = report["token_usage"], report["error"] or ""
+            self._thread.output_limit.last_written = tokens["output_tokens"] if tokens else 0
         if tokens and tokens["input_tokens"] + tokens["output_tokens"]:
             usage = Usage(
                 tokens["input_tokens"],

@@ -6,6 +6,8 @@ from typing import Self
 from cowo._backend.sampling import LONGEST_OUTPUT_TOKENS, STRICT_OUTPUT_TOKENS
 from cowo._gateway.route import Route
 
+_SHARE_THAT_REACHES_A_LIMIT = 0.9
+
 
 @dataclass(slots=True)
 class OutputLimit:
@@ -17,6 +19,9 @@ class OutputLimit:
     is_first_guess: bool = False
     """Whether cowo chose it, and no answer has yet needed more."""
     last_sent: int = 0
+    """The limit of the thread's latest request."""
+    last_written: int = 0
+    """The output that was reported for that request, or 0 if none was."""
 
     @classmethod
     def on(cls, route: Route) -> Self:
@@ -26,8 +31,10 @@ class OutputLimit:
         return cls(min(STRICT_OUTPUT_TOKENS, ceiling), ceiling, is_first_guess=True)
 
     def raise_after_cut(self) -> bool:
-        """Double the limit at which an answer has been cut. False if that is not allowed."""
-        if self.last_sent >= self.ceiling:
+        """Double the limit at which an answer has been cut. False if that cannot help."""
+        # Such an answer met the end of the model's context, or a limit of the service's own.
+        is_cut_early = 0 < self.last_written < self.last_sent * _SHARE_THAT_REACHES_A_LIMIT
+        if is_cut_early or self.last_sent >= self.ceiling:
             return False
         self.tokens = min(2 * self.last_sent, self.ceiling)
         self.is_first_guess = False

@@ -76,7 +76,8 @@ def _why_unfinished(last: Json, items: list[Json]) -> str | None:
 def _why_cut_in_silence(usage: Json, sent: Json) -> str | None:
     """Some servers call a response complete that was cut, or whose prompt was. The usage tells."""
     read = usage.get("input_tokens") or 0
-    cached = (usage.get("input_tokens_details") or {}).get("cached_tokens") or 0
+    details = usage.get("input_tokens_details") or {}
+    cached = (details.get("cached_tokens") or 0) + (details.get("cache_write_tokens") or 0)
     texts = (
         text_of(item.get("content") or item.get("output"))
         for item in sent["input"]

@@ -19,6 +19,7 @@ from cowo._gateway.chat_request import chat_request
 from cowo._gateway.chat_stream import failure_event, response_events
 from cowo._gateway.endings import finished_only
 from cowo._gateway.flat_tools import FlatTools
+from cowo._gateway.litellm_child import LiteLLM
 from cowo._gateway.plain_form import plain_request, schema_of, with_schema
 from cowo._gateway.refusals import Feature, Refusal
 from cowo._gateway.route import SECRET_HEADER, UNREACHABLE_STATUS, Api, Route
@@ -32,6 +33,8 @@ _OWN_HEADERS = {
     *("content-length", "content-encoding"),
 }
 _SIGN_OF_LIFE_SECONDS = 5
+_LOWEST_OWN_LIMIT = 1_000
+_API_TO_TRY_NEXT: dict[Api, Api] = {"ollama": "responses", "responses": "chat"}
 _UNREADABLE = (aiohttp.ClientError, OSError, ValueError, LookupError, TypeError, AttributeError)
 
 
@@ -68,11 +71,11 @@ class ModelExchange:
         }
         self._response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
 
-    async def respond(self, turnstile: Turnstile) -> web.StreamResponse:
+    async def respond(self, turnstile: Turnstile, litellm: LiteLLM) -> web.StreamResponse:
         try:
             if self._request.match_info["path"] != "responses":
                 return await self._pass_on()
-            return await self._ask_model(turnstile)
+            return await self._ask_model(turnstile, litellm)
         except Unreachable as error:
             return web.json_response({"error": {"message": str(error)}}, status=UNREACHABLE_STATUS)
         except _UNREADABLE as error:
@@ -93,7 +96,7 @@ class ModelExchange:
         async with await sending as reply:
             return web.Response(status=reply.status, body=await reply.read(), headers=_kept(reply))
 
-    async def _ask_model(self, turnstile: Turnstile) -> web.StreamResponse:
+    async def _ask_model(self, turnstile: Turnstile, litellm: LiteLLM) -> web.StreamResponse:
         route = self._route
         body = json.loads(await self._request.read())
         tools = FlatTools(body) if route.is_plain else None
@@ -103,6 +106,8 @@ class ModelExchange:
             body["temperature"] = 0 if route.temperature == ZERO_WHERE_TAKEN else route.temperature
         if limit := await turnstile.wait(body) if route.is_strict else route.max_output_tokens:
             body["max_output_tokens"] = limit
+        if route.is_litellm:  # Its port stays open when it has died, so a request would only wait.
+            await litellm.revive()
 
         api, reply = await self._negotiate(body)
         if isinstance(reply, Refusal):
@@ -125,9 +130,12 @@ class ModelExchange:
         api = route.api or await self._known_api()
         first_refusal = None
         while isinstance(reply := await self._send(body, api, refused), Refusal):
-            if reply.lacks_the_api and route.api is None and api == "responses":
-                api = "chat"
+            own_limit = 0 if route.max_output_tokens else body.get("max_output_tokens") or 0
+            if reply.lacks_the_api and route.api is None and api in _API_TO_TRY_NEXT:
+                api = _API_TO_TRY_NEXT[api]
                 first_refusal = reply
+            elif own_limit // 2 >= _LOWEST_OWN_LIMIT and reply.finds_too_high(own_limit):
+                body["max_output_tokens"] //= 2
             elif blamed := next(filter(reply.blames, self._dispensable(body, refused)), None):
                 refused.add(blamed)
             else:

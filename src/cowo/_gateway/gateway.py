@@ -64,6 +64,11 @@ class Gateway:
         from cowo._gateway.listener import listening
 
         listener = listening(
-            self._routes, self._secret, self.turnstile, self._env, wants_deltas=self._wants_deltas
+            self._routes,
+            self._secret,
+            self.turnstile,
+            self.litellm,
+            self._env,
+            wants_deltas=self._wants_deltas,
         )
         self._origin = await self._resources.enter_async_context(listener)

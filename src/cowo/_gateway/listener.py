@@ -9,6 +9,7 @@ from aiohttp import web
 
 from cowo._concurrency.descriptors import kept_from_forks
 from cowo._gateway.exchange import Findings, ModelExchange
+from cowo._gateway.litellm_child import LiteLLM
 from cowo._gateway.route import SECRET_HEADER, Route
 from cowo._gateway.turnstile import Turnstile
 from cowo._gateway.upstream import Upstream
@@ -22,6 +23,7 @@ async def listening(
     routes: Mapping[str, Route],
     secret: str,
     turnstile: Turnstile,
+    litellm: LiteLLM,
     env: Mapping[str, str],
     *,
     wants_deltas: bool,
@@ -37,7 +39,7 @@ async def listening(
         if (route := routes.get(request.match_info["route"])) is None:
             raise web.HTTPNotFound
         exchange = ModelExchange(request, route, upstream, findings, wants_deltas=wants_deltas)
-        return await exchange.respond(turnstile)
+        return await exchange.respond(turnstile, litellm)
 
     app = web.Application(client_max_size=_LARGEST_REQUEST_BYTES)
     app.router.add_route("*", "/{route}/{path:.*}", serve)

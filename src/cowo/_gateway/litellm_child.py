@@ -86,9 +86,8 @@ class LiteLLM:
 
     async def revive(self) -> None:
         """Start the process again if it has died, for the threads that were routed to it."""
-        if self._listener:
-            async with self._lock:
-                await self._start_unless_running()
+        async with self._lock:
+            await self._start_unless_running()
 
     async def aclose(self) -> None:
         with anyio.CancelScope(shield=True):

@@ -29,6 +29,7 @@ _CODES = {
     "model_not_found": r"model \S+ (was )?not found|model_not_found",
 }
 _STATUSES = {SPENDING_LIMIT: 400, "context_length_exceeded": 400, "model_not_found": 404}
+_LIMIT_OUT_OF_RANGE = r"max_?\w*tokens\b.{0,60}(too large|less than|at most|range|exceed)"
 _PAYMENT_REQUIRED = 402
 
 
@@ -56,6 +57,11 @@ class Refusal:
         # Gemini refuses a complex schema without saying what it objects to.
         is_suspect = feature == "schema" and self.status != 500
         return is_suspect or bool(re.search(_FEATURES[feature], self.text, re.I))
+
+    def finds_too_high(self, output_limit: int) -> bool:
+        """Whether the model cannot write that many tokens, or they do not fit beside the prompt."""
+        words = rf"\b{output_limit}\b|{_LIMIT_OUT_OF_RANGE}"
+        return self.status in (400, 422) and bool(re.search(words, self.text, re.I))
 
     def for_codex(self) -> tuple[int, Json]:
         """Return a status and a body that codex sorts into the right kind of error."""
