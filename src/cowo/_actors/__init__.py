@@ -1,5 +1,6 @@
-"""Agents and Python handlers that message each other, under supervision. See ACTORS.md.
+"""Actors: agents and Python handlers that message each other, under supervision.
 
-An `Actor` is the user's handle on an `ActorState`, and an `ActorSystem` on a `SystemState`.
-An actor makes its behaviour from a recipe, and a restart is no more than making it again.
+`Actor` and `ActorSystem` are the user's handles on the internal `ActorState` and `SystemState`. An
+actor builds its behaviour (an agent session or a handler instance) from a recipe, and a restart
+builds the behaviour again. ACTORS.md is the user's guide.
 """

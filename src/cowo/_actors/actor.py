@@ -1,4 +1,4 @@
-"""The user's handle on an actor."""
+"""`Actor`, the user's handle on an actor."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, Unpack, overload
@@ -15,8 +15,8 @@ T = TypeVar("T")
 Handler = Callable[..., Any]
 
 
-class Parent:
-    """What can have children: a system, and any actor."""
+class ActorParent:
+    """The methods for spawning children, which `ActorSystem` and `Actor` share."""
 
     def __init__(self, state: ActorState) -> None:
         self._state = state
@@ -39,7 +39,7 @@ class Parent:
         size: int,
         **options: Unpack[SpawnOptions],
     ) -> "Actor":
-        """Make `size` like actors behind one address. The first that is free takes a message."""
+        """Make `size` identical actors behind one address. The first free one takes a message."""
         checks.positive("size", size)
         pool = self.spawn(name, handler, **options)
         spawning.make_pool(pool._state, size)
@@ -51,13 +51,16 @@ class Parent:
 
     @property
     def children(self) -> "list[Actor]":
-        """Those that have not ended, in the order they were spawned."""
+        """The children that have not ended, in the order in which they were spawned."""
         return [handle_of(child) for child in self._state.children.values()]
 
 
 @public
-class Actor(Parent):
-    """An address, which stays the same through restarts. Made by `spawn`, `pool`, `supervisor`."""
+class Actor(ActorParent):
+    """An actor's address, which stays the same through restarts.
+
+    `spawn`, `pool` and `supervisor` each return an `Actor`.
+    """
 
     @property
     def name(self) -> str:
@@ -70,13 +73,13 @@ class Actor(Parent):
 
     @property
     def sender(self) -> "Actor | None":
-        """Who sent the message that it is handling. None for the program itself."""
+        """The sender of the message being handled, or None if the program itself sent it."""
         letter = self._state.letter
         return handle_of(letter.sender.address) if letter and letter.sender else None
 
     @property
     def alive(self) -> bool:
-        """Whether it takes messages."""
+        """True if the actor still takes messages."""
         return not self._state.address.stopping
 
     @property
@@ -113,14 +116,14 @@ class Actor(Parent):
         return await calls.answer_within(letter, timeout)
 
     async def stop(self, *, now: bool = False) -> None:
-        """End it and its children once they have handled what they have or, with `now`, at once."""
+        """End the actor and its children after their queued messages or, with `now`, at once."""
         if outbox := current_outbox():
             await messaging.stop(outbox, self._state.address, now=now)
         else:
             await calls.stop(self._state.address, now=now)
 
     async def wait(self) -> None:
-        """Wait for it to end. If a failure ended it, raise that."""
+        """Wait for the actor to end. If a failure ended it, raise that failure."""
         await calls.join(self._state.address)
 
     def __repr__(self) -> str:

@@ -1,4 +1,9 @@
-"""An actor that is an agent: a session, whose every message is one turn."""
+"""The behaviour of an actor that is an agent.
+
+The actor holds a session with a model, and member message is one turn (a prompt and its answer) of
+that session. Answers are saved in the run's journal, so that a resumed run replays them instead of
+asking the model again.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -24,7 +29,7 @@ from cowo._text import as_text, digest, require_text
 
 
 class ToolSource(Protocol):
-    """The means for an agent to talk by itself."""
+    """The provider of the tools with which an agent messages other actors and spawns children."""
 
     def tools(self) -> tuple[Tool, ...]: ...
 
@@ -33,21 +38,28 @@ class ToolSource(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class AgentRecipe:
+    """The settings from which an agent actor is built, at its start and after member restart."""
+
     rights: Rights
     make_tools: Callable[[ActorState], ToolSource]
     remember: bool = True
+    """True if the agent keeps one conversation across messages."""
     spawned_by_model: bool = False
 
     def prepare(self, letter: Letter) -> None:
         letter.prompt = require_text("message", as_text(letter.message))
         validated({"schema": letter.schema})
-        pool, run = letter.to, letter.to.system.scope.run
+        pool = letter.to
+        run = letter.to.system.scope.run
         if len(pool.workers) > 1 and (self.remember or self.rights.may_spawn):
-            # A member's answers can be replayed only if it gets the same messages again.
+            # A pool member's recorded answers can be replayed only if it gets the same messages
+            # again, so a resumed run sends member message to the member that took it before.
             content = digest("route", pool.name, letter.prompt)
             letter.route = digest(content, run.occurrences.claim(content))
             earlier = pool.system.recorded_routes.get(letter.route)
-            letter.worker = next((each for each in pool.workers if each.name == earlier), None)
+            letter.worker = next(
+                (member for member in pool.workers if member.name == earlier), None
+            )
 
     def start(self, actor: ActorState) -> "Agent":
         return Agent(self, actor)
@@ -66,8 +78,9 @@ class Agent:
         options = {"label": actor.name, **recipe.rights.options}
         if tools := self._tools.tools():
             options["tools"] = (*options.get("tools", ()), *tools)
-        # Without memory, it does not matter which member of a pool answers.
-        self._session = _Session(options, (actor if recipe.remember else actor.address).name)
+        # The journal files answers under this identity. Pool members that keep no memory are
+        # interchangeable, so they share the pool's name.
+        self._session = _ActorSession(options, (actor if recipe.remember else actor.address).name)
 
     async def handle(self, letter: Letter) -> Any:
         system = self._actor.system
@@ -75,16 +88,19 @@ class Agent:
             raise InvalidArgument(f"peers: no actor named {unknown[0]!r} has been spawned")
         letter.counted = True
         if not system.count("max_turns"):
-            return None  # The system has failed this letter with the rest.
+            return None  # The limit is reached, and the system has failed this letter.
         if letter.route:
             route = Record("accepted", self._actor.name)
             await system.scope.run.journal.call(Journal.save, letter.route, route)
 
-        outbox = letter.outbox = Outbox(self._actor, self._uncollected, self._tools.spawn)
-        self._session.outbox, self._session.earlier_failure = outbox, letter.earlier_failure
+        outbox = Outbox(self._actor, self._uncollected, self._tools.spawn)
+        letter.outbox = outbox
+        self._session.outbox = outbox
+        self._session.earlier_failure = letter.earlier_failure
         try:
             answer = await self._session.send(letter.prompt, schema=letter.schema)
-            if not self._recipe.remember:  # The next thread will know nothing of its children.
+            if not self._recipe.remember:
+                # The next conversation will not know of the children that this one spawned.
                 for child in list(filter(spawned_by_model, self._actor.children.values())):
                     await calls.stop(child)
             return answer
@@ -96,7 +112,9 @@ class Agent:
         await self._session.close()
 
 
-class _Session(Session[Any]):
+class _ActorSession(Session[Any]):
+    """A session that saves with each turn what the agent did to other actors, and replays it."""
+
     outbox: Outbox
     earlier_failure: RecordedFailure | None
 
@@ -105,7 +123,8 @@ class _Session(Session[Any]):
         self._identity = digest("actor", identity)
 
     async def _send(self, call: Call, scope: Scope) -> Any:
-        saver, failure = _OutboxSaver(self.outbox), self.earlier_failure
+        saver = _OutboxSaver(self.outbox)
+        failure = self.earlier_failure
         call = replace(call, upstream=self._identity, replay_only=bool(failure), attachment=saver)
         try:
             value = await super()._send(call, scope)
@@ -115,7 +134,11 @@ class _Session(Session[Any]):
         return value
 
     async def _fail_again(self) -> NoReturn:
-        """At no cost, and with the same effects, so that later turns are found in the journal."""
+        """Reproduce the way in which this message failed before the run was resumed.
+
+        No model is called. The actor is crashed or interrupted as it was then, so that its later
+        turns match those in the journal.
+        """
         failure = self.earlier_failure
         assert failure
         await self.outbox.replay()
@@ -128,13 +151,18 @@ class _Session(Session[Any]):
 
 @dataclass(slots=True)
 class _OutboxSaver:
+    """An adapter that stores a turn's calls to other actors in the turn's journal record."""
+
     outbox: Outbox
     _seen: int = 0
 
     def details(self, stage: Stage, history: Sequence[Json], saved: int) -> Json | None:
-        new, self._seen = history[max(self._seen, saved) :], len(history)
+        new = history[max(self._seen, saved) :]
+        self._seen = len(history)
         if stage == "working" and self.outbox.was_cut_off(new):
-            return None  # A resume should start before that call, or the model may go on without.
+            # Save no progress here. A resumed turn must start before the aborted call, or the model
+            # might carry on without making it again.
+            return None
         return {"outbox": self.outbox.finished()}
 
     def restore(self, details: Json) -> None:

@@ -1,4 +1,7 @@
-"""What one can do to an actor. Each of these may have to wait for it."""
+"""The basic operations on an actor: send it a message, await the answer, stop it, join it.
+
+A letter is a message together with its delivery state and its answer.
+"""
 
 import asyncio
 from typing import Any
@@ -12,7 +15,9 @@ from cowo._runtime.scope import enclosing_scope
 
 
 def post(actor: ActorState, message: Message, schema: Any = None, *, asked: bool = False) -> Letter:
-    system, caller = actor.system, current_letter()
+    """Validate a message, put it in the actor's mailbox without waiting, and return its letter."""
+    system = actor.system
+    caller = current_letter()
     system.require_own_loop()
     if actor.recipe is None:
         raise InvalidArgument("a supervisor takes no messages; its children do", agent=actor.name)
@@ -36,6 +41,7 @@ def post(actor: ActorState, message: Message, schema: Any = None, *, asked: bool
 
 
 async def tell(actor: ActorState, message: Message) -> Letter:
+    """Post a message, and wait until the mailbox has room for it."""
     letter = post(actor, message)
     if letter.admitted:
         try:
@@ -49,8 +55,13 @@ async def tell(actor: ActorState, message: Message) -> Letter:
 
 
 def refuse_from_plain_agent(actor: ActorState, message: Message) -> None:
-    """Only an actor's turn has an outbox. Any other agent's message would not survive a resume."""
-    scope, outside = enclosing_scope(), actor.system.scope
+    """Raise if the caller is a tool or check of an agent that is not an actor.
+
+    Only actors record the messages that they send. A resumed run replays any other agent's answer
+    without calling its tools, so the message would be lost.
+    """
+    scope = enclosing_scope()
+    outside = actor.system.scope
     if scope is None or scope is outside:
         return
     for task in scope.tasks:
@@ -64,6 +75,7 @@ def refuse_from_plain_agent(actor: ActorState, message: Message) -> None:
 
 
 async def answer_within(letter: Letter, timeout: float | None) -> Any:
+    """Return the letter's answer. Withdraw the letter on a timeout or a cancellation."""
     actor = letter.to
 
     def expire() -> None:
@@ -94,7 +106,7 @@ async def stop(actor: ActorState, *, now: bool = False) -> None:
     if now and not actor.ended.is_set():
         actor.kill(None)
     actor.stop()
-    # An actor that stops itself, or its parent, cannot wait for that.
+    # An actor that stops itself or an ancestor would deadlock if it waited for the end.
     if not (caller and caller.worker and actor in caller.worker.ancestry()):
         await _until_ended(actor)
 
@@ -117,7 +129,7 @@ async def _until_ended(actor: ActorState) -> None:
 
 def _give_up(letter: Letter, error: BaseException) -> None:
     if letter.to.system.failure:
-        return  # Whatever still runs is a turn that is being left to finish.
+        return  # The system has failed, and is letting the model calls in progress finish.
     if not isinstance(error, CowoError):
         error = ActorError("its sender gave up", agent=letter.to.name, reason="interrupted")
     letter.to.withdraw(letter, error)

@@ -1,4 +1,4 @@
-"""A generator and a critic, going round until the critic approves."""
+"""`cowo.refine`: one agent drafts and revises its work until a second agent approves it."""
 
 from typing import Any, TypeVar, overload
 
@@ -56,8 +56,8 @@ async def refine(
 ) -> Any:
     """Have one agent do `prompt` and revise it until another approves, and return that draft.
 
-    `generator` and `critic` are each one's options. After `rounds` reviews with no approval it
-    raises `CheckFailed`, whose `answer` is the last draft.
+    `generator` and `critic` hold the options of the two agents. After `rounds` reviews with no
+    approval, this raises `CheckFailed`, whose `answer` is the last draft.
     """
     name = checked_name(prompt, label)
     checks.positive("rounds", rounds)
@@ -67,12 +67,15 @@ async def refine(
 
     # No prompt mentions `rounds`, so that a resume with more of them replays the earlier ones.
     async with actors(label=name, max_turns=None) as system:
-        writer, judge = system.spawn("generator", **writing), system.spawn("critic", **judging)
-        to_writer, to_judge = task, f"Review some work. Its task was:\n\n{task}\n\nThe work:"
+        writer = system.spawn("generator", **writing)
+        judge = system.spawn("critic", **judging)
+        to_writer = task
+        to_judge = f"Review some work. Its task was:\n\n{task}\n\nThe work:"
         for _ in range(rounds):
             draft = await _ask(writer, to_writer, schema)
             review = await _ask(judge, f"{to_judge}\n\n{await _shown(draft)}", Review)
-            review = review if isinstance(review, Review) else review.value  # From a worktree.
+            # A critic that runs in a git worktree returns its review wrapped in `Changes`.
+            review = review if isinstance(review, Review) else review.value
             if review.approved:
                 return draft
             to_writer = (
@@ -92,7 +95,7 @@ def _options(name: str, options: object) -> dict[str, Any]:
 
 
 async def _ask(actor: Actor, message: str, schema: object) -> Any:
-    """The caller spawned no actors, so it gets the agent's own error."""
+    """Ask an actor, and unwrap its error, since the caller of `refine` knows of no actors."""
     try:
         return await actor.ask(message, schema=schema)
     except ActorError as error:
@@ -102,6 +105,7 @@ async def _ask(actor: Actor, message: str, schema: object) -> Any:
 
 
 async def _shown(draft: Any) -> str:
+    """Return a draft as text for the critic, with its diff if it changed files in a worktree."""
     from cowo._git import Changes
 
     if not isinstance(draft, Changes):

@@ -1,4 +1,4 @@
-"""What goes wrong between actors."""
+"""The errors that actors raise."""
 
 from typing import Literal
 
@@ -12,7 +12,7 @@ Reason = Literal[
 
 @public
 class ActorError(CowoError):
-    """A message was not handled, or a system had to end. `reason` says which way."""
+    """A message was not handled, or an actor system had to end. `reason` says why."""
 
     def __init__(
         self,
@@ -32,7 +32,10 @@ class AskTimeout(ActorError, TimeoutError):
 
 
 def crash_of(name: str, error: BaseException) -> ActorError:
-    """What the asker is told. A deadlock stays one, however many actors it brings down."""
+    """Return the error that a sender gets when the actor `name` crashes with `error`.
+
+    A crash that a deadlock caused keeps the reason "deadlock" as it spreads from actor to actor.
+    """
     deadlocked = isinstance(error, ActorError) and error.reason == "deadlock"
     detail = error.message if isinstance(error, CowoError) and error.agent == name else error
     return ActorError(
@@ -44,7 +47,7 @@ def crash_of(name: str, error: BaseException) -> ActorError:
 
 
 def copy_of(error: CowoError) -> CowoError:
-    """One cause may fail many askers, and each adds its own traceback and notes."""
+    """Copy an error, so that each waiter that raises it gets its own traceback and notes."""
     copy = error.for_agent(error.agent)
     copy.__cause__ = error.__cause__
     return copy

@@ -1,4 +1,4 @@
-"""An actor that is Python."""
+"""The behaviour of an actor whose messages are handled by a Python function or class."""
 
 import functools
 import inspect
@@ -17,9 +17,12 @@ from cowo._errors import InvalidArgument, InvalidOutput
 
 @dataclass(frozen=True, slots=True)
 class HandlerRecipe:
+    """The settings from which a Python actor is built, at its start and after each restart."""
+
     handler: Callable[..., Any]
-    """A function, or a class of which every restart makes a new instance."""
+    """The user's function, or a class of which every restart makes a new instance."""
     handle_of: Callable[[ActorState], object]
+    """The function that returns an actor's public `Actor`, which a handler gets as `me`."""
 
     def __post_init__(self) -> None:
         handler = checks.function("handler", self.handler)
@@ -52,7 +55,8 @@ class Handler:
         if self._is_async:
             answer = await self._function(letter.message, *self._me)
         else:
-            # A thread cannot be interrupted, and the next message must not overtake it.
+            # A thread cannot be interrupted. `join` waits for it even after a cancellation, so that
+            # the next message does not start while this one still runs.
             thread = in_thread(self._function, letter.message, *self._me, join=True)
             answer = await settled(await thread)
         try:
@@ -61,7 +65,7 @@ class Handler:
             raise InvalidOutput(f"the answer does not match the schema: {error}") from None
 
     async def close(self) -> None:
-        """Its state needs only to be dropped."""
+        """Do nothing, since a handler holds nothing that cowo must release."""
 
 
 def _adapter(schema: Any) -> pydantic.TypeAdapter[Any]:

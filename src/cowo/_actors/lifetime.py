@@ -1,4 +1,4 @@
-"""A system from its start to its end."""
+"""Starting an actor system, waiting for it to become idle, and shutting it down."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,12 @@ log = logging.getLogger("cowo")
 
 @contextlib.asynccontextmanager
 async def running(system: SystemState) -> AsyncIterator[None]:
-    token, block = open_systems.set(system.nesting), asyncio.timeout(None)
+    """Run the user's block, wait until the actors are idle, and then stop them all.
+
+    If the system fails, it cancels the block by setting a deadline on `system.block`.
+    """
+    token = open_systems.set(system.nesting)
+    block = asyncio.timeout(None)
     try:
         async with block:
             system.block = block
@@ -29,7 +34,8 @@ async def running(system: SystemState) -> AsyncIterator[None]:
             await until_idle(system)
     except Exception as error:
         if system.failure:
-            await system.root.ended.wait()  # Turns under way are paid for: let them be recorded.
+            # Model calls in progress are already paid for, so let them finish and be saved.
+            await system.root.ended.wait()
         if not (isinstance(error, TimeoutError) and block.expired()):
             raise
     finally:
@@ -55,7 +61,10 @@ async def until_idle(system: SystemState) -> None:
 
 @before_calling.append
 def _count_handlers_turns() -> None:
-    """A message counts as a turn if its Python handler calls any agent."""
+    """Count a message against `max_turns` when its Python handler first calls an agent.
+
+    This runs before every agent call. With nested systems, the enclosing messages count too.
+    """
     letter = current_letter()
     while letter:
         if not letter.counted:
@@ -65,7 +74,7 @@ def _count_handlers_turns() -> None:
 
 
 def _count_turn(system: SystemState) -> None:
-    """From any loop, since a sync handler calls agents on one of its own."""
+    """Count one turn on the system's loop. A sync handler calls this from a different loop."""
     if asyncio.get_running_loop() is not system.loop:
         system.loop.call_soon_threadsafe(system.count, "max_turns")
     elif not system.count("max_turns") and system.failure:

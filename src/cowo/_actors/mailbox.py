@@ -1,9 +1,12 @@
-"""Messages on their way."""
+"""An actor's queue of messages, and the records of messages that failed.
+
+A letter is a message together with its delivery state.
+"""
 
 import asyncio
 from collections import deque
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from pydantic import BaseModel
 
@@ -19,18 +22,56 @@ class DeadLetter:
     to: str
     message: Message
     sender: str | None
-    """None for the program itself."""
+    """The name of the sending actor, or None if the program itself sent the message."""
     error: CowoError
 
 
 @dataclass(frozen=True, slots=True)
 class RecordedFailure:
+    """The way in which an `ask` failed, saved so that a resumed run can reproduce it."""
+
     message: str
     crashed: bool
-    """If not, it was interrupted, and the actor kept its state."""
+    """True if the receiver crashed. False if it was only interrupted, and kept its state."""
 
 
-class Queued(Protocol):
+@dataclass(eq=False, slots=True, kw_only=True)
+class Delivery:
+    """The progress of one letter, and its answer or error once it is done."""
+
+    admitted: asyncio.Event | None = None
+    """The event that a sender waits on while the mailbox is full."""
+    begun: bool = False
+    done: bool = False
+    answer: Any = None
+    error: CowoError | None = None
+    _settled: asyncio.Event | None = None
+
+    @property
+    def settled(self) -> asyncio.Event:
+        """An event that is set once the letter is done. It is lazy, as few letters need it."""
+        if self._settled is None:
+            self._settled = asyncio.Event()
+            if self.done:
+                self._settled.set()
+        return self._settled
+
+    def settle(self, answer: Any = None, error: CowoError | None = None) -> None:
+        if not self.done:
+            self.done = True
+            self.answer = answer
+            self.error = error
+            if self._settled:
+                self._settled.set()
+
+    def admit(self) -> None:
+        if self.admitted:
+            self.admitted.set()
+
+
+class QueuedLetter(Protocol):
+    """The parts of a letter that a mailbox uses."""
+
     admitted: asyncio.Event | None
 
     @property
@@ -39,11 +80,15 @@ class Queued(Protocol):
     def admit(self) -> None: ...
 
 
-L = TypeVar("L", bound=Queued)
+L = TypeVar("L", bound=QueuedLetter)
 
 
 class Mailbox(Generic[L]):
-    """A queue. The letters past its capacity belong to senders that are still waiting."""
+    """A bounded queue of letters.
+
+    A letter beyond the capacity is queued too, but its sender waits on `letter.admitted` until the
+    letter has moved up to within the capacity.
+    """
 
     __slots__ = ("_letters", "capacity")
 
@@ -60,6 +105,7 @@ class Mailbox(Generic[L]):
         self._letters.append(letter)
 
     def next_for(self, worker: object) -> L | None:
+        """Return the first letter that is not reserved for a different worker."""
         for letter in self._letters:
             if letter.worker is None or letter.worker is worker:
                 return letter
@@ -72,7 +118,9 @@ class Mailbox(Generic[L]):
             self._letters[self.capacity - 1].admit()
 
     def empty(self) -> list[L]:
-        letters, self._letters = list(self._letters), deque()
+        """Remove and return all letters, and release the senders that wait for room."""
+        letters = list(self._letters)
+        self._letters = deque()
         for letter in letters:
             letter.admit()
         return letters

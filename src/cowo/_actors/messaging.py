@@ -1,4 +1,8 @@
-"""The calls as an agent's tools and checks make them: recorded, for a resume to repeat."""
+"""The versions of `tell`, `ask` and `stop` that an agent's tools and checks use.
+
+Each call is recorded in the outbox, the log of what the agent did to other actors while it answered
+one message, so that a resumed run can repeat the call.
+"""
 
 import dataclasses
 from typing import Any
@@ -27,11 +31,14 @@ async def ask(
     schema: Any = None,
     timeout: float | None = None,
 ) -> Any:
-    # A class cannot be recorded, but its JSON Schema finds the same answer in the journal.
-    shapes_a_turn = schema is not None and isinstance(actor.recipe, AgentRecipe)
-    plain = validated({"schema": schema})["schema"].original if shapes_a_turn else None
+    # A schema class cannot be saved. Its JSON Schema is saved instead, and leads a resumed run to
+    # the same recorded answer.
+    agent_needs_schema = schema is not None and isinstance(actor.recipe, AgentRecipe)
+    json_schema = validated({"schema": schema})["schema"].original if agent_needs_schema else None
     async with outbox.acting():
-        with outbox.recording("ask", actor, schema=plain, **_stored_for(actor, message)) as call:
+        with outbox.recording(
+            "ask", actor, schema=json_schema, **_stored_for(actor, message)
+        ) as call:
             letter = calls.post(actor, message, schema, asked=True)
             try:
                 return await calls.answer_within(letter, timeout)
@@ -49,7 +56,10 @@ async def stop(outbox: Outbox, actor: ActorState, *, now: bool = False) -> None:
 
 
 def _failure_to_record(letter: Letter, error: ActorError) -> RecordedFailure | None:
-    """A failure that has left its mark on the receiver, whose later turns depend on it."""
+    """Return the failure if a resumed run must reproduce it, or else None.
+
+    A crash or an interrupted agent changes the receiver's state, on which its later answers depend.
+    """
     if not letter.begun or letter.to.system.failure:
         return None
     crashed = error.reason in ("crashed", "deadlock") and error.__cause__ is not None

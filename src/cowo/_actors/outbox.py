@@ -1,7 +1,8 @@
-"""What an agent does to other actors during one turn, kept so that a resume can do it again.
+"""The log of what an agent does to other actors during one turn (its answer to one message).
 
-A replayed answer calls no tools, and mailboxes live in memory. Without this, a resumed run would
-lose every message that an agent believes it has sent.
+A resumed run replays a saved answer without calling the agent's tools, and mailboxes live only in
+memory. The outbox is therefore saved with the answer and its calls are repeated. Otherwise a
+resumed run would lose every message that the agent believes it has sent.
 """
 
 import asyncio
@@ -30,7 +31,10 @@ class Outbox:
         self, actor: ActorState, uncollected: list[Letter], spawn: Callable[..., object]
     ) -> None:
         self.uncollected = uncollected
-        """The agent's told messages, until it waits for their answers. They outlast the turn."""
+        """The messages sent with `tell` whose answers the agent has not collected yet.
+
+        The list is shared between the agent's turns.
+        """
         self.actor = actor
         self._calls_open = 0
         self._spawn = spawn
@@ -44,19 +48,23 @@ class Outbox:
         return self._replay_lock.locked()
 
     def was_cut_off(self, new_history: Sequence[Json]) -> bool:
-        """Whether these items end a call to another actor by saying that it was aborted."""
+        """Return True if the new history shows that a call to another actor was aborted."""
         ours = self._calls_open > 0 or "actor_" in str(new_history)
         return ours and has_aborted_call(new_history)
 
     def finished(self) -> list[Json]:
-        """From any thread. A call that was refused or cut off has had no effect to repeat."""
+        """Return the calls to save. This is safe to call from any thread.
+
+        A call that was refused or cut off is left out, since it has no effect to repeat.
+        """
         return [call for call in list(self._calls) if call["finished"]]
 
     def queue_replay(self, recorded: list[Json]) -> None:
-        self._calls, self._to_replay = list(recorded), list(recorded)
+        self._calls = list(recorded)
+        self._to_replay = list(recorded)
 
     async def replay(self) -> None:
-        """Repeat what the recorded part of the turn did, in order."""
+        """Repeat, in order, the recorded calls that have not been repeated yet."""
         async with self._replay_lock:
             while self._to_replay and not self._failure:
                 call = self._to_replay.pop(0)
@@ -72,31 +80,37 @@ class Outbox:
 
     @contextlib.asynccontextmanager
     async def acting(self) -> AsyncIterator[None]:
-        """Around anything that the agent's tools do to actors."""
+        """Wrap a new call to another actor, and first repeat any recorded calls."""
         self._calls_open += 1
         try:
             await self.replay()
             yield
         except Exception:
-            if failure := next(filter(None, (h.failure for h in self.actor.system.nesting)), None):
-                # Told of this, the model would answer without its peers, and a resume keep that.
+            failures = (system.failure for system in self.actor.system.nesting)
+            if failure := next(filter(None, failures), None):
+                # The system has failed, so interrupt the turn. If the model saw the error, it would
+                # answer without its peers, and a resumed run would keep that answer.
                 self.actor.interrupt(failure)
                 await anyio.sleep_forever()
             self._calls_open -= 1
             raise
-        self._calls_open -= 1  # A cancelled call stays open.
+        self._calls_open -= 1  # A cancelled call stays counted, for `was_cut_off`.
 
     @contextlib.contextmanager
     def recording(self, verb: Verb, to: ActorState, **details: Any) -> Iterator[Json]:
+        """Log a call, and mark it as finished if the block ends without an error."""
         call = {"verb": verb, "to": to.name, **details, "finished": False}
         nesting = self.actor.system.nesting
-        if to.system in nesting:  # Any other system was the tool's own, and is gone with it.
+        if to.system in nesting:
+            # Any other system was opened by the tool itself and ends with the tool call, so calls
+            # to it need no replay.
             call["system"] = nesting.index(to.system)
             self._calls.append(call)
         yield call
         call["finished"] = True
 
     async def collect(self, name: str) -> list[Letter]:
+        """Wait for the answers to the uncollected messages sent to `name`, and return them."""
         letters = [letter for letter in self.uncollected if letter.to.name == name]
         for letter in letters:
             await wait_for(letter.settled, letter.possible_workers)
@@ -106,10 +120,12 @@ class Outbox:
         return letters
 
     async def _repeat(self, call: Json) -> None:
-        system, name = self.actor.system.nesting[call["system"]], call["to"]
+        system = self.actor.system.nesting[call["system"]]
+        name = call["to"]
         try:
             match call["verb"]:
-                case "tell":  # It had found room before, so it waits for none.
+                case "tell":
+                    # The original call found room in the mailbox, so this does not wait for any.
                     self.uncollected.append(calls.post(find(system, name), _restored(call)))
                 case "ask" if "mishap" in call:
                     letter = calls.post(
@@ -127,8 +143,9 @@ class Outbox:
                 case "spawn":
                     self._spawn(**call["arguments"])
         except ActorError as error:
-            # Replay is quick, so waits may overlap that did not before. The message is delivered
-            # all the same, and the agent has had its answer.
+            # Replay is faster than the original run, so waits can overlap that did not before. Such
+            # a deadlock is harmless: the message is still delivered, and the agent already has its
+            # answer.
             if error.reason != "deadlock":
                 raise
 
@@ -139,7 +156,11 @@ def current_outbox() -> Outbox | None:
 
 
 async def _stop_again(actor: ActorState, cut_off_at: dict[str, int] | None) -> None:
-    """A stop at once falls where it did before: after the answers that each actor had given."""
+    """Repeat a recorded `stop`.
+
+    For `stop(now=True)`, `cut_off_at` holds the number of answers that each actor had given. Each
+    actor gets to give that many again before it is stopped.
+    """
     for name, answered in reversed((cut_off_at or {}).items()):
         while (member := actor.system.actors.get(name)) and member.answered < answered:
             letter = member.letter or member.mailbox.next_for(member)
@@ -147,12 +168,13 @@ async def _stop_again(actor: ActorState, cut_off_at: dict[str, int] | None) -> N
                 break
             try:
                 await wait_for(letter.settled, letter.possible_workers)
-            except ActorError:  # It is waiting for the agent that stops it.
+            except ActorError:  # Deadlock: the member is waiting for the agent that stops it.
                 break
     await calls.stop(actor, now=cut_off_at is not None)
 
 
 def stored(message: Message) -> Json:
+    """Return a message in the form in which the journal saves it, or a note that it has none."""
     try:
         return {"message": stored_values.store(message)}
     except Exception:

@@ -19,7 +19,7 @@ _RULES = {
 
 
 class PolicyOptions(TypedDict, total=False):
-    """How an actor, pool, supervisor or system treats the crashes of its children."""
+    """The options for how an actor, pool, supervisor or system restarts its crashed children."""
 
     strategy: Strategy
     max_restarts: int
@@ -38,6 +38,7 @@ class RestartPolicy:
 
     @classmethod
     def taken_from(cls, options: dict[str, Any]) -> Self:
+        """Remove the restart options from `options`, validate them, and return their policy."""
         given = [name for name in _RULES if name in options]
         return cls(**{name: _RULES[name](name, options.pop(name)) for name in given})
 
@@ -45,6 +46,7 @@ class RestartPolicy:
         return min(self.max_backoff, self.backoff * 2.0 ** min(crashes_in_a_row - 1, 64))
 
     def affected_by(self, actor: T, siblings: list[T]) -> list[T]:
+        """Return the siblings to restart when `actor` crashes. `siblings` includes `actor`."""
         match self.strategy:
             case "one_for_one":
                 return [actor]

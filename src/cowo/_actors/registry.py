@@ -1,4 +1,4 @@
-"""A system's actors, by name."""
+"""Adding actors to a system, and looking them up by name."""
 
 import difflib
 
@@ -19,7 +19,8 @@ def register(actor: ActorState) -> ActorState:
         raise InvalidArgument(f"there is already an actor named {actor.name!r}")
     if len(list(actor.parent.ancestry())) > _MAX_DEPTH:
         raise InvalidArgument(f"actors cannot be nested more than {_MAX_DEPTH} deep")
-    system.actors[actor.name] = actor.parent.children[actor.name] = actor
+    system.actors[actor.name] = actor
+    actor.parent.children[actor.name] = actor
     system.names_used.add(actor.name)
     return actor
 

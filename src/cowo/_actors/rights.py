@@ -1,4 +1,4 @@
-"""A child never has more rights than its parent."""
+"""The permissions of an agent actor, and the check that a child has no more than its parent."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -12,8 +12,9 @@ from cowo._errors import InvalidArgument
 @dataclass(frozen=True, slots=True)
 class Rights:
     options: Mapping[str, Any]
-    """Its agent options, validated, with `cwd`, `sandbox` and `fleet` settled."""
+    """The agent's validated options, with `cwd`, `sandbox` and `fleet` resolved."""
     peers: tuple[str, ...] = ()
+    """The names of the actors that the agent may message."""
     max_children: int = 0
     max_depth: int = 1
 
@@ -23,6 +24,7 @@ class Rights:
 
     @property
     def inherited_options(self) -> dict[str, Any]:
+        """The options that children inherit: all but those that describe this agent's own job."""
         return {
             name: value for name, value in self.options.items() if name not in names_in(OWN_JOB)
         }
@@ -35,7 +37,9 @@ class Rights:
             )
 
     def _beyond(self, parent: "Rights") -> Iterator[str]:
-        mine, theirs = Options(**self.options), Options(**parent.options)
+        """Return the names of the options in which these rights exceed the parent's."""
+        mine = Options(**self.options)
+        theirs = Options(**parent.options)
         exceeds = {
             "sandbox": SANDBOXES.index(mine.sandbox) > SANDBOXES.index(theirs.sandbox),
             "cwd": not mine.cwd.is_relative_to(theirs.cwd),
@@ -48,7 +52,7 @@ class Rights:
             "tools": any(tool not in theirs.tools for tool in mine.tools),
             "mcp": any(server not in theirs.mcp.items() for server in mine.mcp.items()),
             "env": not mine.env.items() <= theirs.env.items(),
-            "config": mine.config != theirs.config,  # Any setting may be a restriction.
+            "config": mine.config != theirs.config,  # Any change might lift a restriction.
             "fleet": mine.fleet != theirs.fleet,  # Another machine has other files and limits.
             "provider": not _providers(mine) <= _providers(theirs),
             "max_tokens": theirs.max_tokens and (mine.max_tokens or 0) > theirs.max_tokens,
@@ -56,8 +60,9 @@ class Rights:
             "max_children": self.may_spawn and self.max_children > parent.max_children,
             "max_depth": self.may_spawn and self.max_depth >= parent.max_depth,
         }
-        return (name for name, does in exceeds.items() if does)
+        return (name for name, is_exceeded in exceeds.items() if is_exceeded)
 
 
 def _providers(options: Options) -> set[object]:
-    return {rung.provider for rung in options.rungs()}
+    """Return the providers of all the models that these options may use."""
+    return {choice.provider for choice in options.rungs()}

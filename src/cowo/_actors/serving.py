@@ -1,4 +1,4 @@
-"""How an actor works through its mailbox."""
+"""The loop in which an actor handles the messages (letters) in its mailbox, one at a time."""
 
 import asyncio
 import itertools
@@ -13,7 +13,8 @@ from cowo._text import printable
 
 log = logging.getLogger("cowo")
 
-# Handlers that never wait would otherwise keep timeouts and other actors off the loop.
+# The loop yields this often. Otherwise a handler that never awaits would starve timeouts and other
+# actors.
 _LETTERS_BETWEEN_YIELDS = 64
 
 
@@ -25,7 +26,9 @@ async def serve(actor: ActorState) -> None:
             if letter is None or actor.suspensions or actor.task.cancelling():
                 return
             actor.mailbox.remove(letter)
-            letter.worker, letter.begun, actor.letter = actor, True, letter
+            letter.worker = actor
+            letter.begun = True
+            actor.letter = letter
             handling.set(letter)
             try:
                 await _handle(actor, letter)
@@ -46,8 +49,9 @@ async def _handle(actor: ActorState, letter: Letter) -> None:
             actor.system.fail_letter(letter, cancelled)
             raise
         _crash(actor, letter, stray)
-    except (Exception, SystemExit) as error:  # As argparse raises, on a model's text.
-        if fatal := fatal_part(error):  # No restart would help.
+    except (Exception, SystemExit) as error:
+        # A handler may raise SystemExit, as argparse does on bad input. That is only a crash.
+        if fatal := fatal_part(error):  # A restart would not help, so the system ends.
             actor.system.fail_letter(letter, fatal)
             actor.system.fail(fatal)
         elif not letter.done:
@@ -61,7 +65,8 @@ async def _handle(actor: ActorState, letter: Letter) -> None:
 
 def _crash(actor: ActorState, letter: Letter, cause: BaseException) -> None:
     error = crash_of(actor.name, cause)
-    # An asker is told. Otherwise only a warning shows it, and that needs no logging set-up.
+    # The sender of an `ask` gets the error itself. For a `tell`, the log is the only sign of the
+    # crash, so it is a warning, which Python prints without any logging set-up.
     log.log(logging.INFO if letter.asked else logging.WARNING, "%s", printable(str(error)))
     actor.system.fail_letter(letter, error)
     if not actor.system.root.stopping:

@@ -1,4 +1,4 @@
-"""From the options of `spawn`, `pool` and `supervisor` to actors. A bad one is refused here."""
+"""Validating the options of `spawn`, `pool` and `supervisor`, and making their actors."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
@@ -21,7 +21,7 @@ DEFAULT_MAILBOX = 100
 
 
 class Named(Protocol):
-    """An `Actor`, for one."""
+    """An object with a name, such as an `Actor`."""
 
     @property
     def name(self) -> str: ...
@@ -29,7 +29,7 @@ class Named(Protocol):
 
 class SupervisorOptions(PolicyOptions, total=False):
     restart: bool
-    """With False, its first crash is its end."""
+    """False makes the actor stop for good at its first crash."""
 
 
 class SpawnOptions(AgentOptions, SupervisorOptions, total=False):
@@ -43,7 +43,8 @@ class SpawnOptions(AgentOptions, SupervisorOptions, total=False):
 
 
 def add_supervisor(parent: ActorState, name: str, options: dict[str, Any]) -> ActorState:
-    policy, restartable = RestartPolicy.taken_from(options), _switch(options, "restart")
+    policy = RestartPolicy.taken_from(options)
+    restartable = _pop_flag(options, "restart")
     refuse_any(options, "a supervisor")
     return register(
         ActorState(parent.system, parent, _path(parent, name), policy, restartable=restartable)
@@ -57,9 +58,11 @@ def add_actor(
     options: dict[str, Any],
     handle_of: Callable[[ActorState], object],
 ) -> ActorState:
-    system, path = parent.system, _path(parent, name)
+    system = parent.system
+    path = _path(parent, name)
     try:
-        policy, restartable = RestartPolicy.taken_from(options), _switch(options, "restart")
+        policy = RestartPolicy.taken_from(options)
+        restartable = _pop_flag(options, "restart")
         room = checks.positive("mailbox", options.pop("mailbox", DEFAULT_MAILBOX))
         recipe: Recipe
         if handler is None:
@@ -79,42 +82,51 @@ def add_actor(
 
 
 def make_pool(pool: ActorState, size: int) -> None:
-    """Hand the actor's work to members, which are its children and share its mailbox."""
+    """Turn an actor into a pool of `size` members, which are its children and share its mailbox."""
     pool.workers = []
     for number in range(1, size + 1):
         member = ActorState(
             pool.system, pool, f"{pool.name}/{number}", RestartPolicy(), recipe=pool.recipe
         )
-        member.address, member.mailbox = pool, pool.mailbox
+        member.address = pool
+        member.mailbox = pool.mailbox
         pool.workers.append(register(member))
 
 
 def refuse_any(options: dict[str, Any], what: str) -> None:
+    """Raise if `options` still holds an option, after the known ones have been taken out."""
     for name in options:
         raise InvalidArgument(f"{what} has no option {name!r}")
 
 
 def _path(parent: ActorState, name: str) -> str:
+    """Return an actor's full name, such as "parent/child"."""
     require_text("name", name)
     if len(name) > 200 or "/" in name or printable(name) != name or "\n" in name:
         raise InvalidArgument(f"a name is one short line with no '/' in it, not {name!r:.80}")
-    # Supervisors only group actors, so they stay out of names.
+    # Supervisors only group actors, so their names are left out of the path.
     owner = next((actor for actor in parent.ancestry() if actor.recipe), None)
     return f"{owner.name}/{name}" if owner else name
 
 
 def _agent(parent: ActorState, options: dict[str, Any]) -> AgentRecipe:
-    remember, peers = _switch(options, "remember"), _peers(options.pop("peers", ()))
+    remember = _pop_flag(options, "remember")
+    peers = _peers(options.pop("peers", ()))
     max_children = checks.count("max_children", options.pop("max_children", 0))
     max_depth = checks.count("max_depth", options.pop("max_depth", 1))
-    ancestors = [(c.name, c.recipe) for c in parent.ancestry() if isinstance(c.recipe, AgentRecipe)]
+    ancestors = [
+        (actor.name, actor.recipe)
+        for actor in parent.ancestry()
+        if isinstance(actor.recipe, AgentRecipe)
+    ]
     inherited = ancestors[0][1].rights.inherited_options if ancestors else {}
 
     values = merged({**current_defaults(), **inherited}, validated(options))
     resolved = Options.resolve(values, parent.system.scope.run.runtime.env)
     if taken := [tool.spec.name for tool in resolved.tools if tool.spec.name in TOOL_NAMES]:
         raise InvalidArgument(f"tools: actors have a tool named {taken[0]!r}; rename the function")
-    # Pinned, so that a restart gives the same agent whatever has changed around it.
+    # These options are fixed now, so that a restart builds the same agent even if the working
+    # folder or the environment has changed.
     values |= {"cwd": resolved.cwd, "sandbox": resolved.sandbox, "fleet": resolved.fleet}
     rights = Rights(values, peers, max_children, max_depth)
     if ancestors:
@@ -131,9 +143,11 @@ def _agent(parent: ActorState, options: dict[str, Any]) -> AgentRecipe:
 def _peers(peers: object) -> tuple[str, ...]:
     if isinstance(peers, str) or not isinstance(peers, Iterable):
         raise InvalidArgument(f"peers must be a list, not {type(peers).__name__}")
-    # Sorted, because they are named in the tools, and so in the journal's keys.
+    # The names appear in tool descriptions, which are hashed into the keys of saved answers, so
+    # their order must not vary.
     return tuple(sorted({require_text("a peer", getattr(peer, "name", peer)) for peer in peers}))
 
 
-def _switch(options: dict[str, Any], name: str) -> bool:
+def _pop_flag(options: dict[str, Any], name: str) -> bool:
+    """Remove and return a boolean option that defaults to True."""
     return checks.flag(name, options.pop(name, True))

@@ -1,4 +1,9 @@
-"""The state of a running system: its actors and their letters, which all refer to each other."""
+"""The internal state of an actor system, its actors and their messages.
+
+A letter is a message together with its delivery state and its answer. An actor's behaviour is the
+object that handles its letters, and is built from a recipe. The journal is the run's saved record,
+from which a resumed run replays the answers of agents.
+"""
 
 import asyncio
 import contextvars
@@ -9,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from cowo._actors.errors import ActorError, copy_of
-from cowo._actors.mailbox import DeadLetter, Mailbox, Message, RecordedFailure
+from cowo._actors.mailbox import DeadLetter, Delivery, Mailbox, Message, RecordedFailure
 from cowo._actors.policy import RestartPolicy
 from cowo._concurrency.bridges import loop_is_running
 from cowo._concurrency.task_group import TaskGroup
@@ -19,7 +24,8 @@ from cowo._text import printable
 
 log = logging.getLogger("cowo")
 
-# A block whose asks have just failed gets this long to raise its own error, with its results.
+# After the system fails, the user's `async with` block has this long to raise an error of its own,
+# which may carry partial results, before it is cancelled.
 _GRACE_SECONDS = 1
 
 
@@ -31,15 +37,20 @@ handling: contextvars.ContextVar["Letter | None"] = contextvars.ContextVar(
 )
 
 Needs = Callable[[], "list[list[ActorState]]"]
-"""Who must make progress for a wait to end: one actor, at least, of every group."""
+"""A function that returns groups of actors.
+
+A wait can end only if at least one actor in every group makes progress.
+"""
 
 
 @dataclass(eq=False, slots=True)
 class Wait:
+    """One wait of a handler on other actors, tracked to detect deadlocks."""
+
     event: asyncio.Event
     needs: Needs
     timeout: asyncio.Timeout | None = None
-    """For a wait that is only being replayed, and so can give way."""
+    """The means to abandon the wait and break a deadlock. Only a replayed wait has one."""
     given_up: bool = False
 
 
@@ -49,7 +60,7 @@ class Replayer(Protocol):
 
 
 @dataclass(eq=False, slots=True)
-class Letter:
+class Letter(Delivery):
     """A message, from the moment it is sent until it is answered or given up."""
 
     to: "ActorState"
@@ -58,54 +69,27 @@ class Letter:
     schema: Any = None
     asked: bool = False
     prompt: str = ""
-    """The message as an agent will read it."""
+    """The message as text, if the receiver is an agent."""
     route: str = ""
-    """The key under which the journal notes which member of a pool took it."""
+    """The key under which the journal records which member of a pool took the letter."""
     worker: "ActorState | None" = None
-    """Who is handling it or, on resume, who must."""
+    """The actor that handles the letter or, in a resumed run, that it is reserved for."""
     earlier_failure: RecordedFailure | None = None
-    """On resume, how it failed before. Its sender has been told so, and has moved on."""
-    admitted: asyncio.Event | None = None
-    """For a sender that waits for room."""
-
+    """The way the letter failed before the run was resumed, which must be reproduced."""
     waits: list[Wait] = field(default_factory=list)
-    """What its handler is waiting for."""
+    """The waits that the letter's handler is in."""
     outbox: Replayer | None = None
-    """What its handler has sent, if that is an agent."""
+    """The log of the handler's calls to other actors, if the handler is an agent."""
 
     counted: bool = False
-    """Whether it has been counted against `max_turns`."""
-    begun: bool = False
-    done: bool = False
-    answer: Any = None
-    error: CowoError | None = None
-    _settled: asyncio.Event | None = None
-
-    @property
-    def settled(self) -> asyncio.Event:
-        """Made on demand, as nobody waits for most messages."""
-        if self._settled is None:
-            self._settled = asyncio.Event()
-            if self.done:
-                self._settled.set()
-        return self._settled
-
-    def settle(self, answer: Any = None, error: CowoError | None = None) -> None:
-        if not self.done:
-            self.done, self.answer, self.error = True, answer, error
-            if self._settled:
-                self._settled.set()
-
-    def admit(self) -> None:
-        if self.admitted:
-            self.admitted.set()
+    """True once the letter has been counted against `max_turns`."""
 
     def possible_workers(self) -> "list[list[ActorState]]":
         return [[self.worker] if self.worker else self.to.workers]
 
 
 class Behaviour(Protocol):
-    """All of an actor that a restart throws away."""
+    """The part of an actor that handles letters, and that a restart throws away."""
 
     async def handle(self, letter: Letter) -> Any: ...
 
@@ -114,15 +98,17 @@ class Behaviour(Protocol):
 
 class Recipe(Protocol):
     def prepare(self, letter: Letter) -> None:
-        """Refuse a bad message while that is still its sender's error, and no crash."""
+        """Validate a letter as it is sent, so that a bad one fails its sender, not the actor."""
 
     def start(self, actor: "ActorState") -> Behaviour: ...
 
 
 class ActorState:
-    """An actor; without a recipe, a supervisor; with other actors as its workers, a pool.
+    """The state of an actor, a supervisor or a pool.
 
-    It has a task only while it has messages, so an idle one costs only memory.
+    A supervisor has no recipe. A pool's `workers` are its members, and a plain actor is its own
+    only worker. An actor has an asyncio task only while it has letters, so an idle one costs only
+    memory.
     """
 
     def __init__(
@@ -144,7 +130,7 @@ class ActorState:
         self.restartable = restartable
         self.mailbox = Mailbox[Letter](capacity)
         self.address = self
-        """Where its messages are sent: for a member of a pool, the pool."""
+        """The actor that receives this one's messages: its pool if it has one, or itself."""
         self.workers = [self] if recipe else []
         self.children: dict[str, ActorState] = {}
         self.handle: object = None
@@ -158,11 +144,11 @@ class ActorState:
         self.restarts = 0
         self.crashes_in_a_row = 0
         self.restart_times: deque[float] | None = None
-        """When it restarted its children."""
+        """The times at which this actor recently restarted its children."""
         self.stopping = False
         self.ended = asyncio.Event()
         self.error: CowoError | None = None
-        """What ended it, unless it was asked to stop."""
+        """The failure that ended the actor, or None if it was asked to stop."""
 
         self._context = contextvars.copy_context()
         self.behaviour: Behaviour | None = None
@@ -171,12 +157,13 @@ class ActorState:
         self._worker_idle: asyncio.Event | None = None
 
     def family(self) -> Iterator["ActorState"]:
-        """Its descendants, the youngest first, and then itself."""
+        """Yield the actor's descendants, the youngest first, and then the actor itself."""
         for child in reversed(list(self.children.values())):
             yield from child.family()
         yield self
 
     def ancestry(self) -> Iterator["ActorState"]:
+        """Yield the actor itself, and then its ancestors up to the root."""
         actor: ActorState | None = self
         while actor:
             yield actor
@@ -189,7 +176,7 @@ class ActorState:
                 break
 
     def withdraw(self, letter: Letter, error: CowoError) -> None:
-        """Nobody should work, or pay, for an answer that is no longer wanted."""
+        """Fail a letter that is no longer wanted, and interrupt any work on it."""
         if letter.worker and letter.worker.letter is letter:
             letter.worker.interrupt(error)
         elif not letter.done:
@@ -199,7 +186,7 @@ class ActorState:
                 worker.wake()
 
     def wake(self) -> bool:
-        """Start on the mailbox if need be, and update who is busy. True if it started."""
+        """Start a task if mail is waiting, update `system.busy`, and return True if one started."""
         has_mail = self.workers == [self] and self.mailbox.next_for(self) is not None
         starts = has_mail and not (self.task or self.suspensions or self.system.group.cancelled)
         if starts:
@@ -220,6 +207,7 @@ class ActorState:
             self.task.cancel()
 
     def suspend(self, error: CowoError) -> None:
+        """Begin a restart: drop the behaviour, and handle no letters until `resume`."""
         self.suspensions += 1
         self.restarts += 1
         self.restart_times = None
@@ -231,20 +219,25 @@ class ActorState:
         self.wake()
 
     def drop_behaviour(self) -> None:
-        """The next message gets a new behaviour."""
-        behaviour, self.behaviour = self.behaviour, None
+        """Close the behaviour in the background, so that the next letter gets a new one."""
+        behaviour = self.behaviour
+        self.behaviour = None
         if behaviour:
-            self._closings.add(closing := self.system.start(self._close(behaviour)))
+            closing = self.system.start(self._close(behaviour))
+            self._closings.add(closing)
             closing.add_done_callback(self._closings.discard)
 
     def stop(self) -> None:
-        """Take no more messages, finish those it has, and then stop its children."""
+        """Refuse new letters, finish the queued ones, and then stop the children."""
         if not self.stopping:
             self.stopping = True
             self.system.start(self._shut_down()).add_done_callback(self._end)
 
     def kill(self, error: CowoError | None, *, spare_turns: bool = False) -> None:
-        """Stop it and its descendants. `spare_turns` lets turns finish that wait for no one."""
+        """Stop the actor and its descendants now, and fail their letters.
+
+        With `spare_turns`, an agent that is not waiting for another actor finishes its answer.
+        """
         for actor in list(self.family()):
             why = error or ActorError("it was stopped", agent=actor.name, reason="stopped")
             actor.error = actor.error or error
@@ -261,7 +254,8 @@ class ActorState:
 
     async def _shut_down(self) -> None:
         while any(worker in self.system.busy for worker in self.workers):
-            idle = self.address._worker_idle = self.address._worker_idle or asyncio.Event()
+            idle = self.address._worker_idle or asyncio.Event()
+            self.address._worker_idle = idle
             idle.clear()
             await idle.wait()
         for child in reversed(list(self.children.values())):
@@ -296,12 +290,13 @@ class SystemState:
         self.group = group
         self.serve = serve
         self.nesting: tuple[SystemState, ...] = (self, *open_systems.get())
-        """Itself, and the systems that it was opened in."""
+        """This system, followed by the systems that it was opened in, the innermost first."""
         self.opened_for = current_letter()
+        """The letter whose handler opened this system, if the system is nested in another."""
         self.actors: dict[str, ActorState] = {}
         self.names_used: set[str] = set()
         self.recorded_routes: dict[str, Any] = {}
-        """Which member of a pool took each message, in the run's earlier starts."""
+        """The pool member that took each letter before the run was resumed, by `route`."""
         self.busy: set[ActorState] = set()
         self.watched: list[ActorState] = []
         """The actors whose end another actor is waiting for."""
@@ -315,12 +310,14 @@ class SystemState:
         self._context = contextvars.copy_context()
         self.became_idle = asyncio.Event()
         self.block: asyncio.Timeout | None = None
+        """A timeout around the body of the `async with`, with which a failure cancels it."""
         self.closing = False
-        """Whether the body of the `async with` has ended."""
+        """True once the body of the `async with` has ended."""
         self.lost_unnoticed = 0
+        """The number of letters that failed without their senders getting an error."""
 
     def start(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
-        """In the system's own context, so that it is not taken for part of handling a message."""
+        """Start a task in the system's own context, so that it belongs to no letter."""
         return self._context.run(self.group.start, work)
 
     def require_own_loop(self) -> None:
@@ -337,6 +334,7 @@ class SystemState:
             self.block.reschedule(self.loop.time() + _GRACE_SECONDS)
 
     def refusal_by(self, actor: ActorState) -> CowoError | None:
+        """Return the reason why `actor` takes no more messages, or None if it still does."""
         if self.failure or not actor.stopping:
             return self.failure
         return ActorError("it has stopped", agent=actor.name, reason="stopped", cause=actor.error)
@@ -351,7 +349,7 @@ class SystemState:
             self.lost_unnoticed += not (letter.asked or sender_is_told)
 
     def count(self, cap: str) -> bool:
-        """Count one more against a cap. False, and the end of the system, if it is used up."""
+        """Count one use of a cap. If the cap is used up, fail the system and return False."""
         if self.counts[cap] == (limit := self._caps[cap]):
             message = f"the actors have used up {cap}={limit:,}; raise it if they are not in a loop"
             self.fail(ActorError(message, agent=self.root.name, reason="limit"))
@@ -365,28 +363,34 @@ class SystemState:
             self.root.kill(error, spare_turns=spare_turns)
 
     def check_idle(self) -> None:
-        """Called when an actor runs out of work or starts to wait."""
+        """Signal that the system is idle, if it is. Call this when an actor rests or waits."""
         if self.is_idle():
             self.became_idle.set()
         elif self.closing and self._only_watchers_left():
             for actor in self.watched:
-                actor.stop()  # The program has left its block, and so will never stop it.
+                # The program has left its block, so nothing else would stop this actor.
+                actor.stop()
 
     def is_idle(self) -> bool:
         return not self.busy or (not self.closing and self._only_watchers_left())
 
     def _only_watchers_left(self) -> bool:
-        # Waits form no cycle, so if all are waiting, it is in the end for a watched actor.
+        # Waits never form a cycle, so if every busy actor is waiting, each chain of waits ends at a
+        # watched actor.
         return any(not actor.stopping for actor in self.watched) and all(map(open_waits, self.busy))
 
 
 def current_letter() -> Letter | None:
-    """The letter that the current code is handling. A task may outlast the one it came from."""
+    """Return the letter that the calling code is handling, or None.
+
+    A task that a handler started can outlive the letter, and then gets None.
+    """
     letter = handling.get()
     return letter if letter and letter.worker and letter.worker.letter is letter else None
 
 
 def open_waits(actor: "ActorState") -> list[Wait]:
+    """Return the waits that currently block the actor."""
     if actor.letter is None or actor.letter.done:
         return []
     return [wait for wait in actor.letter.waits if not (wait.event.is_set() or wait.given_up)]

@@ -1,4 +1,4 @@
-"""What follows a crash, with Erlang/OTP's meanings."""
+"""Restarting actors after a crash. The strategies mean what they do in Erlang/OTP."""
 
 import asyncio
 import time
@@ -11,14 +11,18 @@ from cowo._actors.state import ActorState
 
 
 def report_crash(actor: ActorState, error: ActorError, *, replayed: bool = False) -> None:
-    """Replay brings crashes together that were far apart, so it does not count them."""
+    """Restart a crashed actor, stop it for good, or pass the crash up to its parent.
+
+    A crash that a resumed run reproduces (`replayed`) does not count against `max_restarts`,
+    because replay brings together crashes that were far apart in time.
+    """
     parent = actor.parent
     if parent is None:
         actor.system.fail(error, spare_turns=False)
     elif not actor.restartable:
         actor.error = error
         actor.kill(ActorError(f"stopped for good: {error}", reason="stopped", cause=error))
-    elif not replayed and _is_one_too_many(parent):
+    elif not replayed and _exceeds_restart_limit(parent):
         policy = parent.policy
         message = f"gave up after more than {policy.max_restarts} restarts in {policy.period:g} s"
         gave_up = ActorError(
@@ -31,9 +35,11 @@ def report_crash(actor: ActorState, error: ActorError, *, replayed: bool = False
         _restart(affected, error, parent.policy.delay(actor.crashes_in_a_row))
 
 
-def _is_one_too_many(parent: ActorState) -> bool:
+def _exceeds_restart_limit(parent: ActorState) -> bool:
+    """Record a restart, and return True if the policy's period now holds too many."""
     now = time.monotonic()
-    times = parent.restart_times = parent.restart_times or deque()
+    parent.restart_times = parent.restart_times or deque()
+    times = parent.restart_times
     times.append(now)
     while times[0] < now - parent.policy.period:
         times.popleft()
@@ -41,7 +47,7 @@ def _is_one_too_many(parent: ActorState) -> bool:
 
 
 def _restart(affected: list[ActorState], cause: ActorError, delay: float) -> None:
-    """Take them down from the last to the first, and bring them back from the first."""
+    """Suspend the affected actors in reverse order, and resume them in order after `delay`."""
     suspended: list[ActorState] = []
     gone: list[asyncio.Event] = []
 
@@ -57,7 +63,8 @@ def _restart(affected: list[ActorState], cause: ActorError, delay: float) -> Non
             gone.append(actor.ended)
             return
         for child in reversed(list(actor.children.values())):
-            # What an actor made for itself is part of the state that it loses.
+            # A child that the actor spawned itself is part of the state that a restart discards, so
+            # that child ends for good.
             take_down(child, for_good=child.made_by_parent)
         actor.suspend(error)
         suspended.append(actor)

@@ -1,4 +1,4 @@
-"""The block that actors live in."""
+"""The `async with cowo.actors()` block, and the `ActorSystem` that it yields."""
 
 import contextlib
 from collections.abc import AsyncIterator, Iterator
@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 from cowo import _checks as checks
-from cowo._actors.actor import Actor, Parent, handle_of
+from cowo._actors.actor import Actor, ActorParent, handle_of
 from cowo._actors.lifetime import running, until_idle
 from cowo._actors.mailbox import DeadLetter
 from cowo._actors.policy import PolicyOptions, RestartPolicy
@@ -24,8 +24,8 @@ from cowo._text import require_text
 
 
 @public
-class ActorSystem(Parent):
-    """Made by `cowo.actors()`. It supervises the actors spawned from it."""
+class ActorSystem(ActorParent):
+    """A group of actors, made by `cowo.actors()`. It supervises the actors spawned from it."""
 
     def __getitem__(self, name: str) -> Actor:
         return handle_of(find(self._state.system, name))
@@ -47,7 +47,7 @@ class ActorSystem(Parent):
 
     @property
     def turns(self) -> int:
-        """How many messages agents have begun on, replayed ones included."""
+        """The number of messages that agents have started on, including replayed ones."""
         return self._state.system.counts["max_turns"]
 
     @property
@@ -68,10 +68,10 @@ async def actors(
     label: str = "actors",
     **supervision: Unpack[PolicyOptions],
 ) -> AsyncIterator[ActorSystem]:
-    """A system of actors. Leaving the block waits until all are idle, and then stops them.
+    """Open a system of actors. Leaving the block waits until all are idle, and then stops them.
 
-    `max_turns` caps the messages that agents handle, and `max_messages` those that actors send.
-    A `run_id` that this project has seen before resumes that run.
+    `max_turns` caps the messages that agents handle, and `max_messages` caps the messages that
+    actors send. A `run_id` that this project has seen before resumes that run.
     """
     options: dict[str, Any] = dict(supervision)
     policy = RestartPolicy.taken_from(options)
@@ -85,7 +85,8 @@ async def actors(
         require_concurrency(concurrency)
 
     async with run_scope(run_id) as outer:
-        # As a task, it holds its agents' turns together in a view, and cancelling a run reaches it.
+        # The system is registered as a task, so that progress views group its agents' work under
+        # it, and so that cancelling the run cancels the system.
         task = outer.run.add_task(label, "step", parent=outer.task)
         limiter = Limiter(concurrency, parent=outer.limiter)
         with entered(replace(outer.inside(task), limiter=limiter)) as scope:

@@ -1,4 +1,8 @@
-"""The tools with which an agent talks to its peers and keeps children of its own."""
+"""The tools with which an agent messages its peers and manages children of its own.
+
+The docstrings of the `actor_*` functions are sent to the model and hashed into the keys of saved
+answers, so rewording them makes resumed runs repeat their work.
+"""
 
 import re
 from collections.abc import Awaitable, Callable
@@ -26,6 +30,7 @@ class ActorTools:
         self._rights = actor.recipe.rights
 
     def tools(self) -> tuple[Tool, ...]:
+        """Return the tools that the agent's rights allow, with its limits in their descriptions."""
         rights = self._rights
         reach = [f"your peers ({', '.join(rights.peers)})"] if rights.peers else []
         reach += ["the children that you spawn"] if rights.may_spawn else []
@@ -37,7 +42,9 @@ class ActorTools:
         return tuple(self._tool(function, note) for function, note in notes.items())
 
     def spawn(self, name: str, instructions: str, read_only: bool) -> ActorState:
-        actor, rights = self._actor, self._rights
+        """Make the child that the model asked for, within every ancestor's `max_children`."""
+        actor = self._actor
+        rights = self._rights
         if not _CHILD_NAME.fullmatch(name):
             raise InvalidArgument("a name has 1 to 64 letters, digits, '_' or '-'")
         if name in rights.peers:
@@ -49,14 +56,16 @@ class ActorTools:
                     raise InvalidArgument(f"all {limit} children allowed exist; close one first")
 
         options = rights.inherited_options
-        # The parent's instructions may hold rules, which a child must not be a way round.
+        # The child inherits its parent's instructions, so that spawning a child is no way around
+        # the rules in them.
         parts = rights.options.get("instructions"), require_text("instructions", instructions)
         options["instructions"] = "\n\n".join(filter(None, parts))
         if read_only:
             options["sandbox"] = "read-only"
         child_rights = replace(rights, options=options, max_depth=rights.max_depth - 1)
         recipe = AgentRecipe(child_rights, ActorTools, spawned_by_model=True)
-        path, room = f"{actor.name}/{name}", actor.mailbox.capacity
+        path = f"{actor.name}/{name}"
+        room = actor.mailbox.capacity
         return register(
             ActorState(actor.system, actor, path, RestartPolicy(), recipe=recipe, capacity=room)
         )
@@ -68,19 +77,21 @@ class ActorTools:
         return child
 
     def contact(self, name: str) -> ActorState:
+        """Return the peer or child called `name`. Raise if the agent may not message it."""
         if name in self._rights.peers:
             return find(self._actor.system, name).address
         try:
             return self.child(name)
         except InvalidArgument:
             children = filter(spawned_by_model, self._actor.children.values())
-            known = [*self._rights.peers, *(c.name.rpartition("/")[2] for c in children)]
+            known = [*self._rights.peers, *(child.name.rpartition("/")[2] for child in children)]
             raise InvalidArgument(f"you cannot reach {name!r}, only {known}") from None
 
     def signed(self, to: ActorState, message: str) -> str:
+        """Put the sender's name before a message to an agent."""
         require_text("message", message)
         if not isinstance(to.recipe, AgentRecipe):
-            return message  # A handler has `me.sender`.
+            return message  # A Python handler can read `me.sender` instead.
         return f"Message from the agent {self._actor.address.name!r}:\n\n{message}"
 
     def _tool(self, function: Callable[..., Awaitable[str]], note: str) -> Tool:
@@ -122,7 +133,8 @@ async def actor_wait(name: str) -> str:
     Args:
         name: The actor's name.
     """
-    actor, outbox = _tools().contact(name), _outbox()
+    actor = _tools().contact(name)
+    outbox = _outbox()
     with outbox.recording("collect", actor):
         letters = await outbox.collect(actor.name)
     return as_text(
@@ -158,6 +170,7 @@ async def actor_close(name: str) -> str:
 
 
 def readable(answer: Any) -> str:
+    """Return an actor's answer as text for the model."""
     from cowo._git import Changes
 
     if isinstance(answer, Changes):

@@ -1,4 +1,6 @@
-"""From a goal in plain words to a graph, and from the graph's artifacts to a report.
+"""The planner, which turns a goal in plain words into a graph of agents and a final report.
 
-goal ─ drafting ⇄ wiring ─ matching ─▶ Plan ─ execution ─▶ dag ─ compiling ─▶ Solution
+A plan is a list of nodes. Each node is an agent that reads and writes artifacts, which are named
+JSON values. `drafting` has an agent write the plan, `wiring` checks how its nodes connect,
+`matching` picks their tools, and `execution` runs the plan as a graph that yields a `Solution`.
 """

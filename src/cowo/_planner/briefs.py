@@ -1,4 +1,8 @@
-"""What each agent of a running plan is told, and what it must answer."""
+"""The prompts, answer schemas and checks of the agents that run a plan.
+
+A node is an agent that writes artifacts, which are named JSON values. A synthesis merges several
+nodes' versions of one artifact. The report is compiled from the artifacts at the end.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -23,9 +27,10 @@ def node_prompt(plan: Outline, node: PlanNode, inputs: Sequence[Artifact]) -> st
         {
             "Goal": plan.goal,
             "Your job": node.instructions,
-            # Codex does not describe MCP tools to every model, which then has to look them up.
+            # The prompt names the tools, because Codex makes some models search for MCP tools
+            # instead of describing them up front.
             "Your tools": "\n".join(
-                f"{', '.join(n.tools)}: {n.need}" for n in node.needs if n.tools
+                f"{', '.join(need.tools)}: {need.need}" for need in node.needs if need.tools
             ),
             "Needs for which you have no tool": "\n".join(node.unmet),
             **_shown(inputs),
@@ -45,7 +50,11 @@ def node_schema(node: PlanNode) -> Json:
 
 
 def completed(answer: Json) -> None:
-    """Raises where a check would complain, since a repair would press it to make things up."""
+    """Raise `NodeGaveUp` if the node says that it could not do its job.
+
+    A check normally returns a complaint for the model to fix, but that would press the model to
+    make things up.
+    """
     if not answer["completed"]:
         raise NodeGaveUp(f"it could not do its job: {' '.join(answer['notes']) or 'no reason'}")
 
@@ -98,7 +107,11 @@ def report_schema(citable: Sequence[str]) -> Json:
 
 
 def citation_check(shown: Callable[[], Sequence[Artifact]]) -> Callable[[Json], str]:
-    """The schema is fixed before the run, so it also admits what then fails to be written."""
+    """Return a check that the report cites only the artifacts that it was shown.
+
+    The schema cannot ensure this. It is built before the run, so it also allows artifacts whose
+    writers later fail.
+    """
 
     def citations_exist(report: Json) -> str:
         cited = {name for section in report["sections"] for name in section["cites"]}

@@ -1,4 +1,8 @@
-"""An agent splits the goal into nodes, and mends what the wiring check finds."""
+"""Drafting a plan: an agent splits the goal into nodes, and mends any faults in their wiring.
+
+A node is one agent's job. It reads and writes artifacts, which are named JSON values, and the
+wiring is how those connect the nodes. A node's needs say in plain words what it must be able to do.
+"""
 
 from typing import Literal
 
@@ -10,7 +14,8 @@ from cowo._planner.grants import Grants
 from cowo._planner.outline import Name, Need, PlanNode, Text
 from cowo._planner.plans import Plan
 
-# The catalogue is left out, so that a change in it does not make a resumed run plan again.
+# The prompt does not list the available tools, so that a change in them does not make a resumed run
+# plan again.
 _PROMPT = """\
 Plan how a team of agents should reach the goal below. Do not do the work yourself. If the goal \
 concerns the project in the working folder, look at it only as far as planning requires.
@@ -59,7 +64,7 @@ class Draft(BaseModel):
 
 
 async def draft_plan(goal: str, max_nodes: int, grants: Grants) -> Plan:
-    """A sound plan, whose needs have no tools yet."""
+    """Return a plan whose wiring is valid, and whose needs are not yet matched to tools."""
 
     def wiring_faults(draft: Draft) -> str:
         nodes = [drafted.node() for drafted in draft.nodes]

@@ -1,10 +1,12 @@
+"""The planner's public functions, `cowo.plan` and `cowo.solve`."""
+
 from typing import Unpack
 
 from cowo._agents.options import AgentOptions
 from cowo._checks import number, require_concurrency
 from cowo._errors import InvalidArgument
 from cowo._planner.drafting import draft_plan
-from cowo._planner.execution import Execution
+from cowo._planner.execution import PlanGraph
 from cowo._planner.grants import Grants
 from cowo._planner.matching import match_tools, report_unmet
 from cowo._planner.outline import MAX_TEXT_CHARS
@@ -31,7 +33,8 @@ async def plan(
 
     `tools` and `mcp` are what the plan may draw on. docs/planner.md has the rest.
     """
-    goal, grants = checked_goal(goal, max_nodes), Grants(options)
+    goal = checked_goal(goal, max_nodes)
+    grants = Grants(options)
     async with run_scope(run_id):
         return await _make_plan(goal, max_nodes, grants)
 
@@ -45,13 +48,14 @@ async def solve(
     concurrency: int | None = None,
     **options: Unpack[AgentOptions],
 ) -> Solution:
-    """`plan`, then `Plan.arun`, as one run. Resuming it does not plan again."""
-    goal, grants = checked_goal(goal, max_nodes), Grants(options)
+    """Call `plan` and then `Plan.arun`, as one run. Resuming the run does not plan again."""
+    goal = checked_goal(goal, max_nodes)
+    grants = Grants(options)
     if concurrency is not None:
         require_concurrency(concurrency)
     async with run_scope(run_id):
-        made = await _make_plan(goal, max_nodes, grants)
-        execution = Execution(made, grants, Solution, partial=partial)
+        drafted = await _make_plan(goal, max_nodes, grants)
+        execution = PlanGraph(drafted, grants, Solution, partial=partial)
         return await execution.run(concurrency=concurrency)
 
 
@@ -66,8 +70,9 @@ def checked_goal(goal: str, max_nodes: int) -> str:
 
 
 async def _make_plan(goal: str, max_nodes: int, grants: Grants) -> Plan:
-    catalogue = await grants.catalogue()  # First, as a wrong server name should cost nothing.
-    made = await draft_plan(goal, max_nodes, grants)
-    await match_tools(made, catalogue, grants)
-    report_unmet(made, catalogue)
-    return made
+    # The tools are listed first, so that a wrong MCP server name fails before any tokens are spent.
+    catalogue = await grants.catalogue()
+    drafted = await draft_plan(goal, max_nodes, grants)
+    await match_tools(drafted, catalogue, grants)
+    report_unmet(drafted, catalogue)
+    return drafted

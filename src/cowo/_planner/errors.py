@@ -1,3 +1,5 @@
+"""The errors that plans raise."""
+
 from collections.abc import Sequence
 from typing import Self
 
@@ -16,6 +18,7 @@ class InvalidPlan(InvalidArgument):
 
     @classmethod
     def listing(cls, heading: str, faults: Sequence[str]) -> Self:
+        """Make an error whose message lists the first few faults under `heading`."""
         error = cls("\n  ".join([f"{heading}:", *first_few(faults, _FAULTS_SHOWN)]))
         error.faults = faults
         return error

@@ -1,4 +1,9 @@
-"""A plan as an ordinary graph: its nodes, their synthesizers, and the report."""
+"""Running a plan as an ordinary task graph.
+
+Each node of the plan becomes an agent task that writes artifacts, which are named JSON values. An
+artifact with several writers gets a synthesizer, a task that merges their versions. The last tasks
+compile a report and assemble the solution.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar
@@ -25,8 +30,12 @@ _NO_REPORT: dict[str, Any] = {
 }
 
 
-class Execution(Generic[Solution]):
-    """Prompts look results up in the graph, as their `ups` argument leaves out failed tasks."""
+class PlanGraph(Generic[Solution]):
+    """The task graph of one plan.
+
+    Its prompt functions ignore their argument, the upstream results, because that leaves out failed
+    tasks. They look results up in `self.graph` instead.
+    """
 
     def __init__(
         self,
@@ -37,7 +46,7 @@ class Execution(Generic[Solution]):
         partial: bool,
         verify: bool = False,
     ) -> None:
-        """With `verify`, the graph checks the plan's tools before its first turn."""
+        """Build the graph. With `verify`, it first checks that the plan's tools are available."""
         self._plan = plan
         self._grants = grants
         self._solution_type = solution_type
@@ -54,7 +63,7 @@ class Execution(Generic[Solution]):
             for first in (node for node in plan.nodes if not node.reads):
                 self._nodes[first.name].after(verified)
 
-        # If a result is missing, the report makes do with what led up to it.
+        # With `partial`, a result may be missing, so the report may cite any artifact.
         self._citable = list(dict.fromkeys([*plan.results, *(self._writers if partial else ())]))
         report = task(
             lambda _: briefs.report_prompt(plan, self._reportable(), self._unfinished()),
@@ -83,16 +92,17 @@ class Execution(Generic[Solution]):
             raise
 
     def _node(self, node: PlanNode) -> Task[Any]:
-        made: Task[Any] = task(
+        node_task: Task[Any] = task(
             lambda _: briefs.node_prompt(self._plan, node, self._artifacts(node.reads)),
             label=node.name,
             schema=briefs.node_schema(node),
             check=briefs.completed,
             **self._grants.options_for(node.tools),
         )
-        return made
+        return node_task
 
     def _source(self, artifact: str) -> Task[Any]:
+        """Return the artifact's only writer, or else a new task that merges its versions."""
         writers = self._writers[artifact]
         if len(writers) == 1:
             return self._nodes[writers[0]]
@@ -119,6 +129,7 @@ class Execution(Generic[Solution]):
         return self.graph[work].state == "done"
 
     def _work(self) -> list[Task[Any]]:
+        """Return the tasks of all nodes and synthesizers."""
         return list(dict.fromkeys([*self._nodes.values(), *self._sources.values()]))
 
     def _unfinished(self) -> list[str]:
@@ -144,6 +155,7 @@ class Execution(Generic[Solution]):
         return [self._artifact(name) for name in names if self._is_done(self._sources[name])]
 
     def _reportable(self) -> list[Artifact]:
+        """Return the artifacts for the report: the results or, after a failure, all that exist."""
         return self._artifacts(self._citable if self._unfinished() else self._plan.results)
 
     def _state(self, work: Task[Any]) -> NodeState:
@@ -151,7 +163,8 @@ class Execution(Generic[Solution]):
         return NodeState(run.state, str(run.error) if run.error else None, run.reused, run.usage)
 
     async def _solution(self, _: Ups) -> Solution:
-        run, reported = (await current_scope()).run, self._is_done(self._report)
+        run = (await current_scope()).run
+        reported = self._is_done(self._report)
         report = self.graph[self._report].result if reported else _NO_REPORT
         shown = self._work() if reported else [*self._work(), self._report]
         spend = await run.journal.call(Journal.spend)

@@ -1,4 +1,8 @@
-"""What the caller lets a plan use, and the share of it that each agent gets."""
+"""The tools and permissions that the caller grants to a plan, and each agent's share of them.
+
+Three terms recur here. A `lean` agent has none of Codex's built-in tools. A fleet runs agents on
+other machines. A rehearsal is a dry run, which calls no real model.
+"""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -24,10 +28,12 @@ _MCP_TOOL_NAME = re.compile(r'[^/"\s]+')
 
 @dataclass(slots=True)
 class Catalogue:
+    """The tools that a plan may use, and those that are kept from it."""
+
     tools: dict[str, str] = field(default_factory=dict)
-    """Each tool's description. An MCP tool is named "server/tool"."""
+    """The description of each tool, by name. An MCP tool is named "server/tool"."""
     withheld: dict[str, str] = field(default_factory=dict)
-    """Why a tool, or a whole server, is left out."""
+    """The reason why a tool or a whole MCP server is left out, by its name."""
 
 
 class Grants:
@@ -50,7 +56,7 @@ class Grants:
         return self._caller.thread_spec().sandbox != "read-only"
 
     def options_for(self, tools: Collection[str]) -> dict[str, Any]:
-        """The caller's options, with these tools and no others."""
+        """Return the caller's agent options, restricted to these tools."""
         caller = self._caller
         servers: dict[str, Json] = {}
         for server, _, tool in (name.rpartition("/") for name in tools if "/" in name):
@@ -65,13 +71,14 @@ class Grants:
         }
 
     def options_for_planning(self) -> dict[str, Any]:
-        """The planner may look at the project, whatever its nodes will be allowed to do."""
+        """Return the options of the agent that drafts the plan, which may only read files."""
         options = self.options_for([] if self._caller.lean else [SHELL])
         return {**options, "sandbox": "read-only", "network": False, "subagents": False}
 
     async def catalogue(self, only: Collection[str] | None = None) -> Catalogue:
-        """With `only`, nothing is started that those tools do not need."""
-        catalogue, caller = Catalogue(), self._caller
+        """List the available tools. With `only`, start no server that those tools do not need."""
+        catalogue = Catalogue()
+        caller = self._caller
         if not caller.lean:
             files = "read and change" if self.may_write else "read, but not change,"
             online = caller.network or caller.sandbox == "full-access"
@@ -84,14 +91,17 @@ class Grants:
             self._withhold_codex_tools(catalogue, only or ())
         elif only is None:
             await self._add_from_codex(catalogue, None)
-        elif (servers := {n.rpartition("/")[0] for n in only if "/" in n}) or WEB_SEARCH in only:
-            await self._add_from_codex(catalogue, servers)
+        else:
+            servers = {name.rpartition("/")[0] for name in only if "/" in name}
+            if servers or WEB_SEARCH in only:
+                await self._add_from_codex(catalogue, servers)
         return catalogue
 
     async def verify(self, nodes: Sequence[PlanNode]) -> None:
-        """A plan may come from anywhere, so each tool that it names must be on offer here."""
+        """Raise `InvalidPlan` if a node names a tool that the caller has not made available."""
         wanted = {tool for node in nodes for tool in node.tools}
-        if current_runtime().rehearsal:  # It starts no MCP server, so cannot know their tools.
+        if current_runtime().rehearsal:
+            # A rehearsal starts no MCP server, so it cannot check the servers' tools.
             wanted = {tool for tool in wanted if "/" not in tool}
         catalogue = await self.catalogue(wanted)
         faults = [
@@ -104,7 +114,7 @@ class Grants:
             raise InvalidPlan.listing("the plan names tools that are not on offer", faults)
 
     def _with_callers_defaults(self, tool: Tool) -> Tool:
-        """Agents that the tool starts, such as a procedure's, default to the caller's options."""
+        """Wrap a tool, so that any agents that it starts default to the caller's options."""
         defaults = validated(
             {name: getattr(self._caller, name) for name in names_in(FOR_TOOL_AGENTS)}
         )
@@ -116,7 +126,7 @@ class Grants:
         return Tool(tool.spec, run)
 
     def _withhold_codex_tools(self, catalogue: Catalogue, wanted: Collection[str]) -> None:
-        """This machine's codex says nothing of what a fleet's workers have."""
+        """Withhold MCP tools and web search, since the local Codex cannot list a fleet's tools."""
         reason = "a plan on a fleet has no MCP tools or web search; with fleet=False it runs here"
         if self._caller.mcp:
             raise InvalidArgument(f"mcp: {reason}")
@@ -124,16 +134,19 @@ class Grants:
         catalogue.withheld |= dict.fromkeys(names, reason)
 
     async def _add_from_codex(self, catalogue: Catalogue, servers: set[str] | None) -> None:
+        """Add web search and the tools of these MCP servers, or of all if `servers` is None."""
         rehearsal = current_runtime().rehearsal
         caller = self._caller.for_rehearsal() if rehearsal else self._caller
         named = {
-            n: settings for n, settings in caller.mcp.items() if servers is None or n in servers
+            server: settings
+            for server, settings in caller.mcp.items()
+            if servers is None or server in servers
         }
-        first_rung = caller.thread_spec()
+        thread = caller.thread_spec()
         spec = ThreadSpec(
             str(caller.cwd),
-            model=first_rung.model,
-            provider=first_rung.provider,
+            model=thread.model,
+            provider=thread.provider,
             mcp=named,
             config=caller.config,
         )
@@ -151,7 +164,9 @@ class Grants:
                 catalogue.withheld[name] = "a plan cannot spell its name"
             elif tool.read_only or tool.server in named:
                 catalogue.tools[name] = tool.description
-            else:  # MCP tools run outside the sandbox, so this would be a way round it.
+            else:
+                # MCP tools run outside the sandbox, so one that can write needs the caller's
+                # consent.
                 catalogue.withheld[name] = (
                     "it is not marked read-only; allow its server with "
                     f"mcp=[{tool.server!r}] or --mcp {tool.server}"

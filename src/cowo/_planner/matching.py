@@ -1,4 +1,8 @@
-"""An agent picks, by meaning, the catalogue's tools for each need."""
+"""Matching a plan's needs to tools.
+
+A need says in plain words what one of the plan's agents must be able to do. Another agent picks the
+tools for each need from the catalogue, the list of tools that the caller has made available.
+"""
 
 import logging
 from collections import defaultdict
@@ -59,6 +63,7 @@ async def match_tools(plan: Outline, catalogue: Catalogue, grants: Grants) -> No
 
 
 def report_unmet(plan: Outline, catalogue: Catalogue) -> None:
+    """Warn of the needs that got no tool, and say which tools were withheld and why."""
     if not plan.unmet:
         return
     lines = [f"{node}: {need}" for node, needs in plan.unmet.items() for need in needs]

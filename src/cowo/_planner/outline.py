@@ -1,4 +1,7 @@
-"""The data of a plan. It names tools, and has no place for code or rights."""
+"""The data of a plan. A plan names tools, but cannot hold code or grant permissions.
+
+Each node is one agent's job. It reads and writes artifacts, which are named JSON values.
+"""
 
 from dataclasses import dataclass, field
 from typing import Annotated
@@ -10,7 +13,7 @@ from cowo._text import require_text
 
 MAX_TEXT_CHARS = 100_000
 
-# With no spaces, so that a node's name is never that of a task which cowo adds.
+# A name has no spaces, so it cannot clash with a task that cowo adds, such as "compile report".
 Name = Annotated[str, pydantic.Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 Text = Annotated[
     str,
@@ -25,9 +28,9 @@ no_other_fields = pydantic.with_config(extra="forbid")
 @dataclass
 class Need:
     need: Text
-    """What a node must be able to do, in plain words."""
+    """Something that a node must be able to do, in plain words."""
     tools: list[Text] = field(default_factory=list)
-    """What it gets for that. With none, the need is unmet."""
+    """The tools that the node gets for this need. If there are none, the need is unmet."""
 
 
 @public
@@ -59,5 +62,5 @@ class Outline:
 
     @property
     def unmet(self) -> dict[str, list[str]]:
-        """By node, the needs that have no tool."""
+        """The needs that have no tool, by the name of their node."""
         return {node.name: node.unmet for node in self.nodes if node.unmet}

@@ -1,4 +1,7 @@
-"""A plan, which can be loaded, saved and run, and the solution that running it gives."""
+"""`Plan`, which can be loaded, saved and run, and the `Solution` that running it gives.
+
+A plan's nodes are agents that read and write artifacts, which are named JSON values.
+"""
 
 import dataclasses
 import json
@@ -15,11 +18,11 @@ from cowo._concurrency.bridges import run_blocking
 from cowo._errors import InvalidArgument
 from cowo._planner import wiring
 from cowo._planner.errors import InvalidPlan
-from cowo._planner.execution import Execution
+from cowo._planner.execution import PlanGraph
 from cowo._planner.grants import Grants
 from cowo._planner.outline import Outline
 from cowo._planner.rendering import MARKDOWN, TEXT, json_text, plan_text, solution_text
-from cowo._planner.solution import Outcome
+from cowo._planner.solution import SolutionData
 from cowo._public import public
 from cowo._schemas._decode import decode
 
@@ -29,11 +32,11 @@ MAX_FILE_BYTES = 4_000_000
 
 @public
 class Plan(Outline):
-    """Made by `cowo.plan()`, or by hand. It is checked whenever it is loaded, saved or run."""
+    """A plan, made by `cowo.plan()` or by hand. It is checked when it is loaded, saved or run."""
 
     @property
     def edges(self) -> list[tuple[str, str, str]]:
-        """Each writer, artifact and reader."""
+        """The plan's edges, each as (writer, artifact, reader)."""
         return wiring.edges(self.nodes)
 
     @classmethod
@@ -65,12 +68,12 @@ class Plan(Outline):
             raise InvalidArgument(f"cannot save the plan as {path}: {error.strerror}") from None
 
     def checked(self) -> Self:
-        """A copy that is known to be sound. Raises `InvalidPlan`, with every fault."""
+        """Return a validated copy, or raise an `InvalidPlan` that lists every fault."""
         return self._validate(dataclasses.asdict(self), "this")
 
     def dag(self, *, partial: bool = False, **options: Unpack[AgentOptions]) -> "Dag[Solution]":
-        """An ordinary graph that yields the `Solution`. Its options are those of `arun`."""
-        return Execution(
+        """Return an ordinary graph that yields the `Solution`. The options are those of `arun`."""
+        return PlanGraph(
             self.checked(), Grants(options), Solution, partial=partial, verify=True
         ).graph
 
@@ -85,15 +88,16 @@ class Plan(Outline):
         """Run the plan and compile the result.
 
         `tools` and `mcp` are what the plan may draw on; other agent options apply to each task.
-        With `partial`, a failed node costs only what depends on it.
+        With `partial`, a failed node stops only the nodes that depend on it.
         """
-        plan, grants = self.checked(), Grants(options)
+        plan = self.checked()
+        grants = Grants(options)
         await grants.verify(plan.nodes)
-        execution = Execution(plan, grants, Solution, partial=partial)
+        execution = PlanGraph(plan, grants, Solution, partial=partial)
         return await execution.run(run_id=run_id, concurrency=concurrency)
 
     def run(self, **options: Any) -> "Solution":
-        """`arun`, for code that is not async. It works inside a running loop too."""
+        """Call `arun` from code that is not async. This works inside a running loop too."""
         with blocking_call() as own_limit:
             if options.get("concurrency") is None:
                 options["concurrency"] = own_limit
@@ -132,7 +136,7 @@ class Plan(Outline):
 
 @public
 @dataclass(frozen=True, slots=True, repr=False)
-class Solution(Outcome):
+class Solution(SolutionData):
     plan: Plan
 
     def to_text(self) -> str:
@@ -152,7 +156,8 @@ class Solution(Outcome):
 
 
 def _fault(problem: Any) -> str:
-    place = "".join(f"[{at}]" if isinstance(at, int) else f".{at}" for at in problem["loc"])
+    """Describe one pydantic error, with its place in the plan."""
+    place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in problem["loc"])
     match problem["type"]:
         case "unexpected_keyword_argument":
             what = "a plan has no such field; rights and agent options come from whoever runs it"

@@ -1,4 +1,8 @@
-"""Plans and solutions for people to read. What a model wrote stays text in each form."""
+"""Rendering plans and solutions as plain text or Markdown.
+
+Text from a model is untrusted, so it is escaped: it can neither send control codes to a terminal
+nor make links, mentions or markup on GitHub.
+"""
 
 import json
 import re
@@ -8,13 +12,15 @@ from typing import Any
 
 from cowo._planner import wiring
 from cowo._planner.outline import Outline
-from cowo._planner.solution import Outcome
+from cowo._planner.solution import SolutionData
 from cowo._text import printable
 
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7e]")
-# Lists are harmless, and an underscore inside a word means nothing.
+# These are the characters to escape in Markdown. List markers are harmless, and an underscore
+# inside a word is not markup, so both are left alone.
 _MARKUP = r"[\\`*\[\]<>&~|$#]|(?<![^\W_])_|_(?![^\W_])|^[-=:](?=[-=: \t]*$)"
-# GitHub finds links, mentions and issues after it has undone any escapes, but not inside code.
+# GitHub detects links, mentions and issue numbers even if they are escaped, but not inside code
+# spans. Words that match `_LINK` are therefore wrapped in backticks.
 _WORD = r"""[^\s\\`|<>\[\]()"']"""
 _LINK = rf"(?<!{_WORD})(?={_WORD}*(?:://|www\.|@|#\d|gh-\d)){_WORD}+(?<![.,;:!?])"
 _CODE = r"(?<!`)`[^`\n]+`(?!`)"
@@ -24,15 +30,16 @@ _CODE_BLOCK = re.compile(
     r"(?P<code>(?:.*\n)*?) *(?P=fence)`* *$",
     re.MULTILINE,
 )
-# With some other languages, such as mermaid and suggestion, GitHub draws or applies a block.
-_ONLY_COLOURED = re.compile(
+# A code block keeps its language only if GitHub merely highlights that language. GitHub draws a
+# "mermaid" block, for example, and offers to apply a "suggestion".
+_SAFE_LANGUAGE = re.compile(
     r"bash|c|cpp|csharp|css|diff|go|html|java|javascript|js|json|jsx|kotlin|php|py|python|ruby|rust"
     r"|sh|shell|sql|swift|toml|ts|tsx|typescript|xml|yaml"
 )
 
 
 def json_text(value: Any, indent: int | None = 2) -> str:
-    """JSON in which any language stays readable, and nothing is a command to a terminal."""
+    """Return JSON that keeps non-ASCII text readable, but escapes unprintable characters."""
     return _BEYOND_ASCII.sub(
         lambda found: found[0] if found[0].isprintable() else json.dumps(found[0])[1:-1],
         json.dumps(value, ensure_ascii=False, indent=indent),
@@ -46,6 +53,8 @@ def fenced(code: str, language: str = "") -> str:
 
 
 class Style:
+    """The plain-text format. `Markdown` overrides the parts that differ."""
+
     def code(self, code: str) -> str:
         return printable(code.replace("\r\n", "\n"))
 
@@ -68,38 +77,40 @@ class Style:
 
 class Markdown(Style):
     def text(self, text: str) -> str:
-        """Code stays code, and all other markup is shown as it was written."""
+        """Keep code blocks and code spans, and escape all other markup."""
         rest = super().text(text)
         blocks = []
         while block := _CODE_BLOCK.search(rest):
-            language = block["language"] if _ONLY_COLOURED.fullmatch(block["language"]) else ""
+            language = block["language"] if _SAFE_LANGUAGE.fullmatch(block["language"]) else ""
             code = re.sub(f"(?m)^{block['indent']}", "", block["code"]).removesuffix("\n")
-            blocks += [_inert(rest[: block.start()]), fenced(code, language)]
+            blocks += [_escape_prose(rest[: block.start()]), fenced(code, language)]
             rest = rest[block.end() :]
-        return "\n\n".join(filter(None, [*blocks, _inert(rest)]))
+        return "\n\n".join(filter(None, [*blocks, _escape_prose(rest)]))
 
     def heading(self, text: str, level: int) -> str:
         return f"{'#' * level} {self.line(text)}"
 
     def data(self, value: Any) -> str:
-        return f"```json\n{json_text(value)}\n```"  # No line of JSON can start with a backtick.
+        # No line of JSON starts with a backtick, so the value cannot close the fence.
+        return f"```json\n{json_text(value)}\n```"
 
 
-TEXT, MARKDOWN = Style(), Markdown()
+TEXT = Style()
+MARKDOWN = Markdown()
 
 
-def _inert(prose: str) -> str:
-    def defused(found: re.Match[str]) -> str:
+def _escape_prose(prose: str) -> str:
+    def escaped(found: re.Match[str]) -> str:
         if not (found["code"] or found["link"]):
             return f"\\{found[0]}"
-        # Two code spans that touch would be read as others, so a space parts them.
+        # Markdown would merge the backticks of two adjacent code spans, so a space parts them.
         gap = " " if found.start() == ends[-1] else ""
         ends.append(found.end())
         return gap + (found["code"] or f"`{found[0]}`")
 
     ends = [-1]
-    # An indented line would be code, in which the escapes show.
-    return _ACTIVE.sub(defused, "\n".join(map(str.lstrip, prose.strip().split("\n"))))
+    # Indentation is stripped, as an indented line would be a code block and show the backslashes.
+    return _ACTIVE.sub(escaped, "\n".join(map(str.lstrip, prose.strip().split("\n"))))
 
 
 def plan_text(plan: Outline) -> str:
@@ -108,7 +119,9 @@ def plan_text(plan: Outline) -> str:
         lines = [node.instructions.strip()]
         lines += [f"reads:  {', '.join(node.reads)}"] if node.reads else []
         lines += [f"writes: {', '.join(node.writes)}"]
-        lines += [f"needs:  {n.need} → {', '.join(n.tools) or 'UNMET'}" for n in node.needs]
+        lines += [
+            f"needs:  {need.need} → {', '.join(need.tools) or 'UNMET'}" for need in node.needs
+        ]
         blocks.append(node.name + "\n" + textwrap.indent("\n".join(lines), "  "))
     for artifact, writers in wiring.writers(plan.nodes).items():
         if len(writers) > 1:
@@ -116,11 +129,11 @@ def plan_text(plan: Outline) -> str:
     return TEXT.text("\n\n".join([*blocks, f"Results: {', '.join(plan.results)}"]))
 
 
-def solution_text(solution: Outcome, style: Style) -> str:
+def solution_text(solution: SolutionData, style: Style) -> str:
     return "\n\n".join(filter(None, [*_report(solution, style), *_appendix(solution, style)]))
 
 
-def _report(solution: Outcome, style: Style) -> Iterator[str]:
+def _report(solution: SolutionData, style: Style) -> Iterator[str]:
     yield style.heading(solution.title, 1)
     if unfinished := [name for name, node in solution.nodes.items() if node.state != "done"]:
         yield style.text(f"INCOMPLETE. These did not finish: {', '.join(unfinished)}.")
@@ -137,7 +150,7 @@ def _report(solution: Outcome, style: Style) -> Iterator[str]:
         yield style.bullets(f"{node}: {need}" for node, needs in unmet.items() for need in needs)
 
 
-def _appendix(solution: Outcome, style: Style) -> Iterator[str]:
+def _appendix(solution: SolutionData, style: Style) -> Iterator[str]:
     yield style.heading("Artifacts", 2)
     for artifact in solution.artifacts.values():
         yield style.heading(f"{artifact.name}, by {', '.join(artifact.writers)}", 3)

@@ -1,4 +1,8 @@
-"""The compiled result of a plan."""
+"""The data of a solution, which is the result of running a plan.
+
+A plan's nodes are agents that write artifacts, which are named JSON values. If several nodes write
+the same artifact, a further agent, the synthesizer, merges their versions.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +16,7 @@ class Section:
     heading: str
     text: str
     cites: list[str]
-    """Keys of the solution's `artifacts`."""
+    """The names of the artifacts that the section is based on."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,14 +31,16 @@ class Artifact:
     body: Any
     writers: list[str]
     notes: list[str]
-    """On its quality, by its writer or its synthesizer."""
+    """Remarks on the artifact's quality, by its writer or its synthesizer."""
     conflicts: list[Conflict] = field(default_factory=list)
     versions: dict[str, Any] = field(default_factory=dict)
-    """If it was synthesized, the body that each writer gave."""
+    """The body that each writer gave, if the artifact was merged from several."""
 
     @property
     def remarks(self) -> list[str]:
-        settled = (f"Conflict: {c.conflict} Resolution: {c.resolution}" for c in self.conflicts)
+        settled = (
+            f"Conflict: {item.conflict} Resolution: {item.resolution}" for item in self.conflicts
+        )
         return [*self.notes, *settled]
 
 
@@ -42,7 +48,7 @@ class Artifact:
 class NodeState:
     state: State
     error: str | None
-    """Why it failed or, if it was skipped, the failure upstream."""
+    """The node's error or, if the node was skipped, the upstream failure that caused that."""
     reused: bool
     usage: Usage
 
@@ -51,17 +57,17 @@ class NodeState:
 class Metadata:
     goal: str
     complete: bool
-    """Whether every node, and the report, finished. Only `partial=True` lets it be false."""
+    """True if every node and the report finished. It can be False only with `partial=True`."""
     unmet_needs: dict[str, list[str]]
     run_id: str
     models: list[str]
     usage: Usage
-    """Of the whole run so far, with its planning and the attempts before a resume."""
+    """The usage of the whole run so far, including planning and work done before a resume."""
 
 
 @dataclass(frozen=True, slots=True, repr=False)
-class Outcome:
-    """A `Solution`, less its plan."""
+class SolutionData:
+    """All the fields of a `Solution` except its plan."""
 
     title: str
     summary: str
@@ -69,5 +75,5 @@ class Outcome:
     recommendations: list[str]
     metadata: Metadata
     nodes: dict[str, NodeState]
-    """The plan's nodes, the synthesizers and, if it failed, the report."""
+    """The state of each node and each synthesizer, and of the report's task if that failed."""
     artifacts: dict[str, Artifact]

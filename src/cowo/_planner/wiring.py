@@ -1,4 +1,8 @@
-"""The edges that follow from artifacts, and all that can be wrong with them."""
+"""Working out a plan's edges, and checking them.
+
+Each node of a plan reads and writes artifacts, which are named JSON values. An edge leads from
+every writer of an artifact to every reader of it.
+"""
 
 import difflib
 import graphlib
@@ -12,6 +16,7 @@ MAX_ARTIFACTS = 200
 
 
 def writers(nodes: Sequence[PlanNode]) -> dict[str, list[str]]:
+    """Return the names of the nodes that write each artifact."""
     found = defaultdict(list)
     for node in nodes:
         for artifact in node.writes:
@@ -20,6 +25,7 @@ def writers(nodes: Sequence[PlanNode]) -> dict[str, list[str]]:
 
 
 def edges(nodes: Sequence[PlanNode]) -> list[tuple[str, str, str]]:
+    """Return every edge as (writer, artifact, reader)."""
     written = writers(nodes)
     return [
         (writer, artifact, node.name)
@@ -32,7 +38,7 @@ def edges(nodes: Sequence[PlanNode]) -> list[tuple[str, str, str]]:
 def faults(
     nodes: Sequence[PlanNode], results: Sequence[str], max_nodes: int = MAX_NODES
 ) -> list[str]:
-    """In words that tell a model, or a person, what to mend."""
+    """Return what is wrong with the plan, in words that tell a model or a person what to mend."""
     artifacts = {*results, *(name for node in nodes for name in (*node.reads, *node.writes))}
     if not nodes:
         return ["there are no nodes"]
@@ -41,7 +47,8 @@ def faults(
     if len(artifacts) > MAX_ARTIFACTS:
         return [f"there are {len(artifacts):,} artifacts, and the limit is {MAX_ARTIFACTS}"]
     duplicates = list(_duplicates(nodes, results))
-    cycle = () if duplicates else _cycle(nodes)  # Nodes of one name would look like a loop.
+    # Nodes that share a name could be mistaken for a cycle.
+    cycle = () if duplicates else _cycle(nodes)
     return [*duplicates, *_unwritten(nodes, results), *_dead_ends(nodes, results), *cycle]
 
 

@@ -1,4 +1,4 @@
-"""What the model answers in each turn. Every answer can say that the work was not done."""
+"""The schemas of the model's answers to a procedure's steps. Each lets the model report failure."""
 
 from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
@@ -19,7 +19,7 @@ class StepFailed(NoAnswer):
     """The model said that it could not complete a step. A resumed run tries it afresh."""
 
     step: int | None = None
-    """Its number. None if several steps shared a single turn."""
+    """The number of the failed step, or None if several steps shared a single prompt."""
     report: str = ""
     """The model's account of what went wrong."""
 
@@ -34,10 +34,11 @@ class LastAnswer(StepAnswer, Generic[T]):
 
 
 def last_schema(output: Any) -> Any:
-    """`LastAnswer`, around a type or a JSON Schema."""
+    """Return the schema of the last answer, whose `output` field has this type or JSON Schema."""
     if not isinstance(output, Mapping):
         return LastAnswer[output]
-    inner, outer = _moved(dict(output)), LastAnswer[Any].model_json_schema()
+    inner = _with_nested_refs(dict(output))
+    outer = LastAnswer[Any].model_json_schema()
     outer |= {name: inner.pop(name) for name in ("$schema", "$id") if name in inner}
     outer["properties"]["output"]["anyOf"] = [inner, {"type": "null"}]
     return outer
@@ -56,13 +57,13 @@ def allows_none(output: Any) -> bool:
         return False
 
 
-def _moved(node: Any) -> Any:
-    """A schema whose references to its own parts still hold, once it lies inside another."""
+def _with_nested_refs(node: Any) -> Any:
+    """Return a copy of a schema whose local `$ref`s point to its place inside `LastAnswer`."""
     if isinstance(node, list | tuple):
-        return list(map(_moved, node))
+        return list(map(_with_nested_refs, node))
     if not isinstance(node, dict):
         return node
-    moved = {key: _moved(value) for key, value in node.items()}
+    moved = {key: _with_nested_refs(value) for key, value in node.items()}
     if isinstance(ref := node.get("$ref"), str) and ref.partition("/")[0] == "#":
         moved["$ref"] = _PLACE_OF_OUTPUT + ref[1:]
     return moved

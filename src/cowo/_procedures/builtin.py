@@ -1,4 +1,4 @@
-"""The procedure that needs no file."""
+"""The built-in "analyse" procedure, which weighs data against an objective."""
 
 from cowo._procedures.models import ProcedureResult
 from cowo._procedures.procedures import Procedure, procedure

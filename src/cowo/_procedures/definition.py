@@ -1,4 +1,4 @@
-"""What a procedure is made of."""
+"""The data of a procedure: a list of steps that a model carries out in order."""
 
 import dataclasses
 import functools
@@ -24,15 +24,15 @@ class Definition:
     single_turn: bool
     options: Mapping[str, Any]
     defaults: Mapping[str, Any]
-    """The options of the `defaults` block that it was made in."""
+    """The agent options of the `cowo.defaults` block in which the procedure was made."""
 
     @functools.cached_property
     def tool_name(self) -> str:
-        """Its name, in the characters that tool APIs allow."""
+        """The procedure's name, reduced to the characters and length that tool APIs allow."""
         name = re.sub(r"[^A-Za-z0-9_-]+", "_", self.name).strip("_")
         if not name[:1].isalpha():
             name = f"procedure_{name}"
         if len(name) > _TOOL_NAME_LENGTH or not self.name.isascii():
-            # Two names may now be the same, so a hash tells them apart.
+            # Different names can reduce to the same text, so a hash tells them apart.
             name = f"{name[: _TOOL_NAME_LENGTH - 9].rstrip('_')}_{digest(self.name)[:8]}"
         return name

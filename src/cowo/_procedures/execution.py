@@ -1,4 +1,8 @@
-"""Taking a procedure's turns, on one thread, and keeping the record of them."""
+"""Running a procedure, and keeping the record of its steps.
+
+Each step is one turn (a prompt and its answer) of the same conversation. With `single_turn`, all
+the steps share one turn.
+"""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -28,13 +32,14 @@ from cowo._procedures.models import (
     verdict_with_reports,
 )
 
-# These belong to the first or the last turn. On the session they would apply to every turn.
+# These options belong to the first or the last turn only. If they were set on the session, they
+# would apply to every turn.
 _FIRST_TURN = names_in(FILES)
 _PER_TURN = {*_FIRST_TURN, *names_in(PER_SEND, OWN_JOB)}
 
 
 async def execute(procedure: Definition, given: str) -> Execution[Any]:
-    """`given` is the validated input, as the text that the model reads."""
+    """Run the procedure. `given` is the validated input, as the text that the model reads."""
     defaults = _defaults_for(procedure)
     options = {**defaults, **procedure.options}
     instructions = prompts.instructions(
@@ -48,7 +53,7 @@ async def execute(procedure: Definition, given: str) -> Execution[Any]:
     )
     reports: list[str] = []
 
-    def turn() -> dict[str, Any]:
+    def turn_options() -> dict[str, Any]:
         label = options.get("label", procedure.name)
         if earlier:
             label += f" {len(reports) + 1}/{len(procedure.steps)}"
@@ -57,25 +62,32 @@ async def execute(procedure: Definition, given: str) -> Execution[Any]:
     conclude = functools.partial(_conclude, procedure, reports)
 
     async def completed(answer: StepAnswer) -> None:
-        """Raises, as asking for a repair would push the model to claim a false success."""
+        """Raise if the step failed. Asking for a new answer would invite a false success."""
         if not answer.completed:
             raise _failure(procedure, len(reports) + 1, answer.report)
 
     async def check_last(answer: Any, *cwd: Any) -> Any:
-        await completed(answer := as_last_answer(answer))
+        answer = as_last_answer(answer)
+        await completed(answer)
         if answer.output is None and not allows_none(output):
             return "You completed the procedure, so its output cannot be null."
-        # The caller's check sees what the caller would get, not the model's bare answer.
+        # The user's check gets the procedure's final output, not the model's raw answer.
         return await call_off_loop(check, conclude(answer).output, *cwd) if check else None
 
-    output, check = _schema(procedure), options.get("check")
+    output = _schema(procedure)
+    check = options.get("check")
     try:
         async with Session[str](own, _for_session(defaults)) as thread:
             for prompt in earlier:
-                done = await thread.send(prompt, schema=StepAnswer, check=completed, **turn())
+                done = await thread.send(
+                    prompt, schema=StepAnswer, check=completed, **turn_options()
+                )
                 reports.append(done.report)
             answer = await thread.send(
-                last, schema=last_schema(output), check=_named_like(check, check_last), **turn()
+                last,
+                schema=last_schema(output),
+                check=_named_like(check, check_last),
+                **turn_options(),
             )
     except CowoError as error:
         error.results = dict(enumerate(reports, 1))
@@ -91,7 +103,7 @@ def _defaults_for(procedure: Definition) -> dict[str, Any]:
             "not as a default",
             agent=procedure.name,
         )
-    # A procedure that is every agent's tool must not be its own.
+    # If the procedure is among the default tools, remove it, so that it cannot call itself.
     others = (tool for tool in defaults.get("tools", ()) if tool.spec.name != procedure.tool_name)
     return {**defaults, "tools": tuple(others)}
 
@@ -107,14 +119,18 @@ def _schema(procedure: Definition) -> Any:
 
 
 def _conclude(procedure: Definition, earlier: list[str], last: LastAnswer[Any]) -> Execution[Any]:
-    is_typed, observed = procedure.output is not None, not procedure.single_turn
+    """Build the result from the reports of the earlier steps and the last answer."""
+    is_typed = procedure.output is not None
+    observed = not procedure.single_turn
     answer: Any = last.output
     reports = [*earlier, last.report]
     if not observed:
         reports = [] if is_typed else answer.step_reports
     steps = [
-        ExecutedStep(number=at + 1, instruction=procedure.steps[at], report=text, observed=observed)
-        for at, text in enumerate(reports)
+        ExecutedStep(
+            number=index + 1, instruction=procedure.steps[index], report=text, observed=observed
+        )
+        for index, text in enumerate(reports)
     ]
     if not is_typed:
         verdict = {name: getattr(answer, name) for name in Verdict.model_fields}
@@ -125,12 +141,18 @@ def _conclude(procedure: Definition, earlier: list[str], last: LastAnswer[Any]) 
 def _failure(procedure: Definition, number: int, report: str) -> StepFailed:
     step = None if procedure.single_turn and len(procedure.steps) > 1 else number
     error = StepFailed(f"{f'step {step}' if step else 'a step'} was not completed: {report}")
-    error.step, error.report = step, report
+    error.step = step
+    error.report = report
     return error
 
 
 def _named_like(check: Callable[..., Any] | None, whole: Callable[..., Any]) -> Callable[..., Any]:
-    """`whole` with the name and arity of the user's check, which resume keys and fleets read."""
+    """Wrap `whole` so that it has the name and the number of arguments of the user's check.
+
+    The name is hashed into the key under which an answer is saved. The number of arguments tells
+    whether the check needs the agent's folder, which matters when the agent runs on another
+    machine.
+    """
 
     async def with_folder(answer: Any, cwd: Any) -> Any:
         return await whole(answer, cwd)

@@ -1,4 +1,4 @@
-"""Markdown procedures, and their data, from a user's files."""
+"""Reading Markdown procedures, and their input data, from the user's files or from stdin."""
 
 from pathlib import Path
 from typing import Any

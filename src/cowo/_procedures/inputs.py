@@ -1,4 +1,4 @@
-"""Checking a procedure's input, and putting it into words, before anything is spent."""
+"""Validating a procedure's input and turning it into prompt text, before any tokens are spent."""
 
 import json
 from collections.abc import Mapping
@@ -9,14 +9,16 @@ import pydantic
 from cowo._errors import InvalidArgument
 from cowo._procedures.models import ProcedureInput
 from cowo._procedures.tool_schemas import for_tools
-from cowo._schemas._problems import Problem, mismatch
+from cowo._schemas._problems import SchemaProblem, mismatch
 from cowo._text import digest, require_text
 
 NOTHING: Final[Any] = object()
-"""Stands for an input that was not given."""
+"""The default that stands for an input that was not given."""
 
 
 class InputType:
+    """A procedure's input type. With none declared, the input is free-form: any data."""
+
     def __init__(self, annotation: Any) -> None:
         self.is_free_form = annotation is None
         wanted = "input must be a pydantic model, a dataclass or a TypedDict"
@@ -33,16 +35,18 @@ class InputType:
             raise InvalidArgument(f"input: cannot describe {annotation!r}: {reason}") from None
         if self.schema.get("type") != "object":
             raise InvalidArgument(f"{wanted}, not {annotation!r}")
-        # A misspelt name must not leave a field at its default. Pydantic would forbid it at every
-        # depth, even in a model that is meant to take any.
+        # Unknown fields are refused, so that a misspelt name cannot leave a field at its default.
+        # Pydantic applies "forbid" at every depth, so it is not used if any part of the type is
+        # meant to take arbitrary keys.
         parts = self.schema, *self.schema.get("$defs", {}).values()
         self._extra = None if any(part.get("additionalProperties") for part in parts) else "forbid"
-        # A field's description may hold its unit, or what its values mean.
+        # The model is shown the schema if it has descriptions, since they may give a field's unit
+        # or the meaning of its values.
         spelt = json.dumps(as_shown, ensure_ascii=False)
         self._legend = f"\nThe input's schema: {spelt}" if '"description": "' in spelt else ""
 
     def from_call(self, value: Any, fields: Mapping[str, Any]) -> str:
-        """The input's text, from a Python call's arguments."""
+        """Return the prompt text for the arguments of a Python call."""
         if value is NOTHING:
             return self._checked(dict(fields), self._extra)
         if self.is_free_form and "data" not in fields:
@@ -52,11 +56,14 @@ class InputType:
         return self._checked(value, self._extra)
 
     def from_upstream(self, result: Any) -> str:
-        """The input's text, from a task's result, which may have fields for other readers."""
+        """Return the prompt text for an upstream task's result, which may have extra fields."""
         return self._checked({"data": result} if self.is_free_form else result)
 
     def from_tool_call(self, arguments: Any) -> str:
-        """The input's text, from a dict or JSON text. Some models send no text for no fields."""
+        """Return the prompt text for a tool call's arguments, given as a dict or JSON text.
+
+        Some models send an empty string when a tool has no arguments.
+        """
         if arguments is None or (isinstance(arguments, str) and not arguments.strip()):
             arguments = {}
         return self._checked(arguments, self._extra)
@@ -67,7 +74,10 @@ class InputType:
             data = self._adapter.dump_python(valid, mode="json", by_alias=True, warnings="error")
             text = _free_form(data) if self.is_free_form else _enclosed(data) + self._legend
         except pydantic.ValidationError as error:
-            problems = (Problem(each["loc"] or ("input",), each["msg"]) for each in error.errors())
+            problems = (
+                SchemaProblem(detail["loc"] or ("input",), detail["msg"])
+                for detail in error.errors()
+            )
             raise InvalidArgument(f"the input is not valid:\n{mismatch(problems)}") from None
         except (ValueError, RecursionError) as error:
             raise InvalidArgument(f"the input has no JSON form: {error}") from None
@@ -79,7 +89,8 @@ class InputType:
         try:
             return self._adapter.validate_python(value, extra=extra)
         except pydantic.ValidationError as error:
-            # As JSON, one task's model fits another, and a strict model takes text for a date.
+            # Try again through JSON. That lets an instance of another pydantic model with the same
+            # fields pass, and lets a strict model take a string for a date.
             if isinstance(value, pydantic.BaseModel):
                 return self._adapter.validate_json(value.model_dump_json(by_alias=True))
             try:
@@ -95,6 +106,6 @@ def _free_form(given: Mapping[str, Any]) -> str:
 
 def _enclosed(data: Any) -> str:
     text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
-    # The data must not be able to close its own section.
+    # If the data holds the closing tag, a hash in the tag's name keeps it from ending the section.
     tag = f"input-{digest(text)[:8]}" if "</input" in text.lower() else "input"
     return f"<{tag}>\n{text}\n</{tag}>"

@@ -1,4 +1,4 @@
-"""What goes into a procedure that has no models of its own, and what comes out of any."""
+"""The default input and output types of a procedure, and the record of its execution."""
 
 import functools
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from cowo._public import public
 
 T = TypeVar("T", covariant=True)
 
-# Some clients take a schema with no type for one of text.
+# The types are listed, because some MCP clients treat a schema with no type as a string.
 _ANY_DATA = {"anyOf": [{"type": "string"}, {"type": "object"}, {"type": "array", "items": {}}]}
 
 
@@ -36,7 +36,7 @@ class ExecutedStep(BaseModel):
     report: str
     """The model's answer to the step."""
     observed: bool = True
-    """Whether the step had a turn of its own. If not, that it ran is only the model's claim."""
+    """True if the step had a prompt of its own. Otherwise only the model says that it ran."""
 
 
 class Verdict(BaseModel):
@@ -64,7 +64,10 @@ class Execution(Generic[T]):
 
 @functools.cache
 def verdict_with_reports(steps: int) -> type[BaseModel]:
-    """For a single turn. The reports come first, so that the decision can follow from them."""
+    """Return the output type for a procedure whose steps all share one prompt.
+
+    The step reports come first, so that the model writes them before it decides.
+    """
     reports = Field(min_length=steps, max_length=steps, description="One for each step, in order.")
     fields: dict[str, Any] = {"step_reports": (list[str], reports)}
     fields |= {name: (field.annotation, field) for name, field in Verdict.model_fields.items()}

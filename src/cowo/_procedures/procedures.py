@@ -1,4 +1,4 @@
-"""A procedure, and the ways to call it."""
+"""`Procedure`, a list of steps that a model carries out in order, and the ways to call one."""
 
 import copy
 import dataclasses
@@ -35,23 +35,23 @@ _DESCRIPTION_LENGTH = 1024
 @public
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Procedure(Definition, Generic[T]):
-    """Made by `cowo.procedure()`. It keeps no state, so calls may overlap."""
+    """A callable made by `cowo.procedure()`. It keeps no state, so calls may overlap."""
 
     async def __call__(self, input: Any = NOTHING, /, **fields: Any) -> T:
-        """Run it. The input is one value, or its fields as keywords."""
+        """Run the procedure. Give the input as one value, or its fields as keywords."""
         return (await self.execute(input, **fields)).output
 
     def run(self, input: Any = NOTHING, /, **fields: Any) -> T:
-        """The same call, for code that is not async. It works inside a running loop too."""
+        """Run the procedure from code that is not async. This works inside a running loop too."""
         output: T = running.run(execute(self, self.checked(input, **fields))).output
         return output
 
     async def execute(self, input: Any = NOTHING, /, **fields: Any) -> Execution[T]:
-        """Run it, and return the record of its steps with the output."""
+        """Run the procedure, and return its output together with the record of its steps."""
         return await execute(self, self.checked(input, **fields))
 
     def checked(self, input: Any = NOTHING, /, **fields: Any) -> str:
-        """The input as the model would read it. Raises `InvalidArgument`, and spends nothing."""
+        """Return the input as the model would read it, or raise `InvalidArgument`."""
         try:
             return self.input.from_call(input, fields)
         except InvalidArgument as error:
@@ -61,7 +61,11 @@ class Procedure(Definition, Generic[T]):
     def task(
         self, input: Any = NOTHING, /, *, label: str | None = None, **conditions: Unpack[Conditions]
     ) -> Task[T]:
-        """A node for a graph. Its input is a value, a function of `ups`, or the upstream result."""
+        """Return a graph task that runs the procedure.
+
+        `input` is a value, or a function of the upstream results. If it is left out, the upstream
+        task's result is the input.
+        """
         made_here = dataclasses.replace(self, defaults={**current_defaults(), **self.defaults})
         fixed = None if input is NOTHING or callable(input) else self.checked(input)
         pick = takes_ups("input", input) if callable(input) else None
@@ -70,7 +74,7 @@ class Procedure(Definition, Generic[T]):
             if pick:
                 given = self.checked(await settled(pick(ups)))
             else:
-                given = fixed or self.input.from_upstream(self._only(ups))
+                given = fixed or self.input.from_upstream(self._upstream_input(ups))
             return (await execute(made_here, given)).output
 
         return step(perform, label=label or self.name, **conditions)
@@ -82,7 +86,7 @@ class Procedure(Definition, Generic[T]):
         single_turn: bool | None = None,
         **options: Unpack[AgentOptions],
     ) -> Self:
-        """A copy with another mode, or other agent options."""
+        """Return a copy with another mode, or other agent options."""
         if misplaced := options.keys() & {"schema", "worktree"}:
             hint = "; use output=" if "schema" in misplaced else ""
             raise InvalidArgument(f"a procedure has no option {min(misplaced)!r}{hint}")
@@ -113,7 +117,7 @@ class Procedure(Definition, Generic[T]):
     def __repr__(self) -> str:
         return f"<procedure {self.name!r} of {len(self.steps)} steps>"
 
-    def _only(self, ups: Ups) -> Any:
+    def _upstream_input(self, ups: Ups) -> Any:
         if len(ups) == 1:
             return ups[0]
         if ups and self.input.is_free_form:
@@ -166,10 +170,10 @@ def procedure(
     description: str | None = None,
     **options: Any,
 ) -> Procedure[Any]:
-    """A standard operating procedure as a typed callable. docs/procedures.md lists the options.
+    """Make a standard operating procedure into a typed callable.
 
-    Its steps run in order, one turn each on one thread. `retries` is how often an invalid output,
-    or a temporary fault, is tried again.
+    The steps run in order, each as one prompt of the same conversation. `retries` is how often an
+    invalid output, or a temporary fault, is tried again. docs/procedures.md lists the options.
     """
     require_text("name", name)
     try:
@@ -181,7 +185,9 @@ def procedure(
         if description is not None:
             require_text("description", description)
         validated({"schema": output}, source="output")
-        if output is not None:  # It is sent inside the last answer, which has limits of its own.
+        if output is not None:
+            # The output is nested in the schema of the last answer, and that larger schema must be
+            # within the model API's limits too.
             validated({"schema": last_schema(output)})
         bare: Procedure[Any] = Procedure(
             name=name,

@@ -1,4 +1,4 @@
-"""All that a procedure says to the model."""
+"""The instructions and prompts that a procedure sends to the model."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -24,6 +24,7 @@ def instructions(name: str, description: str | None, mode: Mode, own: str | None
 
 
 def turn_by_turn(steps: Sequence[str], given: str) -> list[str]:
+    """Return one prompt for each step. The first begins with the input text, `given`."""
     prompts = [f"Step {number} of {len(steps)}: {step}" for number, step in enumerate(steps, 1)]
     endings = ["Do only this step, and report what you found."] * (len(steps) - 1)
     endings.append("Do this step, and answer with the result of the whole procedure.")
@@ -32,5 +33,6 @@ def turn_by_turn(steps: Sequence[str], given: str) -> list[str]:
 
 
 def all_at_once(steps: Sequence[str], given: str) -> str:
+    """Return a single prompt that holds the input text, `given`, and every step."""
     listed = "\n".join(f"Step {number}: {step}" for number, step in enumerate(steps, 1))
     return f"{given}\n\n{listed}\n\nDo these steps, and answer with the result of the procedure."

@@ -1,4 +1,4 @@
-"""A toolbox as an MCP server on stdio."""
+"""Serving a toolbox of procedures as an MCP server on stdio."""
 
 import contextlib
 import os
@@ -17,11 +17,12 @@ from cowo._procedures.toolbox import Toolbox
 
 
 class _Requests(anyio.AsyncFile[str]):
-    """Stdin, read so that Ctrl-C need not wait for the client's next line, as in mcp's reader."""
+    """A reader of stdin that Ctrl-C can interrupt. The mcp package's waits for the next line."""
 
     def __init__(self) -> None:
         super().__init__(os.fdopen(os.dup(0), encoding="utf-8", errors="replace", closefd=False))
-        # A program that a tool starts must not take a request.
+        # Point file descriptor 0 at the null device, so that a child process of a tool cannot
+        # consume the client's requests.
         with Path(os.devnull).open() as nothing:
             os.dup2(nothing.fileno(), 0)
 
@@ -30,7 +31,7 @@ class _Requests(anyio.AsyncFile[str]):
 
 
 async def serve(box: Toolbox) -> None:
-    """Until the client closes stdin, or Ctrl-C."""
+    """Serve the toolbox until the client closes stdin or the user presses Ctrl-C."""
     specs = [procedure.as_tool().spec for procedure in box]
     tools = [
         types.Tool(name=spec.name, description=spec.description, input_schema=spec.parameters)
@@ -48,11 +49,12 @@ async def serve(box: Toolbox) -> None:
             is_error=not result.success,
         )
 
-    # MCPServer would derive each schema from a function's signature, and these have their own.
+    # This uses the low-level server, because `MCPServer` derives schemas from function signatures,
+    # and procedures have their own schemas.
     server: Server[Any] = Server(
         "cowo", version=version("cowo"), on_list_tools=list_tools, on_call_tool=call_tool
     )
     async with stdio_server(_Requests()) as (incoming, outgoing):
-        # What a user's tool prints would otherwise wait in a buffer, and reach the client.
+        # Stdout carries the protocol, so anything that a user's tool prints goes to stderr.
         with contextlib.redirect_stdout(sys.stderr):
             await server.run(incoming, outgoing, server.create_initialization_options())

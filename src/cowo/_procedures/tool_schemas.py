@@ -1,4 +1,4 @@
-"""A type's JSON Schema as tool APIs take it: an object at the root, and no `allOf`."""
+"""Rewriting a JSON Schema into the form that tool APIs take: an object root, and no `allOf`."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ def for_tools(schema: Json) -> Json:
     definitions = schema.get("$defs", {})
 
     def unfolded(part: Json) -> Json:
-        """With its `$ref` and `allOf` merged in."""
+        """Return `part` with its own `$ref` and `allOf` merged in."""
         merged = without(part, "$ref", "allOf")
         referred = [definitions[part["$ref"].removeprefix("#/$defs/")]] if "$ref" in part else []
         for other in (*referred, *part.get("allOf", ())):
@@ -26,13 +26,15 @@ def for_tools(schema: Json) -> Json:
         return merged
 
     def flat(part: Any) -> Any:
+        """Return `part` with `allOf` removed at every depth."""
         if isinstance(part, list):
             return [flat(item) for item in part]
         if not isinstance(part, dict):
             return part
         match part:
             case {"allOf": [{"$ref": target} as only]} if len(only) == 1 and "$ref" not in part:
-                part = {**without(part, "allOf"), "$ref": target}  # It may refer to itself.
+                # Keep the reference, since inlining a recursive schema would never end.
+                part = {**without(part, "allOf"), "$ref": target}
             case {"allOf": _}:
                 part = unfolded(part)
         return {keyword: within(keyword, value) for keyword, value in part.items()}

@@ -1,4 +1,4 @@
-"""Procedures as tools for a model loop that is not cowo's."""
+"""`Toolbox`, which offers procedures as tools to a model loop that the user runs outside cowo."""
 
 import builtins
 import json
@@ -32,15 +32,15 @@ class ToolResult:
     error: str | None = None
     call_id: str | None = None
     output: Any = None
-    """The procedure's output, with its type."""
+    """The procedure's output, as a value of its declared type."""
 
     @property
     def content(self) -> str:
-        """What the calling model should read."""
+        """The JSON text to give to the calling model."""
         return json.dumps(self.data if self.success else {"error": self.error}, ensure_ascii=False)
 
     def message(self, format: Format = "openai") -> Json:
-        """What to append to the conversation. "openai" is the Chat Completions API."""
+        """Return the message to append to the conversation. "openai" means Chat Completions."""
         match _format("format", format):
             case "openai":
                 return {"role": "tool", "tool_call_id": self.call_id, "content": self.content}
@@ -53,7 +53,7 @@ class ToolResult:
 
 @public
 class Toolbox:
-    """Procedures by name. It is iterable, so `tools=box` gives them all to an agent."""
+    """A set of procedures by name. It is iterable, so `tools=box` gives them all to an agent."""
 
     def __init__(self, procedures: Iterable[Procedure[Any]] = ()) -> None:
         if not isinstance(procedures, Iterable):
@@ -81,7 +81,7 @@ class Toolbox:
         return list(self._procedures.values())
 
     def get(self, name: str) -> Procedure[Any]:
-        """By its name, or its name as a tool."""
+        """Return the procedure with this name or tool name."""
         for procedure in self:
             if name in (procedure.name, procedure.tool_name):
                 return procedure
@@ -89,12 +89,15 @@ class Toolbox:
         raise InvalidArgument(f"there is no procedure {name!r:.80}; there are: {known}")
 
     def schemas(self, format: Format = "openai") -> builtins.list[Json]:
-        """The `tools` of a request. "openai" is the Chat Completions API."""
+        """Return the `tools` list for an API request. "openai" means Chat Completions."""
         _format("format", format)
         return [_schema(procedure, format) for procedure in self]
 
     async def handle(self, name: str, arguments: Any, call_id: str | None = None) -> ToolResult:
-        """Run a model's call, whose arguments are a dict or JSON text. Failure is a result too."""
+        """Run a model's tool call, whose arguments are a dict or JSON text.
+
+        A failure is not raised, but returned as a result whose `success` is False.
+        """
         try:
             output = await self.get(name).as_tool().run(arguments)
             return ToolResult(True, plain(output, str), call_id=call_id, output=output)
@@ -104,7 +107,7 @@ class Toolbox:
             return ToolResult(False, error=reason, call_id=call_id)
 
     def handle_sync(self, name: str, arguments: Any, call_id: str | None = None) -> ToolResult:
-        """`handle`, for code that is not async. It works inside a running loop too."""
+        """Call `handle` from code that is not async. This works inside a running loop too."""
         return running.run(self.handle(name, arguments, call_id))
 
     def __iter__(self) -> Iterator[Procedure[Any]]:
@@ -125,5 +128,5 @@ def _schema(procedure: Procedure[Any], format: Format) -> Json:
     function = {**about, "parameters": spec.parameters}
     if format == "openai":
         return {"type": "function", "function": function}
-    # This API is strict unless told otherwise, and would refuse fields with defaults.
+    # The Responses API defaults to strict schemas, which would refuse fields with defaults.
     return {"type": "function", **function, "strict": False}

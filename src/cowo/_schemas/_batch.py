@@ -1,4 +1,4 @@
-"""The schema of one answer to many numbered items."""
+"""The schema for a batch, in which the model answers many numbered items in one reply."""
 
 import json
 from typing import Any
@@ -7,42 +7,55 @@ from cowo._schemas._decode import decode_answer
 from cowo._schemas._keywords import closed_object
 from cowo._schemas._limits import check_limits
 from cowo._schemas._output import OutputSchema
-from cowo._schemas._problems import Problem, mismatch
+from cowo._schemas._problems import SchemaProblem, mismatch
 
 
 class BatchSchema(OutputSchema[list[str | None]]):
-    """Every number is a required key, so a strict model can neither skip nor repeat an item."""
+    """A schema for an object that maps each item's number to that item's answer.
+
+    Every number is a required key, so a model that obeys the schema cannot skip or repeat an item.
+    """
 
     def __init__(self, item: OutputSchema[Any] | None, size: int) -> None:
         self._item = item
         self._numbers = [str(number) for number in range(1, size + 1)]
-        each: dict[str, Any] = dict(item.strict) if item else {"type": "string"}
-        definitions = dict(each.pop("$defs", {}))
-        # A wrapper around each of the answers would be paid for as output.
+        item_schema: dict[str, Any] = dict(item.strict) if item else {"type": "string"}
+        definitions = dict(item_schema.pop("$defs", {}))
+        # Alone, an answer that is not an object is wrapped as {"value": ...}. A batch drops that
+        # wrapper, which would cost output tokens for every item.
         self._unwrapped = (
-            list(each.get("properties", ())) == ["value"] and "description" not in each
+            list(item_schema.get("properties", ())) == ["value"]
+            and "description" not in item_schema
         )
+        # The item's definition is named with enough underscores to differ from all the others.
         name = "_" * max(
             (len(taken) + 1 for taken in definitions if not taken.strip("_")), default=1
         )
-        definitions[name] = each["properties"]["value"] if self._unwrapped else each
+        definitions[name] = item_schema["properties"]["value"] if self._unwrapped else item_schema
         answers = {number: {"$ref": f"#/$defs/{name}"} for number in self._numbers}
-        self.strict = self.original = closed_object(answers) | {"$defs": definitions}
+        self.strict = closed_object(answers) | {"$defs": definitions}
+        self.original = self.strict
 
     def require_within_limits(self) -> None:
         check_limits(self.strict)
 
     def parse(self, text: str) -> list[str | None]:
-        """Each item's answer as it would have been given alone, not yet validated, or None."""
+        """Return each item's answer as unvalidated text, as if the item had been asked alone.
+
+        An item that has no answer gets None.
+        """
         try:
             answers = decode_answer(text)
         except (ValueError, RecursionError):
             answers = {}
-        # With other keys, or without the last, it may have counted from 0 or skipped an item.
-        # Answers would then be their neighbours'.
+        # If a key is unknown or the last number is missing, the model may have counted from 0 or
+        # skipped an item. Answers would then be given to the wrong items, so the whole reply is
+        # refused.
         keys = answers.keys() if isinstance(answers, dict) else set()
         if keys - set(self._numbers) or self._numbers[-1] not in keys:
-            raise mismatch([Problem((), "not a JSON object with the items' numbers as its keys")])
+            raise mismatch(
+                [SchemaProblem((), "not a JSON object with the items' numbers as its keys")]
+            )
         return [self._alone(answers[n]) if n in answers else None for n in self._numbers]
 
     def _alone(self, answer: Any) -> str | None:

@@ -1,4 +1,9 @@
-"""From a JSON Schema to the shapes of its strict form."""
+"""Compiling a JSON Schema into a tree of shapes.
+
+OpenAI accepts only a subset of JSON Schema, called the strict form here. A shape writes one part of
+the schema in that form, and converts that part of the model's answer back. A `path` argument names
+the field being compiled, for error messages.
+"""
 
 import json
 import re
@@ -28,9 +33,9 @@ from cowo._schemas._shapes import (
     Described,
     Impossible,
     JsonText,
-    Map,
+    MapShape,
     Property,
-    Record,
+    RecordShape,
     Reference,
     Root,
     Scalar,
@@ -47,27 +52,27 @@ _OBJECT_RULES = ("dependentRequired", "dependentSchemas", "dependencies")
 
 
 class Source(Protocol):
-    """A schema as the user gave it."""
+    """A schema as the user gave it: a Python type or a JSON Schema dict."""
 
     original: Schema
     annotated: Schema
-    """The original, with whatever the source knows that JSON Schema cannot say."""
+    """The original schema, plus cowo's own keywords for what JSON Schema cannot express."""
 
     def resolve(self, ref: str) -> Schema | bool | None:
-        """What a `$ref` points to, if that is inside the schema."""
+        """Return the target of a `$ref`, or None if the target is not inside the schema."""
 
     def default_to_fill(self, schema: Schema) -> Any:
-        """The default for an absent property, unless `validate` supplies it."""
+        """Return the default for an absent property, or None if `validate` needs no help."""
 
     def validate(self, value: Any) -> Any:
-        """The typed value. Raises `Mismatch`."""
+        """Return the typed value, or raise `Mismatch`."""
 
 
 def compile_shapes(source: Source) -> Root:
     compiler = _Compiler(source)
     shape = compiler.shape(source.annotated, ())
     for reference in compiler.references.values():
-        list(reference.alternatives())  # Refuses circular ones.
+        list(reference.alternatives())  # This raises if the reference leads back to itself.
     return Root(shape)
 
 
@@ -88,9 +93,9 @@ class _Compiler:
             shape = self._reference(without(schema, "description"), path)
             return _described(shape, schema.get("description"))
         conditions = in_words(pick(schema, CONDITIONS))
-        return _described(self._bare(schema, path), schema.get("description"), conditions)
+        return _described(self._undescribed(schema, path), schema.get("description"), conditions)
 
-    def _bare(self, schema: Schema, path: Path) -> Shape:
+    def _undescribed(self, schema: Schema, path: Path) -> Shape:
         for keyword in "anyOf", "oneOf":
             if keyword in schema:
                 shared = without(pick(schema, sorted(CONSTRAINTS)), keyword, *CONDITIONS)
@@ -103,7 +108,7 @@ class _Compiler:
         return _union((self._typed(name, schema, path) for name in types_of(schema)), path)
 
     def _reference(self, schema: Schema, path: Path) -> Shape:
-        """Compiles each distinct `$ref` or `allOf` once, which is what ends a recursion."""
+        """Compile each distinct `$ref` or `allOf` only once, so that recursion ends."""
         constraints = pick(schema, [*sorted(CONSTRAINTS), KEY_SCHEMA])
         key = json.dumps(constraints)
         reference = self.references.get(key)
@@ -123,7 +128,7 @@ class _Compiler:
         return f"{stem}-{len(self.references)}" if taken else stem
 
     def _flattened(self, schema: Schema | bool, path: Path, trail: tuple[str, ...] = ()) -> Schema:
-        """The same schema with its own `$ref` and `allOf` merged in."""
+        """Return the schema with its own `$ref` and `allOf` merged in."""
         schema = _as_dict(schema)
         flat = without(schema, "$ref", "allOf")
         if (ref := schema.get("$ref")) is not None:
@@ -167,13 +172,13 @@ class _Compiler:
         shape = Tuple(items, None if is_closed else Array(item, room))
         return _described(shape, in_words(without(constraints, *lengths)))
 
-    def _map(self, schema: Schema, path: Path) -> Map | None:
-        """The properties that a schema allows without naming them."""
+    def _map(self, schema: Schema, path: Path) -> MapShape | None:
+        """Return the shape of the properties that are allowed but not named, if there are any."""
         patterns = schema.get("patternProperties", {})
         unnamed = schema.get("additionalProperties", not patterns and "properties" not in schema)
         if unnamed in (True, {}) and schema.get("properties"):
-            unnamed = False  # Accepted in an answer, but not offered to the model.
-        values = [self.shape(each, (*path, EACH)) for each in (*patterns.values(), unnamed)]
+            unnamed = False  # Extra properties pass validation, but the model is not offered them.
+        values = [self.shape(member, (*path, EACH)) for member in (*patterns.values(), unnamed)]
         value = _union(values, path)
         if isinstance(value, Impossible):
             return None
@@ -182,16 +187,17 @@ class _Compiler:
         if patterns and unnamed is False:
             names["pattern"] = "|".join(patterns)
         key = self.shape(schema.get(KEY_SCHEMA) or self._flattened(names, path), path)
-        if any(isinstance(one, Record | Map) for one in key.alternatives()):
+        if any(isinstance(option, RecordShape | MapShape) for option in key.alternatives()):
             raise refusal(path, "the keys of a map cannot be objects; use a list of pairs")
 
         named = len(schema.get("properties", ()))
         sizes = {"minItems": schema.get("minProperties"), "maxItems": schema.get("maxProperties")}
         size = {name: max(count - named, 0) for name, count in sizes.items() if count is not None}
-        return Map(key, value, size)
+        return MapShape(key, value, size)
 
-    def _record(self, schema: Schema, others: Map | None, path: Path) -> Shape:
-        declared, required = schema.get("properties", {}), schema.get("required", [])
+    def _record(self, schema: Schema, others: MapShape | None, path: Path) -> Shape:
+        declared = schema.get("properties", {})
+        required = schema.get("required", [])
         properties = {}
         for name in dict.fromkeys([*declared, *required]):
             if not is_plain(name):
@@ -206,10 +212,13 @@ class _Compiler:
             else:
                 default = self._source.default_to_fill(member) if member is not True else None
                 properties[name] = Property(shape, required=False, default=default)
-        return Record(properties, others)
+        return RecordShape(properties, others)
 
     def _is_tag(self, name: str, schema: Schema | bool) -> bool:
-        """A union needs its tags to choose a branch, even those that have a default."""
+        """Return True if the property tells a union's branches apart, and has a default.
+
+        Such a property is made required, since the branch cannot be chosen without it.
+        """
         if isinstance(schema, bool) or "default" not in schema:
             return False
         return "const" in schema or ("enum" in schema and name in self._discriminators)
@@ -222,6 +231,7 @@ def _as_dict(schema: Schema | bool) -> Schema:
 
 
 def _undeclared(name: str, schema: Schema) -> Any:
+    """Return the schema of a required property that is not listed under "properties"."""
     patterns = schema.get("patternProperties", {})
     matching = (member for pattern, member in patterns.items() if re.search(pattern, name))
     return next(matching, schema.get("additionalProperties", True))
@@ -237,7 +247,7 @@ def _enum(schema: Schema, path: Path) -> Shape:
 
     def branch(name: str, members: list[Any]) -> Shape:
         if name in ("array", "object"):
-            return JsonText(Scalar("string", {"enum": [json.dumps(one) for one in members]}))
+            return JsonText(Scalar("string", {"enum": [json.dumps(member) for member in members]}))
         return Scalar(name, {} if name == "null" else {"enum": members})
 
     return _union((branch(name, by_type[name]) for name in by_type if name in allowed), path)

@@ -1,4 +1,4 @@
-"""From the text of an answer to plain JSON."""
+"""Decoding the text of a model's answer as JSON."""
 
 import json
 import math
@@ -9,7 +9,7 @@ _FENCE = re.compile(r"^[ \t]*```+[ \t]*\w*|```+[ \t\r]*$", re.MULTILINE)
 
 
 def decode_answer(text: str) -> Any:
-    """The JSON that `text` is, or that its only Markdown fence holds."""
+    """Decode `text` as JSON or, failing that, decode its only fenced Markdown code block."""
     text = text.strip().removeprefix("\N{BYTE ORDER MARK}")
     try:
         return decode(text)
@@ -21,7 +21,7 @@ def decode_answer(text: str) -> Any:
 
 
 def decode(text: str) -> Any:
-    """Like `json.loads`, but raises `ValueError` for what could not be stored or sent on."""
+    """Decode JSON, but raise `ValueError` for NaN, infinity, repeated keys and lone surrogates."""
     value = json.loads(text, parse_float=_finite, parse_constant=_finite, object_pairs_hook=_unique)
     try:
         json.dumps(value, ensure_ascii=False).encode()

@@ -1,4 +1,4 @@
-"""A schema given as a JSON Schema dict."""
+"""Validating answers against a schema that the user gave as a JSON Schema dict."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,14 +13,15 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
 from cowo._schemas._keywords import CONSTRAINTS, Schema
-from cowo._schemas._problems import Path, Problem, mismatch, refusal
+from cowo._schemas._problems import Path, SchemaProblem, mismatch, refusal
 
 _ERRORS_COLLECTED = 1_000
 
 
 class DictSource:
     def __init__(self, schema: Schema) -> None:
-        self.original = self.annotated = schema
+        self.original = schema
+        self.annotated = schema
         if not isinstance(schema.get("$schema", ""), str):
             raise refusal((), "$schema must be a string")
         dialect = validator_for(schema, default=Draft202012Validator)
@@ -29,7 +30,7 @@ class DictSource:
         if schema and not schema.keys() & {*CONSTRAINTS, "description", "title", "$schema"}:
             raise refusal((), 'no JSON Schema keyword found; fields go under "properties"')
 
-        registry: Registry[Any] = Registry()  # An empty one never fetches.
+        registry: Registry[Any] = Registry()  # An empty registry never fetches a remote `$ref`.
         self._specification = DRAFT202012.detect(schema)
         resource = self._specification.create_resource(schema)
         self._resolver = registry.resolver_with_root(resource)
@@ -56,13 +57,13 @@ class DictSource:
             raise mismatch(problems)
         return value
 
-    def _problems(self, value: Any) -> Iterator[Problem]:
+    def _problems(self, value: Any) -> Iterator[SchemaProblem]:
         try:
             for error in self._validator.iter_errors(value):
                 cause: ValidationError = best_match([error])
-                yield Problem(tuple(cause.absolute_path), cause.message)
+                yield SchemaProblem(tuple(cause.absolute_path), cause.message)
         except OverflowError:
-            yield Problem((), "a number is too large")
+            yield SchemaProblem((), "a number is too large")
 
     def _check_syntax(self, schema: Any) -> None:
         try:
@@ -72,7 +73,11 @@ class DictSource:
             raise refusal(field, f"not valid JSON Schema: {error.message}") from None
 
     def _check_references(self, resource: Resource[Any], *, rebased: bool = False) -> None:
-        """Validation also follows references that the strict form drops, as under `not`."""
+        """Raise if any reference in the schema cannot be followed.
+
+        This covers references that are never sent to the model, such as those under `not`, because
+        validation follows them too. `rebased` is True below a nested `$id`.
+        """
         schema = resource.contents
         for keyword in "$ref", "$dynamicRef":
             ref = schema.get(keyword) if isinstance(schema, dict) else None
@@ -83,7 +88,9 @@ class DictSource:
                 field = self._field_of(schema)
                 why = "is under a nested $id" if rebased else "is not in the schema"
                 raise refusal(field, f"{keyword} {ref!r} {why}, so it cannot be followed")
-            if id(target) not in self._checked:  # It may sit under a key that is no keyword.
+            if id(target) not in self._checked:
+                # The target may lie under an unknown keyword, which the check of the whole schema
+                # skips.
                 self._checked.add(id(target))
                 self._check_syntax(target)
                 self._check_references(self._specification.create_resource(target))
@@ -96,7 +103,10 @@ class DictSource:
 
 @contextmanager
 def _panics_as_recursion_errors() -> Iterator[None]:
-    """jsonschema's Rust maps raise a `BaseException` if the stack runs out inside them."""
+    """Turn a Rust panic into a `RecursionError`.
+
+    jsonschema uses maps written in Rust, which panic with a `BaseException` if the stack runs out.
+    """
     try:
         yield
     except BaseException as error:
@@ -116,7 +126,7 @@ def _path_to(wanted: Schema, node: Any) -> Path | None:
 
 
 def _field_at(path_in_schema: Path) -> Path:
-    """The names along a path through a schema, without its keywords."""
+    """Return the field names along a path through a schema, without the keywords between them."""
     steps = iter(path_in_schema)
     names = [next(steps, None) for step in steps if step in ("properties", "$defs", "definitions")]
     return tuple(name for name in names if name is not None)

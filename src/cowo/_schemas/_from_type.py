@@ -1,4 +1,4 @@
-"""A schema given as a type that pydantic validates."""
+"""Deriving a JSON Schema from a Python type, and validating answers against it with pydantic."""
 
 import json
 from typing import Any
@@ -9,7 +9,7 @@ from pydantic_core import SchemaError
 
 from cowo._schemas._keywords import CLASS_NAME, INEXPRESSIBLE, KEY_SCHEMA, Schema
 from cowo._schemas._lookalikes import refuse_lookalikes
-from cowo._schemas._problems import Problem, mismatch, refusal
+from cowo._schemas._problems import SchemaProblem, mismatch, refusal
 from cowo._text import answer_dataclasses
 
 
@@ -44,14 +44,17 @@ class TypeSource:
         try:
             if self._has_rich_keys:
                 return self._adapter.validate_python(value, strict=False, by_name=self._by_name)
-            # Only in JSON mode does a strict model take a string for a date, or a list for a set.
+            # Validate as JSON, since only then does a strict pydantic model take a string for a
+            # date, or a list for a set.
             return self._adapter.validate_json(json.dumps(value), by_name=self._by_name)
         except ValidationError as error:
-            problems = (Problem(each["loc"], each["msg"]) for each in error.errors())
+            problems = (SchemaProblem(detail["loc"], detail["msg"]) for detail in error.errors())
             raise mismatch(problems) from None
 
 
 class _Generator(GenerateJsonSchema):
+    """A schema generator that marks a type with no JSON form instead of raising."""
+
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Schema:
@@ -59,10 +62,12 @@ class _Generator(GenerateJsonSchema):
 
 
 class _Annotator(_Generator):
+    """A schema generator that also records class names and the types of map keys."""
+
     saw_rich_keys = False
-    """Whether some map has keys that pydantic cannot read from a string, such as tuples."""
+    """True if some map has keys that pydantic cannot read from a string, such as tuples."""
     saw_alias_path = False
-    """Whether some field goes by its name in the schema, though it is validated by a path."""
+    """True if a field has an `AliasPath`. The schema then lists the field by its own name."""
 
     def is_subclass_schema(self, schema: Any) -> Schema:
         return {INEXPRESSIBLE: "a class"}

@@ -1,4 +1,7 @@
-"""JSON Schema's keywords, and which of them the strict form keeps."""
+"""JSON Schema's keywords, and helpers for working with schemas.
+
+The strict form is the subset of JSON Schema that OpenAI's structured-output mode accepts.
+"""
 
 import json
 import re
@@ -8,11 +11,11 @@ from typing import Any
 Schema = dict[str, Any]
 
 KEY_SCHEMA = "x-cowo-keys"
-"""The schema of a map's keys. JSON Schema itself knows only strings as keys."""
+"""A private keyword for the schema of a map's keys, which JSON Schema limits to strings."""
 INEXPRESSIBLE = "x-cowo-inexpressible"
-"""Marks a Python type that has no JSON form, so that its field can be named."""
+"""A private keyword that marks a type with no JSON form, so that an error can name its field."""
 CLASS_NAME = "x-cowo-class"
-"""Marks an object that becomes an instance of a class."""
+"""A private keyword that holds the name of the Python class that an object is parsed into."""
 
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
 BY_TYPE = {
@@ -37,12 +40,13 @@ CONSTRAINTS = frozenset(
 ).union(*BY_TYPE.values())
 
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
-# Lookaround, flags, named groups, backreferences, and escapes that regex dialects disagree on.
+# This matches the features on which regex dialects disagree: lookaround, flags, named groups,
+# backreferences and some escapes.
 _UNPORTABLE_REGEX = re.compile(r"\(\?(?!:)|\\[1-9kpPAzZ]|\\[ux]\{")
 
 
 def is_supported(keyword: str, value: Any) -> bool:
-    """Whether the strict form can keep a constraint on a scalar or an array."""
+    """Return True if the strict form can keep this constraint on a scalar or an array."""
     match keyword:
         case "format":
             return value in _FORMATS
@@ -54,7 +58,7 @@ def is_supported(keyword: str, value: Any) -> bool:
 
 
 def is_plain(literal: str) -> bool:
-    """OpenAI refuses these characters in property names and enum values."""
+    """Return True if OpenAI accepts this text as a property name or an enum value."""
     return '"' not in literal and "\n" not in literal
 
 
@@ -67,7 +71,10 @@ def without(schema: Schema, *keywords: str) -> Schema:
 
 
 def closed_object(properties: dict[str, Schema]) -> Schema:
-    """The only kind of object that the strict form has."""
+    """Return an object schema that requires all its properties and allows no others.
+
+    The strict form allows no other kind of object.
+    """
     return {
         "type": "object",
         "properties": properties,
@@ -77,7 +84,7 @@ def closed_object(properties: dict[str, Schema]) -> Schema:
 
 
 def dicts_in(node: Any) -> Iterator[Schema]:
-    """At any depth, itself included."""
+    """Yield every dict in `node` at any depth, including `node` itself."""
     if isinstance(node, dict):
         yield node
     if isinstance(node, dict | list):
@@ -86,7 +93,7 @@ def dicts_in(node: Any) -> Iterator[Schema]:
 
 
 def in_words(constraints: Schema) -> str:
-    """Tells the model about constraints that only validation will enforce."""
+    """Return a description that tells the model of constraints that the strict form cannot hold."""
     return f"Must satisfy {json.dumps(constraints, ensure_ascii=False)}" if constraints else ""
 
 
@@ -96,7 +103,7 @@ def type_of(value: Any) -> str:
 
 
 def types_of(schema: Schema) -> list[str]:
-    """The types that a schema declares, or else that its keywords imply."""
+    """Return the types that a schema declares, or else those that its keywords imply."""
     if "type" in schema:
         return [schema["type"]] if isinstance(schema["type"], str) else schema["type"]
     implied = ("object", "array", "string", "number")
@@ -104,7 +111,7 @@ def types_of(schema: Schema) -> list[str]:
 
 
 def modernised(schema: Schema) -> Schema:
-    """Respells `const` as `enum`, and older drafts' tuples and bounds as draft 2020-12's."""
+    """Rewrite `const` as `enum`, and older drafts' tuples and bounds in draft 2020-12's syntax."""
     schema = dict(schema)
     if "const" in schema:
         schema["enum"] = [schema.pop("const")]

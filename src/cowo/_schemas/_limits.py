@@ -1,4 +1,4 @@
-"""Refuses a strict schema that is too big for OpenAI, or that no answer could finish."""
+"""Checking a schema against the limits of OpenAI's strict structured-output mode."""
 
 import json
 from collections import deque
@@ -16,11 +16,14 @@ _MAX_LARGE_ENUM_CHARACTERS = 15_000
 
 
 def check_limits(strict: Schema) -> None:
-    properties = enum_values = 0
+    """Raise `InvalidArgument` if the schema is too big, or if no finite answer can fit it."""
+    properties = 0
+    enum_values = 0
     characters = sum(map(len, strict.get("$defs", ())))
     endless = _endless_definitions(strict.get("$defs", {}))
     for schema, path, depth in _walk(strict):
-        names, members = schema.get("properties", ()), schema.get("enum", ())
+        names = schema.get("properties", ())
+        members = schema.get("enum", ())
         enum_characters = sum(len(str(member)) for member in members)
         properties += len(names)
         enum_values += len(members)
@@ -45,7 +48,7 @@ def check_limits(strict: Schema) -> None:
 
 
 def _walk(strict: Schema) -> Iterator[tuple[Schema, Path, int]]:
-    """Every subschema once, shallowest first, with its path and its level among objects."""
+    """Yield each subschema once, shallowest first, with its path and its depth in objects."""
     unvisited = dict(strict.get("$defs", {}))
     queue: deque[tuple[Schema, Path, int]] = deque([(strict, (), 0)])
     while queue:
@@ -63,6 +66,7 @@ def _walk(strict: Schema) -> Iterator[tuple[Schema, Path, int]]:
 
 
 def _endless_definitions(definitions: dict[str, Schema]) -> set[str]:
+    """Return the names of the definitions that can only be satisfied by infinite nesting."""
     endless = set(definitions)
 
     def ends(schema: Schema) -> bool:
@@ -79,4 +83,5 @@ def _endless_definitions(definitions: dict[str, Schema]) -> set[str]:
 
 
 def _referent(schema: Schema) -> str:
+    """Return the name of the definition that `$ref` points to, or "" if there is no `$ref`."""
     return str(schema.get("$ref", "")).removeprefix("#/$defs/")

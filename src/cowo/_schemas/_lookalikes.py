@@ -1,6 +1,6 @@
-"""Refuses a union of classes in which an answer meant for one would come back as another.
+"""Refusing a union of classes in which an answer meant for one class would parse as another.
 
-Pydantic takes the class that uses most of an answer's fields, and of equals the first.
+Pydantic picks the class that uses the most of an answer's fields, and the first class on a tie.
 """
 
 import itertools
@@ -30,8 +30,9 @@ def refuse_lookalikes(annotated: Schema) -> None:
 
 
 def _is_taken_for(meant: Schema, other: Schema) -> bool:
-    """Whether some answer fits both, and has only fields that `other` uses too."""
-    ours, theirs = meant["properties"], other["properties"]
+    """Return True if an answer for `meant` can fit `other` too, with every field in use."""
+    ours = meant["properties"]
+    theirs = other["properties"]
     tags = (name for name, field in ours.items() if "const" in field)
     present = {*meant.get("required", ()), *tags, *other.get("required", ())}
     return all(
@@ -41,4 +42,5 @@ def _is_taken_for(meant: Schema, other: Schema) -> bool:
 
 
 def _type(field: Schema) -> Schema:
+    """Return a field's schema without the keywords that only document it."""
     return without(field, "title", "description", "default", "examples")

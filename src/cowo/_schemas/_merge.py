@@ -1,4 +1,4 @@
-"""Two schemas as one, since the strict form has no `allOf`."""
+"""Merging two JSON Schemas into one, since OpenAI's structured-output mode has no `allOf`."""
 
 from typing import Any
 
@@ -6,7 +6,10 @@ from cowo._schemas._keywords import Schema, types_of
 
 
 def merge(first: Schema, second: Schema) -> Schema:
-    """A schema for the values that fit both. It may allow more, which validation catches."""
+    """Return a schema for the values that fit both schemas.
+
+    The result may allow more than that. Validation against the original schema catches the rest.
+    """
     merged = first | {keyword: value for keyword, value in second.items() if keyword not in first}
     for keyword in first.keys() & second.keys():
         merged[keyword] = _both(keyword, first[keyword], second[keyword])
@@ -21,6 +24,7 @@ def merge(first: Schema, second: Schema) -> Schema:
 
 
 def _both(keyword: str, first: Any, second: Any) -> Any:
+    """Combine the two values of a keyword that both schemas have."""
     if first == second:
         return first
     match keyword:
@@ -36,7 +40,7 @@ def _both(keyword: str, first: Any, second: Any) -> Any:
         case "items" | "additionalProperties" | "propertyNames":
             return _all_of(first, second)
         case "anyOf" | "oneOf":
-            return [_all_of(one, other) for one in first for other in second]
+            return [_all_of(left, right) for left in first for right in second]
         case "minimum" | "exclusiveMinimum" | "minLength" | "minItems" | "minProperties":
             return max(first, second)
         case "maximum" | "exclusiveMaximum" | "maxLength" | "maxItems" | "maxProperties":
@@ -47,7 +51,8 @@ def _both(keyword: str, first: Any, second: Any) -> Any:
 def _all_of(first: Schema | bool, second: Schema | bool) -> Schema | bool:
     if first is False or second is False:
         return False
-    # Flat and without repeats, or merging two recursive schemas would never reach a fixed point.
+    # The list is kept flat and free of repeats. Otherwise it would grow for ever when two recursive
+    # schemas are merged.
     parts = _parts(first)
     parts += [part for part in _parts(second) if part not in parts]
     return parts[0] if len(parts) == 1 else {"allOf": parts}

@@ -1,4 +1,4 @@
-"""A user's schema, ready to be sent and to check answers."""
+"""`OutputSchema`, which holds a user's schema in the form sent to the model, and parses answers."""
 
 import contextlib
 import json
@@ -12,7 +12,7 @@ from cowo._schemas._compile import Source, compile_shapes
 from cowo._schemas._decode import decode_answer
 from cowo._schemas._from_type import TypeSource
 from cowo._schemas._limits import check_limits
-from cowo._schemas._problems import Mismatch, Problem, mismatch, refusal
+from cowo._schemas._problems import Mismatch, SchemaProblem, mismatch, refusal
 from cowo._schemas._reading import Reader
 
 T = TypeVar("T")
@@ -21,7 +21,7 @@ _SCHEMAS_CACHED = 512
 
 
 class OutputSchema(Generic[T]):
-    """Instances are shared, so treat both dicts as read-only."""
+    """A compiled schema. Instances are shared, so do not modify `original` or `strict`."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
@@ -29,13 +29,14 @@ class OutputSchema(Generic[T]):
         self.original = source.original
         """The plain JSON Schema."""
         self.strict = self._root.write()
-        """OpenAI's strict form, the same in every process."""
+        """The schema in the subset that OpenAI accepts. It is the same in every process."""
         check_limits(self.strict)
 
     def parse(self, text: str) -> T:
-        """The value that an answer stands for. Raises `Mismatch`."""
+        """Return the typed value of a model's answer, or raise `Mismatch`."""
         try:
-            answer, reader = _decoded(text), Reader()
+            answer = _decoded(text)
+            reader = Reader()
             try:
                 return self._value(answer, reader)
             except Mismatch:
@@ -43,10 +44,10 @@ class OutputSchema(Generic[T]):
                     raise
             return self._with_defaults_that_fit(answer, list(reader.filled))
         except RecursionError:
-            raise mismatch([Problem((), "nested too deeply")]) from None
+            raise mismatch([SchemaProblem((), "nested too deeply")]) from None
 
     def validate(self, data: Any) -> T:
-        """For JSON data in the original schema's shape, as a person writes it."""
+        """Return the typed value of JSON data that follows `original`, as a person writes it."""
         return cast(T, self._source.validate(data))
 
     def _value(self, answer: Any, reader: Reader) -> T:
@@ -56,18 +57,22 @@ class OutputSchema(Generic[T]):
         return cast(T, self._source.validate(reading.value))
 
     def _with_defaults_that_fit(self, answer: Any, defaulted: list[object]) -> T:
-        """A default can break a rule between properties, and the model cannot prevent it."""
+        """Parse the answer again, filling in only those defaults that keep it valid.
+
+        A default can break a rule that relates several properties, and that is not the model's
+        fault.
+        """
         absent = set(defaulted)
         value = self._value(answer, Reader(absent))
-        for each in defaulted:
+        for prop in defaulted:
             with contextlib.suppress(Mismatch):
-                value = self._value(answer, Reader(absent - {each}))
-                absent.remove(each)
+                value = self._value(answer, Reader(absent - {prop}))
+                absent.remove(prop)
         return value
 
 
 def output_schema(schema: Any) -> OutputSchema[Any]:
-    """Converts a type that pydantic validates, or a JSON Schema dict. Raises `InvalidArgument`."""
+    """Compile a type that pydantic validates, or a JSON Schema dict, or raise `InvalidArgument`."""
     if isinstance(schema, str | bool | int | float | list | tuple | BaseModel):
         raise refusal((), f"expected a type or a JSON Schema dict, not the value {schema!r:.80}")
     try:
@@ -82,7 +87,11 @@ def output_schema(schema: Any) -> OutputSchema[Any]:
 
 @lru_cache(_SCHEMAS_CACHED)
 def _for_type(annotation: Any, spelling: str) -> OutputSchema[Any]:
-    """`spelling` keeps apart types that compare equal, such as `int | str` and `str | int`."""
+    """Compile a type, with caching.
+
+    `spelling` is only part of the cache key. It keeps apart types that compare equal, such as `int
+    | str` and `str | int`.
+    """
     return OutputSchema(TypeSource(annotation))
 
 
@@ -113,4 +122,4 @@ def _decoded(text: str) -> Any:
         return decode_answer(text)
     except ValueError as error:
         complaint = f"not valid JSON ({error}); reply with one JSON value and nothing else"
-        raise mismatch([Problem((), complaint)]) from None
+        raise mismatch([SchemaProblem((), complaint)]) from None

@@ -1,4 +1,4 @@
-"""What can be wrong with a schema or an answer, and where."""
+"""The errors for a schema that cannot be used, and for an answer that does not fit its schema."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -15,16 +15,16 @@ _PATH_LENGTH = 120
 _COMPLAINT_LENGTH = 240
 
 
-class Problem(NamedTuple):
+class SchemaProblem(NamedTuple):
     path: Path
     complaint: str
 
 
 class Mismatch(Exception):
-    """An answer does not fit its schema. The text is written for the model to repair from."""
+    """An answer does not fit its schema. The message tells the model what to correct."""
 
 
-def mismatch(problems: Iterable[Problem]) -> Mismatch:
+def mismatch(problems: Iterable[SchemaProblem]) -> Mismatch:
     lines = [
         f"- {_shorten(_spell(path) or 'the answer', _PATH_LENGTH)}: "
         f"{_shorten(complaint, _COMPLAINT_LENGTH)}"
@@ -36,11 +36,13 @@ def mismatch(problems: Iterable[Problem]) -> Mismatch:
 
 
 def refusal(path: Path, reason: str) -> InvalidArgument:
+    """Make the error for a schema that cannot be used, naming the field at `path`."""
     subject = f"schema field {_spell(path)!r}" if path else "schema"
     return InvalidArgument(f"{subject}: {reason}")
 
 
 def _spell(path: Path) -> str:
+    """Write a path as text, such as "items[0].name"."""
     steps = (
         f"[{step}]" if isinstance(step, int) else step if step == EACH else f".{step}"
         for step in path
@@ -49,6 +51,6 @@ def _spell(path: Path) -> str:
 
 
 def _shorten(text: str, length: int) -> str:
-    """Cuts the middle, since a validator quotes the value first and gives its verdict last."""
+    """Cut out the middle of a long text, as a validator quotes the value before the reason."""
     text = " ".join(encodable(text).split())
     return text if len(text) <= length else f"{text[: length // 2]}…{text[-length // 2 :]}"

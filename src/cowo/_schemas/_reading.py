@@ -1,41 +1,51 @@
-"""The state of reading an answer back from the strict form."""
+"""The state that is kept while a model's answer is converted back to the user's schema.
+
+The model was given the strict form, a rewriting of the user's schema into the subset of JSON Schema
+that OpenAI accepts. An answer may still depart from it, so each conversion gets a distance that
+scores the departures.
+"""
 
 import math
 from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any
 
-from cowo._schemas._problems import Problem
+from cowo._schemas._problems import SchemaProblem
 
-# What each departure from the strict form adds to a reading's distance.
+# These are the amounts that each kind of departure adds to the distance.
 WRONG_TYPE = math.inf
 WRONG_PART = 100
-NOT_ENCODED = 1  # Written in the original schema's shape, which is still understood.
+NOT_ENCODED = 1  # The value has the original schema's layout, which is understood too.
 
 
 @dataclass
-class Reading:
-    """A value in the original schema's shape."""
+class ReadValue:
+    """A value that has been converted back to the original schema's layout."""
 
     value: Any
     distance: float = 0
-    """How far the answer is from the strict form. A union takes its nearest branch."""
-    problems: list[Problem] = field(default_factory=list)
+    """The score of the answer's departures. A union picks the branch with the lowest."""
+    problems: list[SchemaProblem] = field(default_factory=list)
 
-    def take(self, part: "Reading", *steps: str | int) -> Any:
-        """Counts a part towards this whole, and returns the part's value."""
+    def take(self, part: "ReadValue", *steps: str | int) -> Any:
+        """Add a nested part's distance and problems to this value's, and return the part's value.
+
+        `steps` is the path from this value to the part.
+        """
         self.distance += WRONG_PART if part.distance == WRONG_TYPE else part.distance
-        self.problems += [Problem((*steps, *path), complaint) for path, complaint in part.problems]
+        self.problems += [
+            SchemaProblem((*steps, *path), complaint) for path, complaint in part.problems
+        ]
         return part.value
 
 
 @dataclass
 class Reader:
-    """One pass over one answer."""
+    """The state of one pass over one answer."""
 
     left_absent: Container[object] = ()
     """The properties whose defaults are not to be filled in."""
     filled: dict[object, None] = field(default_factory=dict)
-    """Those whose defaults were, in order."""
-    known: dict[tuple[str, int], Reading] = field(default_factory=dict)
-    """Readings so far, by the definition's name and the value's id."""
+    """The properties whose defaults were filled in. The dict serves as an ordered set."""
+    known: dict[tuple[str, int], ReadValue] = field(default_factory=dict)
+    """A cache of converted values, keyed by the `$ref`'s name and the value's `id()`."""

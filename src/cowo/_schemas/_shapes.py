@@ -1,4 +1,8 @@
-"""The shapes of the strict form. Each writes its own schema, and reads an answer back.
+"""Shapes, which translate between a user's JSON Schema and the subset that OpenAI accepts.
+
+That subset is called the strict form. It has no tuples, maps or optional properties, so shapes
+encode those in other ways. Each shape writes its own strict schema, and reads the matching part of
+an answer back into the original layout. A result's `distance` scores how badly the answer fitted.
 
 Reading does not validate. Whatever a shape does not recognise passes through unchanged, for the
 original schema to judge.
@@ -12,8 +16,8 @@ from typing import Any
 
 from cowo._schemas._decode import decode
 from cowo._schemas._keywords import Schema, closed_object, in_words, is_supported, type_of, without
-from cowo._schemas._problems import Path, Problem, refusal
-from cowo._schemas._reading import NOT_ENCODED, WRONG_PART, WRONG_TYPE, Reader, Reading
+from cowo._schemas._problems import Path, SchemaProblem, refusal
+from cowo._schemas._reading import NOT_ENCODED, WRONG_PART, WRONG_TYPE, Reader, ReadValue
 
 Definitions = dict[str, Schema]
 
@@ -21,32 +25,34 @@ Definitions = dict[str, Schema]
 class Shape(ABC):
     @abstractmethod
     def write(self, definitions: Definitions) -> Schema:
-        """The strict schema. What it refers to is added to `definitions`."""
+        """Return the strict schema, and put the schemas that it refers to in `definitions`."""
 
     @abstractmethod
-    def read(self, value: Any, reader: Reader) -> Reading:
-        """Undoes the encoding."""
+    def read(self, value: Any, reader: Reader) -> ReadValue:
+        """Convert part of an answer from the strict form back to the original layout."""
 
     def alternatives(self, trail: tuple["Shape", ...] = ()) -> Iterator["Shape"]:
-        """The shapes behind any unions, references and descriptions."""
+        """Yield the concrete shapes behind any unions, references and descriptions."""
         yield self
 
     @property
     def admits_null(self) -> bool:
-        return any(isinstance(one, Scalar) and one.type == "null" for one in self.alternatives())
+        return any(
+            isinstance(shape, Scalar) and shape.type == "null" for shape in self.alternatives()
+        )
 
 
 @dataclass(eq=False)
 class Impossible(Shape):
-    """No value fits. That is an error only where a value is required."""
+    """A shape that no value fits. It is an error only where a value is required."""
 
     path: Path
 
     def write(self, definitions: Definitions) -> Schema:
         raise refusal(self.path, "no value can satisfy it")
 
-    def read(self, value: Any, reader: Reader) -> Reading:
-        return Reading(value, WRONG_TYPE)
+    def read(self, value: Any, reader: Reader) -> ReadValue:
+        return ReadValue(value, WRONG_TYPE)
 
 
 @dataclass(eq=False)
@@ -57,10 +63,10 @@ class Scalar(Shape):
     def write(self, definitions: Definitions) -> Schema:
         return _constrained({"type": self.type}, self.constraints)
 
-    def read(self, value: Any, reader: Reader) -> Reading:
+    def read(self, value: Any, reader: Reader) -> ReadValue:
         fits = type_of(value) == self.type or (type_of(value), self.type) == ("integer", "number")
         listed = value in self.constraints.get("enum", [value])
-        return Reading(value, 0 if fits and listed else WRONG_TYPE)
+        return ReadValue(value, 0 if fits and listed else WRONG_TYPE)
 
 
 @dataclass(eq=False)
@@ -72,10 +78,10 @@ class Array(Shape):
         array = {"type": "array", "items": self.item.write(definitions)}
         return _constrained(array, self.constraints)
 
-    def read(self, value: Any, reader: Reader) -> Reading:
+    def read(self, value: Any, reader: Reader) -> ReadValue:
         if not isinstance(value, list):
-            return Reading(value, WRONG_TYPE)
-        whole = Reading([])
+            return ReadValue(value, WRONG_TYPE)
+        whole = ReadValue([])
         for index, item in enumerate(value):
             whole.value.append(whole.take(self.item.read(item, reader), index))
         return whole
@@ -83,7 +89,7 @@ class Array(Shape):
 
 @dataclass(eq=False)
 class Tuple(Shape):
-    """`[a, b, ...]` travels as `{"item_0": a, "item_1": b, "rest": [...]}`."""
+    """A tuple. `[a, b, ...]` is encoded as `{"item_0": a, "item_1": b, "rest": [...]}`."""
 
     items: list[Shape]
     rest: Array | None
@@ -93,16 +99,16 @@ class Tuple(Shape):
             {name: part.write(definitions) for name, part in self._parts().items()}
         )
 
-    def read(self, value: Any, reader: Reader) -> Reading:
-        whole = Reading([], NOT_ENCODED)
+    def read(self, value: Any, reader: Reader) -> ReadValue:
+        whole = ReadValue([], NOT_ENCODED)
         if _has_keys(value, *self._parts()) and isinstance(rest := value.get("rest", []), list):
             value = [value[f"item_{index}"] for index in range(len(self.items))] + rest
             whole.distance = 0
         if not isinstance(value, list):
-            return Reading(value, WRONG_TYPE)
+            return ReadValue(value, WRONG_TYPE)
         for index, item in enumerate(value):
             shape = self.items[index] if index < len(self.items) else self.rest and self.rest.item
-            part = shape.read(item, reader) if shape else Reading(item, WRONG_TYPE)
+            part = shape.read(item, reader) if shape else ReadValue(item, WRONG_TYPE)
             whole.value.append(whole.take(part, index))
         return whole
 
@@ -112,8 +118,8 @@ class Tuple(Shape):
 
 
 @dataclass(eq=False)
-class Map(Shape):
-    """`{k: v}` travels as `{"entries": [{"key": k, "value": v}]}`."""
+class MapShape(Shape):
+    """A map. `{k: v}` is encoded as `{"entries": [{"key": k, "value": v}]}`."""
 
     key: Shape
     value: Shape
@@ -126,24 +132,24 @@ class Map(Shape):
         entries = {"type": "array", "items": entry, "description": "Each key at most once."}
         return closed_object({"entries": entries | self.size})
 
-    def read(self, value: Any, reader: Reader) -> Reading:
+    def read(self, value: Any, reader: Reader) -> ReadValue:
         if not isinstance(value, dict):
-            return Reading(value, WRONG_TYPE)
+            return ReadValue(value, WRONG_TYPE)
         if self._is_encoded(value):
-            whole = Reading({})
+            whole = ReadValue({})
             pairs = [(entry["key"], entry["value"]) for entry in value["entries"]]
         else:
-            whole = Reading({}, NOT_ENCODED)
+            whole = ReadValue({}, NOT_ENCODED)
             pairs = list(value.items())
         for written, item in pairs:
             reading = self.key.read(written, reader)
             key = _frozen(whole.take(reading))
             # A string is always accepted, since plain JSON writes every key as one.
             if not isinstance(key, str) and (reading.distance or not _is_hashable(key)):
-                whole.problems.append(Problem((), f"{written!r} is not a valid key"))
+                whole.problems.append(SchemaProblem((), f"{written!r} is not a valid key"))
                 continue
             if key in whole.value:
-                whole.problems.append(Problem((), f"the key {key!r} appears twice"))
+                whole.problems.append(SchemaProblem((), f"the key {key!r} appears twice"))
             whole.value[key] = whole.take(self.value.read(item, reader), str(key))
         return whole
 
@@ -158,7 +164,7 @@ class Map(Shape):
 
 @dataclass(eq=False)
 class JsonText(Shape):
-    """An array or object of no known shape travels as `{"json": "its text"}`."""
+    """An array or object of unknown shape, which is encoded as `{"json": "its JSON text"}`."""
 
     text: Scalar
 
@@ -166,21 +172,23 @@ class JsonText(Shape):
         text = _described(self.text.write(definitions), "An array or object, as JSON text.")
         return closed_object({"json": text})
 
-    def read(self, value: Any, reader: Reader) -> Reading:
+    def read(self, value: Any, reader: Reader) -> ReadValue:
         if not (_has_keys(value, "json") and isinstance(value["json"], str)):
-            return Reading(value, NOT_ENCODED if isinstance(value, list | dict) else WRONG_TYPE)
+            return ReadValue(value, NOT_ENCODED if isinstance(value, list | dict) else WRONG_TYPE)
         try:
-            return Reading(decode(value["json"]))
+            return ReadValue(decode(value["json"]))
         except ValueError as error:
-            return Reading(value, problems=[Problem(("json",), f"not valid JSON: {error}")])
+            return ReadValue(value, problems=[SchemaProblem(("json",), f"not valid JSON: {error}")])
 
 
 @dataclass(eq=False)
 class Property:
+    """An object's property. The strict form requires them all, so null stands for "absent"."""
+
     shape: Shape
     required: bool
     default: Any = None
-    """What to fill in, where validation would not."""
+    """The value to fill in for an absent property, if validation does not supply one."""
 
     @property
     def null_means_absent(self) -> bool:
@@ -194,38 +202,38 @@ class Property:
 
 
 @dataclass(eq=False)
-class Record(Shape):
-    """An object with known properties. Any others travel as a map, in one more property."""
+class RecordShape(Shape):
+    """An object with named properties. Any others are encoded as a map in one extra property."""
 
     properties: dict[str, Property]
-    others: Map | None = None
+    others: MapShape | None = None
 
     def write(self, definitions: Definitions) -> Schema:
-        properties = {name: each.write(definitions) for name, each in self.properties.items()}
+        properties = {name: prop.write(definitions) for name, prop in self.properties.items()}
         if self.others:
             properties[self._others_name()] = self.others.write(definitions)
         return closed_object(properties)
 
-    def read(self, value: Any, reader: Reader) -> Reading:
+    def read(self, value: Any, reader: Reader) -> ReadValue:
         if not isinstance(value, dict):
-            return Reading(value, WRONG_TYPE)
-        whole = Reading({})
-        for name, each in self.properties.items():
-            if name in value and not (value[name] is None and each.null_means_absent):
-                part = each.shape.read(value[name], reader)
+            return ReadValue(value, WRONG_TYPE)
+        whole = ReadValue({})
+        for name, prop in self.properties.items():
+            if name in value and not (value[name] is None and prop.null_means_absent):
+                part = prop.shape.read(value[name], reader)
                 whole.value[name] = whole.take(part, name)
-                if part.distance == WRONG_TYPE and _is_constant(each.shape):
+                if part.distance == WRONG_TYPE and _is_constant(prop.shape):
                     whole.distance = WRONG_TYPE
                 continue
-            if each.default is not None and each not in reader.left_absent:
-                reader.filled[each] = None
-                whole.value[name] = copy.deepcopy(each.default)
+            if prop.default is not None and prop not in reader.left_absent:
+                reader.filled[prop] = None
+                whole.value[name] = copy.deepcopy(prop.default)
             if name not in value:
-                whole.distance += WRONG_PART if each.required else NOT_ENCODED
+                whole.distance += WRONG_PART if prop.required else NOT_ENCODED
         self._add_others(whole, without(value, *self.properties), reader)
         return whole
 
-    def _add_others(self, whole: Reading, others: dict[str, Any], reader: Reader) -> None:
+    def _add_others(self, whole: ReadValue, others: dict[str, Any], reader: Reader) -> None:
         if self.others:
             encoded = others.get(self._others_name())
             if len(others) == 1 and isinstance(encoded, dict):
@@ -235,7 +243,7 @@ class Record(Shape):
             whole.distance += WRONG_PART * len(others)
         for name, other in others.items():
             if name in self.properties:
-                whole.problems.append(Problem((), f"the key {name!r} appears twice"))
+                whole.problems.append(SchemaProblem((), f"the key {name!r} appears twice"))
             whole.value[name] = other
 
     def _others_name(self) -> str:
@@ -258,7 +266,7 @@ class Union(Shape):
                     options.append(option)
         return {"anyOf": options}
 
-    def read(self, value: Any, reader: Reader) -> Reading:
+    def read(self, value: Any, reader: Reader) -> ReadValue:
         readings = [branch.read(value, reader) for branch in self.branches]
         return min(readings, key=lambda reading: reading.distance)
 
@@ -275,12 +283,14 @@ class Reference(Shape):
 
     def write(self, definitions: Definitions) -> Schema:
         if self.name not in definitions:
-            definitions[self.name] = {}  # Claimed first, as the target may lead back here.
+            # Reserve the name first, as the target may refer back to it.
+            definitions[self.name] = {}
             definitions[self.name] = self.target.write(definitions)
         return {"$ref": f"#/$defs/{self.name}"}
 
-    def read(self, value: Any, reader: Reader) -> Reading:
-        # A recursive union would otherwise read each level once per branch of every level above.
+    def read(self, value: Any, reader: Reader) -> ReadValue:
+        # Results are cached, because a recursive union would otherwise take time exponential in the
+        # depth of the answer.
         key = self.name, id(value)
         if key not in reader.known:
             reader.known[key] = self.target.read(value, reader)
@@ -300,7 +310,7 @@ class Described(Shape):
     def write(self, definitions: Definitions) -> Schema:
         return _described(self.shape.write(definitions), self.description)
 
-    def read(self, value: Any, reader: Reader) -> Reading:
+    def read(self, value: Any, reader: Reader) -> ReadValue:
         return self.shape.read(value, reader)
 
     def alternatives(self, trail: tuple[Shape, ...] = ()) -> Iterator[Shape]:
@@ -309,7 +319,7 @@ class Described(Shape):
 
 @dataclass(eq=False)
 class Root:
-    """The whole answer. It must be an object, so anything else travels as `{"value": ...}`."""
+    """The whole answer. It must be an object, so anything else is encoded as `{"value": ...}`."""
 
     shape: Shape
 
@@ -325,7 +335,7 @@ class Root:
             schema = closed_object({"value": schema})
         return schema | {"$defs": definitions} if definitions else schema
 
-    def read(self, value: Any, reader: Reader) -> Reading:
+    def read(self, value: Any, reader: Reader) -> ReadValue:
         bare = self.shape.read(value, reader)
         if self._wrapped and _has_keys(value, "value"):
             unwrapped = self.shape.read(value["value"], reader)
@@ -360,6 +370,6 @@ def _is_hashable(key: Any) -> bool:
 
 def _is_constant(shape: Shape) -> bool:
     return all(
-        isinstance(one, Scalar) and len(one.constraints.get("enum", ())) == 1
-        for one in shape.alternatives()
+        isinstance(option, Scalar) and len(option.constraints.get("enum", ())) == 1
+        for option in shape.alternatives()
     )

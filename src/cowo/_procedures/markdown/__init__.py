@@ -1,4 +1,7 @@
-"""A procedure written in Markdown. A layout with two readings is refused."""
+"""Parsing a Markdown file into a procedure: a name, a list of steps, and instructions.
+
+A file in which the steps could be read in two ways is refused.
+"""
 
 import itertools
 import re
@@ -13,27 +16,37 @@ from cowo._procedures.markdown.sequences import Sequence, sequences_in
 from cowo._procedures.procedures import Procedure, procedure
 
 _FRONT_MATTER = re.compile(r"\s*(---|\+\+\+) *\n(?=\s*(#|[\w-]+ *[:=])).*?\n\1 *$", re.S | re.M)
-# Not a YAML parser, which would refuse the unquoted colons and brackets that real files have.
+# Front matter is read with a regex, because a YAML parser would refuse the unquoted colons and
+# brackets that real files have.
 _SETTING = re.compile(r"^(name|title|description) *[:=] *(?:[|>][-+]?)?(.*(?:\n[ \t].*)*)", re.M)
 _MARKER = re.compile(r" *(#{1,6} |(\d+[.)]|[-*+](?=\s|$))\s*(\[[ xX]\] )?)")
-# Text that is copied from a web page can have one where Markdown needs a plain space.
+# Text copied from a web page can have a no-break space after a list or heading marker, where
+# Markdown needs a plain space.
 _NO_BREAK_SPACE = re.compile(r"^( *(?:\d+[.)]|[-*+]|#+))\xa0", re.M)
 
 
 def from_markdown(text: str, fallback_name: str) -> Procedure[Any]:
-    """The title names it. Whatever is not a step reaches the model as instructions."""
+    """Parse a procedure. Its name comes from the front matter, the title or `fallback_name`.
+
+    Text that is not a step, the title or the description is sent to the model as instructions.
+    """
     settings, text = _split_front_matter(_NO_BREAK_SPACE.sub(r"\1 ", text))
-    lines, blocks = text.split("\n"), blocks_of(text)
-    title = next((b for b in blocks if b.level == 1 and _could_be_the_title(b)), None)
+    lines = text.split("\n")
+    blocks = blocks_of(text)
+    title = next(
+        (block for block in blocks if block.level == 1 and _could_be_the_title(block)), None
+    )
     steps = choose(sequences_in(blocks, lines), blocks, title)
     _refuse_typos(steps, blocks, lines)
     bounds = steps.bounds(blocks)
 
     after_title = blocks[title.index + 1 : title.index + 2] if title else []
-    intro = [b for b in after_title if b.type == "paragraph" and not b.level]
+    intro = [block for block in after_title if block.type == "paragraph" and not block.level]
     if "description" in settings:
         intro = []
-    own = [b for b in blocks if b is title or b in intro or wording.says_steps(b)]
+    own = [
+        block for block in blocks if block is title or block in intro or wording.says_steps(block)
+    ]
     used = {*range(bounds[0], bounds[-1]), *(number for block in own for number in block.lines)}
     rest = "\n".join(line for number, line in enumerate(lines) if number not in used).strip()
     return procedure(
@@ -45,7 +58,10 @@ def from_markdown(text: str, fallback_name: str) -> Procedure[Any]:
 
 
 def _split_front_matter(text: str) -> tuple[dict[str, str], str]:
-    """Blank lines take its place, so that errors give the right line."""
+    """Return the front matter's settings and the rest of the text.
+
+    Blank lines replace the front matter, so that errors give the right line numbers.
+    """
     if not (found := _FRONT_MATTER.match(text)):
         return {}, text
     values = {name: " ".join(value.split()) for name, value in _SETTING.findall(found[0])}
@@ -59,13 +75,14 @@ def _could_be_the_title(heading: Block) -> bool:
 
 
 def _refuse_typos(steps: Sequence, blocks: list[Block], lines: list[str]) -> None:
+    """Raise for the first typing mistake that would change what the steps are."""
     start = steps.first.index
     if steps.first.level:
-        found = list(typos.open_fences([b.node for b in blocks[start : steps.end]], lines))
+        found = list(typos.open_fences([block.node for block in blocks[start : steps.end]], lines))
     else:
         # A mistyped first or last step lies just outside the list.
-        after = itertools.takewhile(lambda b: b.type != "heading", blocks[steps.end :])
-        near = [b.node for b in (*blocks[max(start - 1, 0) : steps.end], *after)]
+        after = itertools.takewhile(lambda block: block.type != "heading", blocks[steps.end :])
+        near = [block.node for block in (*blocks[max(start - 1, 0) : steps.end], *after)]
         found = [
             *typos.open_fences(near, lines),
             *typos.mistyped_steps(near, lines, steps.first.node.children[0]),
@@ -77,5 +94,6 @@ def _refuse_typos(steps: Sequence, blocks: list[Block], lines: list[str]) -> Non
 
 
 def _step(lines: list[str]) -> str:
+    """Return a step's text without its list or heading marker."""
     marker = _MARKER.match(lines[0])
     return lines[0][marker.end() if marker else 0 :] + "\n" + textwrap.dedent("\n".join(lines[1:]))

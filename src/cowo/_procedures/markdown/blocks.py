@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 
 BOLD = 7
-"""The level of a bold line that serves as a heading: below all real ones."""
+"""The heading level given to a bold line that acts as a heading. It ranks below all real ones."""
 LISTS = "ordered_list", "bullet_list"
 CODE = "fence", "code_block"
 
@@ -24,9 +24,9 @@ class Block:
     node: SyntaxTreeNode
     index: int
     under: tuple["Block", ...]
-    """The headings that it is under, the outermost first."""
+    """The headings that the block is under, the outermost first."""
     level: int
-    """0 for a block that is no heading."""
+    """The heading level, or 0 if the block is not a heading."""
     words: str
     """The text of a heading or a paragraph, on one line."""
 
@@ -40,18 +40,19 @@ class Block:
 
     @property
     def number(self) -> tuple[int, ...] | None:
-        """Of a heading such as "Step 2b" or "3.1 Build", in a form that sorts."""
+        """The number of a heading such as "Step 2b" or "3.1 Build", as a sortable tuple."""
         if not (self.level and (found := _NUMBER.match(self.words))):
             return None
         return *map(int, found["number"].split(".")), *map(ord, (found["letter"] or "").lower())
 
     @property
     def is_called_a_step(self) -> bool:
+        """True if the text starts with "Step", "Phase" or "Stage" and a number."""
         return bool((found := _NUMBER.match(self.words)) and found["word"])
 
     @property
     def name(self) -> str:
-        """A heading's words, without its number, emphasis and punctuation."""
+        """The block's words in lower case, without its number, emphasis and punctuation."""
         found = _NUMBER.match(self.words)
         return " ".join(re.findall(r"[^\W_]+", self.words[found.end() if found else 0 :].lower()))
 
@@ -60,14 +61,14 @@ def blocks_of(text: str) -> list[Block]:
     blocks: list[Block] = []
     headings: list[Block] = []
     for index, node in enumerate(SyntaxTreeNode(MarkdownIt().parse(text)).children):
-        level, words = _read(node)
+        level, words = _level_and_text(node)
         while level and headings and headings[-1].level >= level:
             headings.pop()
         blocks.append(Block(node, index, tuple(headings), level, " ".join(words.split())))
         if level:
             headings.append(blocks[-1])
         elif node.type in LISTS and headings and headings[-1].level == BOLD:
-            headings.pop()  # A bold line is often the label of one list only.
+            headings.pop()  # A bold line often labels only one list, so its section ends here.
     return blocks
 
 
@@ -76,7 +77,7 @@ def lines_of(node: SyntaxTreeNode) -> range:
     return range(*node.map)
 
 
-def _read(node: SyntaxTreeNode) -> tuple[int, str]:
+def _level_and_text(node: SyntaxTreeNode) -> tuple[int, str]:
     if node.type not in ("heading", "paragraph"):
         return 0, ""
     text = node.children[0].content

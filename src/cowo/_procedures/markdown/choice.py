@@ -1,4 +1,9 @@
-"""Which of a file's sequences is its steps. A runbook also lists what to undo and to avoid."""
+"""Choosing which sequence in a Markdown file holds the procedure's steps.
+
+A sequence is a list or a run of headings. A runbook often has several, since it also lists what to
+undo and what to avoid. Such side sections are called asides here. A sequence is "named" if the
+words above it suggest that it holds steps.
+"""
 
 import enum
 
@@ -9,59 +14,69 @@ from cowo._procedures.markdown.sequences import LAYOUT, Sequence, unclear
 
 
 class _Evidence(enum.IntEnum):
-    SHORT_AND_UNNAMED = -1  # Never the steps, but it can put another list in doubt.
+    """The strength of the signs that a sequence holds the steps. A higher value wins."""
+
+    SHORT_AND_UNNAMED = -1  # This is never chosen, but can put another list in doubt.
     NONE = 0
-    STEPS_OF_AN_ASIDE = 1  # Under "Rollback steps".
+    STEPS_OF_AN_ASIDE = 1  # An example is a list under "Rollback steps".
     BULLETS_UNDER_NO_HEADING = 2
     UNNAMED = 3
     NAMED_LIKE_STEPS = 4
     NAMED_STEPS = 5
 
 
-# Below this share of the file, an unnamed list is likelier a detail of a reference page.
+# An unnamed list that fills less than this share of the file's lines is probably a detail of a
+# reference page, and not a procedure.
 _LEAST_SHARE = 0.2
 
 
 def choose(sequences: list[Sequence], blocks: list[Block], title: Block | None) -> Sequence:
-    """The one with the best evidence. Two with the same are two readings."""
-    is_bare = all(b is title or b.type != "heading" for b in blocks)
-    evidence = {each: _evidence(each, blocks, title, is_bare) for each in sequences}
+    """Return the sequence with the best evidence. Raise if there is none, or no clear winner."""
+    has_no_sections = all(block is title or block.type != "heading" for block in blocks)
+    evidence = {
+        sequence: _evidence(sequence, blocks, title, has_no_sections) for sequence in sequences
+    }
     if (best := max(evidence.values(), default=_Evidence.NONE)) <= _Evidence.NONE:
         raise InvalidArgument(f"there is no list of steps; {LAYOUT}")
-    match _claimants(evidence, best):
+    match _candidates(evidence, best):
         case [only]:
             return only
         case [summary, full] if _summarises(summary, full):
             return full
         case rivals:
-            first, second, *_ = (each.first for each in rivals)
+            first, second, *_ = (sequence.first for sequence in rivals)
             problem = f"starts a second sequence of steps, after line {first.lines.start + 1}"
             raise unclear(second, problem)
 
 
-def _claimants(evidence: dict[Sequence, _Evidence], best: _Evidence) -> list[Sequence]:
-    """A list that is not under "Steps" is in doubt, if unnamed lists have more items than it."""
-    leading = [each for each in evidence if evidence[each] == best]
+def _candidates(evidence: dict[Sequence, _Evidence], best: _Evidence) -> list[Sequence]:
+    """Return the sequences that could be the steps.
+
+    These are the ones with the best evidence. A winning list that is not under a "Steps" heading is
+    joined by the unnamed numbered lists, if those have more items in total.
+    """
+    leading = [sequence for sequence in evidence if evidence[sequence] == best]
     if best == _Evidence.NAMED_STEPS or len(leading) > 1 or leading[0].first.level:
         return leading
     rivals = [
-        each
-        for each, found in evidence.items()
+        sequence
+        for sequence, found in evidence.items()
         if found in (_Evidence.SHORT_AND_UNNAMED, _Evidence.UNNAMED)
-        and each not in leading
-        and each.first.type != "bullet_list"
+        and sequence not in leading
+        and sequence.first.type != "bullet_list"
     ]
     if sum(map(len, rivals)) <= len(leading[0]):
         return leading
-    return sorted([*leading, *rivals], key=lambda each: each.first.index)
+    return sorted([*leading, *rivals], key=lambda sequence: sequence.first.index)
 
 
 def _summarises(summary: Sequence, full: Sequence) -> bool:
+    """Return True if `summary` is a list with one item for each heading of `full`."""
     return not summary.first.level and bool(full.first.level) and len(summary) == len(full)
 
 
 def _evidence(
-    sequence: Sequence, blocks: list[Block], title: Block | None, is_bare: bool
+    sequence: Sequence, blocks: list[Block], title: Block | None, has_no_sections: bool
 ) -> _Evidence:
     first = sequence.first
     labels = [heading for heading in first.under if heading is not title]
@@ -82,7 +97,7 @@ def _evidence(
     if is_bulleted:
         if labels and wording.names_steps(labels[-1]):
             return _Evidence.UNNAMED  # Bullets under "Instructions" are often rules.
-        return _Evidence.BULLETS_UNDER_NO_HEADING if is_bare else _Evidence.NONE
+        return _Evidence.BULLETS_UNDER_NO_HEADING if has_no_sections else _Evidence.NONE
     if is_named:
         return _Evidence.NAMED_LIKE_STEPS
     share = (blocks[sequence.end - 1].lines.stop - first.lines.start) / blocks[-1].lines.stop

@@ -1,4 +1,4 @@
-"""Finding everything in a file that could be its steps, and where each step begins and ends."""
+"""Finding the sequences in a Markdown file: the lists and runs of headings that could be steps."""
 
 import itertools
 from collections import defaultdict
@@ -15,7 +15,7 @@ LAYOUT = 'put the steps under a heading named "Steps", and all else under other 
 @dataclass(frozen=True, eq=False)
 class Sequence:
     parts: list[Block]
-    """A heading for each step, or one list in pieces that other blocks interrupt."""
+    """One heading for each step, or the pieces of one list that other blocks interrupt."""
     end: int
     """The index of the first block after the last step."""
 
@@ -27,7 +27,7 @@ class Sequence:
         return sum(1 if part.level else len(part.node.children) for part in self.parts)
 
     def bounds(self, blocks: list[Block]) -> list[int]:
-        """The line at which each step begins, and that after the last."""
+        """Return the line at which each step begins, followed by the line after the last step."""
         starts = [self.first.lines.start]
         for part, following in itertools.zip_longest(self.parts, self.parts[1:]):
             if not part.level:
@@ -38,7 +38,7 @@ class Sequence:
 
 
 def sequences_in(blocks: list[Block], lines: list[str]) -> list[Sequence]:
-    """The outermost only: a list inside a step is part of that step."""
+    """Return the outermost sequences only, since a list inside a step is part of that step."""
     found = [Sequence(parts, _end_of_headings(parts, blocks)) for parts in _headings(blocks)]
     found += [Sequence(parts, _end_of_list(parts, blocks, lines)) for parts in _lists(blocks)]
     outermost: list[Sequence] = []
@@ -49,18 +49,26 @@ def sequences_in(blocks: list[Block], lines: list[str]) -> list[Sequence]:
 
 
 def unclear(block: Block, problem: str, fix: str = LAYOUT) -> InvalidArgument:
+    """Make the error for an ambiguous layout, with the block's line number and a way to fix it."""
     return InvalidArgument(f"line {block.lines.start + 1} {problem}; {fix}")
 
 
 def _is_part_of(earlier: Sequence, later: Sequence) -> bool:
-    """Bullets below a numbered list, under the same heading, are remarks on it."""
+    """Return True if `later` lies inside `earlier`, or only adds remarks to it.
+
+    Bullets that follow a numbered list under the same heading count as remarks.
+    """
     kinds = earlier.first.type, later.first.type
     is_remark = kinds == LISTS and earlier.first.under == later.first.under
     return is_remark or later.end <= earlier.end
 
 
 def _headings(blocks: list[Block]) -> Iterator[list[Block]]:
-    """Headings of one level whose numbers rise, and plain ones that are all of "Steps"."""
+    """Yield the runs of headings that could be steps.
+
+    A run is either headings of one level with rising numbers, or the unnumbered subheadings of a
+    section called "Steps" or "Procedure".
+    """
     numbered: list[list[Block]] = []
     latest: dict[int, list[Block]] = {}
     inside: dict[Block, list[Block]] = defaultdict(list)
@@ -83,14 +91,19 @@ def _headings(blocks: list[Block]) -> Iterator[list[Block]]:
             yield run
     for heading, members in inside.items():
         if heading.name in ("steps", "procedure") and len(members) > 1:
-            plain = list(itertools.takewhile(lambda b: not wording.names_an_aside(b), members))
-            # With numbered lists of their own, they could as well be alternatives.
-            has_steps = any(b.type == "ordered_list" for one in plain for b in inside.get(one, ()))
-            if plain and all(b.level and not b.number for b in plain) and not has_steps:
+            plain = list(
+                itertools.takewhile(lambda block: not wording.names_an_aside(block), members)
+            )
+            # Subheadings with numbered lists of their own could be alternatives, not steps.
+            has_steps = any(
+                block.type == "ordered_list" for member in plain for block in inside.get(member, ())
+            )
+            if plain and all(block.level and not block.number for block in plain) and not has_steps:
                 yield plain
 
 
 def _lists(blocks: list[Block]) -> Iterator[list[Block]]:
+    """Return the file's lists, each as the pieces that other blocks have split it into."""
     found: list[list[Block]] = []
     latest: dict[str, list[Block]] = {}
     for block in blocks:
@@ -105,19 +118,25 @@ def _lists(blocks: list[Block]) -> Iterator[list[Block]]:
 
 
 def _continues(earlier: Block, later: Block, blocks: list[Block]) -> bool:
+    """Return True if the list `later` is a continuation of the list `earlier`."""
     between = blocks[earlier.index + 1 : later.index]
     if later.type == "bullet_list":
-        interrupted = any(b.type in ("heading", "ordered_list") for b in between)
+        interrupted = any(block.type in ("heading", "ordered_list") for block in between)
         return not interrupted and not wording.introduces(blocks[later.index - 1])
     if int(later.node.attrs.get("start", 1)) > 1 or not between:
         return True
     # Some writers number every step 1.
-    return earlier.node.children[-1].info == "1" and all(b.type in CODE for b in between)
+    return earlier.node.children[-1].info == "1" and all(block.type in CODE for block in between)
 
 
 def _beginning(part: Block, gap: list[Block]) -> int:
-    """What lies between two steps is the end of the first, unless it introduces the second."""
-    above = [b for b in gap if b.type == "heading" and b.level <= (part.level or BOLD)]
+    """Return the line at which the step `part` begins, given the blocks in the `gap` before it.
+
+    Those blocks belong to the previous step, unless they introduce this one.
+    """
+    above = [
+        block for block in gap if block.type == "heading" and block.level <= (part.level or BOLD)
+    ]
     if not above and not part.level and gap and wording.introduces(gap[-1]):
         above = gap[-1:]
     for block in above:
@@ -130,22 +149,32 @@ def _beginning(part: Block, gap: list[Block]) -> int:
 
 
 def _end_of_headings(parts: list[Block], blocks: list[Block]) -> int:
-    first, last = parts[0], parts[-1]
+    """Return the index of the first block after the last heading's section."""
+    first = parts[0]
+    last = parts[-1]
     # If earlier steps have bold labels inside them, so may the last.
-    has_labels = any(b.level == BOLD and not b.number for b in blocks[first.index : last.index])
+    has_labels = any(
+        block.level == BOLD and not block.number for block in blocks[first.index : last.index]
+    )
     level = min(last.level, BOLD - 1) if has_labels else last.level
     later = (blocks[index] for index in range(last.index + 1, len(blocks)))
     return next((block.index for block in later if 0 < block.level <= level), len(blocks))
 
 
 def _end_of_list(parts: list[Block], blocks: list[Block], lines: list[str]) -> int:
-    """The last step's code, its bullets, and what its colon announces are often not indented."""
+    """Return the index of the first block after the list's last step.
+
+    Writers often leave the last step's code, its bullets, or the text after its colon unindented,
+    so such blocks count as part of that step.
+    """
     last = parts[-1]
     text = "\n".join(lines[last.lines.start : last.lines.stop])
-    announced, end = wording.ends_in_a_colon(text), last.index + 1
+    announced = wording.ends_in_a_colon(text)
+    end = last.index + 1
     own = (*CODE, "bullet_list") if last.type == "ordered_list" else CODE
     while end < len(blocks) and blocks[end].type != "heading":
         if blocks[end].type not in own and not announced:
             break
-        announced, end = wording.ends_in_a_colon(blocks[end].words), end + 1
+        announced = wording.ends_in_a_colon(blocks[end].words)
+        end = end + 1
     return end

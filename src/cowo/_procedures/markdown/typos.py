@@ -1,4 +1,4 @@
-"""Typing mistakes that are valid Markdown, but change what the steps are."""
+"""Detecting typing mistakes that are valid Markdown, but change what a procedure's steps are."""
 
 import re
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from markdown_it.tree import SyntaxTreeNode
 from cowo._procedures.markdown.blocks import lines_of
 
 Typo = tuple[int, str]
-"""A line's index, and what to say about it."""
+"""The zero-based index of a line, and the complaint about that line."""
 
 _LIKE_A_NUMBER = re.compile(r"[*_]*(step\s*\d+[*_]*[.):]|\d+[*_]*\\?[.)])(?!\d)", re.IGNORECASE)
 _LIKE_A_BULLET = re.compile(r"[-+•]\s*[^-\d\s]|\*(\s|[^*]+$)")
@@ -16,7 +16,7 @@ _SWALLOWED_STEP = re.compile(r"^[#*_ ]*(\d+[.)]|(step|phase) ?\d)|^ *[-*] ", re.
 
 
 def open_fences(blocks: list[SyntaxTreeNode], lines: list[str]) -> Iterator[Typo]:
-    """Such a fence runs on to the next one that could close it, or to the end, over any steps."""
+    """Report a code fence that was left open, and so has swallowed lines that look like steps."""
     fences = [fence for fence in _within(blocks, "fence") if _is_open(fence, lines)]
     if any(_SWALLOWED_STEP.search(fence.content) for fence in fences):
         fix = f"end it with {fences[0].markup}, and indent all its lines alike"
@@ -32,7 +32,7 @@ def _is_open(fence: SyntaxTreeNode, lines: list[str]) -> bool:
 def mistyped_steps(
     blocks: list[SyntaxTreeNode], lines: list[str], first_step: SyntaxTreeNode
 ) -> Iterator[Typo]:
-    """Lines of text that begin as a step would, and are not indented under one."""
+    """Report lines that begin like a step, but are neither list items nor indented under one."""
     numbered = first_step.markup in ".)"
     like_a_step, marker = (_LIKE_A_NUMBER, "1. ") if numbered else (_LIKE_A_BULLET, "- ")
     under_a_step = _indent(lines[lines_of(first_step).start]) + len(marker)
@@ -48,7 +48,11 @@ def mistyped_steps(
 
 
 def half_indented(steps: SyntaxTreeNode, lines: list[str]) -> Iterator[Typo]:
-    """Two spaces look like a part of the step above, but under "1. " they make a new step."""
+    """Report items that are indented too little to be nested.
+
+    An item indented by two spaces looks like part of the step above, but under "1. " Markdown makes
+    it a new step.
+    """
     first, *others = (lines_of(item).start for item in steps.children)
     for number in others:
         if _indent(lines[number]) > _indent(lines[first]) + 1:

@@ -1,4 +1,7 @@
-"""What the words above a list say about it. They are English; other headings say nothing."""
+"""Judging from the words above a Markdown list whether the list holds a procedure's steps.
+
+The patterns are English, so text in other languages gives no evidence either way.
+"""
 
 import re
 
@@ -31,17 +34,17 @@ def says_steps(heading: Block) -> bool:
 
 
 def names_steps(heading: Block) -> bool:
-    """Such as "Instructions" or "Review workflow"."""
+    """Return True for a heading such as "Instructions" or "Review workflow"."""
     return bool(_NAMES_STEPS.search(heading.name))
 
 
 def names_an_aside(heading: Block) -> bool:
-    """Such as "Rollback" or "Best practices"."""
+    """Return True for the heading of side material, such as "Rollback" or "Best practices"."""
     return bool(_NAMES_AN_ASIDE.search(heading.name))
 
 
 def names_a_section(heading: Block) -> bool:
-    """Such as "1. Purpose", which is numbered but no step."""
+    """Return True for a heading such as "1. Purpose", which is numbered but is not a step."""
     return not heading.is_called_a_step and bool(_NAMES_A_SECTION.fullmatch(heading.name))
 
 
@@ -50,7 +53,7 @@ def announces_steps(introduction: Block) -> bool:
 
 
 def rules_out_steps(introduction: Block) -> bool:
-    """Such as "Never:" or "Choose one of these:"."""
+    """Return True for an introduction such as "Never:" or "Choose one of these:"."""
     sentence = re.split(r"[.!?]\s", introduction.words)[-1]
     return bool(_FORBIDS.search(sentence) or _OFFERS_A_CHOICE.search(sentence))
 
@@ -64,7 +67,7 @@ def ends_in_a_colon(text: str) -> bool:
 
 
 def is_a_label(block: Block) -> bool:
-    """A heading, or a paragraph of a few words that are no sentence."""
+    """Return True for a heading, or for a paragraph of up to three words that is not a sentence."""
     is_short = 0 < len(block.words.split()) <= 3 and block.words[-1] not in ".!?`"
     return bool(block.level) or is_short
 
