@@ -1,4 +1,4 @@
-"""What happens in a run, as one typed stream. See docs/events.md."""
+"""The typed events that a run reports, and ways to listen to them. See docs/events.md."""
 
 from cowo._api.listeners import listen
 from cowo._api.streams import Stream, stream

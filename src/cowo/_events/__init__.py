@@ -1,4 +1,8 @@
-"""What happens in a run, for whoever wants to watch."""
+"""The events that a run reports to its views, its listeners and its journal.
+
+A task is one agent call, step, gate or other node of a run. A turn is one prompt to an agent and
+all the work up to its answer. A gate is a task that waits for a person's approval.
+"""
 
 import time
 from dataclasses import dataclass, field
@@ -33,12 +37,15 @@ class RunEnded(Event):
 
 @dataclass(frozen=True, slots=True)
 class Returned(Event):
-    """The run's own code, or a graph that it ran, gave a result."""
+    """The run's own code, or a graph that the run ran, produced a result."""
 
     text: str
     is_markdown: bool = False
     is_chosen: bool = False
-    """True if `cowo.set_result` gave it. The run's result is the last such, or else the last."""
+    """True if the result came from `cowo.set_result`.
+
+    The run's result is the last chosen one or, if none was chosen, the last one returned.
+    """
     data: str | None = None
     """The result as JSON text, if it has a `_repr_json_` method."""
 
@@ -49,7 +56,7 @@ class Marked(Event):
 
     name: str
     task_id: int | None
-    """None if the task was given by name."""
+    """The task's number, or None if the caller identified the task by name."""
     outcome: str
     ok: bool
 
@@ -58,7 +65,7 @@ class Marked(Event):
 class LimitChanged(Event):
     limit: Limit
     value: float | None
-    """None when the limit is lifted. A pause is a limit of 0."""
+    """The new limit, or None if the limit was lifted. Pausing sets the "pause" limit to 0."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +79,7 @@ class TaskAdded(TaskEvent):
     kind: Kind
     upstream: tuple[int, ...]
     parent: int | None
-    """The task whose code or expansion made this one."""
+    """The number of the task that created this one, by running code or by fanning out."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,16 +88,16 @@ class TaskChanged(TaskEvent):
     reused: bool
     error: Exception | None
     key: str | None = None
-    """What an agent's answer is recorded under. Unlike `task_id`, it survives a resume."""
+    """The key of an agent's answer in the journal. Unlike `task_id`, it survives a resume."""
 
 
 @dataclass(frozen=True, slots=True)
 class TurnStarted(TaskEvent):
     model: str
     prompt: str | None
-    """None when an earlier turn is carried on."""
+    """The prompt, or None if this turn continues an earlier one without a new prompt."""
     provider: str = ""
-    """Its name in codex's config, or its base URL."""
+    """The provider's name in codex's config, or the provider's base URL."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,7 +128,7 @@ class UsageReported(TaskEvent):
 class Retrying(TaskEvent):
     reason: str
     delay: float | None
-    """None when codex retries by itself."""
+    """The seconds until the next attempt, or None if codex itself is retrying."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,7 +138,7 @@ class Steered(TaskEvent):
 
 @dataclass(frozen=True, slots=True)
 class Remarked(TaskEvent):
-    """A whole message that is not the answer, or a summary of the model's reasoning."""
+    """The model sent a complete message that is not its answer, or a summary of its reasoning."""
 
     kind: Literal["message", "reasoning"]
     text: str
@@ -140,32 +147,32 @@ class Remarked(TaskEvent):
 @dataclass(frozen=True, slots=True)
 class Checked(TaskEvent):
     check: str
-    """Its name or command line, or "schema"."""
+    """The check's name or command line, or "schema" for the validation of the answer's type."""
     complaint: str | None
-    """None if it passed."""
+    """The reason that the check failed, or None if it passed."""
 
 
 @dataclass(frozen=True, slots=True)
 class Produced(TaskEvent):
-    """A step, command or landing succeeded with a result, of which this is a short text."""
+    """A step, command or `cowo.land` succeeded. `text` is a short rendering of its result."""
 
     text: str
 
 
 @dataclass(frozen=True, slots=True)
 class WorkSaved(TaskEvent):
-    """A task's changes are in git, from `base` to `commit`."""
+    """A task's changes were committed to git, as the range from `base` to `commit`."""
 
     repo: str
     base: str
     commit: str
     branch: str | None
-    """None if nothing changed."""
+    """The branch that holds the changes, or None if the task changed nothing."""
 
 
 @dataclass(frozen=True, slots=True)
 class Outdated(TaskEvent):
-    """A recorded result no longer holds, so the task runs again."""
+    """A task's recorded result is out of date, so the task runs again."""
 
     reason: str
 
@@ -180,21 +187,21 @@ class Recalled(TaskEvent):
 
 @dataclass(frozen=True, slots=True)
 class Noted(TaskEvent):
-    """Something that cowo did or decided for the task, in words for a person."""
+    """A note that tells a person what cowo did or decided for the task."""
 
     text: str
 
 
 @dataclass(frozen=True, slots=True)
 class ItemsCounted(TaskEvent):
-    """How far a map has come. It is sent at the start, at the end, and at most twice a second."""
+    """The progress of a `cowo.map`, sent at its start, its end, and at most twice a second."""
 
     done: int
     failed: int
     reused: int
-    """How many of those done took a recorded answer, or that of an equal item."""
+    """The number of done items that reused a recorded answer, or the answer of an equal item."""
     total: int | None
-    """None if the items have no length."""
+    """The number of items, or None if the iterable has no length."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -211,6 +218,6 @@ class GateAnswered(TaskEvent):
 
 @dataclass(frozen=True, slots=True)
 class EventsDropped(Event):
-    """Stands for the events that a listener was too far behind to be given."""
+    """A placeholder for `count` events that were dropped because the listener fell behind."""
 
     count: int

@@ -1,4 +1,4 @@
-"""Handing each event to all who listen."""
+"""The bus that delivers each event to every subscribed callback, called a sink."""
 
 import logging
 import threading
@@ -10,7 +10,7 @@ log = logging.getLogger("cowo")
 
 
 class Bus:
-    """Sinks are called on whichever thread emits, so they must be quick and thread-safe."""
+    """A list of sinks. They run on the emitting thread, so they must be quick and thread-safe."""
 
     def __init__(self) -> None:
         self.sinks: tuple[Callable[[Event], None], ...] = ()
@@ -19,13 +19,17 @@ class Bus:
 
     @property
     def wants_text(self) -> bool:
-        """Whether a server that starts now should stream text, which has a cost."""
+        """Return True if any sink wants the model's text as it arrives.
+
+        Streaming text has a cost, so a codex server that starts now streams only if this is true.
+        """
         return bool(self._wanting_text)
 
     def subscribe(self, sink: Callable[[Event], None], *, text: bool = False) -> None:
         with self._lock:
             self.sinks += (sink,)
-            self._wanting_text += [sink] * text
+            if text:
+                self._wanting_text.append(sink)
 
     def unsubscribe(self, sink: Callable[[Event], None]) -> None:
         with self._lock:

@@ -1,4 +1,7 @@
-"""Events as JSON, for the journal: a tag, a time, and its fields in order."""
+"""Converting events to and from the JSON that a run's journal stores.
+
+Each event is a list: a tag that names its class, its time, and then its other fields in order.
+"""
 
 import dataclasses
 import json
@@ -14,7 +17,7 @@ from cowo._masking import masked, masked_json
 from cowo._text import headline, shortened
 from cowo._usage import Usage
 
-_ERROR_KEPT = 20_000
+_MAX_ERROR_LENGTH = 20_000
 _KINDS: dict[str, type[events.Event]] = {
     "RunStarted": events.RunStarted,
     "RunEnded": events.RunEnded,
@@ -40,15 +43,16 @@ _KINDS: dict[str, type[events.Event]] = {
     "GateAsked": events.GateAsked,
     "GateAnswered": events.GateAnswered,
 }
-"""The events that are recorded, by the tag that journals hold. A tag never changes."""
+"""The event classes that are recorded, by their tag. Journals store the tags, so keep them."""
 _PARTS: dict[str, type] = {"usage": Usage, "action": Action}
 _TAGS = {kind: tag for tag, kind in (_KINDS | _PARTS).items()}
-_FIELDS = {kind: [each.name for each in dataclasses.fields(kind)][2:] for kind in _KINDS.values()}
+# The first two fields are `run_id`, which is not stored, and `at`, which is stored first.
+_FIELDS = {kind: [field.name for field in dataclasses.fields(kind)][2:] for kind in _KINDS.values()}
 _VALUES = {kind: operator.attrgetter("at", *names) for kind, names in _FIELDS.items()}
 
 
 class RecordedError(CowoError):
-    """What the journal keeps of an exception."""
+    """An exception as the journal stores it: its type's name, its message and its traceback."""
 
     def __init__(self, kind: str, message: str, trace: str = "") -> None:
         super().__init__(message)
@@ -58,6 +62,7 @@ class RecordedError(CowoError):
 
     @classmethod
     def of(cls, error: BaseException, *, brief: bool = False) -> "RecordedError":
+        """Convert an exception. With `brief`, keep one short line and no traceback."""
         if isinstance(error, cls):
             return error
         try:
@@ -69,7 +74,9 @@ class RecordedError(CowoError):
         trace = "" if isinstance(error, CowoError) else traceback_text(error)
         message = "\n".join([message, *map(str, getattr(error, "__notes__", ()))])
         return cls(
-            type(error).__name__, shortened(message, _ERROR_KEPT), shortened(trace, _ERROR_KEPT)
+            type(error).__name__,
+            shortened(message, _MAX_ERROR_LENGTH),
+            shortened(trace, _MAX_ERROR_LENGTH),
         )
 
     def __str__(self) -> str:
@@ -80,28 +87,28 @@ def encode(batch: Iterable[events.Event]) -> str:
     rows = []
     for event in batch:
         if isinstance(event, events.TaskChanged) and event.error and event.state != "failed":
-            # One failure can be the cause of a great many skips.
+            # One failure can cause a great many skips, so each skip stores only a short error.
             event = dataclasses.replace(event, error=RecordedError.of(event.error, brief=True))
         if values := _VALUES.get(type(event)):
             rows.append((_TAGS[type(event)], *values(event)))
-    return json.dumps(rows, default=_plain, separators=(",", ":"))
+    return json.dumps(rows, default=_encode_value, separators=(",", ":"))
 
 
 def decode(run_id: str, text: str) -> Iterator[events.Event]:
-    """Kinds and trailing fields that a later cowo added are left out."""
-    for name, at, *values in json.loads(masked_json(text), object_hook=_restored):
+    """Yield a batch's events, ignoring kinds and trailing fields that a newer cowo added."""
+    for name, at, *values in json.loads(masked_json(text), object_hook=_decode_value):
         if kind := _KINDS.get(name):
             yield kind(run_id, *values[: len(_FIELDS[kind])], at=at)
 
 
-def _plain(value: Any) -> Any:
+def _encode_value(value: Any) -> Any:
     if isinstance(value, BaseException):
         error = RecordedError.of(value)
         return {"error": [error.kind, error.message, error.trace]}
     return {_TAGS[type(value)]: dataclasses.astuple(value)}
 
 
-def _restored(tagged: dict[str, list[Any]]) -> Any:
+def _decode_value(tagged: dict[str, list[Any]]) -> Any:
     [(tag, values)] = tagged.items()
     kind = RecordedError if tag == "error" else _PARTS.get(tag)
     return kind(*values) if kind else None

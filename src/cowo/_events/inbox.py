@@ -8,10 +8,16 @@ from cowo import _events as events
 from cowo._errors import InvalidArgument
 
 MOST_WAITING = 1_000_000
-"""Well above what a graph of 100,000 tasks emits in all."""
+"""The most events that an inbox holds. A graph of 100,000 tasks emits far fewer in total."""
 
 
 class Inbox:
+    """A thread-safe queue of the events that pass `wanted`.
+
+    `wake` is called when the queue stops being empty. Once the queue is full, further events other
+    than `RunEnded` are only counted, in an `EventsDropped`.
+    """
+
     def __init__(self, wanted: Callable[[events.Event], bool], wake: Callable[[], object]) -> None:
         self._wanted = wanted
         self._wake = wake
@@ -41,6 +47,10 @@ class Inbox:
 def matching(
     run_id: str | None, task: str | int | None, text: bool
 ) -> Callable[[events.Event], bool]:
+    """Return a filter for the events of one run and one task, where None matches any.
+
+    `TextReceived` events pass only if `text` is true.
+    """
     if not isinstance(task, str | int | None):
         raise InvalidArgument(f"task must be a task's name or number, not {task!r}")
 

@@ -1,4 +1,4 @@
-"""An event without the values of known secrets."""
+"""Hiding the values of known secrets, such as API keys, in an event's text."""
 
 import dataclasses
 import functools
@@ -11,6 +11,7 @@ T = TypeVar("T")
 
 
 def masked_event(event: T) -> T:
+    """Return an event or action with secrets masked, or the same object if it holds none."""
     changes = {}
     for name in _text_fields(cast("Any", type(event))):
         value = getattr(event, name)

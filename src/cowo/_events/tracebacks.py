@@ -1,4 +1,4 @@
-"""A traceback that opens on the user's own code."""
+"""Formatting a traceback so that it begins at the user's own code."""
 
 import sys
 import traceback
@@ -13,14 +13,14 @@ def traceback_text(error: BaseException) -> str:
     If no frame is the user's, all of them stay, since the fault is then probably cowo's.
     """
     first = error.__traceback__
-    while first and not _is_users(first):
+    while first and not _is_user_frame(first):
         first = first.tb_next
-    # A syntax error names its own place, and has no frame in the file that it is about.
+    # A syntax error states its own file and line, so it needs no frames even if none is the user's.
     if first is None and not isinstance(error, SyntaxError):
         first = error.__traceback__
     return "".join(traceback.format_exception(type(error), error, first))
 
 
-def _is_users(trace: TracebackType) -> bool:
+def _is_user_frame(trace: TracebackType) -> bool:
     package = str(trace.tb_frame.f_globals.get("__name__")).partition(".")[0]
     return package not in _MACHINERY
