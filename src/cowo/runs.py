@@ -1,4 +1,4 @@
-"""This project's runs: what they did, and steering those that are live. See docs/watching.md."""
+"""Reading this project's recorded runs, and steering the live ones. See docs/watching.md."""
 
 from cowo._events.encoding import RecordedError
 from cowo._public import publish

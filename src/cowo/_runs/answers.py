@@ -1,4 +1,8 @@
-"""Answering a gate, in its run's process or another, whether the run is live or not."""
+"""Approving or rejecting a gate: a task that waits for a person's decision.
+
+The answer is written to the run's journal, so it can come from any process, and the run need not be
+running.
+"""
 
 import contextlib
 import enum
@@ -28,7 +32,7 @@ NO_VALUE = _Unset.NO_VALUE
 
 
 def approve(run_id: str, gate: str | int | None = None, *, value: object = NO_VALUE) -> str:
-    """Approve a run's gate, and return its name. One with a schema needs a `value`."""
+    """Approve a run's gate, and return its name. A gate with a schema needs a `value`."""
     text = None
     if value is not NO_VALUE:
         from pydantic_core import PydanticSerializationError, to_json
@@ -50,7 +54,7 @@ def reject(
     """Reject a run's gate, so that what follows it is skipped, and return its name.
 
     With `feedback`, the agents that did the work revise it, and the gate asks again. `to` names
-    one of them.
+    the one agent that should get the feedback.
     """
     return give(run_id, pick(run_id, gate), Answer(False, feedback, to))
 
@@ -60,15 +64,17 @@ def waiting(run_id: str) -> list[WaitingGate]:
 
 
 def pick(run_id: str, wanted: str | int | None) -> GateRecord:
-    """By name or by task number. With one gate waiting, neither is needed."""
+    """Return the gate with the given name or task number, or for None the only waiting gate."""
     gates = _in_journal(run_id, gate_records.reached)
     unanswered = [gate for gate in gates if not gate.answer]
     if wanted is None and len(unanswered) == 1:
         return unanswered[0]
-    # Named, a rejection can be taken back for the next resume. An approval has been acted on.
+    # A rejected gate can be named and answered again, for the next resume. An approved gate cannot,
+    # because the run may have acted on the approval.
     rejected = [gate for gate in gates if gate.answer and not gate.answer.approved]
     for candidates in unanswered, rejected:
-        numbered = {gate.task_id or -at: gate for at, gate in enumerate(candidates)}
+        # Older journals store no task number for a gate, so it gets a placeholder.
+        numbered = {gate.task_id or -index: gate for index, gate in enumerate(candidates)}
         names = {id: gate.name for id, gate in numbered.items()}
         if wanted is not None and (number := pick_task(names, wanted)) is not None:
             return numbered[number]
@@ -81,6 +87,7 @@ def pick(run_id: str, wanted: str | int | None) -> GateRecord:
 
 
 def give(run_id: str, gate: GateRecord, answer: Answer) -> str:
+    """Validate and record an answer, wake the run if it is live, and return the gate's name."""
     if answer.approved:
         _require_fitting_value(run_id, gate, answer.text)
     elif answer.text is not None or answer.to is not None:
@@ -101,7 +108,8 @@ def _require_fitting_value(run_id: str, gate: GateRecord, text: str | None) -> N
         return
     if text is None:
         raise InvalidArgument(f"the gate asks for a value: {gate.how_to_answer(run_id)}")
-    # Only the run's own process has the validators of a Python type.
+    # Ask the live run first, because only its process has the validators of the gate's Python type.
+    # Otherwise the stored JSON Schema has to do.
     with contextlib.suppress(RunNotLive):
         if tell(run_id, "check_value", key=gate.key, text=text):
             return
@@ -112,6 +120,7 @@ def _require_fitting_value(run_id: str, gate: GateRecord, text: str | None) -> N
 
 
 def _require_author(gate: GateRecord, answer: Answer) -> None:
+    """Raise unless the feedback can go to an author: an agent whose work the gate judges."""
     require_text("feedback", answer.text)
     if not gate.authors:
         raise InvalidArgument(
@@ -127,6 +136,7 @@ def _listed(names: list[str]) -> str:
 
 
 def _in_journal(run_id: str, job: Callable[[Any], T]) -> T:
+    """Call `job` with the run's journal, using the open one if the run is in this process."""
     if run := current_runtime().live_run(run_id):
         return run.journal.wait_for(job)
     with journals.opened(journals.find(run_id)) as journal:

@@ -1,4 +1,9 @@
-"""What a run's events add up to. Every view is drawn from this."""
+"""The current state of a run and its tasks, built by applying the run's events in order.
+
+Every view is drawn from this state, the board. A run has one *start* at first, and another for each
+resume. A *turn* is one prompt to an agent and all the work up to its answer. A *slot* is a place in
+the run's concurrency limit. The items of a `cowo.map` are called *rows*.
+"""
 
 import math
 from collections import Counter, defaultdict, deque
@@ -19,13 +24,13 @@ _FAILURES_REMEMBERED = 3
 class TurnRecord:
     model: str
     prompt: str | None
-    """None when an earlier turn was carried on."""
+    """The prompt, or None if this turn continued an earlier one without a new prompt."""
     answer: str | None = None
     error: RecordedError | None = None
     actions: list[Action] = field(default_factory=list)
-    """Its commands, edits and tool calls."""
+    """The commands, edits and tool calls that the agent made in this turn."""
     messages: list[str] = field(default_factory=list)
-    """What it was steered with."""
+    """The steering messages that were sent to the agent during this turn."""
 
 
 @dataclass(eq=False, slots=True)
@@ -47,13 +52,18 @@ class TaskRecord:
     requests: tuple[tuple[str, Usage, str | None], ...] = field(default=(), repr=False)
     has_children: bool = field(default=False, repr=False)
     waited: float = 0
-    """Seconds from when it was ready until the last slot came free before its start."""
+    """The seconds that the task waited for a slot in the concurrency limit.
+
+    This is estimated as the time from when it was ready until a slot last came free before it
+    began.
+    """
     history: list[events.TaskEvent] = field(default_factory=list, repr=False)
-    """Its turns, checks and bills. Those of earlier starts too, if it went on from them."""
+    """The task's events, including those from before a resume if it continued or reused that work.
+    """
     activity: Action | str | None = None
-    """While it runs: the action under way, or why it is trying again."""
+    """The running task's current action, or a phrase such as "checking the answer"."""
     outcome: str | None = None
-    """What `cowo.mark` or `cowo.land` said became of its work, such as "rejected"."""
+    """The outcome that `cowo.mark` or `cowo.land` gave the task's work, such as "rejected"."""
     outcome_is_ok: bool = True
 
     @property
@@ -71,7 +81,7 @@ class TaskRecord:
                 case events.Steered(message=message) if turns:
                     turns[-1].messages.append(message)
                 case events.ToolCalled(action=action) if turns:
-                    by_id = {each.id: each for each in turns[-1].actions} | {action.id: action}
+                    by_id = {known.id: known for known in turns[-1].actions} | {action.id: action}
                     turns[-1].actions = list(by_id.values())
         return tuple(turns)
 
@@ -81,28 +91,28 @@ class TaskRecord:
 
     @property
     def answer(self) -> str | None:
-        """None unless it is done: an answer that was rejected is only in `turns`."""
+        """Return the final answer, or None if the task is not done. `turns` has rejected ones."""
         return turns[-1].answer if self.state == "done" and (turns := self.turns) else None
 
     @property
     def shown_state(self) -> State:
-        """The state whose colour and sign the views give it. Rejected work looks like a failure."""
+        """Return the state that views display. Work with a bad outcome is shown as failed."""
         return self.state if self.outcome_is_ok else "failed"
 
     @property
     def is_failure(self) -> bool:
-        """Whether it failed by itself. A fan-out only repeats the failures of its tasks."""
+        """Return True if the task itself failed, rather than passing on its children's failure."""
         return self.state == "failed" and not (self.kind in ("each", "merge") and self.has_children)
 
     @property
     def changes(self) -> events.WorkSaved | None:
-        """Where its work is in git, if it changed anything."""
+        """Return where the task's changes are in git, or None if it changed nothing."""
         saved = [event for event in self.history if isinstance(event, events.WorkSaved)]
         return saved[-1] if saved and saved[-1].branch else None
 
     @property
     def outdated(self) -> str | None:
-        """Why it ran again, if its recorded result no longer held."""
+        """Return why the task's recorded result was out of date, or None if it was not."""
         reasons = [event for event in self.history if isinstance(event, events.Outdated)]
         return reasons[-1].reason if reasons and reasons[-1].at >= self.added_at else None
 
@@ -113,50 +123,54 @@ class TaskRecord:
 
 @dataclass(frozen=True, slots=True)
 class RowCounts:
-    """The items of all a run's maps, which the views call rows."""
+    """The counts of items, summed over all of a run's maps."""
 
     done: int
     failed: int
     reused: int
     total: int | None
-    """None if one of the maps does not know how many it has."""
+    """The number of items, or None if any map does not know how many it has."""
 
 
 class Board:
     def __init__(self, run_id: str, *, detailed: bool = False, lean: bool = False) -> None:
         self.run_id = run_id
         self._detailed = detailed
-        """Whether to keep prompts, answers and output."""
+        """True to keep each task's events, with their prompts, answers and output."""
         self._lean = lean
-        """Whether to forget a map's requests once they end. There can be millions."""
+        """True to drop a map's child tasks once they end, since there can be millions."""
         self._latest_with_key: dict[str, TaskRecord] = {}
         self._start(0.0)
 
     def _start(self, at: float) -> None:
-        self.started_at = self.latest_at = at
+        """Reset the state for a new start of the run."""
+        self.started_at = at
+        self.latest_at = at
         self.tasks: dict[int, TaskRecord] = {}
         self.active: dict[int, TaskRecord] = {}
         self.counts: Counter[State] = Counter()
         self.result: events.Returned | None = None
         self._latest_named: dict[str, int] = {}
-        self.total = self.reused = 0
+        self.total = 0
+        self.reused = 0
         self._to_forget: int | None = None
         self.turns_running = 0
         self.limits: dict[Limit, float | None] = {}
         self.failures: deque[TaskRecord] = deque(maxlen=_FAILURES_REMEMBERED)
         self.rows: RowCounts | None = None
-        """None if the run has no map."""
+        """The progress of the run's maps, or None if it has no map."""
         self._tasks_of_maps = 0
         self._rows_by_map: dict[int, events.ItemsCounted] = {}
         self._row_pace: deque[tuple[float, int]] = deque(maxlen=_TIMES_REMEMBERED)
-        """The latest times at which rows were counted, each with how many had ended by then."""
+        """Recent samples of progress: a time, and the number of rows that had ended by then."""
         self._slot_freed_at = at
         self._unfinished: Counter[Kind] = Counter()
         self._times: dict[Kind, deque[float]] = defaultdict(lambda: deque(maxlen=_TIMES_REMEMBERED))
 
     def apply(self, event: events.Event) -> None:
         self.latest_at = event.at
-        if self._to_forget:  # One event late, so that a display can still report its end.
+        # An ended task is dropped one event late, so that a display can still report its end.
+        if self._to_forget:
             del self.tasks[self._to_forget]
             self._to_forget = None
         match event:
@@ -175,7 +189,8 @@ class Board:
             case events.TaskEvent(_, number) if task := self.tasks.get(number):
                 self._apply_to(task, event)
             case events.LimitChanged(_, limit, value):
-                self.limits[limit], self._slot_freed_at = value, event.at
+                self.limits[limit] = value
+                self._slot_freed_at = event.at
             case events.Marked(_, name, number, outcome, ok):
                 if task := self.tasks.get(number or self._latest_named.get(name, 0)):
                     task.outcome = outcome
@@ -211,23 +226,28 @@ class Board:
 
     @property
     def is_only_maps(self) -> bool:
-        """Whether its rows tell the whole story, so that a count of its tasks would add nothing."""
+        """Return True if every task is a map or a map's child, so views need only count rows."""
         return self.rows is not None and self._tasks_of_maps == self.total
 
     def is_part_of_map(self, task: TaskRecord) -> bool:
         return task.parent in self.tasks and self.tasks[task.parent].kind == "map"
 
     def seconds_left(self, now: float) -> float | None:
-        """If the tasks known so far take as long as recent ones did, as many at once as now."""
-        if self.rows and self.is_mapping:  # Most of a map's agents are not known yet.
+        """Estimate the seconds that remain, or return None if there is too little to go on.
+
+        The estimate assumes that the known tasks take as long as recent ones did, and that as many
+        run at once as do now.
+        """
+        # A map creates its agents as it goes, so its rows are the better measure.
+        if self.rows and self.is_mapping:
             return self._seconds_for_rows(self.rows, now)
         kind: Kind = "agent" if self._unfinished["agent"] else "step"
         running = [task for task in self.active.values() if task.kind == kind]
         if self.paused or not running or not (times := self._times[kind]):
             return None
         usual = sum(times) / len(times)
-        behind = sum(min(usual, now - (task.started_at or now)) for task in running)
-        return (usual * self._unfinished[kind] - behind) / len(running)
+        elapsed = sum(min(usual, now - (task.started_at or now)) for task in running)
+        return (usual * self._unfinished[kind] - elapsed) / len(running)
 
     def _seconds_for_rows(self, rows: RowCounts, now: float) -> float | None:
         if self.paused or rows.total is None or len(self._row_pace) < 2:
@@ -252,7 +272,8 @@ class Board:
         )
         ended = self.rows.done + self.rows.failed
         if ended - self.rows.reused == before.done + before.failed - before.reused:
-            self._row_pace.clear()  # Reused rows take no time, so they say nothing of the rest.
+            # Reused rows take no time, so they must not count towards the pace of the others.
+            self._row_pace.clear()
         self._row_pace.append((event.at, ended))
 
     def _apply_to(self, task: TaskRecord, event: events.TaskEvent) -> None:
@@ -278,6 +299,7 @@ class Board:
             task.history.append(event)
 
     def _move(self, task: TaskRecord, event: events.TaskChanged) -> None:
+        """Move a task to a new state, and update the counts and timings."""
         if task.ended_at is not None:  # Events of a turn can arrive after its task was cancelled.
             return
         self.counts[task.state] -= 1
@@ -294,7 +316,9 @@ class Board:
             self.active[task.id] = task
             return
 
-        task.ended_at, task.reused, task.activity = event.at, event.reused, None
+        task.ended_at = event.at
+        task.reused = event.reused
+        task.activity = None
         self.active.pop(task.id, None)
         self._unfinished[task.kind] -= 1
         self.reused += event.reused
@@ -310,7 +334,8 @@ class Board:
             self._times[task.kind].append(task.seconds)
 
     def _ready_at(self, task: TaskRecord) -> float:
-        if task.kind not in ("agent", "step"):  # The other kinds take no slot.
+        """Return when the task's inputs were all available, so that it needed only a slot."""
+        if task.kind not in ("agent", "step"):  # Other kinds of task never wait for a slot.
             return math.inf
         inputs = (self.tasks[id].ended_at or 0 for id in task.upstream if id in self.tasks)
         return max([task.added_at, *inputs])

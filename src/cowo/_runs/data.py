@@ -1,4 +1,4 @@
-"""Runs, tasks and events as JSON data, for `--json` and the report."""
+"""Converting runs, tasks and events to JSON data, for `--json` and the HTML report."""
 
 import dataclasses
 from typing import Any
@@ -10,7 +10,7 @@ from cowo._runs.board import TaskRecord
 from cowo._runs.records import RunRecord
 from cowo._runs.transcripts import transcript
 
-_OF_EVERY_TASK = (
+_TASK_FIELDS = (
     *("id", "name", "kind", "state", "reused", "upstream", "parent"),
     *("started_at", "ended_at", "waited", "usage", "error", "outdated"),
     *("outcome", "outcome_is_ok"),
@@ -35,7 +35,7 @@ def as_data(value: Any) -> Any:
 
 
 def task_data(run: RunRecord, task: TaskRecord, *, in_full: bool) -> Json:
-    names = [*_OF_EVERY_TASK, *(("prompt", "answer", "turns") if in_full else ())]
+    names = [*_TASK_FIELDS, *(("prompt", "answer", "turns") if in_full else ())]
     data = {name: as_data(getattr(task, name)) for name in names}
     data |= {"usd": run.usd(task), "models": as_data(run.spend(task))}
     data["branch"] = (saved := task.changes) and saved.branch

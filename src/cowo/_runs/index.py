@@ -1,4 +1,7 @@
-"""A cache of facts about a project's journals, so that listing runs opens only a few of them."""
+"""A cache of facts about a project's journals, so that listing runs opens only a few of them.
+
+A journal is the SQLite file that records one run. Its *stamp* is its modification time and size.
+"""
 
 import contextlib
 import functools
@@ -13,11 +16,14 @@ from typing import Any, Self
 _FILE = "index.json"
 _SUFFIX = ".sqlite"
 _CLOCK_SLACK_SECONDS = 2
-"""A file's time can lag behind the clock, by this much on the coarsest file systems."""
+"""The most that a file's modification time lags behind the clock, on the coarsest file systems."""
 
 
 class Index:
-    """A fact holds while its journal's files keep their times and sizes. Losing it is harmless."""
+    """The cached facts, saved on exit. A journal's facts are valid until its stamp changes.
+
+    The index can always be rebuilt, so failures to read or write it are ignored.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -27,7 +33,7 @@ class Index:
         with contextlib.suppress(OSError, ValueError, AttributeError):
             stored = json.loads((folder / _FILE).read_bytes()).items()
             self._facts = {
-                id: of for id, of in stored if of.get("stamp") == self._stamps.get(id, 0)
+                id: facts for id, facts in stored if facts.get("stamp") == self._stamps.get(id, 0)
             }
 
     def __enter__(self) -> Self:
@@ -41,14 +47,19 @@ class Index:
                 Path(file.name).replace(self._folder / _FILE)
 
     def fact(self, run_id: str, name: str, read: Callable[[], Any]) -> Any:
-        """`read` gives it as JSON data, if it is not known."""
+        """Return a cached fact about a run. If it is missing, cache the JSON data from `read`."""
         facts = self._facts.setdefault(run_id, {"stamp": self._stamps[run_id]})
         if name not in facts:
-            facts[name], self._has_grown = read(), True
+            facts[name] = read()
+            self._has_grown = True
         return facts[name]
 
     def newest_first(self, started_at: Callable[[Path], float]) -> Iterator[Path]:
-        """No run started after its files last changed, so old files need not be opened."""
+        """Yield the journals' paths, beginning with the run that started last.
+
+        A run cannot have started after its files last changed. That upper bound stands in for the
+        start time until the journal reaches the top of the heap, so old journals stay unopened.
+        """
         heap = []
         for id, stamp in self._stamps.items():
             known = self._facts.get(id, {}).get("started_at")
@@ -70,14 +81,16 @@ def forget(folder: Path) -> None:
 
 
 def _stamps_in(folder: Path) -> dict[str, list[int]]:
-    """By run: when its journal or write-ahead log last changed, and their size together."""
+    """Return each run's stamp, which covers both its journal and its write-ahead log."""
     stamps: dict[str, list[int]] = {}
     names = set(os.listdir(folder)) if folder.is_dir() else set()  # noqa: PTH208 (much faster)
     for name in names:
         if name.endswith(_SUFFIX):
-            stamp = stamps[name.removesuffix(_SUFFIX)] = [0, 0]
+            stamp = [0, 0]
+            stamps[name.removesuffix(_SUFFIX)] = stamp
             for file in names & {name, f"{name}-wal"}:
-                with contextlib.suppress(FileNotFoundError):  # Its run has just ended.
+                # SQLite deletes the write-ahead log when a run ends, which may have just happened.
+                with contextlib.suppress(FileNotFoundError):
                     found = os.stat(f"{folder}/{file}")  # noqa: PTH116
                     stamp[:] = max(stamp[0], found.st_mtime_ns), stamp[1] + found.st_size
     return stamps

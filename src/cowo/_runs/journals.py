@@ -1,4 +1,8 @@
-"""Finding this project's journals, and following one."""
+"""Finding, opening and following this project's journals.
+
+A journal is the SQLite file that records one run. It is *claimed* while the run's process holds its
+lock. A run has one *start* at first, and another for each resume.
+"""
 
 import contextlib
 import gc
@@ -19,11 +23,16 @@ from cowo._runs.index import Index
 from cowo._usage import Price
 
 LAST = "last"
-_OPEN_TRIES, _OPEN_PAUSE_SECONDS = 40, 0.05
+_OPEN_TRIES = 40
+_OPEN_PAUSE_SECONDS = 0.05
 
 
 def _home() -> Path:
-    """Importing the runtime takes a quarter of `cowo runs`. Until then, none can move the home."""
+    """Return cowo's home folder, without importing the runtime if it is not loaded yet.
+
+    That import would take a quarter of the time of `cowo runs`. Only the runtime can override the
+    folder, so until it is loaded the environment gives the right answer.
+    """
     if "cowo._runtime.runtime" not in sys.modules:
         return cowo_home(os.environ)
     from cowo._runtime.runtime import current_runtime
@@ -65,7 +74,8 @@ def _open(path: Path) -> Database:
     for _ in range(_OPEN_TRIES):
         if not is_claimed(path):
             break
-        with contextlib.suppress(JournalError):  # Its owner may be only just creating it.
+        # The run's process may still be creating the file, so a failure is retried.
+        with contextlib.suppress(JournalError):
             return Database(path, owner=False)
         time.sleep(_OPEN_PAUSE_SECONDS)
     return Database(path, owner=False)
@@ -73,7 +83,10 @@ def _open(path: Path) -> Database:
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """A large run is millions of objects with no cycles. Searching them doubles the time."""
+    """Turn off the cyclic garbage collector within the block.
+
+    A large run loads as millions of objects with no cycles, and scanning them doubles the time.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -84,7 +97,7 @@ def collector_paused() -> Iterator[None]:
 
 
 class Follower:
-    """Reads what a journal has gained since it last looked."""
+    """A reader that returns only what was added to a journal since its previous read."""
 
     def __init__(self, journal: Journal, run_id: str) -> None:
         self._journal = journal
@@ -95,7 +108,10 @@ class Follower:
         self._requests = 0
 
     def skip_to_latest_start(self) -> None:
-        """A start's first event begins a batch."""
+        """Skip the events from before the run's latest start.
+
+        Events are stored in batches, and a `RunStarted` event is always the first of its batch.
+        """
         query = "SELECT id FROM events WHERE batch LIKE ? ORDER BY id DESC LIMIT 1"
         for (first,) in self._journal.database.read(query, '[["RunStarted"%'):
             self._batches = first - 1
@@ -109,7 +125,7 @@ class Follower:
                 raise JournalError(f"the journal {path} is damaged: {error}") from error
 
     def ledger(self) -> Ledger:
-        """All that the run has been billed, over all its starts."""
+        """Return the ledger of everything that the run has been billed, over all its starts."""
         if (prices := self._journal.notes().get("prices", {})) != self._prices:
             self._prices = prices
             for model, rates in prices.items():

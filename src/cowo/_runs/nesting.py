@@ -10,7 +10,7 @@ from cowo._runs.records import RunRecord, load
 def load_with_inner_runs(run_id: str) -> RunRecord:
     """Load a run, and add the tasks and gates of the runs that it opened in its latest start.
 
-    Such a task is named after its run, and numbered after the outer run's own tasks.
+    Each added task gets its run's id as a prefix, and a number above those of the outer run.
     """
     run = load(run_id)
     for inner_id in run.summary.inner_runs:

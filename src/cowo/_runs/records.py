@@ -1,4 +1,9 @@
-"""Reading what runs did, and deleting it."""
+"""Listing, loading and deleting recorded runs.
+
+Each run is recorded in a journal, an SQLite file whose *notes* are named values such as the status.
+A journal is *claimed* while the run's process holds its lock. A run has one *start* at first, and
+another for each resume. A *gate* is a task that waits for a person's approval.
+"""
 
 import contextlib
 import itertools
@@ -34,28 +39,31 @@ _DAY_SECONDS = 86_400
 class RunSummary:
     id: str
     status: Status
-    """"died" if its process ended without recording a status, as after `kill -9` or a power cut."""
+    """The status. It is "died" if the process ended without recording one, as after `kill -9`."""
     program: str = ""
     started_at: float | None = None
-    """When it last started, as a Unix time."""
+    """The Unix time at which the run last started or resumed."""
     ended_at: float | None = None
     tasks: int = 0
     counts: dict[State, int] = field(default_factory=dict)
     """How many of the tasks have ended in each state."""
     usage: Usage = Usage()  # noqa: RUF009 (frozen)
-    """Over all its starts."""
+    """The tokens that the run has used, including those from before any resume."""
     usd: float | None = None
-    """At list prices. None if a model has no known price."""
+    """The run's cost at list prices, or None if a model has no known price."""
     error: RecordedError | None = None
-    """What ended it, if it failed, ran out of budget or was a pilot."""
+    """The error that ended the run, if it failed, ran out of budget or stopped after a pilot."""
     exit_code: int | None = None
-    """That of the script's own `sys.exit(n)`."""
+    """The code that the script passed to `sys.exit`, if that ended the run."""
     estimated_usd: float | None = None
     """The part of `usd` that is for requests whose usage no provider reported."""
     inner_runs: tuple[str, ...] = ()
-    """The runs that its code opened. They hold their own tasks, and `usage` includes theirs."""
+    """The ids of the runs that this run's code opened.
+
+    Their tasks are not counted in `tasks`, but their tokens are counted in `usage`.
+    """
     priced_usd: float = 0
-    """What the models with a known price cost. It equals `usd` unless that is None."""
+    """The cost of the models that have a known price. It equals `usd` unless `usd` is None."""
 
     @property
     def is_live(self) -> bool:
@@ -63,7 +71,7 @@ class RunSummary:
 
     @property
     def exited_by_choice(self) -> bool:
-        """Whether the script ended the run with `sys.exit`, and so did not crash."""
+        """Return True if the script ended the run with `sys.exit`, rather than by crashing."""
         return self.error is not None and self.error.kind == "SystemExit"
 
 
@@ -72,7 +80,7 @@ class ModelSpend:
     model: str
     usage: Usage
     usd: float | None
-    """None if the model has no known price."""
+    """The cost, or None if the model has no known price."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +89,7 @@ class WaitingGate:
     task_id: int | None
     question: str
     schema: Json | None
-    """The JSON Schema of the value that it asks for."""
+    """The JSON Schema of the value that the gate asks for, or None if it takes no value."""
     how_to_answer: str
 
 
@@ -97,26 +105,29 @@ class RunRecord:
         """The run's result as text, or None if it has given none."""
         self.result_is_markdown = bool(board.result and board.result.is_markdown)
         self.result_data: Any = None
-        """What the result's `_repr_json_` method gave, if it has one."""
+        """The data from the result's `_repr_json_` method, or None if it has no such method."""
         if board.result and board.result.data:
             with contextlib.suppress(ValueError):  # The masking of a secret can break the JSON.
                 self.result_data = json.loads(board.result.data)
         self.gates = gates
-        """Those that wait for an answer, which can be given even if the run is down."""
+        """The gates that await an answer. They can be answered even if the run is not running."""
         self._board = board
         self._ledger = ledger
         self._spend: dict[TaskRecord, list[ModelSpend]] = {}
 
     def task(self, task: int | str) -> TaskRecord:
-        """By number or by name."""
+        """Return the task with the given number or name."""
         from cowo._runtime.commands import pick_task
 
-        if (number := pick_task({each.id: each.name for each in self.tasks}, task)) is None:
+        if (number := pick_task({known.id: known.name for known in self.tasks}, task)) is None:
             raise InvalidArgument(f"the run {self.summary.id!r} has no task {task!r}")
         return self._board.tasks[number]
 
     def gate_of(self, task: TaskRecord) -> WaitingGate | None:
-        """Format 1 has only a gate's name."""
+        """Return the waiting gate that belongs to a task, or None if there is none.
+
+        Journals of format 1 store no task number for a gate, so those are matched by name.
+        """
         names = (task.id, task.name) if task.kind == "gate" else ()
         return next((gate for gate in self.gates if (gate.task_id or gate.name) in names), None)
 
@@ -124,7 +135,7 @@ class RunRecord:
         return total_usd(self._ledger.price(*request) for request in task.requests)
 
     def spend(self, task: TaskRecord) -> list[ModelSpend]:
-        """What each model was paid for a task, over all the starts that worked on it."""
+        """Return what the task cost for each model, including its work from before any resume."""
         if task not in self._spend:
             self._spend[task] = self._priced(task)
         return self._spend[task]
@@ -144,9 +155,9 @@ class RunRecord:
         ]
 
     def cost(self, task: TaskRecord) -> tuple[float | None, int]:
-        """The dollars and tokens of `spend`, in all."""
+        """Return the task's total dollars (None if a price is unknown) and total tokens."""
         spend = self.spend(task)
-        return total_usd(each.usd for each in spend), sum(each.usage.total for each in spend)
+        return total_usd(part.usd for part in spend), sum(part.usage.total for part in spend)
 
     def __repr__(self) -> str:
         return f"<run {self.summary.id}: {self.summary.status}, {len(self.tasks)} tasks>"
@@ -166,7 +177,7 @@ def total_usd(prices: Iterable[float | None]) -> float | None:
 
 
 def recent(limit: int | None = 20) -> list[RunSummary]:
-    """This project's runs, the latest first."""
+    """Return summaries of this project's runs, the latest first."""
     if limit is not None:
         checks.count("limit", limit)
     with Index(journals.folder()) as index:
@@ -176,14 +187,16 @@ def recent(limit: int | None = 20) -> list[RunSummary]:
 
 @journals.collector_paused()
 def load(run_id: str) -> RunRecord:
-    """All that is recorded of a run, live or not. "last" names the latest."""
+    """Load all that is recorded of a run, live or not. The id "last" names the latest run."""
     path = journals.find(run_id)
     from cowo._codex.known_secrets import learn_logins
 
     learn_logins(os.environ)  # Journals of the first release hold secrets unmasked.
     with journals.opened(path) as journal:
-        follower, board = journals.Follower(journal, path.stem), Board(path.stem, detailed=True)
-        summary = summary_of(path, journal, totals_of(ledger := follower.ledger()))
+        follower = journals.Follower(journal, path.stem)
+        board = Board(path.stem, detailed=True)
+        ledger = follower.ledger()
+        summary = summary_of(path, journal, totals_of(ledger))
         for event in follower.news():
             board.apply(event)
         gates = waiting_gates(journal, path.stem)
@@ -191,7 +204,8 @@ def load(run_id: str) -> RunRecord:
         board.abandon(summary.ended_at or 0)
     run = RunRecord(summary, board, ledger, gates)
     for task in run.tasks if gates else ():
-        # The event may not be written yet, or was lost with the process.
+        # A waiting gate's `GateAsked` event may not be written yet, or may have been lost when the
+        # process died, so it is rebuilt here.
         if not task.history and (gate := run.gate_of(task)):
             task.history.append(GateAsked(summary.id, task.id, task.name, gate.question))
     return run
@@ -199,7 +213,8 @@ def load(run_id: str) -> RunRecord:
 
 def status_of(path: Path, journal: Journal) -> Status:
     # The lock is checked before and after, since a run can begin or end while its notes are read.
-    was_claimed, notes = is_claimed(path), journal.notes()
+    was_claimed = is_claimed(path)
+    notes = journal.notes()
     status: Status = notes.get("status", "running")
     if status != "running":
         return status
@@ -217,8 +232,8 @@ def prune(
 ) -> list[str]:
     """Delete runs, and return their ids. A live run is never deleted, nor is any git branch.
 
-    With no ids, it takes those that succeeded over `days` ago. `unfinished` adds those that did
-    not succeed, whose paid work a resume could still use.
+    With no ids, this deletes the runs that succeeded over `days` ago. `unfinished` adds those that
+    did not succeed, whose paid work a resume could still use.
     """
     checks.number("a number, 0 or more", lambda n: n >= 0)("days", days)
     if named := [run_ids] if isinstance(run_ids, str) else list(run_ids):
@@ -230,7 +245,7 @@ def prune(
 
     pruned = []
     for path in paths:
-        # Judged under the lock, so that a run which is resumed meanwhile is left alone.
+        # The decision is made under the lock, so that a run resumed meanwhile is left alone.
         if not is_claimed(path):
             with contextlib.suppress(RunInUse), claimed(path):
                 if named or _is_stale(path, time.time() - days * _DAY_SECONDS, unfinished):
@@ -244,7 +259,7 @@ def _is_stale(path: Path, before: float, unfinished: bool) -> bool:
     try:
         with contextlib.closing(Database(path, owner=False)) as database:
             notes = Journal(database).notes()
-    except JournalError:  # It may be a newer cowo's.
+    except JournalError:  # An unreadable journal may belong to a newer cowo, so it is kept.
         return False
     last_used = notes.get("ended_at") or notes.get("seen_at") or notes.get("started_at", 0)
     return last_used <= before and (unfinished or notes.get("status") == "succeeded")
@@ -270,9 +285,10 @@ def _summary_at(path: Path, index: Index) -> RunSummary:
 
 
 def totals_of(ledger: Ledger) -> Json:
-    """As data for the index, since pricing loads the price list and reads every request.
+    """Return a run's total tokens and cost as JSON data, which the index of runs can cache.
 
-    If its shape changes, the index needs a new name for it.
+    Computing them loads the price list and reads every request. If the shape of this data changes,
+    cache it under a name other than "spend", so that old entries are not read.
     """
     return {
         "usage": asdict(ledger.usage),
@@ -283,9 +299,10 @@ def totals_of(ledger: Ledger) -> Json:
 
 
 def summary_of(path: Path, journal: Journal, totals: Json) -> RunSummary:
-    status, notes = status_of(path, journal), journal.notes()
+    status = status_of(path, journal)
+    notes = journal.notes()
     counts = notes.get("counts", {})
-    # While it runs again, the note is still that of its last start.
+    # While a resumed run is live, the "failure" note still describes its previous start.
     failure = notes.get("failure") if status in ("failed", "out of budget", "piloted") else None
     return RunSummary(
         id=path.stem,

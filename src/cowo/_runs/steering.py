@@ -1,6 +1,7 @@
-"""Changing a live run's course, from its own process or another.
+"""Pausing, cancelling and otherwise steering a live run, from its own process or another.
 
-A command travels through the run's journal, which only its owner can open. No port is involved.
+A command from another process travels through the run's journal, a file that only the user who owns
+it can open. No network port is involved.
 """
 
 import time
@@ -45,12 +46,13 @@ def set_limits(
     if concurrency is not None:
         require_concurrency(concurrency)
     if budget is not None:
-        commands.parse_budget(budget := str(budget))
+        budget = str(budget)
+        commands.parse_budget(budget)
     return RunLimits(**tell(run_id, "set", concurrency=concurrency, budget=budget))
 
 
 def pause(run_id: str) -> RunLimits:
-    """Start no more turns. Those under way go on."""
+    """Stop a run from starting new agent turns. The turns that have begun continue."""
     return RunLimits(**tell(run_id, "pause", paused=True))
 
 
@@ -59,13 +61,19 @@ def unpause(run_id: str) -> RunLimits:
 
 
 def cancel(run_id: str, task: int | str | None = None) -> str | None:
-    """Stop a run, which can be resumed; or one task and all it started, and return its name."""
+    """Cancel a run, or one task and everything that the task started.
+
+    Return the task's name, or None for a whole run. A cancelled run can be resumed.
+    """
     name: str | None = tell(run_id, "cancel", task=None if task is None else _task(task))
     return name
 
 
 def steer(run_id: str, task: int | str, message: str) -> str:
-    """Add a message to an agent's turn, and return its name. It reads it at its next request."""
+    """Send a message to a working agent, and return the agent's name.
+
+    The model sees the message in its next request.
+    """
     return str(tell(run_id, "steer", task=_task(task), message=str(message)))
 
 
@@ -76,6 +84,7 @@ def _task(task: object) -> int | str:
 
 
 def tell(run_id: str, verb: str, **arguments: Any) -> Any:
+    """Send a command to a live run, wait for the reply, and return its result."""
     if run := current_runtime().live_run(run_id):
         return commands.obey(run, verb, arguments)
 
@@ -83,7 +92,8 @@ def tell(run_id: str, verb: str, **arguments: Any) -> Any:
     with journals.opened(path) as journal:
         if (status := status_of(path, journal)) not in LIVE:
             raise RunNotLive(f"the run {path.stem!r} is not live: its status is {status!r}")
-        number, deadline = journal.send_command(verb, arguments), time.monotonic() + _REPLY_SECONDS
+        number = journal.send_command(verb, arguments)
+        deadline = time.monotonic() + _REPLY_SECONDS
         try:
             doorbell.ring(path)
             while not journal.command_reply(number) and is_claimed(path):

@@ -1,4 +1,7 @@
-"""All that happened to one task, in order. `cowo show`, its JSON and the report print this."""
+"""A task's transcript: everything that happened to the task, in order.
+
+`cowo show`, its JSON output and the HTML report all display these entries.
+"""
 
 import contextlib
 import shlex
@@ -13,9 +16,10 @@ from cowo._events.encoding import RecordedError
 from cowo._masking import masked
 from cowo._runs.board import TaskRecord
 
-# Format 1 kept this many of an output's last characters, with no mark and no exit code.
-_UNMARKED_CUT = 4000
-_UNFINISHED = {"started": ", unfinished", "failed": ", failed", "succeeded": ""}
+# Journals of format 1 kept only this many characters from the end of a command's output. They did
+# not mark the cut, and stored no exit code.
+_FORMAT_1_OUTPUT_LENGTH = 4000
+_STATUS_SUFFIXES = {"started": ", unfinished", "failed": ", failed", "succeeded": ""}
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +42,8 @@ def transcript(task: TaskRecord) -> list[Entry]:
         title = f"Changes, {saved.base[:10]}..{saved.commit[:10]}"
         entries.append(Entry("changes", title, _diff(saved), saved.branch))
     if task.error:
-        if entries and entries[-1].kind == "error":  # The last turn's error is the task's.
+        # The last turn's error is also the task's error, so it is shown only once.
+        if entries and entries[-1].kind == "error":
             entries.pop()
         title = "Skipped because of" if task.state == "skipped" else "Error"
         entries.append(_error(title, task.error))
@@ -46,6 +51,7 @@ def transcript(task: TaskRecord) -> list[Entry]:
 
 
 def described(action: Action) -> str:
+    """Return a short description of an action, showing a command without its shell wrapper."""
     if action.kind != "command":
         return f"{action.kind} {action.summary}"
     with contextlib.suppress(ValueError):
@@ -99,7 +105,10 @@ def _entries(history: Sequence[events.TaskEvent]) -> Iterator[Entry]:
 
 
 def _reported_again(action: Action, history: Sequence[events.TaskEvent], at: int) -> bool:
-    """An action is reported as it starts and as it ends, and only the last report is shown."""
+    """Return True if a later event in the same turn reports the end of this action.
+
+    An action is reported when it starts and when it ends, and only the last report is shown.
+    """
     for position in range(at + 1, len(history) if action.status == "started" else 0):
         match history[position]:
             case events.ToolCalled(action=later) if later.id == action.id:
@@ -110,11 +119,13 @@ def _reported_again(action: Action, history: Sequence[events.TaskEvent], at: int
 
 
 def _action(action: Action) -> Entry:
-    code, output = action.exit_code, action.output
-    if code is None and len(output) == _UNMARKED_CUT:
+    code = action.exit_code
+    output = action.output
+    if code is None and len(output) == _FORMAT_1_OUTPUT_LENGTH:
         output = f"[any earlier output was left out]\n{output}"
-    outcome = _UNFINISHED[action.status] if code is None else f", exit code {code}"
-    title, failed = action.kind.capitalize() + outcome, action.status == "failed"
+    outcome = _STATUS_SUFFIXES[action.status] if code is None else f", exit code {code}"
+    title = action.kind.capitalize() + outcome
+    failed = action.status == "failed"
     return Entry(action.kind, title, output, described(action), failed, exit_code=code)
 
 
