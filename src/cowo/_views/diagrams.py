@@ -1,4 +1,4 @@
-"""A graph as diagram source."""
+"""Writing a graph of tasks as Mermaid or Graphviz DOT source."""
 
 from collections.abc import Iterable, Sequence
 
@@ -14,11 +14,15 @@ _SHAPES: dict[Kind, tuple[str, str]] = {
     "map": ("[[%s]]", "shape=box3d"),
     "land": ("[(%s)]", "shape=cylinder"),
 }
-"""Each kind's brackets in Mermaid, and its attributes in DOT."""
+"""The shape of each kind of task: its brackets in Mermaid, and its attributes in DOT."""
 
 
 def mermaid(nodes: Sequence[tuple[str, Kind]], edges: Iterable[tuple[int, int, bool]]) -> str:
-    """Edges join nodes by position, and are dotted where no result is passed."""
+    """Return a graph as a Mermaid flowchart.
+
+    Each edge holds two indexes into `nodes`, and whether a result is passed along the edge. An edge
+    that passes no result is dotted.
+    """
     lines = ["flowchart LR"]
     for position, (name, kind) in enumerate(nodes):
         lines.append(f"    n{position}" + _SHAPES[kind][0] % f'"{_mermaid_text(name)}"')
@@ -34,7 +38,7 @@ def _mermaid_text(text: str) -> str:
 
 
 def dot(nodes: Sequence[tuple[str, Kind]], edges: Iterable[tuple[int, int, bool]]) -> str:
-    """The same, for Graphviz."""
+    """Return a graph as Graphviz DOT source. The arguments are the same as for `mermaid`."""
     lines = ["digraph cowo {", "    rankdir=LR"]
     for position, (name, kind) in enumerate(nodes):
         lines.append(f'    n{position} [label="{_dot_text(name)}" {_SHAPES[kind][1]}]')
@@ -43,6 +47,6 @@ def dot(nodes: Sequence[tuple[str, Kind]], edges: Iterable[tuple[int, int, bool]
 
 
 def _dot_text(text: str) -> str:
-    # Graphviz reads entities and backslashes in a label, and refuses one of 16 kB.
+    # Graphviz interprets entities and backslashes in a label, and rejects a label of 16 kB.
     escapes = {"\\": "\\\\", '"': '\\"', "&": "&amp;"}
     return printable(headline(" ".join(text.split()), 200)).translate(str.maketrans(escapes))

@@ -1,4 +1,8 @@
-"""The two ways to follow a run: a view that redraws itself, and plain lines."""
+"""The two ways to follow a live run in a terminal: a view that redraws itself, and plain lines.
+
+Both read a `Board`, which holds the current state of one run and its tasks. The items of a
+`cowo.map` are called rows.
+"""
 
 import os
 import time
@@ -22,12 +26,12 @@ _SLOW_STEP_SECONDS = 1
 
 class Display:
     def notice(self, board: Board, event: events.Event) -> None:
-        """Take an event that the board has just been given."""
+        """React to an event that has just been applied to the board."""
 
     def refresh(self, boards: Sequence[Board]) -> None: ...
 
     def clear(self) -> None:
-        """Leave the terminal to others, until the next refresh."""
+        """Remove the display until the next refresh, so that other code can use the terminal."""
 
 
 def display_for(stream: IO[str], title: str, spend: Callable[[], words.Spend]) -> Display:
@@ -40,6 +44,8 @@ def can_redraw(stream: IO[str]) -> bool:
 
 
 class Redrawn(Display):
+    """A display that redraws the runs' progress at the bottom of the terminal."""
+
     def __init__(self, stream: IO[str], title: str, spend: Callable[[], words.Spend]) -> None:
         self._console = console(stream)
         self._title = title
@@ -52,8 +58,11 @@ class Redrawn(Display):
         if not busy or _in_background(self._console.file):
             self.clear()
             return
-        (width, height), spend, now = self._console.size, self._spend(), time.time()
-        frames = [frame(each, self._title, spend, now, width, height // len(busy)) for each in busy]
+        (width, height) = self._console.size
+        spend = self._spend()
+        now = time.time()
+        share = height // len(busy)
+        frames = [frame(board, self._title, spend, now, width, share) for board in busy]
         with self._console.capture() as drawn:
             self._console.print(Group(*frames), soft_wrap=False)
         if lines := drawn.get().splitlines()[: max(0, height - ROWS_LEFT)]:
@@ -61,13 +70,17 @@ class Redrawn(Display):
             self._footer.draw(lines, (width, height))
 
     def clear(self) -> None:
-        footer, self._footer = self._footer, None
+        footer = self._footer
+        self._footer = None
         if footer:
             footer.close()
 
 
 class Lines(Display):
-    """A line for each agent that ends and each thing that goes wrong, and now and then progress."""
+    """A display for logs and pipes. It prints a line when a task ends or something goes wrong.
+
+    It also prints the overall progress from time to time.
+    """
 
     def __init__(self, stream: IO[str], spend: Callable[[], words.Spend]) -> None:
         self._stream = stream
@@ -97,19 +110,22 @@ class Lines(Display):
                 self._print(event.at, f"limit on {limit} {shown}")
 
     def refresh(self, boards: Sequence[Board]) -> None:
-        if any(board.is_mapping for board in boards):  # No other line says how far a map has come.
+        # A map's finished rows get no lines of their own, so its progress is printed more often.
+        if any(board.is_mapping for board in boards):
             is_due = time.monotonic() - self._last_progress_at > _ROW_COUNT_SECONDS
         else:
             is_due = time.monotonic() - self._last_line_at > _HEARTBEAT_SECONDS
         for board in boards if is_due else ():
             self._last_progress_at = time.monotonic()
-            text = "paused: " * board.paused + progress_of(board, self._spend())
+            text = progress_of(board, self._spend())
+            if board.paused:
+                text = f"paused: {text}"
             if (left := board.seconds_left(time.time())) is not None:
                 text += f" · {words.time_left(left)}"
             self._print(time.time(), text)
 
     def _print_row_failure(self, task: TaskRecord, at: float) -> None:
-        """Print one line for a cause that fails row after row, and then their map."""
+        """Print the failure of a map or one of its rows, unless it repeats the previous error."""
         if task.error and str(task.error) != self._last_row_error:
             self._last_row_error = str(task.error)
             self._print(at, _outcome(task))
@@ -145,7 +161,7 @@ def closing_lines(board: Board, spend: words.Spend, status: str, exit_code: int 
 def _in_background(terminal: IO[str]) -> bool:
     try:
         return os.tcgetpgrp(terminal.fileno()) != os.getpgrp()
-    except OSError:  # It is not this process's own terminal.
+    except OSError:  # The stream is not this process's controlling terminal.
         return False
 
 
@@ -158,7 +174,10 @@ def _deserves_a_line(task: TaskRecord, board: Board) -> bool:
 
 
 def _ends_the_whole_run(error: RecordedError | None) -> bool:
-    """Such an error cancels every queued task, and is printed only once."""
+    """Return True for a fatal error, or for a cancellation that carries no error.
+
+    Either one cancels every queued task, and a line for each would only repeat the same cause.
+    """
     return error is None or issubclass(getattr(_errors, error.kind, object), _errors.FatalError)
 
 

@@ -1,4 +1,8 @@
-"""A graph as SVG, for a notebook and for the report."""
+"""Drawing a graph of tasks as SVG, for notebooks and for the HTML report.
+
+A single task is drawn as a labelled node. A large group of similar tasks is drawn as a block, with
+one small square tile for each task.
+"""
 
 import heapq
 import html
@@ -22,14 +26,16 @@ COLOURS: dict[State, tuple[str, str]] = {
     "running": ("#2b7fe0", "#e8f1fd"),
     "pending": ("#c3c9d2", "#ffffff"),
 }
-"""Each state's strong colour, and its tint."""
+"""The two colours of each state: a strong one for outlines and tiles, and a pale fill."""
 _CORNERS: dict[Kind, int] = {"agent": 9, "gate": 17}
-_INK, _EDGE = "#1b2230", "#aab2bf"
+_INK = "#1b2230"
+_EDGE = "#aab2bf"
 _LABEL_CELLS = 20
 _MOST_GROUPS = 2000
 
 
 def svg(tasks: Tasks, critical: Container[int] = ()) -> str:
+    """Return the drawing, with the tasks whose ids are in `critical` highlighted."""
     if len(groups := grouped(tasks)) > _MOST_GROUPS:
         return (
             '<svg xmlns="http://www.w3.org/2000/svg" width="420" height="24" viewBox="0 0 420 24">'
@@ -50,14 +56,16 @@ def svg(tasks: Tasks, critical: Container[int] = ()) -> str:
         elif group.tasks:
             parts += _block(group, box, critical)
         else:
-            parts.append(f'<rect {_frame(box)} rx="4" fill="{_EDGE}"/>')
+            parts.append(f'<rect {_bounds(box)} rx="4" fill="{_EDGE}"/>')
     return "\n".join([*parts, "</svg>"])
 
 
 def _route(route: list[Box]) -> str:
+    """Return the SVG path of an edge: curves through the boxes of `route`, then an arrowhead."""
     steps = [f"M{route[0].x + route[0].width:.0f} {route[0].middle:.0f}"]
     for tail, head in itertools.pairwise(route):
-        bend, y = (tail.x + tail.width + head.x) / 2, f"{head.middle:.0f}"
+        bend = (tail.x + tail.width + head.x) / 2
+        y = f"{head.middle:.0f}"
         steps.append(f"C{bend:.0f} {tail.middle:.0f} {bend:.0f} {y} {head.x:.0f} {y}")
         steps.append("m-5 -3.5l5 3.5l-5 3.5" if head is route[-1] else f"h{head.width:.0f}")
     return "".join(steps)
@@ -68,10 +76,10 @@ def _node(task: TaskRecord, box: Box, critical: Container[int]) -> str:
     sign = words.MARKS[task.shown_state][0]
     label = Text(words.line(task.name))
     label.truncate(_LABEL_CELLS, overflow="ellipsis")
-    dashes = ' stroke-dasharray="4 3"' * (task.kind in ("each", "merge"))
+    dashes = ' stroke-dasharray="4 3"' if task.kind in ("each", "merge") else ""
     baseline = f'y="{box.middle + 4:.0f}"'
     return (
-        f'<g tabindex="0" {_about(task, critical)}>{_tooltip(task)}<rect {_frame(box)} '
+        f'<g tabindex="0" {_attributes(task, critical)}>{_tooltip(task)}<rect {_bounds(box)} '
         f'rx="{_CORNERS.get(task.kind, 2)}" fill="{tint}" stroke="{strong}"{dashes}/>'
         f'<text x="{box.x + 11:.0f}" {baseline} fill="{strong}">{sign}</text>'
         f'<text x="{box.x + 27:.0f}" {baseline}>{_text(label.plain)}</text></g>'
@@ -79,13 +87,14 @@ def _node(task: TaskRecord, box: Box, critical: Container[int]) -> str:
 
 
 def _block(group: Group, box: Box, critical: Container[int]) -> Iterator[str]:
-    tiles, heading = group.tasks, words.counted(len(group.tasks), group.tasks[0].kind)
+    tiles = group.tasks
+    heading = words.counted(len(group.tasks), group.tasks[0].kind)
     if len(tiles) > MOST_TILES:
         tiles = heapq.nsmallest(MOST_TILES, tiles, key=words.urgency)
         heading += f", of which {MOST_TILES:,} are drawn, failures first"
     across = tiles_across(len(tiles))
     left = box.x + (box.width - across * TILE) / 2 + 1
-    yield f'<rect {_frame(box)} rx="9" fill="#ffffff" stroke="{_EDGE}"/>'
+    yield f'<rect {_bounds(box)} rx="9" fill="#ffffff" stroke="{_EDGE}"/>'
     yield (
         f'<text x="{box.x + MARGIN + 2:.0f}" y="{box.y + 20:.0f}" font-weight="600">'
         f"{heading}</text>"
@@ -94,7 +103,7 @@ def _block(group: Group, box: Box, critical: Container[int]) -> Iterator[str]:
         row, column = divmod(position, across)
         tile = Box(TILE - 2, TILE - 2, left + column * TILE, box.y + BLOCK_HEADING + row * TILE)
         yield (
-            f'<g {_about(task, critical)}>{_tooltip(task)}<rect {_frame(tile)} rx="2.5" '
+            f'<g {_attributes(task, critical)}>{_tooltip(task)}<rect {_bounds(tile)} rx="2.5" '
             f'fill="{COLOURS[task.shown_state][0]}"/>{_sign_on(tile, task.shown_state)}</g>'
         )
 
@@ -109,8 +118,9 @@ def _sign_on(tile: Box, state: State) -> str:
     )
 
 
-def _about(task: TaskRecord, critical: Container[int]) -> str:
-    return f'data-task="{task.id:d}"' + ' class="critical"' * (task.id in critical)
+def _attributes(task: TaskRecord, critical: Container[int]) -> str:
+    highlight = ' class="critical"' if task.id in critical else ""
+    return f'data-task="{task.id:d}"{highlight}'
 
 
 def _tooltip(task: TaskRecord) -> str:
@@ -118,9 +128,10 @@ def _tooltip(task: TaskRecord) -> str:
     return f"<title>{_text(about)}</title>"
 
 
-def _frame(box: Box) -> str:
+def _bounds(box: Box) -> str:
     return f'x="{box.x:.0f}" y="{box.y:.0f}" width="{box.width:.0f}" height="{box.height:.0f}"'
 
 
 def _text(text: str) -> str:
-    return html.escape(text).translate({0xFFFE: "?", 0xFFFF: "?"})  # XML forbids these two.
+    # XML forbids the characters U+FFFE and U+FFFF, even when escaped.
+    return html.escape(text).translate({0xFFFE: "?", 0xFFFF: "?"})

@@ -1,7 +1,7 @@
-"""The foot of the terminal, set aside for the live view.
+"""The rows at the bottom of the terminal that are reserved for the live view.
 
-The rows above it are made the terminal's scrolling region. Whatever anyone writes lands there
-untouched, be it a log handler, a child process or half a line, since nothing is intercepted.
+The rows above them become the terminal's scrolling region. Output from a log handler, a child
+process or a partial line lands there unchanged, so nothing has to be intercepted.
 """
 
 import subprocess
@@ -12,11 +12,15 @@ from typing import IO
 
 from cowo._concurrency.shortages import patiently
 
-_SAVE, _RESTORE, _DOWN = "\x1b7", "\x1b8", "\x1bD"
+_SAVE = "\x1b7"
+_RESTORE = "\x1b8"
+_DOWN = "\x1bD"
 _RESET_SCROLLING = f"{_SAVE}\x1b[r{_RESTORE}{_DOWN}{_SAVE}\r\x1b[J{_RESTORE}\x1b[A"
-"""Scroll the whole screen again, and blank all that is below the cursor's line."""
+"""The escape codes that make the whole screen scroll again, and erase below the cursor's line."""
 _SUSPENDED_SECONDS = 0.5
+"""A longer gap between draws may mean that the process was suspended and the scrolling reset."""
 ROWS_LEFT = 3
+"""The number of rows that are always left for ordinary output."""
 
 # A process that is killed or suspended cannot restore the terminal, so a child process does it.
 _WATCHDOG = f"""
@@ -45,15 +49,20 @@ class Footer:
         )
 
     def draw(self, lines: Sequence[str], size: tuple[int, int]) -> None:
-        """`lines` must fit the width, and leave `ROWS_LEFT` of the height."""
-        height, layout, now = size[1], "", time.monotonic()
+        """Draw `lines`, which must fit the terminal's width and leave `ROWS_LEFT` rows free."""
+        height = size[1]
+        layout = ""
+        now = time.monotonic()
         if size != self._size or now - self._drawn_at > _SUSPENDED_SECONDS:
             self._rows = 0
-        if len(lines) > self._rows:  # It does not shrink, or the view would jump about.
-            self._rows = rows = len(lines)
+        # The footer grows but does not shrink, because the view would otherwise jump about.
+        if len(lines) > self._rows:
+            rows = len(lines)
+            self._rows = rows
             room = f"{_DOWN * rows}\x1b[{rows}A"
             layout = f"{_RESET_SCROLLING}{room}{_SAVE}\x1b[1;{height - rows}r{_RESTORE}"
-        self._size, self._drawn_at = size, now
+        self._size = size
+        self._drawn_at = now
         padded = [*lines, *[""] * (self._rows - len(lines))]
         placed = enumerate(padded, height - self._rows + 1)
         drawing = "".join(f"\x1b[{row};1H\x1b[0m\x1b[K{line}" for row, line in placed)
@@ -65,6 +74,6 @@ class Footer:
             self._write(_RESET_SCROLLING)
 
     def _write(self, text: str) -> None:
-        """In one piece, so that nobody's output can land while the cursor is away."""
+        """Write `text` in one call, so that no other output lands while the cursor is moved."""
         self._terminal.write(text)
         self._terminal.flush()

@@ -1,4 +1,8 @@
-"""One frame of the live view. Its cost does not grow with the number of tasks."""
+"""Building one frame of the live view: a heading, a progress bar, and the active tasks.
+
+The frame is drawn from a `Board`, the current state of a run. Its cost does not grow with the total
+number of tasks.
+"""
 
 import heapq
 from collections import Counter
@@ -57,11 +61,13 @@ def _heading(board: Board, title: str, now: float, width: int) -> Table:
 def _bar(counts: Counter[State], finished: int, width: int) -> Text:
     total = counts.total()
     fraction = f" {finished:,}/{total:,}"
-    cells, bar, so_far = max(len(words.MARKS), width - len(fraction)), Text(no_wrap=True), 0
+    cells = max(len(words.MARKS), width - len(fraction))
+    bar = Text(no_wrap=True)
+    so_far = 0
     present = [state for state in words.MARKS if counts[state]]
     for state in present:
         so_far += counts[state]
-        # A cell each at least, so that one failure in ten thousand still shows.
+        # Every state gets at least one cell, so that one failure in ten thousand still shows.
         end = present.index(state) + 1 + (cells - len(present)) * so_far // total
         bar.append(("─" if state == "pending" else "━") * (end - len(bar)), words.MARKS[state][1])
     return bar.append(fraction, "bold")
@@ -79,7 +85,8 @@ def _counts(board: Board) -> Text:
 def _limits(board: Board, spend: words.Spend) -> Text:
     limits = board.limits
     text = Text(f"{board.turns_running:,} of {limits.get('concurrency') or 0:,.0f} at once", "dim")
-    text.no_wrap, text.overflow = False, "fold"
+    text.no_wrap = False
+    text.overflow = "fold"
     if (throttle := limits.get("throttle")) is not None:
         text.append(f" (rate limited to {throttle:,.0f})", "not dim yellow")
     return text.append(f" · {spend.against(limits.get('tokens'), limits.get('usd'))}")
@@ -87,7 +94,7 @@ def _limits(board: Board, spend: words.Spend) -> Text:
 
 def _rows(board: Board, now: float, width: int, room: int) -> list[Text]:
     working = [task for task in board.active.values() if task.kind not in ("each", "merge")]
-    # Whatever needs a person comes first, and then whatever has taken longest.
+    # Tasks that wait for a person come first. The rest stay in the order that they started.
     shown = heapq.nsmallest(room, working, key=lambda task: task.state != "waiting")
     names = [Text(words.line(task.name)) for task in (*shown, *board.failures)]
     column = min(max((name.cell_len for name in names), default=0), width * 2 // 5)

@@ -1,4 +1,4 @@
-"""Showing this process's runs on stderr, from a thread of its own."""
+"""The live view, which shows this process's runs on stderr from a background thread."""
 
 import contextlib
 import logging
@@ -22,13 +22,17 @@ log = logging.getLogger("cowo")
 
 _FRAME_SECONDS = 0.125
 _terminal = threading.Lock()
-"""Held by the outermost `showing` block, so that a nested graph starts no second view."""
+"""The lock that the outermost `showing` block holds, so that a nested one starts no second view."""
 _views: list["_View"] = []
 
 
 @contextlib.contextmanager
 def showing(wanted: bool | None, *, lines: bool = False, title: str = "") -> Iterator[None]:
-    """`wanted` overrides COWO_LIVE. `lines` falls back on plain lines if there is no terminal."""
+    """Show the live view within the block.
+
+    If `wanted` is None, the COWO_LIVE variable decides. If stderr cannot be redrawn, progress is
+    printed as plain lines when `lines` is true, and is otherwise not shown.
+    """
     runtime = current_runtime()
     if wanted is None:
         wanted = settings.switch(runtime.env, "COWO_LIVE")
@@ -72,7 +76,8 @@ class _View:
     def running(self) -> Iterator[None]:
         sink = self._enqueue
         thread = start_daemon("view", self._keep_drawing)
-        for run in list(self._runtime.runs):  # These limits were announced before the view began.
+        # Runs that are already open announced their limits before this view was listening.
+        for run in list(self._runtime.runs):
             sink(events.LimitChanged(run.id, "concurrency", run.controls.concurrency))
             sink(events.LimitChanged(run.id, "tokens", self._runtime.budget.cap))
             sink(events.LimitChanged(run.id, "usd", self._runtime.budget.cap_usd))
@@ -107,7 +112,7 @@ class _View:
                 while not self._over.wait(_FRAME_SECONDS):
                     self._draw(last=False)
                 self._draw(last=True)
-        except OSError:  # The terminal has gone, which must not end the run.
+        except OSError:  # The terminal was closed, and that must not end the run.
             pass
         except Exception:
             log.exception("The live view failed; the run goes on")
@@ -123,7 +128,8 @@ class _View:
             for _ in range(len(self._events)):
                 event = self._events.popleft()
                 if (board := self._boards.get(event.run_id)) is None:
-                    board = self._boards[event.run_id] = Board(event.run_id, lean=True)
+                    board = Board(event.run_id, lean=True)
+                    self._boards[event.run_id] = board
                     board.started_at = event.at
                 board.apply(event)
                 self._display.notice(board, event)
@@ -139,7 +145,8 @@ class _View:
         from cowo._views.words import Spend
 
         budget = self._runtime.budget
+        # Pricing a token loads the price list. That is slow, so it is done before taking the lock.
         for model in list(budget.ledger.by_model):
-            budget.ledger.price(model, Usage(input=1))  # Loads the price list, outside the lock.
+            budget.ledger.price(model, Usage(input=1))
         with self._runtime.admission.machine():
             return Spend.of(budget.ledger, rehearsed=self._runtime.rehearsal)

@@ -1,6 +1,6 @@
-"""A result's Markdown, laid out for the terminal and for the report.
+"""Rendering a result's Markdown for the terminal and for the HTML report.
 
-A model may have written the text. So HTML, links and images are not parsed, and stay as text.
+A model may have written the text, so HTML, links and images are not parsed and stay as plain text.
 """
 
 import io
@@ -21,7 +21,7 @@ def as_text(markdown: str, width: int) -> str:
     document = Markdown("", code_theme="ansi_dark")
     document.parsed = _parser.parse(words.block(markdown))
     for token in document.parsed:
-        if token.tag == "h1":  # Rich would centre it in a box.
+        if token.tag == "h1":  # Rich would centre a top-level heading and draw a box around it.
             token.tag = "h2"
     page = io.StringIO()
     Console(file=page, width=width, color_system=None, force_jupyter=False).print(document)

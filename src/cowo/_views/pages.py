@@ -1,4 +1,4 @@
-"""A recorded run, a task and a waiting gate, as the commands print them."""
+"""The text that the command line prints for a recorded run, a task, or a gate awaiting approval."""
 
 import shutil
 import textwrap
@@ -18,13 +18,15 @@ TASK_HEADINGS = "#", "STATE", "TIME", "TOKENS", "COST", "TASK"
 def run_row(run: RunSummary) -> Line:
     tokens = f"{words.amount(run.usage.total)} tok"
     spend = words.Spend.of_run(run).cost if run.priced_usd else tokens
-    spend = "~" * bool(run.usage.estimated) + spend
+    if run.usage.estimated:
+        spend = f"~{spend}"
     done = f"{run.counts.get('done', 0):,}/{run.tasks:,}"
     return [words.line(run.id), _status(run), _when(run), done, spend, words.line(run.program)]
 
 
 def run_page(run: RunRecord) -> Iterator[Line]:
-    summary, now = run.summary, time.time()
+    summary = run.summary
+    now = time.time()
     took = words.duration((summary.ended_at or now) - (summary.started_at or now))
     spend = words.Spend.of_run(summary).against()
     yield [(summary.id, "bold"), "  ", _status(summary), f"  {words.line(summary.program)}"]
@@ -57,7 +59,8 @@ def task_row(run: RunRecord, task: TaskRecord) -> Line:
     row.append(words.line(task.name, 60))
     if task.error and task.state != "skipped" and task.error.kind != "PilotEnded":
         row.append((f"  {words.first_line(task.error)}", "red"))
-    if (saved := task.changes) and task.outcome != "landed":  # Its own branch may be gone.
+    # Once a task's work has landed, its branch may have been deleted, so it is not named.
+    if (saved := task.changes) and task.outcome != "landed":
         row.append((f"  on {words.line(saved.branch)}", "dim"))
     if reason := task.outdated:
         row.append((f"  ran again: {words.line(reason)}", "yellow"))
@@ -67,12 +70,14 @@ def task_row(run: RunRecord, task: TaskRecord) -> Line:
 def task_page(run: RunRecord, task: TaskRecord) -> Iterator[Line]:
     yield [(f"#{task.id} {words.line(task.name)}", "bold"), "  ", _state(task)]
     took = [] if task.seconds is None else [words.duration(task.seconds)]
-    waited = [f"waited {words.duration(task.waited)} for a slot"] * (task.waited >= 0.05)
+    waited = [f"waited {words.duration(task.waited)} for a slot"] if task.waited >= 0.05 else []
     yield [" · ".join([task.kind, *took, *waited])]
     for spend in run.spend(task):
-        usage, usd = spend.usage, words.dollars(spend.usd)
+        usage = spend.usage
+        usd = words.dollars(spend.usd)
         tokens = f"{usage.input:,} tokens in ({usage.cached:,} cached), {usage.output:,} out"
-        tokens += f" ({usage.estimated:,} estimated)" * bool(usage.estimated)
+        if usage.estimated:
+            tokens += f" ({usage.estimated:,} estimated)"
         yield [f"{words.line(spend.model)} · {tokens} · {usd}"]
     for entry in transcript(task):
         text = "\n".join(filter(None, [entry.subject, entry.text]))
@@ -83,7 +88,7 @@ def task_page(run: RunRecord, task: TaskRecord) -> Iterator[Line]:
 
 def _passage(title: str, text: str, style: str = "bold") -> Iterator[Line]:
     yield from ([], [(words.line(title), style)])
-    if text:  # Indented, so that it cannot pass for a heading.
+    if text:  # The text is indented so that it cannot be mistaken for a heading.
         yield [textwrap.indent(words.block(text).rstrip(), "  ")]
 
 

@@ -1,4 +1,4 @@
-"""A gate's question at the terminal."""
+"""Asking a gate's question at the terminal. A gate is a task that waits for a person's approval."""
 
 import contextlib
 import json
@@ -23,7 +23,10 @@ _one_at_a_time = Limiter(1)
 
 
 def terminal_is_attended() -> bool:
-    """A background job that read from its terminal would be stopped."""
+    """Return True if this process is in the foreground of a terminal.
+
+    A background job must not ask, because reading from the terminal would suspend it.
+    """
     try:
         return sys.stderr.isatty() and os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
     except (AttributeError, OSError, ValueError):
@@ -37,12 +40,13 @@ def ask_if_attended(
 
 
 async def _ask(gate: GateRecord, read_value: Callable[[str], object]) -> Answer | None:
-    """None if the input has ended."""
+    """Ask until a valid answer is typed, and return it. Return None if stdin is closed."""
     stdin = sys.stdin.fileno()
     async with contextlib.AsyncExitStack() as stack:
         await stack.enter_async_context(_one_at_a_time)
         stack.enter_context(views_hidden())
-        termios.tcflush(stdin, termios.TCIFLUSH)  # What was typed earlier is no answer.
+        # Anything typed before the question appeared must not count as an answer.
+        termios.tcflush(stdin, termios.TCIFLUSH)
         print(f"\n{printable(_introduction(gate))}", file=sys.stderr)
         while True:
             prompt = "Approve? [y/n] " if gate.schema is None else "Value: "
@@ -79,5 +83,6 @@ def _answer(typed: str, gate: GateRecord, read_value: Callable[[str], object]) -
     except InvalidArgument:
         if typed[0] in '{["':
             raise
-        read_value(typed := json.dumps(typed))  # Here, text needs no quotes.
+        typed = json.dumps(typed)  # A person may type a string without JSON's quotes.
+        read_value(typed)
     return Answer(True, typed)

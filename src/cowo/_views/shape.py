@@ -1,4 +1,8 @@
-"""The shape of a run: what waited for what, which tasks are alike, and what took the time."""
+"""The structure of a run: which tasks waited for which, which are alike, and which took the time.
+
+A task's *parent* is the task that created it, such as a fan-out. A *junction* is a made-up node
+where edges meet, which saves drawing an edge from each of many tasks to each of many others.
+"""
 
 import bisect
 import graphlib
@@ -15,7 +19,10 @@ _MOST_DRAWN_SINGLY = 8
 
 @dataclass(eq=False, slots=True)
 class Group:
-    """One task, or many of one kind with like inputs. With no task, it is a junction of edges."""
+    """A node of the drawing: one task, or many of the same kind with equivalent inputs.
+
+    A group with no tasks is a junction. `after` holds the groups that this one comes after.
+    """
 
     depth: int
     tasks: list[TaskRecord] = field(default_factory=list)
@@ -23,10 +30,11 @@ class Group:
 
 
 def precedence(tasks: Tasks) -> dict[int, list[int]]:
-    """What comes right before each task, in an order they could run in.
+    """Map each task's id to the ids that come directly before it, in topological order.
 
-    A parent comes after its children, since it ends with them. They come after what it waited
-    for, by way of a junction (its id, negated) if that would take an edge from each to each.
+    A parent comes after its children, since it ends when they do. The children come after the
+    parent's inputs. If there are several of both, they are linked through a junction, whose id is
+    the negative of the parent's.
     """
     before = {id: [up for up in task.upstream if up in tasks] for id, task in tasks.items()}
     families: dict[int, list[TaskRecord]] = defaultdict(list)
@@ -34,21 +42,24 @@ def precedence(tasks: Tasks) -> dict[int, list[int]]:
         if task.parent and task.parent in tasks:
             families[task.parent].append(task)
     for parent, children in sorted(families.items()):
-        ids, inputs = {child.id for child in children}, before[parent]
+        ids = {child.id for child in children}
+        inputs = before[parent]
         firsts = [child for child in children if ids.isdisjoint(child.upstream)]
         if len(inputs) > 1 and len(firsts) > 1:
-            before[-parent], inputs = inputs, [-parent]
+            before[-parent] = inputs
+            inputs = [-parent]
         for child in firsts:
             before[child.id] = list(dict.fromkeys([*inputs, *before[child.id]]))
         before[parent] = sorted(ids - {up for child in children for up in child.upstream})
     try:
         return {id: before[id] for id in graphlib.TopologicalSorter(before).static_order()}
-    except graphlib.CycleError:  # Two fan-outs can share tasks in such a way.
+    # Two fan-outs that share tasks can form a cycle, so only declared edges are used.
+    except graphlib.CycleError:
         return {id: [up for up in task.upstream if up in tasks] for id, task in tasks.items()}
 
 
 def grouped(tasks: Tasks) -> list[Group]:
-    """A fan of 500 becomes one group, and so does each further stage of it."""
+    """Group the tasks for drawing. A large fan-out, and each later stage of it, is one group."""
     before = precedence(tasks)
     depths: dict[int, int] = {}
     places: dict[int, int] = {}
@@ -76,7 +87,7 @@ def critical_path(tasks: Tasks, *, interrupted: bool = False) -> list[int]:
 
     The chain leads back from the last task to end, each time to the input that ended last. Code
     that awaits one agent and then starts another declares no edge. There, the task that ended last
-    before the other was made is taken for its cause.
+    before the other was created is taken as its cause.
 
     Nothing waits for a cancelled task, such as the loser of a race, so one counts only in a run
     that was `interrupted`.

@@ -1,4 +1,4 @@
-"""Tables and lines for a terminal or a pipe."""
+"""Printing tables and styled lines to a terminal or a pipe."""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -9,19 +9,19 @@ from rich.console import Console
 from rich.text import Text
 
 Styled = tuple[str, str]
-"""Text, and its style."""
+"""A piece of text and the name of its Rich style."""
 Line = Sequence[Styled | str]
 
 
 def console(stream: IO[str] | None = None) -> Console:
-    """A console that reads no markup in strings, which often come from a model."""
+    """Return a console that ignores markup in strings, since they often come from a model."""
     return Console(
         file=stream, markup=False, emoji=False, highlight=False, soft_wrap=True, force_jupyter=False
     )
 
 
 def print_lines(lines: Iterable[Line], *, cropped: bool = False) -> None:
-    """Each line is given in pieces. `cropped` cuts them to a terminal's width."""
+    """Print lines that are given as pieces. With `cropped`, cut them to the terminal's width."""
     terminal = console(sys.stdout)
     for pieces in lines:
         if terminal.is_terminal:
@@ -29,12 +29,15 @@ def print_lines(lines: Iterable[Line], *, cropped: bool = False) -> None:
             if cropped:
                 text.truncate(terminal.width, overflow="ellipsis")
             terminal.print(text)
-        else:  # Much faster than through rich.
+        else:  # A plain `print` is much faster than Rich, and a pipe needs no styles.
             print("".join(map(_plain, pieces)))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Line]) -> None:
-    """Cells past the last heading continue its column. No id is cut, so all can be copied."""
+    """Print rows in aligned columns. Any cells past the last heading extend the last column.
+
+    Only the last column is ever cropped, so that the ids in the others can be copied whole.
+    """
     table = [[(heading, "dim") for heading in headings], *rows]
     widths = [max(cell_len(_plain(row[at])) for row in table) for at in range(len(headings) - 1)]
 

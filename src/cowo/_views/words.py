@@ -1,4 +1,4 @@
-"""Numbers and states, as every view writes them."""
+"""Formatting numbers, costs, states and untrusted text in the same way for every view."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ MARKS: dict[State, tuple[str, str]] = {
 }
 """Each state's sign and colour, in the order that they are listed."""
 URGENCY: list[State] = ["failed", "waiting", "running", "cancelled", "done", "skipped", "pending"]
-"""The states, from the one that most needs a look."""
+"""The states, ordered from the one that most needs a person's attention to the least."""
 STATUS_COLOURS = {"running": "cyan", "succeeded": "green", "failed": "red", "died": "red"}
 _ENDINGS = {
     "died": "Its process was killed, or the machine stopped. It can be resumed.",
@@ -32,12 +32,14 @@ _ENDINGS = {
 
 @dataclass(frozen=True, slots=True)
 class Spend:
+    """The tokens and dollars that a run has used."""
+
     usage: Usage
     usd: float | None
-    """None if a model has no known price."""
+    """The total cost, or None if a model has no known price."""
     estimated_usd: float | None
     priced_usd: float
-    """What the models with a known price cost."""
+    """The cost of the models that have a known price."""
     rehearsed: bool = False
 
     @classmethod
@@ -51,42 +53,46 @@ class Spend:
 
     @property
     def cost(self) -> str:
-        """The dollars. A plus sign says that a model with no known price was used as well."""
+        """Return the cost in dollars, with a plus sign if a model with no price was also used."""
         if self.usd is None and self.priced_usd:
             return f"{dollars(self.priced_usd)}+"
         return dollars(self.usd)
 
     @property
     def estimated(self) -> str:
-        """The part that no provider reported, if there is one."""
+        """Describe the part of the spend that no provider reported, or return "" if none."""
         if not self.usage.estimated:
             return ""
         tokens = f"{amount(self.usage.estimated)} tokens"
         return f"{dollars(self.estimated_usd) if self.estimated_usd else tokens} estimated"
 
     def against(self, cap: float | None = None, cap_usd: float | None = None) -> str:
+        """Describe the spend, together with the limits on tokens and dollars if there are any."""
         if self.rehearsed:
             return "a rehearsal, with nothing spent"
         parts = [f"{amount(self.usage.total)}{'' if cap is None else f' of {amount(cap)}'} tokens"]
         if self.priced_usd or cap_usd is not None:
             parts += [f"{self.cost}{'' if cap_usd is None else f' of {dollars(cap_usd)}'}"]
-        return " · ".join(parts) + f" ({self.estimated})" * bool(self.estimated)
+        text = " · ".join(parts)
+        return f"{text} ({self.estimated})" if self.estimated else text
 
 
 def line(text: object, width: int = 200) -> str:
-    """Untrusted text as one line, with control characters spelt out."""
+    """Return untrusted text as one line, with control characters replaced by visible escapes."""
     whole = str(text)
-    start = " ".join(whole[: width * 4].split()) + "…" * (len(whole) > width * 4)
+    start = " ".join(whole[: width * 4].split())
+    if len(whole) > width * 4:
+        start += "…"
     return printable(headline(start, width))
 
 
 def first_line(text: object) -> str:
     first, _, rest = str(text).strip().partition("\n")
-    return line(first + " …" * bool(rest))
+    return line(f"{first} …" if rest else first)
 
 
 def block(text: str) -> str:
-    """Untrusted text with its line breaks kept, and other control characters spelt out."""
+    """Return untrusted text with its line breaks kept, and other control characters escaped."""
     return printable(text.replace("\r\n", "\n"))
 
 
@@ -126,7 +132,10 @@ def state(task: TaskRecord) -> str:
 
 
 def ending(run: RunSummary) -> str | None:
-    """Say what ended a run early. An exit code that the script chose is in `status` instead."""
+    """Return a description of what ended a run early, or None if there is nothing to explain.
+
+    An exit code that the script chose is reported by `status` instead.
+    """
     if run.error and run.exited_by_choice:
         return None if run.exit_code else run.error.message
     if run.error and run.status == "piloted":
@@ -137,7 +146,7 @@ def ending(run: RunSummary) -> str | None:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def time_left(seconds: float) -> str:

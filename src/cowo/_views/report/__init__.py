@@ -1,4 +1,4 @@
-"""A run as one HTML page that needs nothing else."""
+"""Writing a run's report, a single self-contained HTML page."""
 
 import base64
 import hashlib
@@ -91,7 +91,7 @@ def _overview(run: RunRecord) -> Json:
         "estimated": words.Spend.of_run(summary).estimated,
     }
     overview["seconds"] = max(0.001, _end_of(run) - (summary.started_at or 0))
-    # Nobody should approve a question of which they saw only a part.
+    # A gate's question is never shortened, because nobody should approve what they only partly saw.
     gates = _shown(as_data(run.gates), whole=True)
     return {**_shown(as_data(summary) | overview), "gates": gates, "result": _result(run)}
 
@@ -112,8 +112,9 @@ def _end_of(run: RunRecord) -> float:
 
 
 def _row(run: RunRecord, task: TaskRecord) -> list[Any]:
-    """In the order of `_COLUMNS`. Times count from the run's start."""
-    started = seconds = None
+    """Return a task's values in the order of `_COLUMNS`. Times count from the run's start."""
+    started = None
+    seconds = None
     if task.started_at:
         started = round(task.started_at - (run.summary.started_at or 0), 4)
         seconds = round((task.ended_at or _end_of(run)) - task.started_at, 4)
@@ -129,7 +130,10 @@ def _row(run: RunRecord, task: TaskRecord) -> list[Any]:
 
 
 def _transcripts(run: RunRecord) -> dict[int, list[Any]]:
-    """As lists, in the order that details.js reads them. With names, the page would double."""
+    """Return each task's spend and transcript, as lists in the order that details.js reads them.
+
+    Objects with named fields would double the size of the page.
+    """
 
     def about(task: TaskRecord) -> list[Any]:
         models = [
@@ -153,7 +157,7 @@ def _text_of(entry: Entry) -> str:
 
 
 def _shortened_diff(diff: str) -> str:
-    """Cut each file's part of a long diff by itself, so that every file keeps its header."""
+    """Shorten a long diff one file at a time, so that every file keeps its header."""
     if len(diff) <= _DIFF_KEPT:
         return diff
     files = re.split(r"^(?=diff --git )", diff, flags=re.MULTILINE)
@@ -171,7 +175,7 @@ def _embedded(data: Any) -> str:
 
 
 def _shown(data: Any, *, whole: bool = False) -> Any:
-    """With control characters spelt out, and very long texts cut in the middle."""
+    """Return JSON data with control characters escaped, and long texts cut unless `whole`."""
     match data:
         case str():
             return words.block(data if whole else shortened(data, _TEXT_KEPT))

@@ -1,8 +1,9 @@
-// The panel for one task. The address says which, so links and the back button work.
+// The panel that shows one task. The URL's fragment names the task, so links and Back both work.
 const MOST_LINKS = 20;
 const coversThePage = matchMedia("(max-width: 900px)");
-let transcripts; // Parsed when the first task is opened, since it is most of the file.
-let opener; // What had the focus before the panel took it.
+// The transcripts make up most of the file, so they are parsed only when a task is first opened.
+let transcripts;
+let opener; // This element opened the panel, and gets the focus back when the panel closes.
 
 function entry([kind, title, content, subject, failed]) {
   const heading = make("h3", { className: failed ? "failed" : "" }, title);

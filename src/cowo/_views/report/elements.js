@@ -1,5 +1,5 @@
-// The page's data, and the small elements that every part is made of.
-// Recorded text only ever enters the page as a text node.
+// The report's data, and the helpers that its other scripts use to build elements.
+// Text from a run is untrusted, so it enters the page only as text nodes and never as HTML.
 "use strict";
 const byId = (id) => document.getElementById(id);
 const { run, columns, rows, critical, colours, signs } = JSON.parse(byId("data").textContent);
@@ -30,7 +30,7 @@ const quiet = (text) => make("span", { className: "quiet" }, text);
 const link = (task) => make("a", { task, href: `#task-${task.id}` }, quiet(`#${task.id} `), task.name);
 const text = (content, failed) => make("pre", { className: failed ? "failed" : "" }, content);
 
-// A document comes as nested lists, each of which is a tag and then its children.
+// Build an element from a nested list, which holds an HTML tag followed by its children.
 const element = (node) => (typeof node === "string" ? node : make(node[0], {}, node.slice(1).map(element)));
 
 function duration(time) {
@@ -41,7 +41,7 @@ function duration(time) {
   return `${Math.floor(minutes / 60)}h ${minutes % 60}m`;
 }
 
-// The first `most` items as elements, and a button that adds more.
+// Return elements for the first `most` items, followed by a button that reveals more.
 function firstOf(items, most, toElement) {
   const onclick = ({ target }) => {
     const added = firstOf(items.slice(most), 200, toElement);
@@ -60,7 +60,7 @@ function diff(content) {
   return block;
 }
 
-// A gate's question may end in diffs, or have them anywhere.
+// A question that asks for approval may contain diffs, and is then coloured like one.
 const question = (content) => (/^diff --git /m.test(content) ? diff(content) : text(content));
 
 function grouped(items, keyOf) {

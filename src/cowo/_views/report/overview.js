@@ -1,4 +1,4 @@
-// What the page opens on: how the run ended, what it gave, what failed and what it cost.
+// The report's overview: how the run ended, its result, its failures, its cost and its tasks.
 const [FIRST_ROWS, MORE_ROWS, MOST_LISTED] = [12, 200, 6];
 const stateOf = (task) => (task.word === "reused" ? task.state : task.word);
 const inState = grouped(tasks, stateOf);
@@ -74,7 +74,7 @@ function showOutcome() {
   }
 }
 
-// The largest comes first. A model with no price is not taken for free.
+// Tasks are sorted with the largest key first. An unknown cost sorts as the highest, not as zero.
 const SORT_KEYS = {
   id: (task) => -task.id,
   state: (task) => -run.urgency.indexOf(task.looks),
@@ -124,7 +124,7 @@ function showTasks(limit) {
 function enableZoom() {
   const drawing = byId("graph").firstElementChild;
   const natural = drawing.viewBox.baseVal.width;
-  // It fits the page for as long as its labels stay legible.
+  // The graph shrinks to fit the page, but not so far that its labels become illegible.
   Object.assign(drawing.style, { maxWidth: "100%", minWidth: `${natural * 0.6}px` });
   const zoom = (factor) => () => {
     const width = `${drawing.getBoundingClientRect().width * factor}px`;

@@ -1,4 +1,5 @@
-// When each task ran. The top lane is the critical path, with the waits between its tasks.
+// The timeline, which shows when each task ran. Its top lane holds the critical path: the chain of
+// tasks that decided the run's length, and their waits for a slot in the concurrency limit.
 const [MOST_BARS, FULL_LANE, OTHER_LANES_TOP, MOST_NAMED] = [2000, 23, 30, 12];
 const percent = (time) => `${(100 * time) / run.seconds}%`;
 
