@@ -1,4 +1,4 @@
-"""Agents on many machines, through Temporal. See docs/fleet.md."""
+"""Running agents on a fleet of worker machines, through Temporal. See docs/fleet.md."""
 
 from cowo._public import publish
 from cowo.temporal._errors import (

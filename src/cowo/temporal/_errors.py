@@ -1,4 +1,7 @@
-"""Each descends from the error that means the same on one machine, and is handled like it."""
+"""The errors of a fleet: worker machines that run agents through Temporal.
+
+Each one subclasses the error that means the same on a single machine, and is handled like it.
+"""
 
 import importlib.util
 
@@ -6,7 +9,7 @@ from cowo._errors import AgentError, CodexUnavailable, ServerDied, TransientErro
 
 
 class FleetUnavailable(CodexUnavailable):
-    """Temporal cannot be reached, or refuses us."""
+    """Temporal cannot be reached, or it refused the request."""
 
 
 class NoWorker(FleetUnavailable):
@@ -14,15 +17,15 @@ class NoWorker(FleetUnavailable):
 
 
 class WorkerLost(ServerDied):
-    """A worker ended, or fell silent, during a turn."""
+    """A worker exited or stopped responding while it was running an agent."""
 
 
 class TurnInterrupted(TransientError):
-    """A worker stopped a turn in good order, and all it did is known. It can be carried on."""
+    """A worker stopped an agent cleanly and reported all its work, so the agent can continue."""
 
 
 class PayloadTooLarge(AgentError):
-    """A prompt, history or answer is more than Temporal will carry."""
+    """A prompt, history or answer exceeds Temporal's size limit."""
 
 
 def require_extra() -> None:

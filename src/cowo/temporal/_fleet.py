@@ -1,4 +1,10 @@
-"""The backend that hands each turn to one of a fleet's workers."""
+"""The backend that sends each turn to a fleet: worker machines that take work from Temporal.
+
+A *turn* is one prompt to an agent and all the work up to its answer. A *conversation* is an agent's
+series of turns, and a `ThreadSpec` holds the settings that they share. A conversation's turns go to
+the same worker where possible, through that worker's own queue, its *inbox*. *Patience* is the
+number of seconds to wait for a worker or for Temporal before giving up.
+"""
 
 import dataclasses
 import math
@@ -39,7 +45,7 @@ _FAILURE_CACHE_SECONDS = 5
 _LAST_NOTES_SECONDS = 3
 _OWN_WORKER_SECONDS = 5
 _REPORT_FRESH_SECONDS = 2
-_FOR_EVER = 1e9  # JSON has no infinity.
+_FOR_EVER = 1e9  # This stands in for an infinite timeout, which JSON cannot express.
 
 
 class FleetBackend:
@@ -50,15 +56,16 @@ class FleetBackend:
         self._link: Link | None = None
         self._asking = anyio.Lock(fast_acquire=True)
         self._models: dict[str, tuple[str, str, int | None]] = {}
-        """Each spec's model and provider."""
+        """The model, provider and strict output limit that a worker reported, by the spec's digest.
+        """
         self._answered_at = -math.inf
         self._failed: tuple[float, FleetUnavailable] | None = None
         self._threads: dict[str, tuple[str, str]] = {}
-        """For each conversation, its worker and the id by which that knows it."""
+        """Each conversation's worker, and the id by which that worker knows the conversation."""
         self._gone: set[str] = set()
         self._releasing = 0
         self._reports: dict[object, tuple[float, Json | None]] = {}
-        """The latest answer to each question about a folder, and when it came."""
+        """The time and content of the latest answer to each question about a folder."""
         self._reporting: dict[object, anyio.Lock] = defaultdict(anyio.Lock)
 
     async def profile(self, spec: ThreadSpec) -> Profile:
@@ -67,7 +74,9 @@ class FleetBackend:
             async with self._asking:
                 if key not in self._models:
                     self._models[key] = await self._ask_any_worker(sent)
-        # Not the workers' defaults: whichever answered first would decide what is paid for again.
+        # The identity decides whether a recorded answer can be reused, so it leaves out the
+        # workers' default model and provider. Workers may differ, and a resume would otherwise pay
+        # again whenever another worker happened to reply first.
         identity = {"queue": self._address.queue, "model": spec.model, "provider": spec.provider}
         model, provider, output_limit = self._models[key]
         return Profile(model, identity, provider, strict_output_limit=output_limit)
@@ -124,8 +133,12 @@ class FleetBackend:
                 await anyio.sleep(0.005)
 
     async def _report(self, queue: str, question: FolderQuestion, wait: float) -> Json | None:
-        """Ask once for the many calls of a resume. A worker that was silent is not asked again."""
-        assert self._link, "a question follows its profile"
+        """Ask a queue's worker about its folder, and return its report, or None if none replied.
+
+        A resume asks the same question for many agents, so a recent reply is reused. A particular
+        worker that did not reply is not asked again.
+        """
+        assert self._link, "profile() connects, and is called before any question"
         key = queue, question.spec.cwd, question.since
         async with self._reporting[key]:
             came_at, report = self._reports.get(key, (-math.inf, {}))
@@ -139,7 +152,8 @@ class FleetBackend:
         """Offer the turn to the conversation's worker, and then to all, until one begins it."""
         thread = self._threads.get(request.conversation)
         if thread and thread[1] != request.conversation:
-            await self.release(request.conversation)  # Left by a turn from before a resume.
+            # A turn from before a resume left this thread behind, under the conversation's old id.
+            await self.release(request.conversation)
         request = dataclasses.replace(
             request,
             spec=await _spec_for_worker(request.spec),
@@ -148,7 +162,9 @@ class FleetBackend:
         while True:
             if request.host in self._gone:
                 if request.spec.can_write and any(map(is_call, request.history)):
-                    observer.notice(Acting())  # Its edits exist only on that worker.
+                    # The agent may have edited files that exist only on the lost worker, so the
+                    # turn must not quietly move to another.
+                    observer.notice(Acting())
                     raise WorkerLost(f"its worker, {request.host}, has gone")
                 request = dataclasses.replace(request, host=None)
             if await self._run_to_end(request, observer, f"{wire.TURN}-{uuid.uuid4().hex}"):
@@ -157,8 +173,8 @@ class FleetBackend:
                 self._gone.add(request.host)
 
     async def _run_to_end(self, request: TurnRequest, observer: Observer, turn_id: str) -> bool:
-        """False if no worker began the turn, so that nothing was spent or done."""
-        assert self._link, "a turn follows its profile"
+        """Run a turn. Return False if no worker began it, so that nothing was spent or done."""
+        assert self._link, "profile() connects, and is called before any turn"
 
         def begun(report: wire.Report) -> None:
             self._gone.discard(report.worker)
@@ -178,8 +194,8 @@ class FleetBackend:
                 await self._ask_any_worker(None)
 
     async def _ask_any_worker(self, spec: ThreadSpec | None) -> Any:
-        """Ask for the model, provider and strict output limit of `spec`, or with none, ping."""
-        # A thousand queued agents must not each wait for what has just failed.
+        """Return the model, provider and strict output limit for `spec`. For None, just ping."""
+        # A recent failure is raised again at once, so that each queued agent does not wait for it.
         if self._failed and anyio.current_time() < self._failed[0]:
             raise self._failed[1].for_agent(None)
         address = self._address
@@ -204,9 +220,13 @@ class FleetBackend:
 
 
 async def _spec_for_worker(spec: ThreadSpec) -> ThreadSpec:
-    """A folder of this project stands for the same one under a worker's root."""
-    cwd, root = Path(spec.cwd), await in_thread(project_root)
-    if spec.lean:  # It has no use for a folder.
+    """Return the spec to send to a worker.
+
+    A `cwd` inside this project becomes relative, and the worker resolves it against its own root.
+    """
+    cwd = Path(spec.cwd)
+    root = await in_thread(project_root)
+    if spec.lean:  # A lean agent has no shell or file tools, so its folder does not matter.
         cwd = root
     folder = cwd.relative_to(root) if cwd.is_relative_to(root) else cwd
     return dataclasses.replace(spec, cwd=str(folder), fleet=None)

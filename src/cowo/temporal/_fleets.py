@@ -1,4 +1,4 @@
-"""What the runtime loads when an agent names a fleet."""
+"""The entry point that the runtime imports when an agent is to run on a fleet of workers."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,11 @@
-"""One turn's activity, on its worker."""
+"""The worker's side of one turn, which runs as a Temporal activity.
+
+A *turn* is one prompt to an agent and all the work up to its answer. The *caller* is the process
+that asked for it. The worker collects the turn's *signals* (its messages, tool calls and bills) in
+an outbox, and sends them in heartbeats called *reports*. The caller replies with *receipts*. A
+receipt says how many signals the caller has saved. It may also carry the *allowance*, which lets
+the turn begin, and *verdicts* that permit or refuse single requests to the model.
+"""
 
 import asyncio
 import contextlib
@@ -21,7 +28,7 @@ from cowo._reuse.remote import WatchedTurn, WorkerFolders
 from cowo._usage import Usage
 from cowo.temporal import _wire as wire
 from cowo.temporal._errors import PayloadTooLarge, TurnInterrupted, WorkerLost
-from cowo.temporal._outbox import LARGEST_BATCH, Outbox
+from cowo.temporal._outbox import LARGEST_BATCH, SignalOutbox
 from cowo.temporal._policy import Policy
 from cowo.temporal._threads import HostedThreads
 
@@ -32,7 +39,7 @@ _KEEP_UNREAD_SECONDS = 3600
 
 
 class Host(Protocol):
-    """What a turn needs of its worker."""
+    """The parts of a worker that a turn uses."""
 
     name: str
     client: Client
@@ -42,20 +49,20 @@ class Host(Protocol):
     folders: WorkerFolders
 
     def cut_off_for(self) -> float:
-        """Seconds since Temporal stopped answering."""
+        """Return the seconds since Temporal stopped answering, or 0 if it is answering."""
 
 
 class HostedTurn:
     def __init__(self, worker: Host, request: backend.TurnRequest) -> None:
         self.begun = False
         self.remembered = len(request.history)
-        """How many items the thread's history has."""
+        """The number of items in the history of the conversation's codex thread."""
         self._worker = worker
         self._request = request
         self._info = activity.info()
         assert self._info.heartbeat_timeout
         self._heartbeat_timeout = self._info.heartbeat_timeout.total_seconds()
-        self._outbox = Outbox()
+        self._outbox = SignalOutbox()
         self._ready = False
         self._allowance = backend.Allowance()
         self._asking: list[backend.Ask] = []
@@ -70,15 +77,15 @@ class HostedTurn:
         self._watched: WatchedTurn | None = None
 
     async def run(self) -> wire.Report:
-        """Always a report, even if cancelled: what has been spent must reach the caller."""
-        heartbeats, work = (
-            asyncio.create_task(self._send_heartbeats()),
-            asyncio.create_task(self._work()),
-        )
+        """Run the turn and return its last report, even if cancelled, so that no bill is lost."""
+        heartbeats = asyncio.create_task(self._send_heartbeats())
+        work = asyncio.create_task(self._work())
         while not work.done():
             try:
                 await asyncio.wait([work])
-            except asyncio.CancelledError:  # The backend may be cancelled only by an anyio scope.
+            # Temporal cancels through asyncio, but the backend may be cancelled only through an
+            # anyio scope. The cancellation is therefore caught here and passed on.
+            except asyncio.CancelledError:
                 cause = activity.cancellation_details()
                 if cause and cause.cancel_requested:
                     self.stop("it was cancelled")
@@ -91,19 +98,19 @@ class HostedTurn:
         return self._report(final=True)
 
     def stop(self, reason: str | CowoError) -> None:
-        """A turn that has not begun is handed back, with no failure."""
+        """Stop the turn with an error. If it has not begun, hand it back without one."""
         if self.begun and not self._failure:
             self._failure = TurnInterrupted(reason) if isinstance(reason, str) else reason
         self._working.cancel()
 
     def abandon(self, reason: str) -> None:
+        """Stop the turn, and do not wait for the caller to collect the remaining signals."""
         self.stop(WorkerLost(f"the worker {self._worker.name} {reason}"))
         self._delivering.cancel()
 
     def acknowledge(self, receipt: wire.Note) -> None:
-        if (
-            receipt.allowance and receipt.read >= self._outbox.first
-        ):  # They can overtake each other.
+        # Receipts can arrive out of order, and an old one must not replace a newer allowance.
+        if receipt.allowance and receipt.read >= self._outbox.first:
             self._allowance = receipt.allowance
             self._admitted.set()
         if receipt.read > self._outbox.first:
@@ -115,7 +122,11 @@ class HostedTurn:
         self._next_receipt = asyncio.Event()
 
     async def admit(self, ask: backend.Ask) -> None:
-        """The caller answers every report that asks, even while it holds the request."""
+        """Wait for the caller's permission to send a model request, if the allowance requires it.
+
+        The caller replies to every report that asks, even before it has decided. A long silence
+        therefore means that the caller has gone.
+        """
         if not self._allowance.must_ask:
             return
         self._asking.append(ask)
@@ -130,14 +141,15 @@ class HostedTurn:
             if not self._verdicts[ask.number]:
                 raise Postponed("its caller refused it a request")
         except BaseException:
-            if not ask.unmetered:  # The caller may have reserved for it.
+            # The caller may have reserved budget for this request, and a bill of zero releases it.
+            if not ask.unmetered:
                 self.notice(backend.Billed(ask.model, Usage(), ask))
             raise
         finally:
             self._asking.remove(ask)
 
     async def saved(self) -> None:
-        """Its caller keeps the journal."""
+        """Return at once, because the journal is kept by the caller and not by the worker."""
 
     def allowance(self) -> backend.Allowance:
         return self._allowance
@@ -155,7 +167,8 @@ class HostedTurn:
             return
         if isinstance(signal, backend.Remembered):
             self.remembered = len(signal.items) + (0 if signal.replace else self.remembered)
-        elif not isinstance(signal, backend.PromptRecorded | backend.Traced):  # These can wait.
+        elif not isinstance(signal, backend.PromptRecorded | backend.Traced):
+            # This signal is urgent. The kinds named above can wait for the next heartbeat.
             self._report_due.set()
 
     async def call_tool(self, name: str, arguments: Any) -> tuple[str, bool]:
@@ -173,9 +186,12 @@ class HostedTurn:
                 await anyio.sleep(_BATCHING_SECONDS)
 
     async def _begin(self) -> bool:
-        """Wait for the caller's permission: its limits may have changed since it queued this."""
+        """Report that the turn is ready, and return True if the caller then permits it to begin.
+
+        Permission is needed because the caller's limits may have changed since it queued the turn.
+        """
         self._ready = True
-        # Unlike `activity.heartbeat`, this is sent at once, and tells when it fails.
+        # Unlike `activity.heartbeat`, this heartbeat is sent at once and raises if it fails.
         handle = self._worker.client.get_async_activity_handle(task_token=self._info.task_token)
         try:
             await handle.heartbeat(wire.pack(self._report()))
@@ -206,13 +222,17 @@ class HostedTurn:
 
     @contextlib.asynccontextmanager
     async def _tracing(self) -> AsyncIterator[None]:
-        """Tell the caller what the turn's answer rests on, and what it has done to the folder."""
+        """Report to the caller what the turn read and changed in its folder.
+
+        The caller uses this to decide later whether the recorded answer is still valid.
+        """
         spec = self._request.spec
         turn_id = self._info.activity_id
         can_write = spec.sandbox != "read-only" or bool(spec.tools or spec.mcp)
         with anyio.CancelScope(shield=True):
             folder = await in_thread(self._worker.folders.of, spec.cwd)
-            self._watched = watched = await in_thread(folder.begin, turn_id, can_write)
+            watched = await in_thread(folder.begin, turn_id, can_write)
+            self._watched = watched
         try:
             self.notice(backend.Traced(turn_id, dataclasses.asdict(watched.trace)))
             yield
@@ -228,13 +248,13 @@ class HostedTurn:
                 await anyio.sleep(_BATCHING_SECONDS)
             self._report_due.clear()
             activity.heartbeat(wire.pack(self._report()))
-            if (
-                self._worker.cut_off_for() > self._heartbeat_timeout
-            ):  # It may be running elsewhere by now.
+            # After this long without a heartbeat, the turn may be running on another worker.
+            if self._worker.cut_off_for() > self._heartbeat_timeout:
                 self.abandon("could not reach Temporal")
 
     def _report(self, *, final: bool = False) -> wire.Report:
-        outbox, ready = self._outbox, self._ready and not self.begun and not final
+        outbox = self._outbox
+        ready = self._ready and not self.begun and not final
         return wire.Report(
             worker=self._worker.name,
             conversation=self._request.conversation,
@@ -243,6 +263,6 @@ class HostedTurn:
             first=outbox.first,
             signals=outbox.batch(LARGEST_BATCH) if final else outbox.batch(),
             wants_receipt=outbox.is_heavy,
-            failure=wire.Failure.of(self._failure) if final and self._failure else None,
+            failure=wire.PackedError.of(self._failure) if final and self._failure else None,
             asking=list(self._asking),
         )

@@ -1,4 +1,9 @@
-"""The connection to Temporal, and its errors as cowo's."""
+"""The connection to Temporal, with Temporal's errors translated into cowo's.
+
+Every message to a worker is a Temporal activity: a *turn* (one prompt to an agent and all the work
+up to its answer), a question, or a short *note*. Each worker has a queue of its own, its *inbox*.
+*Patience* is the number of seconds to wait for a worker or for Temporal before giving up.
+"""
 
 import contextlib
 import uuid
@@ -31,7 +36,7 @@ _TRANSIENT = {
 
 
 async def connect(address: Address, env: Mapping[str, str], identity: str | None = None) -> Client:
-    """With the namespace, TLS and API key of Temporal's own variables and temporal.toml."""
+    """Connect, using the namespace, TLS and API key from TEMPORAL_* and temporal.toml."""
     try:
         config = ClientConfig.load_client_connect_config(override_env_vars=dict(env))
         config["target_host"] = address.server
@@ -45,7 +50,7 @@ async def connect(address: Address, env: Mapping[str, str], identity: str | None
 
 
 class Link:
-    """What a caller sends to Temporal and asks of it."""
+    """The client through which a run sends turns, questions and notes to workers."""
 
     def __init__(self, client: Client, address: Address, patience: float) -> None:
         self.address = address
@@ -58,20 +63,25 @@ class Link:
             request,
             id=turn_id,
             task_queue=self.address.inbox(worker) if worker else self.address.queue,
-            # A live worker empties its inbox at once. The shared queue waits for a free slot.
+            # A live worker empties its inbox at once, so a delay there means that it has gone. On
+            # the shared queue, a turn may wait any time for a free worker.
             schedule_to_start_timeout=timedelta(seconds=self.patience) if worker else None,
             start_to_close_timeout=_LONGEST_TURN,
             heartbeat_timeout=timedelta(seconds=self.patience),
         )
 
     async def cancel_turn(self, turn_id: str) -> None:
-        with contextlib.suppress(RPCError):  # It has ended. If not, `describe` finds the cause.
+        # An error usually means that the turn has ended. If not, `describe` will find the cause.
+        with contextlib.suppress(RPCError):
             await self._client.get_activity_handle(turn_id).cancel()
 
     async def describe(
         self, turn_id: str, last: DescribeActivityExecutionResponse | None
     ) -> DescribeActivityExecutionResponse | None:
-        """The turn's state, once it differs from `last` or a while has passed. None if unknown."""
+        """Return the turn's state once it differs from `last`, or once a long poll times out.
+
+        Return None if Temporal does not know the turn.
+        """
         request = DescribeActivityExecutionRequest(
             namespace=self._client.namespace,
             activity_id=turn_id,
@@ -94,20 +104,25 @@ class Link:
                         return None
                     if error.status not in _TRANSIENT or anyio.current_time() > deadline:
                         raise
-                request.long_poll_token = b""  # Temporal also limits the number of long polls.
+                # Temporal limits the number of long polls, so the retry is an ordinary request.
+                request.long_poll_token = b""
                 await anyio.sleep(1)
 
     async def tell(self, worker: str, note: wire.Note) -> None:
-        """Send a note, wait for no reply, and ignore failure: nothing depends on one note."""
+        """Send a note without waiting for a reply, and ignore a failure to send it."""
         with contextlib.suppress(FleetUnavailable):
             await self._send(self.address.inbox(worker), wire.NOTE, note, self.patience)
 
     async def ask(self, queue: str, activity: str, message: object, wait: float) -> Any:
-        """None if no worker takes the question up within `wait` seconds, or answers it."""
+        """Send a question and return the reply's value.
+
+        Return None if no worker takes the question within `wait` seconds, or if the reply times
+        out.
+        """
         handle = await self._send(queue, activity, message, wait)
         try:
             with self._translated(), anyio.fail_after(wait + 2 * self.patience):
-                reply = wire.unpack(wire.Reply, (await handle.result()).payload)
+                reply = wire.unpack(wire.WorkerReply, (await handle.result()).payload)
         except ActivityFailureError as error:
             if isinstance(error.cause, exceptions.TimeoutError):
                 return None
@@ -136,7 +151,8 @@ class Link:
                 activity,
                 argument,
                 result_type=RawValue,
-                # Whether a turn may run again is for the leaf to say.
+                # cowo decides by itself whether a turn is safe to repeat, so Temporal must not
+                # retry.
                 retry_policy=RetryPolicy(maximum_attempts=1),
                 **options,
             )

@@ -1,4 +1,8 @@
-"""A turn's signals, kept on the worker until the caller has them in its journal."""
+"""The signals that a worker has yet to deliver to the caller, the process that it works for.
+
+A signal is one piece of an agent's progress, such as a message, a tool call or a bill. Signals are
+numbered in order, and each is kept until the caller sends a *receipt* to say that it has saved it.
+"""
 
 from collections import deque
 from dataclasses import dataclass
@@ -7,31 +11,33 @@ from cowo._backend import Json, Progress, Remembered
 from cowo.temporal import _wire as wire
 
 LARGEST_BATCH = wire.PAYLOAD_LIMIT - 100_000
-"""The rest is room for the report around it."""
+"""The most bytes of signals in one payload. The margin is for the report that wraps them."""
 _HEARTBEAT_BATCH = 200_000
 _WORTH_A_RECEIPT = 50_000
 
 
 @dataclass(frozen=True, slots=True)
-class _Entry:
+class _PackedSignal:
     signal: Json
     size: int
 
 
-class Outbox:
+class SignalOutbox:
     def __init__(self) -> None:
         self.first = 0
+        """The serial number of the oldest signal that is still kept."""
         self.size = 0
-        self._entries: deque[_Entry] = deque()
+        self._entries: deque[_PackedSignal] = deque()
 
     def add(self, signal: Progress) -> None:
-        if isinstance(signal, Remembered) and len(signal.items) > 1:  # A whole history, perhaps.
+        # These items could be a whole history, too large for one payload, so they go one by one.
+        if isinstance(signal, Remembered) and len(signal.items) > 1:
             for at, item in enumerate(signal.items):
                 self.add(Remembered((item,), signal.replace and at == 0))
             return
         packed, size = wire.pack_signal(signal)
         wire.require_size(size, "one message or tool output", LARGEST_BATCH)
-        self._entries.append(_Entry(packed, size))
+        self._entries.append(_PackedSignal(packed, size))
         self.size += size
 
     def drop_before(self, serial: int) -> None:
@@ -40,7 +46,7 @@ class Outbox:
             self.first += 1
 
     def batch(self, limit: int = _HEARTBEAT_BATCH) -> list[Json]:
-        """The oldest signals that fit, and at least one."""
+        """Return the oldest signals that fit in `limit` bytes. The first is included regardless."""
         signals: list[Json] = []
         for entry in self._entries:
             limit -= entry.size
@@ -51,4 +57,5 @@ class Outbox:
 
     @property
     def is_heavy(self) -> bool:
+        """Return True if so much is kept that the worker should ask for a receipt."""
         return self.size > _WORTH_A_RECEIPT

@@ -1,4 +1,4 @@
-"""What a worker will take on. It trusts no caller to have checked."""
+"""The limits on what a fleet's worker will run, which it enforces without trusting its callers."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +14,7 @@ from cowo._errors import InvalidArgument
 
 @dataclass(frozen=True, slots=True)
 class Policy:
-    """Each field is the option of `cowo worker` of that name."""
+    """A worker's limits. Each field holds the corresponding option of `cowo worker`."""
 
     root: Path
     folders: Sequence[Path] = ()
@@ -27,16 +27,20 @@ class Policy:
     tools: Mapping[str, Tool] = field(default_factory=dict)
 
     def admit(self, spec: ThreadSpec) -> ThreadSpec:
-        """The spec as it runs on this machine."""
+        """Return an agent's settings adapted to this machine, or raise if they are forbidden."""
         cwd = (self.root / spec.cwd).resolve()
-        if refusals := [*never_sent(spec), *self._rights(spec, cwd), *self._settings(spec)]:
+        if refusals := [
+            *never_sent(spec),
+            *self._refused_access(spec, cwd),
+            *self._refused_settings(spec),
+        ]:
             raise InvalidArgument(f"the worker refuses {'; and '.join(refusals)}")
         return dataclasses.replace(spec, cwd=str(cwd), env=dict(self.env), fleet=None)
 
     def allows(self, sandbox: Sandbox) -> bool:
         return SANDBOXES.index(sandbox) <= SANDBOXES.index(self.sandbox)
 
-    def _rights(self, spec: ThreadSpec, cwd: Path) -> Iterator[str]:
+    def _refused_access(self, spec: ThreadSpec, cwd: Path) -> Iterator[str]:
         if not any(cwd.is_relative_to(folder) for folder in (self.root, *self.folders)):
             yield f"cwd {spec.cwd!r}, which is outside its --root and every --folder"
         elif not cwd.is_dir():
@@ -46,7 +50,7 @@ class Policy:
         if spec.network and not self.network and self.sandbox != "full-access":
             yield "network, without --network"
 
-    def _settings(self, spec: ThreadSpec) -> Iterator[str]:
+    def _refused_settings(self, spec: ThreadSpec) -> Iterator[str]:
         if isinstance(spec.provider, str) and spec.provider not in self.providers:
             yield f"provider {spec.provider!r}, without a --provider for it"
         for name in spec.mcp:

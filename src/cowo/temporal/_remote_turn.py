@@ -1,4 +1,11 @@
-"""One turn's activity, as its caller sees it."""
+"""The caller's side of one turn that runs on a worker, as a Temporal activity.
+
+A *turn* is one prompt to an agent and all the work up to its answer. The worker sends its *signals*
+(messages, tool calls and bills) in heartbeats called *reports*. The caller saves them in the run's
+journal and replies with *receipts*. A receipt may also carry the *allowance*, which lets the turn
+begin, and *verdicts* that permit or refuse single requests to the model. A *checkpoint* in the
+journal holds the turn's id and how many signals were read, so that a resume can pick the turn up.
+"""
 
 import contextlib
 import dataclasses
@@ -62,7 +69,7 @@ class RemoteTurn:
         self._answered = False
 
     async def run(self, request: TurnRequest) -> bool:
-        """Start the turn or pick it up, and follow it to its end. False if it never began."""
+        """Start or pick up the turn, and follow it to its end. Return False if it never began."""
         try:
             if request.remote_handle:
                 self._read = request.remote_handle["read"]
@@ -73,12 +80,15 @@ class RemoteTurn:
                 try:
                     return await self._follow(admissions)
                 except CowoError as error:
-                    failure = error  # Raised in here, it would be wrapped in a group.
+                    # The error is raised outside the task group, which would wrap it in an
+                    # ExceptionGroup.
+                    failure = error
                 finally:
                     admissions.cancel_scope.cancel()
             raise failure
         except (anyio.get_cancelled_exc_class(), NoWorker):
-            # Should this fail, the handle stays in the journal, for a resumed run to collect.
+            # If the cancellation fails, the checkpoint stays in the journal, and a resumed run
+            # collects the turn.
             with (
                 anyio.move_on_after(self._link.patience, shield=True),
                 contextlib.suppress(CowoError),
@@ -89,15 +99,22 @@ class RemoteTurn:
 
     async def _start(self, request: TurnRequest) -> None:
         packed = wire.pack(request, "the prompt with the conversation so far")
-        self._checkpoint()  # First, or a crash could leave a turn running that nobody knows of.
+        # The checkpoint is saved first, so that a crash cannot leave an unrecorded turn running.
+        self._checkpoint()
         await self._saved()
         with anyio.CancelScope(shield=True):
             await self._link.start_turn(self._id, packed, request.host)
 
     async def _follow(self, admissions: anyio.abc.TaskGroup | None) -> bool:
-        """With no `admissions`, the turn is being stopped."""
+        """Read the turn's reports until it ends, and return False if it never began.
+
+        `admissions` runs the tasks that decide on the worker's requests. It is None if the turn is
+        being stopped.
+        """
         stopping = admissions is None
-        link, state, told_to_stop = self._link, None, False
+        link = self._link
+        state = None
+        told_to_stop = False
         since = anyio.current_time()
         while state := await link.describe(self._id, state):
             if report := _latest_report(state):
@@ -105,7 +122,7 @@ class RemoteTurn:
             if state.HasField("outcome"):
                 return self._end(state.outcome, report)
             if report and stopping and not told_to_stop:
-                # Temporal's own cancellation waits for the worker's next heartbeat.
+                # Temporal's cancellation waits for the next heartbeat, so a direct note is faster.
                 await link.tell(report.worker, wire.Note("stop", self._id))
                 told_to_stop = True
             if not (self._begun or self._is_queued):
@@ -116,14 +133,14 @@ class RemoteTurn:
             queued = state.info.run_state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
             if queued and not stopping and anyio.current_time() - since > link.patience:
                 await self._require_worker()
-        # It was never started, or ended so long ago that Temporal has forgotten it.
+        # Temporal does not know the turn: either it never started, or it ended too long ago.
         if self._may_have_begun:
             raise self._lost("Temporal has forgotten the turn")
         self._notice(Checkpoint(None))
         return False
 
     async def _reply(self, report: wire.Report, admissions: anyio.abc.TaskGroup | None) -> None:
-        """A receipt, if the worker needs one: to begin, to go on waiting, or to make room."""
+        """Send a receipt if the worker needs one to begin, keep waiting, or empty its outbox."""
         allowance = None
         if admissions and (report.ready or report.begun) and (allowance := self._allowance()):
             self._begin(report)
@@ -134,7 +151,8 @@ class RemoteTurn:
             is_news = report.ready or allowance.must_ask != self._told_to_ask
             self._told_to_ask = allowance.must_ask
         else:
-            new, is_news = [], False
+            new = []
+            is_news = False
         if is_news or report.wants_receipt or len(report.asking) > len(new):
             await self._send_receipt(allowance, report.asking)
 
@@ -147,14 +165,16 @@ class RemoteTurn:
                 self._verdicts[ask.number] = False
             else:
                 self._verdicts[ask.number] = True
-            with contextlib.suppress(JournalError):  # It has stopped the turn.
+            # A failure of the journal stops the turn by itself, so it need not be raised here.
+            with contextlib.suppress(JournalError):
                 await self._send_receipt(None, [ask])
 
     async def _send_receipt(self, allowance: Allowance | None, asking: list[Ask]) -> None:
         numbers = {ask.number for ask in asking} & self._verdicts.keys()
         verdicts = {number: self._verdicts[number] for number in numbers}
         note = wire.Note("receipt", self._id, self._read, allowance, verdicts=verdicts)
-        await self._saved()  # The worker drops what a receipt covers.
+        # The worker discards the signals that a receipt covers, so they must be saved first.
+        await self._saved()
         await self._link.tell(self.worker, note)
 
     def _begin(self, report: wire.Report) -> None:
@@ -167,7 +187,8 @@ class RemoteTurn:
         self._may_have_begun |= report.ready or report.begun
         if report.begun:
             self._begin(report)
-        if report.first > self._read:  # The journal lost its last writes in a power cut.
+        # This happens if a power cut lost the journal's last writes after they were acknowledged.
+        if report.first > self._read:
             log.warning("The journal lacks part of the turn %s", self._id)
             self._read = report.first
         unread = report.signals[self._read - report.first :]
@@ -175,7 +196,9 @@ class RemoteTurn:
             if isinstance(signal, Billed):
                 signal = dataclasses.replace(signal, serial=self._read)
                 if signal.ask and signal.ask.number in self._asks:
-                    self._asks[signal.ask.number].cancel()  # It may have stopped asking.
+                    # A billed request no longer waits for a verdict, so any pending decision is
+                    # cancelled.
+                    self._asks[signal.ask.number].cancel()
             self._answered |= isinstance(signal, Answered)
             self._notice(signal)
             self._read += 1
@@ -186,7 +209,8 @@ class RemoteTurn:
         if self._answered:
             return True
         failure = outcome.failure
-        if _TOO_LARGE.search(failure.message):  # Another try would pay to end the same way.
+        # A retry would cost money and hit the same limit, so this error is final.
+        if _TOO_LARGE.search(failure.message):
             self._notice(Checkpoint(None))
             raise PayloadTooLarge(f"Temporal has a lower size limit: {failure.message}")
         if outcome.HasField("failure") and self._may_have_begun:
@@ -197,12 +221,13 @@ class RemoteTurn:
         if report and report.failure:
             reason = report.failure.error()
             raise self._refusal if self._refusal and isinstance(reason, Postponed) else reason
-        if self._begun:  # Its worker began to drain before the permission reached it.
+        if self._begun:  # The worker began to shut down before the permission to begin reached it.
             raise Postponed("its worker handed it back")
         return False
 
     def _lost(self, cause: str) -> WorkerLost:
-        self._notice(Acting())  # It may have run a command that was never reported.
+        # The worker may have run a command that it never reported, so assume that it did.
+        self._notice(Acting())
         return WorkerLost(
             f"the worker {self.worker} was lost ({cause}), and what it did last is unknown"
         )

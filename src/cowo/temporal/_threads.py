@@ -1,4 +1,8 @@
-"""A worker's threads, whose callers may have gone elsewhere, or gone for good."""
+"""The codex threads that a worker keeps between turns, one for each conversation.
+
+A turn is one prompt to an agent and all the work up to its answer. The process that sent a
+conversation may continue it on another worker or never return, so a thread can go stale or idle.
+"""
 
 import time
 from dataclasses import dataclass
@@ -13,7 +17,7 @@ _IDLE_SECONDS = 3600
 
 class RunningTurn(Observer, Protocol):
     remembered: int
-    """How many items its thread's history has."""
+    """The number of items in the history of the turn's thread."""
 
     def abandon(self, reason: str) -> None: ...
 
@@ -32,12 +36,15 @@ class HostedThreads:
 
     async def run_turn(self, request: TurnRequest, turn: RunningTurn) -> None:
         conversation = request.conversation
-        while earlier := self._running.get(conversation):  # Its caller has given it up.
+        # If an earlier turn of this conversation is still running, its caller has given up on it.
+        while earlier := self._running.get(conversation):
             earlier.abandon("began a later turn of the conversation")
             await anyio.sleep(0.05)
-        idle, self._running[conversation] = self._idle.pop(conversation, None), turn
+        idle = self._idle.pop(conversation, None)
+        self._running[conversation] = turn
         try:
-            # Rebuild the thread if the caller's history has moved on, on another worker.
+            # The conversation may have continued on another worker. Releasing the stale thread
+            # makes the backend rebuild it from the request's history.
             if not (idle and request.host and idle.remembered == len(request.history)):
                 await self._backend.release(conversation)
             await self._backend.run_turn(request, turn)
@@ -52,7 +59,7 @@ class HostedThreads:
             await self._backend.release(conversation, keep_bookmarks=keep_bookmarks)
 
     async def release_idle(self) -> None:
-        """Should a caller come back for one, it is rebuilt from its history."""
+        """Free threads that have long been idle. Any can be rebuilt later from its history."""
         for conversation, idle in list(self._idle.items()):
             if self._idle.get(conversation) is idle and (
                 time.monotonic() - idle.since > _IDLE_SECONDS

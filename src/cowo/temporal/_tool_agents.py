@@ -1,4 +1,4 @@
-"""The agents that a worker's tools start."""
+"""Applying a worker's policy to the agents that its own Python tools start."""
 
 import contextlib
 import os
@@ -14,7 +14,10 @@ from cowo.temporal._policy import Policy
 
 @contextlib.contextmanager
 def kept_within(policy: Policy) -> Iterator[None]:
-    """For the whole process, as a tool's own threads inherit no context."""
+    """Keep the agents started within the block on this machine, and within the policy's sandbox.
+
+    This applies to the whole process, because threads that a tool starts inherit no context.
+    """
     overrides = {"COWO_TEMPORAL": ""}
     if not policy.allows(Options.resolve({"fleet": False}, os.environ).sandbox):
         overrides["COWO_SANDBOX"] = policy.sandbox
@@ -25,7 +28,8 @@ def kept_within(policy: Policy) -> Iterator[None]:
 class _WorkerRuntime(Runtime):
     def __init__(self, overrides: Mapping[str, str], policy: Policy) -> None:
         super().__init__(overrides)
-        self.defaults, self._policy = {"cwd": policy.root}, policy
+        self.defaults = {"cwd": policy.root}
+        self._policy = policy
 
     def make_backend(self) -> CodexBackend:
         return _LocalBackend(self.env, self._policy)
@@ -37,7 +41,9 @@ class _LocalBackend(CodexBackend):
         self._policy = policy
 
     async def profile(self, spec: ThreadSpec) -> Profile:
-        if spec.fleet:  # It could wait for the very slot that its tool's turn holds.
+        # Such an agent could deadlock, waiting for the worker capacity that its tool's caller
+        # holds.
+        if spec.fleet:
             raise InvalidArgument("an agent that a worker's tool starts cannot go to a fleet")
         if not self._policy.allows(spec.sandbox):
             raise InvalidArgument(

@@ -1,7 +1,10 @@
-"""All that passes between a caller and a worker, as JSON.
+"""The JSON messages between a worker and its caller, the process that it runs agents for.
 
-Temporal keeps only an activity's latest heartbeat. So each one is a `Report` that repeats every
-signal which the caller has not yet acknowledged, and the activity's result is the last of them.
+A *turn* is one prompt to an agent and all the work up to its answer. A *signal* is one piece of a
+turn's progress, such as a message or a bill. The caller acknowledges signals with a *receipt*.
+
+Temporal keeps only an activity's latest heartbeat. Each heartbeat is therefore a `Report` that
+repeats the signals that are not yet acknowledged, and the activity's result is the last report.
 """
 
 import functools
@@ -20,13 +23,15 @@ from cowo.temporal import _errors as fleet_errors
 
 T = TypeVar("T")
 
-TURN, PROFILE, NOTE = "cowo.turn", "cowo.profile", "cowo.note"
-"""The activities: of a `TurnRequest`, a `ThreadSpec` and a `Note`."""
+# These name the Temporal activities. In order, their arguments are a `TurnRequest`, a
+# `ThreadSpec`, a `Note` and a `FolderQuestion`.
+TURN = "cowo.turn"
+PROFILE = "cowo.profile"
+NOTE = "cowo.note"
 FOLDER = "cowo.folder"
-"""The activity of a `FolderQuestion`."""
 VERSION = 5
 PAYLOAD_LIMIT = 2_000_000
-"""Temporal's 2 MiB, less room for what it wraps around a payload."""
+"""The most bytes in a message: Temporal's limit of 2 MiB, less room for its own wrapping."""
 
 _adapter: Callable[[Any], pydantic.TypeAdapter[Any]] = functools.cache(pydantic.TypeAdapter)
 _SIGNALS: dict[str, type] = {
@@ -52,15 +57,16 @@ _ERRORS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Failure:
+class PackedError:
     kind: str
     message: str
     resets_at: float | None = None
     forbidden: bool = False
 
     @classmethod
-    def of(cls, error: errors.CowoError) -> "Failure":
-        resets_at, forbidden = getattr(error, "resets_at", None), getattr(error, "forbidden", False)
+    def of(cls, error: errors.CowoError) -> "PackedError":
+        resets_at = getattr(error, "resets_at", None)
+        forbidden = getattr(error, "forbidden", False)
         return cls(type(error).__name__, error.message, resets_at, forbidden)
 
     def error(self) -> errors.CowoError:
@@ -77,36 +83,39 @@ class Report:
     worker: str
     conversation: str = ""
     ready: bool = False
-    """It has a slot, and begins on its first receipt, which may have come since."""
+    """True if the worker has room for the turn, and will begin it on the first receipt.
+
+    That receipt may have arrived since this report was sent, so the turn may already be running.
+    """
     begun: bool = False
     first: int = 0
     """The serial number of `signals[0]`."""
     signals: list[Json] = field(default_factory=list)
     wants_receipt: bool = False
-    failure: Failure | None = None
+    failure: PackedError | None = None
     asking: list[Ask] = field(default_factory=list)
-    """The requests that wait for the caller's consent."""
+    """The model requests that are waiting for the caller's permission."""
 
 
 @dataclass(frozen=True, slots=True)
 class Note:
-    """From a caller, to the worker that has one of its turns or conversations."""
+    """A short message from a caller to the worker that has one of its turns or conversations."""
 
     verb: Literal["receipt", "stop", "steer", "release", "unload", "ping"]
     subject: str = ""
-    """A turn's activity id for the first two verbs, and a conversation for the others."""
+    """The turn's activity id for "receipt" and "stop", and otherwise the conversation's id."""
     read: int = 0
     allowance: Allowance | None = None
     text: str = ""
     verdicts: dict[int, bool] = field(default_factory=dict)
-    """With a receipt: by their numbers, whether the requests that ask may leave."""
+    """A receipt's decisions: whether each waiting model request may be sent, by its number."""
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class WorkerReply:
     value: bool | tuple[str, str, int | None] | Json = False
-    """For a profile, its model, provider and output limit. For a folder, the worker's report."""
-    failure: Failure | None = None
+    """The answer: for PROFILE a model, provider and output limit, and for FOLDER a report."""
+    failure: PackedError | None = None
 
 
 def pack(message: object, what: str = "a message") -> RawValue:
@@ -118,7 +127,8 @@ def pack(message: object, what: str = "a message") -> RawValue:
 def unpack(kind: type[T], payload: Payload) -> T:
     try:
         envelope = json.loads(payload.data)
-        # A turn that ended before an upgrade has been paid for.
+        # Reports from older versions are accepted, because a turn that ended before an upgrade has
+        # already been paid for.
         if envelope["version"] == VERSION or (kind is Report and envelope["version"] < VERSION):
             message: T = _adapter(kind).validate_python(envelope["message"])
             return message
@@ -130,7 +140,7 @@ def unpack(kind: type[T], payload: Payload) -> T:
 
 
 def pack_signal(signal: Progress) -> tuple[Json, int]:
-    """As JSON, and its size in bytes."""
+    """Return a signal as JSON data, and its encoded size in bytes."""
     entry = {"signal": _TAGS[type(signal)], **_plain(signal)}
     return entry, len(_encode(entry)) + 1
 
@@ -153,6 +163,7 @@ def _plain(message: object) -> Any:
 
 
 def _encode(data: Json) -> bytes:
-    # Temporal's own converter escapes all but ASCII, which doubles the size of most scripts.
+    # Temporal's own converter escapes non-ASCII characters, which doubles the size of text in most
+    # other alphabets.
     text = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
     return text.encode(errors="backslashreplace")

@@ -1,4 +1,10 @@
-"""A worker: one app-server behind three task queues."""
+"""A fleet's worker, which runs agents' turns on one codex server for other processes.
+
+A turn is one prompt to an agent and all the work up to its answer. The worker polls three Temporal
+queues: the common queue of new turns, a common queue of quick questions, and its own *inbox*. The
+inbox receives the later turns of its conversations, and notes such as acknowledgements
+(*receipts*).
+"""
 
 import asyncio
 import contextlib
@@ -49,7 +55,7 @@ class FleetWorker:
         self.name = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
         self.policy = policy
         self.slots = anyio.Semaphore(concurrency)
-        """Shared by the turns of the common queue and those of this worker's sessions."""
+        """The limit on concurrent turns, which covers both the common queue and the inbox."""
         self._backend = CodexBackend(env)
         self.threads = HostedThreads(self._backend)
         self.folders = WorkerFolders([cowo_home(env), codex_home(env)])
@@ -61,7 +67,7 @@ class FleetWorker:
         self._cut_off_at: float | None = None
 
     async def serve(self, on_ready: Callable[[], None]) -> None:
-        """Until it is drained."""
+        """Serve until `drain` or `interrupt` is called and the running turns have ended."""
         try:
             await self._connect()
             await self._require_codex()
@@ -82,7 +88,7 @@ class FleetWorker:
                 turn.stop("its worker is draining")
 
     def interrupt(self) -> None:
-        """Drain, and end the running turns at once, with all they have done reported."""
+        """Take no more turns, and stop the running ones at once, reporting their work so far."""
         self.drain()
         for turn in self.turns.values():
             turn.abandon("was stopped")
@@ -100,9 +106,10 @@ class FleetWorker:
                 raise InvalidArgument("the worker refuses images")
             request = dataclasses.replace(request, spec=self.policy.admit(request.spec))
         except CowoError as error:
-            return wire.pack(wire.Report(self.name, failure=wire.Failure.of(error)))
+            return wire.pack(wire.Report(self.name, failure=wire.PackedError.of(error)))
         turn_id = activity.info().activity_id
-        self.turns[turn_id] = turn = HostedTurn(self, request)
+        turn = HostedTurn(self, request)
+        self.turns[turn_id] = turn
         try:
             return wire.pack(await turn.run())
         finally:
@@ -114,9 +121,9 @@ class FleetWorker:
             spec = self.policy.admit(wire.unpack(ThreadSpec, argument.payload))
             profile = await self._backend.profile(spec)
             facts = profile.model, profile.provider, profile.strict_output_limit
-            return wire.pack(wire.Reply(facts))
+            return wire.pack(wire.WorkerReply(facts))
         except CowoError as error:
-            return wire.pack(wire.Reply(failure=wire.Failure.of(error)))
+            return wire.pack(wire.WorkerReply(failure=wire.PackedError.of(error)))
 
     @activity.defn(name=wire.FOLDER)
     async def _folder(self, argument: RawValue) -> RawValue:
@@ -124,9 +131,9 @@ class FleetWorker:
             question = wire.unpack(FolderQuestion, argument.payload)
             folder = await in_thread(self.folders.of, self.policy.admit(question.spec).cwd)
             report = await in_thread(folder.report, question.turn_ids, question.since)
-            return wire.pack(wire.Reply(report))
+            return wire.pack(wire.WorkerReply(report))
         except CowoError as error:
-            return wire.pack(wire.Reply(failure=wire.Failure.of(error)))
+            return wire.pack(wire.WorkerReply(failure=wire.PackedError.of(error)))
 
     @activity.defn(name=wire.NOTE)
     async def _note(self, message: RawValue) -> RawValue:
@@ -140,11 +147,14 @@ class FleetWorker:
             case "release" | "unload":
                 await self.threads.release(note.subject, keep_bookmarks=note.verb == "unload")
             case "steer":
-                return wire.pack(wire.Reply(await self._backend.steer(note.subject, note.text)))
-        return wire.pack(wire.Reply(True))
+                return wire.pack(
+                    wire.WorkerReply(await self._backend.steer(note.subject, note.text))
+                )
+        return wire.pack(wire.WorkerReply(True))
 
     async def _connect(self) -> None:
-        self.client = client = await connect(self._address, self._env, self.name)
+        client = await connect(self._address, self._env, self.name)
+        self.client = client
         try:
             request = DescribeNamespaceRequest(namespace=client.namespace)
             await client.workflow_service.describe_namespace(request, retry=True)
@@ -152,8 +162,9 @@ class FleetWorker:
             raise FleetUnavailable(f"Temporal at {self._address.server}: {error}") from error
 
     async def _require_codex(self) -> None:
-        """A worker that cannot sign in would halt every run that gave it a turn."""
-        server, root = await self._backend.server(), str(self.policy.root)
+        """Start codex and check its login. A worker without one would halt its callers' runs."""
+        server = await self._backend.server()
+        root = str(self.policy.root)
         if not self.policy.providers:
             provider = await server.provider(ThreadSpec(root))
             providers.require_credential(provider, server.credential, server.env)
@@ -170,7 +181,8 @@ class FleetWorker:
         await asyncio.wait([*running, draining], return_when=asyncio.FIRST_COMPLETED)
         self.drain()
         await asyncio.gather(questions.shutdown(), common.shutdown())
-        while self.turns:  # The inbox stays open for their receipts and cancellations.
+        # The inbox stays open until the last turn ends, to receive receipts and cancellations.
+        while self.turns:
             await anyio.sleep(0.05)
         await inbox.shutdown()
         for outcome in await asyncio.gather(*running, return_exceptions=True):
@@ -184,13 +196,16 @@ class FleetWorker:
             activities=activities,
             max_concurrent_activities=slots,
             activity_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
-            # A turn paces its own heartbeats, and a bill must not wait for the next.
+            # Turns pace their own heartbeats, and the SDK's throttling would delay their bills.
             max_heartbeat_throttle_interval=timedelta(milliseconds=50),
             graceful_shutdown_timeout=timedelta(days=30),
         )
 
     async def _maintain(self) -> None:
-        """Free idle threads, and test the connection: Temporal's SDK hides failed heartbeats."""
+        """Periodically free idle codex threads and test the connection to Temporal.
+
+        The test is needed because Temporal's SDK does not report failed heartbeats.
+        """
         while True:
             await anyio.sleep(_CONTACT_SECONDS)
             await self.threads.release_idle()
