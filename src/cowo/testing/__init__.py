@@ -1,4 +1,4 @@
-"""A scripted model on loopback behind the real codex binary. See docs/testing.md."""
+"""Testing agents with the real codex binary and a local scripted model. See docs/testing.md."""
 
 from cowo._public import publish
 from cowo.testing._model import ScriptedModel, scripted_model

@@ -1,4 +1,7 @@
-"""A made-up ChatGPT account: its login, its certificate, and the pages that codex asks for."""
+"""A made-up ChatGPT account for tests: its login, its TLS certificate and its HTTP endpoints.
+
+A ChatGPT plan limits usage within a period of time, which is called its *window*.
+"""
 
 import base64
 import datetime
@@ -18,12 +21,12 @@ _WINDOW_MINUTES = 300
 
 
 @dataclass(slots=True)
-class Account:
+class ScriptedAccount:
     used_percent: int = 0
-    """How much of the plan's window is used. Every response reports it."""
+    """The percentage of the window's allowance that is used. Every response reports it."""
     resets_at: float = field(default_factory=lambda: time.time() + _WINDOW_MINUTES * 60)
     refresh_fault: Fault | None = None
-    """The answer when codex renews its token, which it does after a 401."""
+    """An error to return when codex renews its token, which codex does after a 401."""
 
     def page(self, path: str, origin: str) -> Json | Fault | None:
         if path == "/oauth/token":
@@ -47,14 +50,14 @@ class Account:
         return None
 
     def headers(self) -> dict[str, str]:
-        """The window, as HTTP reports it."""
+        """Return the window's usage as the headers of an HTTP response."""
         return {
             f"x-codex-primary-{name.replace('_', '-')}": str(value)
             for name, value in self._window().items()
         }
 
     def event(self) -> Json:
-        """The window, as a WebSocket reports it."""
+        """Return the window's usage as a WebSocket event."""
         return {"type": "codex.rate_limits", "rate_limits": {"primary": self._window()}}
 
     def _window(self) -> Json:
@@ -75,7 +78,10 @@ def sign_in(codex_home: Path) -> None:
 
 
 def tls_context(authority_file: Path) -> ssl.SSLContext:
-    """Codex sends a login only over TLS. It must be told to trust `authority_file`."""
+    """Return a server's TLS context, and write its authority's certificate to `authority_file`.
+
+    Codex sends a login only over TLS, and must be told to trust that file.
+    """
     try:
         import trustme
     except ImportError:
@@ -83,7 +89,8 @@ def tls_context(authority_file: Path) -> ssl.SSLContext:
             "login='chatgpt' needs an extra: in cowo's folder, pip install '.[testing]'"
         ) from None
 
-    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority = trustme.CA()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(context)
     authority.cert_pem.write_to_path(authority_file)
     return context

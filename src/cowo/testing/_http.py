@@ -1,4 +1,7 @@
-"""The scripted model's HTTP side. Each connection has a thread, so a reply function may block."""
+"""The scripted model's HTTP server.
+
+Each connection has its own thread, so the test's function that makes the replies may block.
+"""
 
 import contextlib
 import json
@@ -15,8 +18,8 @@ from cowo.testing._websocket import WebSocket
 
 
 class Exchange(BaseHTTPRequestHandler):
-    server: "Server"
-    protocol_version = "HTTP/1.1"  # A WebSocket client reads no other.
+    server: "ScriptedServer"
+    protocol_version = "HTTP/1.1"  # WebSocket clients accept no other version.
     disable_nagle_algorithm = True
 
     def handle(self) -> None:
@@ -53,7 +56,10 @@ class Exchange(BaseHTTPRequestHandler):
             self.wfile.write(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode())
 
     def hangs_up_within(self, seconds: float) -> bool:
-        """Codex sends nothing after its request, so a readable socket is a closed one."""
+        """Wait up to `seconds`, and return True if codex closes the connection meanwhile.
+
+        Codex sends nothing after its request, so a socket that becomes readable has been closed.
+        """
         return is_readable(self.connection, seconds)
 
     def log_message(self, format: str, *args: Any) -> None:
@@ -82,12 +88,13 @@ class Exchange(BaseHTTPRequestHandler):
         self.end_headers()
 
 
-class Server(ThreadingHTTPServer):
+class ScriptedServer(ThreadingHTTPServer):
     request_queue_size = 4096
 
     def __init__(self, service: Service, tls: ssl.SSLContext | None) -> None:
         super().__init__(("127.0.0.1", 0), Exchange)
         self.service = service
         self.origin = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
-        if tls:  # Each handshake is left to its connection's thread.
+        # Each TLS handshake happens on its connection's thread, so it cannot block the others.
+        if tls:
             self.socket = tls.wrap_socket(self.socket, True, do_handshake_on_connect=False)

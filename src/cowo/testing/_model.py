@@ -1,4 +1,7 @@
-"""The scripted model, and the throw-away codex home that points at it."""
+"""The scripted model: a local stand-in for OpenAI's API, whose replies a test's function decides.
+
+It comes with a temporary codex home folder whose config sends codex's requests to it.
+"""
 
 import contextlib
 import json
@@ -12,8 +15,8 @@ from cowo._backend import Json
 from cowo._checks import one_of
 from cowo._runtime.runtime import Runtime, using
 from cowo._usage import Usage
-from cowo.testing._account import Account, sign_in, tls_context
-from cowo.testing._http import Server
+from cowo.testing._account import ScriptedAccount, sign_in, tls_context
+from cowo.testing._http import ScriptedServer
 from cowo.testing._replies import Call, Fault, Reply
 from cowo.testing._requests import Request, Transport
 from cowo.testing._schemas import invent, strict_violation
@@ -40,7 +43,7 @@ openai_base_url = "{url}"
 chatgpt_base_url = "{origin}/backend-api"
 features.enable_request_compression = false
 """
-# Empty means unset. Nothing of the user's own set-up may reach a scripted run.
+# An empty variable counts as unset. This keeps the user's own settings out of a scripted run.
 _ISOLATED = dict.fromkeys(
     (
         *("OPENAI_API_KEY", "CODEX_API_KEY", "OPENAI_BASE_URL", "COWO_RUN_ID", "COWO_TEMPORAL"),
@@ -51,7 +54,7 @@ _ISOLATED = dict.fromkeys(
 
 
 class ScriptedModel:
-    """Made by `scripted_model()`."""
+    """A running scripted model, with the requests that it got. `scripted_model()` creates one."""
 
     def __init__(
         self,
@@ -62,9 +65,10 @@ class ScriptedModel:
         login: Login | None,
     ) -> None:
         self.reply = reply
-        """Gets each request. Where it, or what it returns, is None, an answer is invented."""
+        """The function that answers each request. If it is or returns None, an answer is invented.
+        """
         self.usage = Usage(input=900, output=100)
-        """What a request is billed, unless its `Reply` says otherwise."""
+        """The usage that each request is billed, unless its `Reply` says otherwise."""
         self.requests: list[Request] = []
         self.warmups: list[Request] = []
         """The requests with which codex prepares a WebSocket. They are answered, and are free."""
@@ -76,11 +80,12 @@ class ScriptedModel:
         self.name = model
         self.transport = transport
         self.socket_fault = None if transport == "websocket" else Fault(426)
-        """The answer when codex opens a WebSocket. After a 426 it uses HTTP."""
-        self.account = Account() if login == "chatgpt" else None
+        """The error to return when codex opens a WebSocket, if any. After a 426, codex uses HTTP.
+        """
+        self.account = ScriptedAccount() if login == "chatgpt" else None
         self._changed = threading.Condition()
         authority = folder / "authority.pem"
-        self._server = Server(self, tls_context(authority) if self.account else None)
+        self._server = ScriptedServer(self, tls_context(authority) if self.account else None)
 
         origin = self._server.origin
         self.url = origin + ("/backend-api/codex" if self.account else "/v1")
@@ -97,7 +102,7 @@ class ScriptedModel:
             "COWO_HOME": str(folder / "cowo"),
             "NO_PROXY": "127.0.0.1",
         }
-        """Add these to a subprocess's environment, and its agents talk to this model too."""
+        """The environment variables that make a subprocess's agents use this model too."""
         if login == "key":
             self.env["OPENAI_API_KEY"] = "sk-made-up-for-the-scripted-model"
         elif login == "chatgpt":
@@ -111,7 +116,7 @@ class ScriptedModel:
         return [request.prompt for request in self.requests]
 
     def wait_until(self, condition: Callable[[], object], timeout: float = 60) -> None:
-        """Block until `condition`, which is tried whenever a request starts or ends."""
+        """Block until `condition()` is true. It is checked whenever a request starts or ends."""
         with self._changed:
             if not self._changed.wait_for(condition, timeout):
                 raise TimeoutError(f"still waiting, with {self.in_flight} requests in flight")
@@ -134,7 +139,8 @@ class ScriptedModel:
             self.in_flight += 1
             self.peak = max(self.peak, self.in_flight)
             self._changed.notify_all()
-        usage = ending = None
+        usage = None
+        ending = None
         try:
             reply = self._decide(request)
             if isinstance(reply, Reply) and not channel.hangs_up_within(reply.delay):
@@ -144,13 +150,15 @@ class ScriptedModel:
                 output = []
                 for event in output_events(reply, request, response_id):
                     channel.stream([event])
-                    # A ChatGPT login's last event does not repeat the items.
+                    # With a ChatGPT login, the real service does not repeat the items in its last
+                    # event.
                     if event["type"] == "response.output_item.done" and not self.account:
                         output.append(event["item"])
                 usage = reply.usage or (None if reply.cut or reply.ending else self.usage)
                 ending = last_event(reply, usage, {"id": response_id, "output": output})
         finally:
-            # Before the last bytes, so that these are up to date by the time cowo has the answer.
+            # The counters are updated before the last event is sent, so that they are correct by
+            # the time that cowo has the answer.
             with self._changed:
                 self.in_flight -= 1
                 self.billed += usage or Usage()
@@ -167,7 +175,8 @@ class ScriptedModel:
             return Fault(400, f"Invalid schema for response_format: {violation}", error)
         try:
             reply = self.reply(request) if self.reply else None
-        except BaseException as failure:  # pytest.fail() raises no Exception.
+        # `pytest.fail()` raises a BaseException that is not an Exception.
+        except BaseException as failure:
             self.errors.append(failure)
             return Fault(400, f"the reply function raised {failure!r}")
         if reply is None:
@@ -186,11 +195,11 @@ def scripted_model(
     login: Login | None = None,
     env: Mapping[str, str] | None = None,
 ) -> Iterator[ScriptedModel]:
-    """Inside the block, all of this process's agents talk to a scripted model.
+    """Make all of this process's agents talk to a scripted model within the block.
 
-    They have a server, limiter, budget and journal of their own. Their commands really run.
-    `env` sets variables, such as COWO_BUDGET, for them alone. With a `login`, the model stands
-    behind codex's built-in provider, and `transport` is "websocket" unless it is given.
+    The agents get their own codex server, limiter, budget and journal, and their commands really
+    run. `env` sets variables, such as COWO_BUDGET, for these agents alone. With a `login`, codex
+    reaches the model through its built-in provider, and `transport` defaults to "websocket".
     """
     transport = transport or ("websocket" if login else "http")
     one_of(*get_args(Transport))("transport", transport)

@@ -1,4 +1,4 @@
-"""What a reply function can have the scripted model do."""
+"""The values that a test's reply function returns to tell the scripted model how to respond."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from cowo._usage import Usage
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """A call to a tool. In code mode it is sent as JavaScript."""
+    """A tool call. For a model that calls tools from JavaScript, it is sent as JavaScript."""
 
     name: str
     arguments: Json = field(default_factory=dict)
@@ -18,24 +18,24 @@ class Call:
 
 
 def shell(command: str) -> Call:
-    """A call that runs `command` in the agent's real sandbox."""
+    """Return a tool call that runs `command` in the agent's real sandbox."""
     return Call("exec_command", {"cmd": command, "yield_time_ms": 30_000})
 
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """A reply in full. A reply function may also return just the answer, or just a `Call`."""
+    """A complete reply. A reply function may also return just the answer, or just a `Call`."""
 
     answer: Any = None
-    """Text is sent as it is, and anything else as JSON. None sends no message."""
+    """The message. A string is sent as it is, None is not sent, and anything else goes as JSON."""
     calls: Sequence[Call] = ()
     delay: float = 0
     deltas: int = 0
-    """How many pieces to stream the text in first."""
+    """The number of pieces in which to stream the text before the whole message is sent."""
     usage: Usage | None = None
-    """What to bill, if not `model.usage`. A reply with `cut` or `ending` is otherwise free."""
+    """The usage to bill. It defaults to `model.usage`, or to nothing with `cut` or `ending`."""
     cut: bool = False
-    """End the stream, or drop the socket, before the response is complete."""
+    """True to end the stream, or drop the socket, before the response is complete."""
     items: Sequence[Json] = ()
     """Further output items, in the Responses API's own form."""
     ending: Json | None = None
@@ -44,7 +44,7 @@ class Reply:
 
 @dataclass(frozen=True, slots=True)
 class Fault:
-    """An HTTP error, or on a WebSocket the event that stands for one."""
+    """An HTTP error. Over a WebSocket, it is sent as the equivalent error event."""
 
     status: int
     message: str = "a scripted fault"

@@ -1,4 +1,4 @@
-"""A request to the scripted model, as a reply function sees it."""
+"""A request from codex to the scripted model, as a test's reply function receives it."""
 
 import json
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from cowo._codex import project_docs
 
 Transport = Literal["http", "websocket"]
 
-# Codex adds messages that start like this, with the role "user".
+# Codex adds its own messages with the role "user". These prefixes tell them from prompts.
 _CONTEXT = ("<environment_context>", "<turn_aborted>", "# AGENTS.md instructions", "<subagent_")
 _OUTPUTS = ("function_call_output", "custom_tool_call_output")
 
@@ -17,9 +17,9 @@ _OUTPUTS = ("function_call_output", "custom_tool_call_output")
 @dataclass(frozen=True, slots=True, repr=False)
 class Request:
     body: Json
-    """All that codex sent. Its "input" includes what `previous_response_id` stands for."""
+    """The request's JSON. Its "input" includes the items that `previous_response_id` refers to."""
     headers: dict[str, str]
-    """With names in lower case."""
+    """The HTTP headers, with their names in lower case."""
     size: int
     transport: Transport = "http"
 
@@ -29,7 +29,7 @@ class Request:
 
     @property
     def prompts(self) -> list[str]:
-        """Every user message of the conversation."""
+        """Return every user message in the conversation."""
         return [
             _text(project_docs.left_out_of(item["content"]))
             for item in self.body["input"]
@@ -38,7 +38,7 @@ class Request:
 
     @property
     def prompt(self) -> str:
-        """The latest user message."""
+        """Return the latest user message."""
         return (self.prompts or [""])[-1]
 
     @property
@@ -49,7 +49,7 @@ class Request:
 
     @property
     def tool_outputs(self) -> list[str]:
-        """What tools have returned since the latest user message."""
+        """Return the outputs of the tools that were called since the latest user message."""
         outputs: list[str] = []
         for item in self.body["input"]:
             if _is_prompt(item):
@@ -65,12 +65,12 @@ class Request:
 
     @property
     def code_mode(self) -> bool:
-        """Whether tools are called from JavaScript, as catalogue models do."""
+        """Return True if the model calls its tools from JavaScript, as codex's own models do."""
         return any(tool.get("name") == "exec" for tool in self.tools)
 
     @property
     def tools(self) -> list[Json]:
-        """The tools on offer. One in a namespace has that under "namespace"."""
+        """Return the available tools. A tool in a namespace names it under the key "namespace"."""
         groups = [
             self.body,
             *(i for i in self.body["input"] if i.get("type") == "additional_tools"),
@@ -95,7 +95,7 @@ def _text(content: Any) -> str:
 
 
 def _output_text(text: str) -> str:
-    """Without the timings that codex puts in front, and the same in code mode as outside."""
+    """Return a tool's own output, without the timings and wrapping that codex adds to it."""
     if not text.startswith(("Chunk ID:", "Script ", "Wall time")):
         return text
     output = text.partition("Output:")[2].removeprefix("\n")

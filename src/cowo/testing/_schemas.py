@@ -1,6 +1,7 @@
-"""How the scripted model treats a schema: it judges it as OpenAI would, and invents an answer.
+"""Checking a JSON Schema against OpenAI's strict mode, and inventing an answer that fits it.
 
-Nothing here is shared with cowo's own converter, so that this can be its judge.
+The scripted model uses both. No code is shared with cowo's own schema converter, so that tests can
+use this module as an independent check of the converter.
 """
 
 import contextlib
@@ -47,7 +48,7 @@ _DAYS_IN_EVERY_MONTH = 28
 
 
 def strict_violation(schema: Any) -> str | None:
-    """Why OpenAI would refuse `schema` under `strict: true`, or None if it would not."""
+    """Return why OpenAI would refuse `schema` under `strict: true`, or None if it would not."""
     if not isinstance(schema, dict) or schema.get("type") != "object" or "anyOf" in schema:
         return "the root must have type 'object', and no anyOf"
     nodes = []
@@ -70,7 +71,10 @@ def _subschemas(node: Any, context: tuple[str, ...]) -> Iterator[tuple[tuple[str
 
 
 def _complaints(node: Any, root: Schema) -> Iterator[str]:
-    """Only the first counts: each check relies on those before it."""
+    """Yield the rules that one subschema breaks.
+
+    Callers must stop at the first, because each check assumes that the earlier ones passed.
+    """
     if not isinstance(node, dict):
         yield "a schema must be an object"
     if "$ref" in node:
@@ -130,7 +134,7 @@ def _exceeded_limits(nodes: list[Schema], root: Schema) -> Iterator[str]:
 
 
 def _levels(root: Schema) -> int:
-    """How deeply objects nest. A definition counts where it is first reached."""
+    """Return how deeply objects nest. A definition counts only where it is first reached."""
     seen = {"#"}
 
     def objects(node: Schema) -> Iterator[Schema]:
@@ -142,10 +146,12 @@ def _levels(root: Schema) -> int:
         for child in [node["items"]] if "items" in node else node.get("anyOf", ()):
             yield from objects(child)
 
-    count, level = 0, [root]
+    count = 0
+    level = [root]
     while level:
         members = [member for node in level for member in node.get("properties", {}).values()]
-        count, level = count + 1, [node for member in members for node in objects(member)]
+        count += 1
+        level = [node for member in members for node in objects(member)]
     return count
 
 
@@ -173,7 +179,7 @@ def _target(ref: Any, root: Schema) -> Schema | None:
 
 
 def invent(schema: Schema) -> Any:
-    """A plausible instance of a strict schema, always the same one."""
+    """Return a plausible instance of a strict schema. The same schema gives the same instance."""
     try:
         return _Inventor(schema).value(schema, "text", 0, ("#",))
     except _Endless:
@@ -181,14 +187,18 @@ def invent(schema: Schema) -> Any:
 
 
 class _Endless(Exception):
-    """This choice leads back into a definition that is being invented."""
+    """The signal that a choice recurses into a definition whose value is still being invented."""
 
 
 class _Inventor:
-    """`variant` numbers the items of an array, so that sets and the keys of maps stay distinct."""
+    """A builder of example values for one schema.
+
+    In its methods, `variant` numbers the items of an array, so that the members of sets and the
+    keys of maps differ. `trail` lists the references that were followed to reach the current node.
+    """
 
     _REFERENCES_IN_FULL = 500
-    """After this many, arrays are as short and unions as small as they may be."""
+    """The number of references to follow before choosing the smallest arrays and union members."""
 
     def __init__(self, root: Schema) -> None:
         self._root = root
@@ -221,7 +231,7 @@ class _Inventor:
             case ["null"]:
                 return None
             case several:
-                options = [node | {"type": one} for one in several]
+                options = [node | {"type": type_name} for type_name in several]
                 return self._first_that_ends(options, name, variant, trail)
 
     @property
@@ -232,7 +242,8 @@ class _Inventor:
         self, options: list[Schema], name: str, variant: int, trail: tuple[str, ...]
     ) -> Any:
         null_first = self._is_over_size and any("$ref" in option for option in options)
-        for option in sorted(options, key=lambda one: (one.get("type") == "null") != null_first):
+        ordered = sorted(options, key=lambda option: (option.get("type") == "null") != null_first)
+        for option in ordered:
             with contextlib.suppress(_Endless):
                 return self.value(option, name, variant, trail)
         raise _Endless
@@ -250,7 +261,7 @@ class _Inventor:
 
 
 def _hints(node: Schema) -> Schema:
-    """Constraints spelled out as JSON at the end of a description, which a model would heed."""
+    """Return the JSON constraints at the end of a description, which a real model would obey."""
     found = re.search(r"^Must satisfy (\{.*\})\Z", node.get("description", ""), re.MULTILINE)
     with contextlib.suppress(ValueError):
         return dict(json.loads(found[1])) if found else {}
@@ -275,7 +286,8 @@ def _number(node: Schema, variant: int) -> int | float:
 
 
 def _multiples_within(bounds: dict[str, Fraction], step: Fraction) -> tuple[float, float]:
-    lowest, highest = -math.inf, math.inf
+    lowest = -math.inf
+    highest = math.inf
     if "minimum" in bounds:
         lowest = math.ceil(bounds["minimum"] / step)
     if "exclusiveMinimum" in bounds:
@@ -290,7 +302,8 @@ def _multiples_within(bounds: dict[str, Fraction], step: Fraction) -> tuple[floa
 def _text(node: Schema, name: str, variant: int) -> str:
     if node.get("format") in _FORMATS:
         return _FORMATS[node["format"]].format(n=variant % _DAYS_IN_EVERY_MONTH + 1)
-    shortest, longest = node.get("minLength", 0), node.get("maxLength", math.inf)
+    shortest = node.get("minLength", 0)
+    longest = node.get("maxLength", math.inf)
     if "pattern" in node:
         with contextlib.suppress(re.error):
             # The standard library's only regex parser is private, and has no type stubs.
@@ -305,7 +318,10 @@ def _text(node: Schema, name: str, variant: int) -> str:
 
 
 def _matching(parsed: Any, repeats: int, variant: int) -> str:
-    """Text for a parsed regex. Anchors and lookaround add nothing, so the caller checks it."""
+    """Return sample text for a parsed regex.
+
+    Anchors and lookarounds are ignored, so the caller must check that the text really matches.
+    """
     text = ""
     for operation, argument in parsed:
         match str(operation):
@@ -326,10 +342,11 @@ def _matching(parsed: Any, repeats: int, variant: int) -> str:
 
 
 def _characters_in(members: Any) -> str:
-    """Some characters of a parsed character class."""
+    """Return some of the characters that a parsed character class matches."""
     common = string.ascii_letters + string.digits + "_-. "
     categories = {"DIGIT": string.digits, "SPACE": " ", "WORD": common.removesuffix("-. ")}
-    listed, negated = "", False
+    listed = ""
+    negated = False
     for operation, argument in members:
         negated |= str(operation) in ("NEGATE", "NOT_LITERAL", "ANY")
         match str(operation):
@@ -340,5 +357,5 @@ def _characters_in(members: Any) -> str:
             case "CATEGORY":
                 category = categories[str(argument).rpartition("_")[2]]
                 inverted = "_NOT_" in str(argument)
-                listed += "".join(one for one in common if (one in category) != inverted)
-    return ("".join(one for one in common if one not in listed) if negated else listed) or "~"
+                listed += "".join(char for char in common if (char in category) != inverted)
+    return ("".join(char for char in common if char not in listed) if negated else listed) or "~"

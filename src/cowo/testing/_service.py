@@ -1,4 +1,4 @@
-"""What the scripted model and its two transports ask of each other."""
+"""The interfaces between the scripted model and its two transports, HTTP and WebSocket."""
 
 import select
 import socket
@@ -11,7 +11,10 @@ from cowo.testing._requests import Request
 
 
 class Channel(Protocol):
-    """The way back to codex for one request. A stream with no last event ends in a hang-up."""
+    """The connection on which one request from codex is answered.
+
+    If the stream ends without a final event, the connection is closed.
+    """
 
     def fail(self, fault: Fault) -> None: ...
 
@@ -24,12 +27,12 @@ class Channel(Protocol):
 
 class Service(Protocol):
     def serve(self, request: Request, channel: Channel) -> None:
-        """Answer a request for a response."""
+        """Answer a request to the model, which is a call to the Responses API."""
 
     def refuse_socket(self) -> Fault | None: ...
 
     def page(self, path: str) -> Json | Fault:
-        """Answer a request for anything else."""
+        """Answer a request to any other endpoint, such as that of the account's usage."""
 
 
 def is_readable(connection: socket.socket, within_seconds: float) -> bool:

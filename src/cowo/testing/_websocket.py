@@ -1,4 +1,7 @@
-"""The Responses API over a WebSocket: one request at a time, each building on the last response."""
+"""The scripted model's WebSocket transport for OpenAI's Responses API.
+
+Requests come one at a time. Each may name the previous response, and send only the new input.
+"""
 
 import json
 import socket
@@ -15,7 +18,8 @@ from cowo.testing._requests import Request
 from cowo.testing._service import Service, is_readable
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "error")
-_READ_BYTES = 1 << 16  # More than a TLS record, so that none is left half read.
+# This exceeds the size of a TLS record, so no data stays buffered where `poll` cannot see it.
+_READ_BYTES = 1 << 16
 
 
 class WebSocket:
@@ -31,7 +35,7 @@ class WebSocket:
         self._received: deque[str] = deque()
         self._responding = False
         self._context: list[Json] = []
-        """The input and output of the latest response, which is all that OpenAI keeps."""
+        """The input and output of the latest response. OpenAI likewise keeps only the latest."""
         self._context_size = 0
         self._context_id: str | None = None
 
@@ -50,7 +54,7 @@ class WebSocket:
         self.stream([error | fault.body])
 
     def begin_stream(self, headers: dict[str, str]) -> None:
-        """A socket has no headers for each response."""
+        """Do nothing, because a WebSocket has no headers for each response."""
 
     def stream(self, events: Iterable[Json]) -> None:
         for event in events:
@@ -73,9 +77,12 @@ class WebSocket:
         if body["type"] != "response.create":
             return
         self._responding = True
-        previous, kept, self._context_id = body.get("previous_response_id"), self._context_id, None
+        previous = body.get("previous_response_id")
+        kept = self._context_id
+        self._context_id = None
         if previous is None:
-            self._context, self._context_size = [], len(text)
+            self._context = []
+            self._context_size = len(text)
         elif previous == kept:
             self._context_size += len(json.dumps(body["input"]))
         else:

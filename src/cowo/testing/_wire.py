@@ -1,4 +1,4 @@
-"""A reply as the Responses API's events."""
+"""Converting a scripted reply into the streamed events of OpenAI's Responses API."""
 
 import json
 import uuid
@@ -53,12 +53,15 @@ def _answer_text(answer: Any, request: Request) -> str:
     if isinstance(answer, str):
         return answer
     data = plain(answer, str)
-    # A root that is not an object is wrapped, which a script should not have to know.
-    if not isinstance(data, dict) and list((request.schema or {}).get("properties", ())) == [
-        "value"
-    ]:
+    # cowo wraps an answer that is not an object as {"value": ...}. The same is done here, so that a
+    # test's reply function need not know about it.
+    if not isinstance(data, dict) and _wraps_a_value(request.schema):
         data = {"value": data}
     return json.dumps(data)
+
+
+def _wraps_a_value(schema: Json | None) -> bool:
+    return list((schema or {}).get("properties", ())) == ["value"]
 
 
 def _message_events(text: str, deltas: int) -> Iterator[Json]:
@@ -73,7 +76,8 @@ def _message_events(text: str, deltas: int) -> Iterator[Json]:
 
 
 def _call_item(call: Call, request: Request) -> Json:
-    arguments, item = json.dumps(call.arguments), {"call_id": new_id("call")}
+    arguments = json.dumps(call.arguments)
+    item = {"call_id": new_id("call")}
     offered = [tool for tool in request.tools if tool.get("name") == call.name]
     if request.code_mode and not offered:
         name = "__".join(filter(None, [call.namespace, call.name]))
