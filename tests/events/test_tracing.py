@@ -5,7 +5,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.trace import StatusCode
 
 from cowo import agent, dag, events, task
-from cowo._events.spans import _provider
+from cowo._events.spans import _provider_attributes
 from cowo.testing import Fault, scripted_model, shell
 
 
@@ -88,4 +88,4 @@ async def test_a_span_names_the_provider_that_answered(exported):
     ],
 )
 def test_a_well_known_provider_has_the_conventions_name(given, name):
-    assert _provider(given)["gen_ai.provider.name"] == name
+    assert _provider_attributes(given)["gen_ai.provider.name"] == name
