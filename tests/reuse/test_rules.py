@@ -1,6 +1,11 @@
 """The four rules of docs/reuse.md, each in the situations that users meet."""
 
+import asyncio
+import dataclasses
 import logging
+import os
+import queue
+import re
 import sqlite3
 import subprocess
 import sys
@@ -9,10 +14,12 @@ import time
 import uuid
 from pathlib import Path
 
+import pydantic
 import pytest
 
 import cowo
 from cowo import agent, dag, session, step, task
+from cowo._reuse import program
 from cowo._reuse.captured import values_of
 from cowo.testing import Call, shell
 from tests.reuse.support import obedient, paid, reasons, write
@@ -73,6 +80,33 @@ def carrying(value):
     return values_of(look)
 
 
+class Slotted:
+    __slots__ = ("value",)
+
+    def __init__(self, value):
+        self.value = value
+
+
+class SlottedChild(Slotted):
+    __slots__ = ("other",)
+
+
+@dataclasses.dataclass
+class Initialised:
+    given: dataclasses.InitVar[str]
+
+    def __post_init__(self, given):
+        self.value = given
+
+
+class Private(pydantic.BaseModel):
+    _value: str
+
+    def __init__(self, value):
+        super().__init__()
+        self._value = value
+
+
 def nested(value, depth):
     return nested([value], depth - 1) if depth else value
 
@@ -86,6 +120,11 @@ def nested(value, depth):
         lambda value: nested(value, 30),
         lambda value: bytearray(value.encode()),
         lambda value: [lambda: value],
+        lambda value: re.compile("name|" * 50 + value),
+        lambda value: [logging.getLogger("tool"), queue.Queue(), Path(value)],
+        SlottedChild,
+        Initialised,
+        Private,
         lambda value: {"customer": value}.get,
     ],
 )
@@ -222,6 +261,55 @@ def test_what_a_python_tool_writes_is_its_agents_edit(model, project):
     graph.run(run_id="r")
     project("stash")
     assert "its edits to a.src were undone" in str(stop_of(graph)) and not model.requests
+
+
+def test_a_script_and_logs_in_an_ignored_folder_outdate_nothing(model, project, monkeypatch):
+    Path("data").mkdir()
+    monkeypatch.setattr(sys, "argv", ["data/flow.py"])
+    graph = dag(task("echo fixed > a.src ;; sh tests"))
+    for number in range(2):
+        write(**{"data/draft": number})
+        Path("data/draft").replace("data/flow.py")
+        with Path(f"data/{number}.log").open("a") as log:
+            graph.run(run_id="r")
+            log.write("Finished")
+    assert len(paid(model)) == 1
+    write(**{"data/input": "new"})
+    assert "data/input" in stop_of(graph).tasks["echo fixed > a.src ;; sh tests"]
+
+
+def test_many_writes_of_the_programs_are_its_own(model, project):
+    async def main():
+        await agent("echo fixed > a.src ;; sh tests")
+        await asyncio.sleep(0.1)
+        write(**{"b.src": time.time()}, **dict.fromkeys(map(str, range(3000)), ""))
+
+    cowo.run(main(), run_id="r"), cowo.run(main(), run_id="r")
+    assert len(paid(model)) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_does_not_report_its_writes():
+    program.start_listening()
+    heard = []
+    with program.reporting_to(heard.append):
+        if not (child := os.fork()):
+            write(by_child="")
+            os._exit(len(heard))
+        write(by_parent="")
+    assert os.waitpid(child, 0)[1] == 0 and len(heard) == 1
+
+
+@pytest.mark.parametrize("style", ["code", "graph"])
+def test_a_stamp_in_the_first_line_repeats_no_effect(model, style):
+    def run():
+        prompt = f"echo {time.time()} >> mail"
+        return cowo.run(agent(prompt) if style == "code" else dag(task(prompt)).arun(), run_id="r")
+
+    run(), paid(model)
+    with pytest.raises(cowo.OutdatedRun, match="its prompt changed"):
+        run()
+    assert not model.requests
 
 
 @pytest.mark.parametrize("drifts", ["value", "prompt"])

@@ -2,6 +2,8 @@ import shlex
 
 import pytest
 
+from cowo._backend import CommandResult
+from cowo._reuse.commands import Command
 from cowo._reuse.shell import reach_of, script_of
 
 
@@ -70,3 +72,9 @@ def test_the_script_inside_codexs_shell():
         assert script_of(shlex.join(["sh", "-lc", script])) == script
     assert script_of(r'sh -c "echo \"\$a\\\" \n"') == r'echo "$a\" \n'
     assert script_of("python -c pass") == "python -c pass"
+
+
+def test_the_order_of_one_files_lines_counts_in_a_search():
+    command = Command.of("grep step plan.py", "/p", 0, "step(a)\nstep(b)\n", 0, "/p")
+    assert command.gave(CommandResult(0, "step(a)\nstep(b)\n", ""), "/p")
+    assert not command.gave(CommandResult(0, "step(b)\nstep(a)\n", ""), "/p")

@@ -37,6 +37,7 @@ class Activities:
         self._retired_until = -math.inf
         self._numbers = itertools.count()
         self._code = Activity("", -math.inf, -math.inf)
+        self._writes = Activity("", -math.inf, -math.inf)
         self._code_owners: set[object] = set()
         self._active_at = -math.inf
         for stored in facts.of("activity").values():
@@ -120,11 +121,14 @@ class Activities:
             if self._code_owners:
                 self.extend(self._code, reach)
             elif not reach.is_opaque:
-                activity = self.begin(None)
-                self.extend(activity, reach)
-                self.end(activity, only_named=True)
-                activity.end += LEASE  # The write itself is yet to come.
-                self._active_at = max(self._active_at, activity.end)
+                # A loop may write thousands of files, so writes in quick succession share one.
+                if time.time() > self._writes.start + LEASE:
+                    self._writes = self.begin(None)
+                    self._writes.only_named = True
+                    self._writes.end = self._writes.start + 2 * LEASE  # The write is yet to come.
+                self.extend(self._writes, reach)
+                self._active_at = max(self._active_at, self._writes.end)
+                self._save(self._writes, 2 * LEASE, urgent=False)
 
     def renew(self) -> None:
         """Keep the journal's account of running work fresh. Call it more often than `LEASE`."""

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from cowo._reuse.change_log import Change
-from cowo._reuse.folder import GIT_STATE, Found, absolute
+from cowo._reuse.folder import GIT_STATE, Found, absolute, from_the_top
 from cowo._reuse.repository import ABSENT, CLOCK_SLACK
 from cowo._reuse.shell import is_within
 
@@ -42,10 +42,12 @@ class Activity:
     def covers(self, at: float) -> bool:
         return self.start - CLOCK_SLACK <= at <= self.end
 
-    def writes(self, path: str) -> bool:
-        return path in self.targets or any(
-            is_within(path, target) or is_within(target, path) for target in self.targets
-        )
+    def writes(self, path: str, *, may_be_folder: bool) -> bool:
+        """Return True if a target is this path, a folder above it, or a file inside it."""
+        if not self.targets.isdisjoint(from_the_top(path)):
+            return True
+        # There may be thousands of targets, so they are searched only where that can succeed.
+        return may_be_folder and any(is_within(target, path) for target in self.targets)
 
 
 def attribute(
@@ -64,7 +66,7 @@ def attribute(
     path = absolute(root, found.path)
     # A file that is gone has only the time of its folder, which may be a later one.
     in_time = [each for each in activities if found.after == ABSENT or each.covers(found.at)]
-    writers = [each for each in in_time if each.writes(path)]
+    writers = [each for each in in_time if each.writes(path, may_be_folder=found.may_be_folder)]
     namers = writers or [
         each for each in in_time if path in each.names or (each.may_commit and found.by_git)
     ]

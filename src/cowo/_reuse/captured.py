@@ -9,6 +9,7 @@ import hashlib
 import inspect
 import io
 import pickle
+import re
 import sys
 import sysconfig
 import time
@@ -30,6 +31,7 @@ _DEEPEST_SPREAD = 3
 _MOST_SPREAD = 100
 _DEEPEST_REPEATED = 6
 _MOST_ITEMS_SPELLED_OUT = 1000
+_LONGEST_PATTERN_IN_REPR = 200
 _SPELLED_OUT = (
     *(int, float, complex, bytes, range, enum.Enum, PurePath, uuid.UUID, decimal.Decimal),
     *(datetime.date, datetime.time, datetime.timedelta),
@@ -41,6 +43,8 @@ _MACHINERY = {
     "asyncio",
     "_asyncio",
     "concurrent",
+    "queue",
+    "_queue",
     "logging",
     "_contextvars",
 }
@@ -155,6 +159,8 @@ class _Reader:
         if _is_function(value) and not self._with_code:
             carried = [inner(item, label) for label, item in self._variables(value, depth + 1)]
             return carried or type(value).__name__
+        if isinstance(value, re.Pattern) and len(repr(value.pattern)) > _LONGEST_PATTERN_IN_REPR:
+            return [inner(value.pattern), value.flags]
         if _is_a_value(type(value)) and " at 0x" not in (text := repr(value)):
             return without_credentials(name, text)  # A library's value, such as an address.
         return self._outline_of_object(value)
@@ -210,12 +216,16 @@ def _attributes(value: Any) -> dict[str, Any]:
         is_data |= kind.__name__ in ("Namespace", "SimpleNamespace")
     if not (is_data or _is_users(kind)):
         return {}
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     if hasattr(kind, "model_fields"):
-        return {**vars(value), **(getattr(value, "model_extra", None) or {})}
-    slots = {name: getattr(value, name, None) for name in getattr(kind, "__slots__", ())}
-    return {**slots, **getattr(value, "__dict__", {})}
+        extra = getattr(value, "model_extra", None) or {}
+        private = getattr(value, "__pydantic_private__", None) or {}
+        return {**vars(value), **extra, **private}
+    if dataclasses.is_dataclass(value):
+        names = [field.name for field in dataclasses.fields(value)]
+    else:
+        names = [name for base in kind.__mro__ for name in vars(base).get("__slots__", ())]
+    declared = {name: getattr(value, name, None) for name in names}
+    return declared if is_ours(kind) else {**declared, **getattr(value, "__dict__", {})}
 
 
 def _is_a_value(kind: Any) -> bool:

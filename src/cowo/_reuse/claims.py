@@ -7,6 +7,7 @@ whatever the order in which they arrive.
 
 import asyncio
 import contextlib
+import re
 import threading
 import weakref
 from collections import defaultdict, deque
@@ -17,6 +18,9 @@ from typing import Any
 
 from cowo._journal.facts import Facts
 from cowo._journal.occurrences import Occurrences
+
+_FROM_A_STAMP_ON = re.compile(r"\S*(\d[-/]\d\d?[-/]\d|\d:\d\d|\d\.\d{4}|[\da-f]{8}).*")
+"""This pattern matches the end of a task's name, from its first date, time or long id on."""
 
 _branch = ContextVar("cowo_branch", default="")
 _previous = ContextVar("cowo_previous_call", default="")
@@ -72,6 +76,7 @@ class Claim:
             ("question", self.question),
             ("task", task, *position),
             ("task", task),
+            ("task", _FROM_A_STAMP_ON.sub("\0", task)),
             ("position", *position),
         ]
 

@@ -74,8 +74,9 @@ class Command:
             return True
         if _hash(gist_of(self.script, out + errors)) == self.gist:
             return True
-        # The two streams interleave by chance, and a search lists files as it comes upon them.
-        any_order = (out and errors) or self.reach(root).unordered
+        # The two streams interleave by chance. A search that an older release recorded has no gist,
+        # and lists files as it comes upon them.
+        any_order = (out and errors) or (not self.gist and self.reach(root).unordered)
         return bool(any_order) and self.lines in map(_hash_lines, (out + errors, errors + out))
 
 

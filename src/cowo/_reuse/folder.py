@@ -15,7 +15,7 @@ import operator
 import os
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,6 +58,10 @@ class Found(NamedTuple):
     """Whether it is of the kind that tools leave behind."""
     by_git: bool = False
     """Whether a git command can have made it, since the file is now as the commit has it."""
+
+    @property
+    def may_be_folder(self) -> bool:
+        return not {self.before, self.after}.isdisjoint([_FOLDER, _UNLISTED, UNKNOWN])
 
 
 def absolute(root: str, path: str) -> str:
@@ -153,11 +157,12 @@ class Folder:
         paths = (absolute(str(self.root), path) for path in folders if not survey.is_litter(path))
         return {path for path in paths if os.path.isdir(path) and not self._is_skipped(path)}
 
-    def survey(self, top: str, since: float) -> list[Found]:
+    def survey(self, top: str, since: float, workflows_files: Container[str] = ()) -> list[Found]:
         """Return a change for each moment at which something in an unlisted folder changed."""
         is_ignored = self._is_ignored(self.relative(top))
         found: dict[tuple[int, bool], Found] = {}
-        for path, at, is_folder in survey.changed_since(top, since, self._is_skipped):
+        changed = survey.changed_since(top, since, self._is_skipped, workflows_files)
+        for path, at, is_folder in changed:
             change = Found(self.relative(path), UNKNOWN, UNKNOWN, at, is_ignored or is_folder)
             found.setdefault((int(at / CLOCK_SLACK), is_folder), change)
         return list(found.values())
@@ -218,14 +223,14 @@ class Folder:
         # A folder that holds the project, as in `ls ..`, or everybody's scratch files, is no input.
         if self._is_skipped(full) or self.root.is_relative_to(full) or full == "/tmp":
             return False
-        is_unlisted = any(map(self._is_unlisted, _from_the_top(path)))
+        is_unlisted = any(map(self._is_unlisted, from_the_top(path)))
         return is_unlisted or self._is_ignored(path) or path in self.repository.passed_over
 
     def _is_unlisted(self, path: str) -> bool:
         return path in self.known and self.known[path][1] == _UNLISTED
 
     def _is_ignored(self, path: str) -> bool:
-        return path[0] == "/" or not self._ignored.isdisjoint(_from_the_top(path))
+        return path[0] == "/" or not self._ignored.isdisjoint(from_the_top(path))
 
     def _covered(self) -> Iterator[str]:
         """Yield the paths whose times show any change that a scan finds, in all but named ones."""
@@ -311,6 +316,6 @@ def _touched_at(path: str) -> float:
     return max(os.stat(nearest).st_ctime, os.lstat(nearest).st_ctime)
 
 
-def _from_the_top(path: str) -> Iterator[str]:
-    """Yield each folder on the way to a relative path, and then the path."""
+def from_the_top(path: str) -> Iterator[str]:
+    """Yield each folder on the way to a path, and then the path."""
     return itertools.accumulate(path.split("/"), "{}/{}".format)

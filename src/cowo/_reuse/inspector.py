@@ -161,7 +161,6 @@ class Inspector:
                 if change.at > since
                 and not log.is_expected(view, change, is_named=top in named)
                 and not (inquiry.is_early and change.sitting == watcher.sitting)
-                and not watcher.is_incidental(absolute(root, change.path))
             ]
             if not (changed or unlisted):
                 return FileEvidence(basis), {}

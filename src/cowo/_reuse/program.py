@@ -40,21 +40,23 @@ def report_command(script: str, cwd: str) -> None:
 def start_listening() -> None:
     """Install the audit hook. Python cannot remove one, so this waits until a folder is watched."""
     sys.addaudithook(_audit)
+    # A forked child, such as a pool's worker, would wait for locks that no thread of its own holds.
+    os.register_at_fork(after_in_child=lambda: _listener.set(None))
 
 
-def script() -> str | None:
-    """Return the path of the workflow's own script, if the program is one. It blocks."""
-    return os.path.realpath(sys.argv[0]) if sys.argv and sys.argv[0].endswith(".py") else None
+def script_and_logs() -> list[str]:
+    """Return the real paths of the workflow's script and of its open logs. This function blocks.
+
+    Only Linux tells the path of an open file. `outputs_among` recognises a log on any system.
+    """
+    scripts = [path for path in sys.argv[:1] if path.endswith(".py")]
+    logs = [f"/dev/fd/{descriptor}" for descriptor in _open_logs()]
+    return [os.path.realpath(path) for path in (*scripts, *logs)]
 
 
 def outputs_among(paths: list[str]) -> list[str]:
     """Return cowo's reports, and the files that this process prints or appends to. It blocks."""
-    open_logs = set()
-    for descriptor in Path("/dev/fd").glob("*") if paths else ():
-        with contextlib.suppress(OSError):  # Another thread may have closed it.
-            number = int(descriptor.name)
-            if number in (1, 2) or fcntl.fcntl(number, fcntl.F_GETFL) & os.O_APPEND:
-                open_logs.add(_identity(os.fstat(number)))
+    open_logs = set(_open_logs().values()) if paths else set()
     outputs = []
     for path in paths:
         with contextlib.suppress(OSError):
@@ -64,6 +66,18 @@ def outputs_among(paths: list[str]) -> list[str]:
             ):
                 outputs.append(path)
     return outputs
+
+
+def _open_logs() -> dict[int, tuple[int, int]]:
+    """Return the device and inode of each file that is printed or appended to, by descriptor."""
+    logs = {}
+    for link in Path("/dev/fd").glob("*"):
+        with contextlib.suppress(OSError):  # Another thread may have closed the file.
+            descriptor = int(link.name)
+            is_log = descriptor in (1, 2) or fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND
+            if is_log and stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
+                logs[descriptor] = _identity(status)
+    return logs
 
 
 def _is_report(path: str) -> bool:

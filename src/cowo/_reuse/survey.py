@@ -7,7 +7,7 @@ folder of any size needs no record of how it was before, and costs nothing until
 import contextlib
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 
 _LITTER = re.compile(
     r"(^|/)(__pycache__|\.(pytest|mypy|ruff)_cache|\.idea|\.vscode|\.DS_Store)(/|$)|\.sw[op]$|~$"
@@ -20,7 +20,7 @@ def is_litter(path: str) -> bool:
 
 
 def changed_since(
-    top: str, since: float, is_skipped: Callable[[str], bool]
+    top: str, since: float, is_skipped: Callable[[str], bool], workflows_files: Container[str]
 ) -> Iterator[tuple[str, float, bool]]:
     """Yield each path under `top` that has changed, its time, and whether it is a folder."""
     pending = [top]
@@ -31,13 +31,14 @@ def changed_since(
             for entry in entries:
                 with contextlib.suppress(OSError):
                     at = entry.stat(follow_symlinks=False).st_ctime
-                    if entry.name == "__pycache__":
-                        littered_at = at
+                    if entry.name == "__pycache__" or entry.path in workflows_files:
+                        littered_at = max(littered_at, at)
                     elif entry.is_dir(follow_symlinks=False):
                         if not (is_litter(entry.name) or is_skipped(entry.path)):
                             pending.append(entry.path)
                     elif at > since and not (is_litter(entry.name) or is_skipped(entry.path)):
                         yield entry.path, at, False
-            # Only the folder's own time shows that a file was removed. Any import can move it too.
+            # Only the folder's own time shows that a file was removed. But that time also moves
+            # when Python makes its cache, the workflow starts a log, or its script is saved.
             if (at := os.lstat(folder).st_ctime) > max(since, littered_at):
                 yield folder, at, True

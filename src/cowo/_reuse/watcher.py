@@ -165,7 +165,7 @@ class Watcher(Activities):
         with watched.in_use:
             if not self._is_fresh(watched.surveys.get(top, (-math.inf,))[0], moment):
                 began = time.time()
-                found = watched.folder.survey(top, self._surveys_start[root])
+                found = watched.folder.survey(top, self._surveys_start[root], self._workflows_files)
                 with self.lock:  # The copies can be read while running work adds to its own.
                     activities = [
                         replace(each, names={*each.names}, targets={*each.targets})
@@ -248,7 +248,7 @@ class Watcher(Activities):
 
     def _enter(self, cwd: Path, names: tuple[str, ...]) -> Place:
         root = project_root(cwd)
-        self.note_workflows_files(filter(None, [program.script()]))
+        self.note_workflows_files(program.script_and_logs())
         with self.lock:
             watched = self._watched_at(str(root))
         if watched.scanned_at == -math.inf:
