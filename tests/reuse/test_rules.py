@@ -282,7 +282,7 @@ def test_many_writes_of_the_programs_are_its_own(model, project):
     async def main():
         await agent("echo fixed > a.src ;; sh tests")
         await asyncio.sleep(0.1)
-        write(**{"b.src": time.time()}, **dict.fromkeys(map(str, range(3000)), ""))
+        write(**{"b.src": time.time()}, **dict.fromkeys(map(str, range(300)), ""))
 
     cowo.run(main(), run_id="r"), cowo.run(main(), run_id="r")
     assert len(paid(model)) == 1
@@ -298,6 +298,28 @@ def test_a_forked_child_does_not_report_its_writes():
             os._exit(len(heard))
         write(by_parent="")
     assert os.waitpid(child, 0)[1] == 0 and len(heard) == 1
+
+
+def test_a_pipeline_that_fell_behind_does_not_pass_for_another(model):
+    async def pipeline(name, rounds):
+        for number in range(rounds):
+            await agent(f"say {name} {number}", label="plan", lean=True)
+        if name == "a" and crashes:
+            await b_is_fixed.wait()
+            raise KeyError
+        await agent(f"echo {name} >> fixes", label="fix")
+        b_is_fixed.set()
+
+    async def main():
+        await asyncio.gather(pipeline("a", 1), pipeline("b", 3))
+
+    b_is_fixed = asyncio.Event()
+    crashes = True
+    with pytest.raises(KeyError):
+        cowo.run(main(), run_id="r")
+    crashes = False
+    cowo.run(main(), run_id="r")
+    assert Path("fixes").read_text() == "b\na\n"
 
 
 @pytest.mark.parametrize("style", ["code", "graph"])

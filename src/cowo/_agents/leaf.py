@@ -81,6 +81,7 @@ async def _reuse_or_work(job: Job) -> Any:
                 job.take_over(record)
             raise NotRecorded
         else:
+            run.reuse.claims.end_replay(claim)
             unfinished = record if record and record.stage != "accepted" else None
             await reusing.refuse_to_pay_for_a_stop(run)
             # A reused answer runs no tool or check, and so none of their agents.
@@ -97,6 +98,8 @@ async def _reuse_or_work(job: Job) -> Any:
             run.reuse.claims.failed(claim)
         conversation.keep_failed_turn(job.key)
         raise
+    finally:
+        run.reuse.claims.end_replay(claim)
 
     conversation.settle(job.history_hash(job.key, record), record.details["length"], job.bookmark)
     conversation.shared = await caching.offer(job, cache_key, record) if cache_key else None

@@ -1,5 +1,6 @@
 """Acting on what a lookup has found: reuse the record, set it aside, or stop the run."""
 
+import asyncio
 import dataclasses
 import time
 from collections.abc import Mapping, Sequence
@@ -19,6 +20,8 @@ from cowo._runtime.run import Run
 from cowo._runtime.scope import Scope
 from cowo._text import digest
 
+_POLL_SECONDS = 0.05
+
 
 async def take_up(job: Job, asked: Asked, *, is_retry: bool) -> Record | None:
     """Give the job its key, and return the record to reuse or to go on from.
@@ -32,6 +35,8 @@ async def take_up(job: Job, asked: Asked, *, is_retry: bool) -> Record | None:
         found = Lookup((await lookup.read(run, asked.key))._replace(record=None))
     elif run.resumed:
         if not job.call.anonymous:
+            while claims.must_wait_for_replays(asked.claim, job.task.name):
+                await job.slot.release_and_await(asyncio.sleep(_POLL_SECONDS))
             by_position = run.reuse.has_unasked_rerun
             predecessor = claims.predecessor(asked.claim, job.task.name, by_position=by_position)
         found = await lookup.find(job, asked, predecessor)

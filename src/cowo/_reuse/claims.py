@@ -7,8 +7,10 @@ whatever the order in which they arrive.
 
 import asyncio
 import contextlib
+import math
 import re
 import threading
+import time
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Iterator, Set
@@ -19,6 +21,8 @@ from typing import Any
 from cowo._journal.facts import Facts
 from cowo._journal.occurrences import Occurrences
 
+_SECONDS_TO_NEXT_CALL = 0.1
+"""How long code that has been given a recorded answer may take to make its next call."""
 _FROM_A_STAMP_ON = re.compile(r"\S*(\d[-/]\d\d?[-/]\d|\d:\d\d|\d\.\d{4}|[\da-f]{8}).*")
 """This pattern matches the end of a task's name, from its first date, time or long id on."""
 
@@ -102,6 +106,9 @@ class Claims:
             for kinship in claim.kinships(claim.task):
                 self._by_kinship[kinship].append(claim)
         self._with_successor: set[str] = set()
+        self._replaying: set[str] = set()
+        """The ids of the recorded calls that were made again, and are still being looked up."""
+        self._replayed_at = -math.inf
         self._failed: weakref.WeakKeyDictionary[Any, dict[Any, Claim]] = weakref.WeakKeyDictionary()
         self._lock = threading.Lock()
 
@@ -112,8 +119,32 @@ class Claims:
             failed = self._failed.get(asyncio.current_task())
             repeated = failed.pop(self._identity(asked), None) if failed else None
             claim = repeated or self._match(asked) or self._numbered(asked)
+            if claim.key:
+                self._replaying.add(claim.id)
         _previous.set(claim.id)
         return claim, repeated is not None
+
+    def end_replay(self, claim: Claim) -> None:
+        """Note that the call has been given its recorded answer, has failed or is about to pay."""
+        with self._lock:
+            if claim.id in self._replaying:
+                self._replaying.remove(claim.id)
+                self._replayed_at = time.monotonic()
+
+    def must_wait_for_replays(self, claim: Claim, task: str) -> bool:
+        """Return True if the call's seeming predecessor may yet be made by other code.
+
+        Pipelines that run side by side replay faster than they first ran, and so in another order.
+        A new call must not pass for a changed form of one that another pipeline is about to make.
+        """
+        with self._lock:
+            has_just_replayed = time.monotonic() < self._replayed_at + _SECONDS_TO_NEXT_CALL
+            if claim.key or not (self._replaying or has_just_replayed):
+                return False
+            earlier = self._closest_awaited(claim, task, by_position=False)
+        if not earlier:
+            return False
+        return (earlier.branch, earlier.previous) != (claim.branch, claim.previous)
 
     def failed(self, claim: Claim) -> None:
         """A caller's own retry is the same call, so that a resumed first try finds its answer."""
@@ -134,16 +165,9 @@ class Claims:
         if claim.key:
             return claim
         with self._lock:
-            for kinship in claim.kinships(task):
-                if kinship[0] == "position" and not (by_position and claim.previous):
-                    break
-                queue = self._by_kinship.get(kinship)
-                while queue:
-                    earlier = queue.popleft()
-                    if self.is_awaited(earlier) and earlier.id not in self._with_successor:
-                        self._with_successor.add(earlier.id)
-                        return earlier
-        return None
+            if earlier := self._closest_awaited(claim, task, by_position=by_position):
+                self._with_successor.add(earlier.id)
+            return earlier
 
     def is_awaited(self, claim: Claim) -> bool:
         """Return whether this sitting has yet to make the recorded call."""
@@ -164,6 +188,17 @@ class Claims:
             if states := after.items() - before.items() - self._seen_values:
                 self._seen_values |= states
                 self._facts.put("tool's state", {" ".join(state): state for state in states})
+
+    def _closest_awaited(self, claim: Claim, task: str, *, by_position: bool) -> Claim | None:
+        for kinship in claim.kinships(task):
+            if kinship[0] == "position" and not (by_position and claim.previous):
+                break
+            queue = self._by_kinship.get(kinship)
+            while queue:
+                if self.is_awaited(queue[0]) and queue[0].id not in self._with_successor:
+                    return queue[0]
+                queue.popleft()
+        return None
 
     def _save(self, claim: Claim) -> None:
         self._facts.put("claim", {claim.id: dict(vars(claim))})
