@@ -4,7 +4,10 @@ import json
 import os
 import subprocess
 import sys
+import threading
 
+from cowo._concurrency.bridges import start_thread
+from cowo._concurrency.workers import Lane
 from cowo.testing import shell
 
 REFUSING = """
@@ -15,7 +18,10 @@ def refuse_when(must_fail):
     start, execute = threading.Thread.start, subprocess.Popen._execute_child
 
     def start_thread(thread):
+        # Since Python 3.13, a thread whose start failed cannot be started again.
+        assert not hasattr(thread, "was_refused")
         if must_fail():
+            thread.was_refused = True
             raise RuntimeError("can't start new thread")
         start(thread)
 
@@ -59,6 +65,22 @@ try:
 except cowo.CowoError as error:
     print(error)
 """
+GATEWAY_LOOKS_UP_A_NAME = """
+import asyncio
+from aiohttp import test_utils, web
+from cowo._gateway.upstream import Upstream
+
+async def main():
+    async with test_utils.TestServer(web.Application()) as service:
+        refusals = [True] * 8
+        refuse_when(lambda: refusals and refusals.pop())
+        upstream = Upstream({})
+        async with await upstream.send("GET", f"http://localhost:{service.port}", {}) as reply:
+            print(reply.status, len(refusals))
+        await upstream.aclose()
+
+asyncio.run(main())
+"""
 
 
 def run_script(model, script, *arguments):
@@ -82,3 +104,15 @@ def test_a_limit_that_stays_ends_the_run_with_its_cause_and_loses_no_answer(mode
     assert "ulimit -u" in run_script(model, NO_START_EVER_AGAIN, "at the limit")
     assert run_script(model, NO_START_EVER_AGAIN) == ""
     assert len(model.requests) == 1
+
+
+def test_the_gateway_waits_for_a_thread_to_look_up_a_name(model):
+    assert run_script(model, GATEWAY_LOOKS_UP_A_NAME) == "404 0\n"
+
+
+def test_jobs_that_block_a_whole_lane_do_not_stall_the_next():
+    lane = Lane("test", 2)
+    released = threading.Event()
+    blocked = [start_thread(released.wait, 30, lane=lane) for _ in range(3)]
+    start_thread(released.set, lane=lane)
+    assert all(job.result() for job in blocked)

@@ -48,6 +48,11 @@ def patiently(start: Callable[[], T], since: float | None = None) -> T:
 
 def start_daemon(name: str, work: Callable[[], object]) -> threading.Thread:
     """Start a long-lived thread that does not keep Python alive."""
+    return patiently(lambda: try_daemon(name, work))
+
+
+def try_daemon(name: str, work: Callable[[], object]) -> threading.Thread:
+    """Try once to start a daemon. Since Python 3.13, a `Thread` whose start failed is spent."""
     thread = threading.Thread(target=work, name=f"cowo-{name}", daemon=True)
-    patiently(thread.start)
+    thread.start()
     return thread

@@ -4,6 +4,7 @@ A `Lane` has a few threads, for short jobs that may come from thousands of runs 
 gives each job a thread at once, for jobs that may wait for one another, as a user's code may.
 """
 
+import contextlib
 import functools
 import logging
 import os
@@ -12,7 +13,7 @@ import time
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
 
-from cowo._concurrency.shortages import is_shortage, patiently, start_daemon
+from cowo._concurrency.shortages import is_shortage, patiently, start_daemon, try_daemon
 from cowo._errors import CowoError
 
 log = logging.getLogger("cowo")
@@ -21,14 +22,19 @@ Job = Callable[[], object]
 OnRefusal = Callable[[CowoError], object]
 
 _LINGER_SECONDS = 0.1
+_STUCK_SECONDS = 0.25
 
 
 class Lane:
-    """A fixed number of threads that take jobs in order. No job may wait for a later one."""
+    """A fixed number of threads that take jobs in order.
 
-    def __init__(self, name: str, width: int) -> None:
+    While slow jobs hold all of them, a lane that is `elastic` lends the next job a thread of its
+    own, so that a few blocked runs do not stall the rest.
+    """
+
+    def __init__(self, name: str, width: int, *, elastic: bool = True) -> None:
         self._name = name
-        self._width = width
+        self._duties = [self._work] * width + ([self._relieve] if elastic else [])
         self._start_afresh()
         os.register_at_fork(after_in_child=self._start_afresh)
 
@@ -36,32 +42,56 @@ class Lane:
         self._jobs: SimpleQueue[Job] = SimpleQueue()
         self._threads = 0
         self._opening = threading.Lock()
+        self._has_queued = threading.Event()
+        self._has_moved = False
 
     def open(self) -> None:
         """Start the threads. They stay, so that from now on `hand_over` cannot fail."""
-        if self._threads < self._width:
+        if self._threads < len(self._duties):
             with self._opening:
-                while self._threads < self._width:
-                    start_daemon(self._name, self._work)
+                for duty in self._duties[self._threads :]:
+                    start_daemon(self._name, duty)
                     self._threads += 1
 
     def hand_over(self, job: Job) -> None:
         self.open()
         self._jobs.put(job)
+        if not self._has_queued.is_set():
+            self._has_queued.set()
 
     def _work(self) -> None:
         while True:
-            try:
-                self._jobs.get()()
-            except Exception:  # All later jobs need this thread.
-                log.exception("A job failed on the thread %s", self._name)
+            self._run(self._jobs.get())
+
+    def _work_once(self) -> None:
+        with contextlib.suppress(Empty):
+            self._run(self._jobs.get_nowait())
+
+    def _run(self, job: Job) -> None:
+        self._has_moved = True
+        try:
+            job()
+        except Exception:  # All later jobs need this thread.
+            log.exception("A job failed on the thread %s", self._name)
+
+    def _relieve(self) -> None:
+        while self._has_queued.wait():
+            self._has_queued.clear()
+            while True:
+                self._has_moved = False
+                time.sleep(_STUCK_SECONDS)
+                if self._jobs.empty():
+                    break
+                if not self._has_moved:
+                    with contextlib.suppress(RuntimeError):  # The job keeps its place in the queue.
+                        try_daemon(self._name, self._work_once)
 
 
 class Workers:
     """As many threads as there are jobs. Each lingers, as a new one costs more than a short job."""
 
     def __init__(self) -> None:
-        self._delayed = Lane("reserve", 1)
+        self._delayed = Lane("reserve", 1, elastic=False)
         """It keeps trying for the jobs for which the system would start no thread."""
         self._start_afresh()
         os.register_at_fork(after_in_child=self._start_afresh)
@@ -84,7 +114,7 @@ class Workers:
 
     def _place(self, job: Job) -> None:
         if not self._claim_spare():
-            threading.Thread(target=self._work, name="cowo-worker", daemon=True).start()
+            try_daemon("worker", self._work)
         self._jobs.put(job)
 
     def _place_patiently(self, job: Job, on_refusal: OnRefusal, since: float) -> None:

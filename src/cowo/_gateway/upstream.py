@@ -3,16 +3,19 @@
 import contextlib
 import ipaddress
 import json
+import socket
 import ssl
 import urllib.request
 from collections.abc import AsyncIterator, Mapping
 
 import aiohttp
 import anyio
+from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
 from cowo._backend import Json
 from cowo._concurrency.sync_calls import in_thread
+from cowo._errors import CowoError
 
 _CONNECT_SECONDS = 30
 _THIS_MACHINE = "localhost,127.0.0.0/8,0.0.0.0,::1"
@@ -27,6 +30,32 @@ class Unreachable(Exception):
     """No connection was made, so the service has seen nothing and bills nothing."""
 
 
+class _Resolver(AbstractResolver):
+    """It looks names up on cowo's threads, since Python's pool fails at the limit on processes."""
+
+    async def resolve(
+        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
+    ) -> list[ResolveResult]:
+        try:
+            found = await in_thread(socket.getaddrinfo, host, port, family, socket.SOCK_STREAM)
+        except CowoError as shortage:
+            raise OSError(None, str(shortage)) from None
+        return [
+            ResolveResult(
+                hostname=host,
+                host=str(address[0]),
+                port=port,
+                family=address_family,
+                proto=protocol,
+                flags=socket.AI_NUMERICHOST | socket.AI_NUMERICSERV,
+            )
+            for address_family, _, protocol, _, address in found
+        ]
+
+    async def close(self) -> None:
+        """It holds nothing to release."""
+
+
 class Upstream:
     def __init__(self, env: Mapping[str, str]) -> None:
         self._env = env
@@ -34,7 +63,7 @@ class Upstream:
         self._loading_authorities = anyio.Lock(fast_acquire=True)
         self._session = aiohttp.ClientSession(
             # A kept connection may prove closed, and nothing tells whether that request was billed.
-            connector=aiohttp.TCPConnector(limit=0, force_close=True),
+            connector=aiohttp.TCPConnector(limit=0, force_close=True, resolver=_Resolver()),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
         )
