@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import cowo
-from cowo._codex import env_files, npmrc
+from cowo._codex import env_files, npmrc, private_paths
 from cowo.testing import shell
 from tests.codex.sandboxed import output_of, plant
 from tests.support import cowo_command, using_tool
@@ -18,7 +18,7 @@ KEY = "OPENAI_API_KEY=CANARY-0123456789\n"
 def found(folder="."):
     return [
         str(path.relative_to(Path.cwd()))
-        for path in env_files.find(Path(folder).absolute(), os.environ)
+        for path in env_files.find([Path(folder).absolute()], os.environ)
     ]
 
 
@@ -34,7 +34,29 @@ def test_ignored_env_files_that_hold_a_secret_are_found(checkout):
 
     plant(".gitignore", ".env.late\n")
     plant(".env.late", KEY)
-    assert set(found()) == {*with_secrets, ".env.late"}
+    plant("api/.env.late", KEY)
+    assert set(found()) == {*with_secrets, ".env.late", "api/.env.late"}
+
+
+def test_submodules_and_the_depths_of_ignored_folders_are_searched(checkout):
+    checkout("init", "lib")
+    checkout(
+        "-C", "lib", "-c", "user.name=A", "-c", "user.email=a@b", "commit", "--allow-empty", "-m."
+    )
+    checkout("submodule", "add", "./lib", "lib")
+    plant(".gitignore", "deploy/\n")
+    plant("lib/.gitignore", ".env\n")
+    for name in ("deploy/eu/prod/.env", "deploy/node_modules/a/.env", "lib/api/.env"):
+        plant(name, KEY)
+    assert found() == ["deploy/eu/prod/.env", "lib/api/.env"]
+
+
+def test_a_project_inside_an_ignored_folder_decides_about_its_own_files(checkout):
+    plant(".gitignore", "clones/\n")
+    checkout("init", "clones/one")
+    plant("clones/one/.env", KEY)
+    assert found() == ["clones/one/.env"]
+    assert not env_files.find([Path.cwd(), Path("clones/one").absolute()], os.environ)
 
 
 @pytest.mark.parametrize(
@@ -43,6 +65,7 @@ def test_ignored_env_files_that_hold_a_secret_are_found(checkout):
         b'\xef\xbb\xbfexport DB_PASSWORD = "hush hush"\r\n',
         b"A=1\r# OLD_TOKEN=abc123\r",
         b"DATABASE_URL=postgres://app:hush@db/app",
+        b"API_TOKEN: abc123==",
         KEY.encode("utf-16"),
     ],
 )
@@ -84,7 +107,7 @@ def test_only_the_tokens_are_left_out_of_an_npmrc():
     assert npmrc.with_tokens(os.environ).harmless == f"{kept}proxy=http://me:hidden@proxy.invalid\n"
 
 
-async def test_npm_has_the_users_settings_without_the_tokens(model, monkeypatch, caplog):
+async def test_npm_has_the_users_settings_without_the_tokens(model, monkeypatch):
     for name in [name for name in os.environ if name.lower().startswith("npm_config_")]:
         monkeypatch.delenv(name)
     plant("~/.npmrc", "init-author-name=Ada\n//npm.invalid/:_authToken=CANARY\n")
@@ -96,7 +119,20 @@ async def test_npm_has_the_users_settings_without_the_tokens(model, monkeypatch,
     assert "author Ada" in seen or not shutil.which("npm")
     assert "CANARY" in await output_of(model, "cat ~/.npmrc", readable=["~/.npmrc"])
 
-    assert ".npmrc" not in caplog.text
+
+def test_the_usual_npmrc_is_hidden_while_npm_uses_another():
+    usual = plant("~/.npmrc", "_auth=CANARY").resolve()
+    env = {**os.environ, "npm_config_userconfig": str(plant("other").absolute())}
+    assert usual in private_paths.find(env, []).hidden
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="It needs Node.")
+async def test_yarn_reads_the_copy_where_it_opens_the_hidden_npmrc(model, monkeypatch):
+    for name in ("npm_config_userconfig", "NPM_CONFIG_USERCONFIG"):
+        monkeypatch.delenv(name, raising=False)
+    plant("~/.npmrc", "init-author-name=Ada\n//npm.invalid/:_authToken=CANARY\n")
     plant("yarn.lock")
-    await output_of(model, "true")
-    assert ".npmrc. To allow one" in caplog.text
+    # Yarn 1 reads each .npmrc with this call.
+    plant("yarn.js", 'require("fs").readFile(`${process.env.HOME}/.npmrc`, "utf8", console.log)')
+    seen = await output_of(model, "node yarn.js")
+    assert "init-author-name=Ada" in seen and "CANARY" not in seen

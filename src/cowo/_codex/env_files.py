@@ -5,14 +5,15 @@ repository, the files in the folder itself count.
 """
 
 import contextlib
+import functools
 import logging
+import math
 import os
 import re
 import subprocess
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from cowo._concurrency.shortages import patiently
@@ -24,47 +25,55 @@ log = logging.getLogger("cowo")
 
 _NAME = re.compile(r"(?!.*(example|sample|template))(\.env(rc|[._-].+)?|.+\.env)", re.IGNORECASE)
 _LIST_IGNORED = "-c core.fsmonitor=false ls-files -z --others --ignored --exclude-standard"
-_LEAST_SECONDS_KEPT = 5
-# Git walks the whole tree, so the list is kept this many times as long as it took to make.
-_KEPT_FOR_ITS_COST = 50
+_SUBMODULE = re.compile(r'^\s*path\s*=\s*"?(.+?)"?\s*$', re.MULTILINE)
+_NOT_THE_USERS_OWN = {".git", "node_modules", "site-packages", "__pycache__"}
+_MOST_DEEP_FOLDERS = 1000
 _MOST_BYTES = 1_000_000
 
 
-@dataclass(slots=True)
 class _Project:
-    files: set[Path] = field(default_factory=set)
-    """Every candidate that was ever listed, since an agent can edit .gitignore."""
-    judged: set[Path] = field(default_factory=set)
-    """The candidates near a working folder that were there when git was last asked."""
-    expires: float = 0
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._lock = threading.Lock()
+        self._listed_at = -math.inf
+        self._files: frozenset[Path] = frozenset()
+        """Every candidate that was ever listed, since an agent can edit .gitignore."""
+
+    def candidates(self, env: Mapping[str, str]) -> frozenset[Path]:
+        """List the files as they are now. All who ask before a listing begins share it."""
+        asked_at = time.monotonic()
+        with self._lock:
+            if self._listed_at <= asked_at:
+                began = time.monotonic()
+                self._files = self._files.union(_ignored(self._root, env))
+                self._listed_at = began
+            return self._files
 
 
 _projects: dict[Path, _Project] = {}
 _reported: set[Path] = set()
-_lock = threading.Lock()
+_reporting = threading.Lock()
 
 
-def find(folder: Path, env: Mapping[str, str]) -> list[Path]:
-    """The files to hide in the project that `folder` is in, with links resolved."""
-    upwards = [folder, *folder.parents]
-    root = next(filter(is_checkout, upwards), None)
-    candidates = nearby = set(_candidates_in(upwards[: upwards.index(root or folder) + 1]))
-    if root:
-        with _lock:
-            project = _projects.setdefault(root, _Project())
-            if (began := time.monotonic()) > project.expires or not nearby <= project.judged:
-                ignored = _ignored(root, env)
-                project.files |= nearby if ignored is None else ignored
-                project.judged |= nearby
-                cost = time.monotonic() - began
-                project.expires = began + max(_LEAST_SECONDS_KEPT, cost * _KEPT_FOR_ITS_COST)
-            candidates = set(project.files)
+def find(folders: Iterable[Path], env: Mapping[str, str]) -> list[Path]:
+    """Return the files to hide in the projects that `folders` are in, with links resolved."""
+    roots = {
+        next(filter(is_checkout, (folder, *folder.parents)), None) or folder for folder in folders
+    }
+    candidates: set[Path] = set()
+    for root in sorted(roots):
+        if is_checkout(root):
+            # A project that lies inside another one decides about its own files.
+            candidates = {path for path in candidates if not path.is_relative_to(root)}
+            candidates |= _projects.setdefault(root, _Project(root)).candidates(env)
+        else:
+            candidates.update(_candidates_in([root], most_deep_folders=0))
     return sorted({path.resolve() for path in candidates if _holds_secret(path)})
 
 
 def report(hidden: Iterable[Path]) -> None:
     """Tell the user of each file once, as a test suite that loads it will now fail."""
-    with _lock:
+    with _reporting:
         new = sorted(set(hidden) - _reported)
         _reported.update(new)
     if new:
@@ -75,11 +84,8 @@ def report(hidden: Iterable[Path]) -> None:
         )
 
 
-def _ignored(root: Path, env: Mapping[str, str]) -> set[Path] | None:
-    """The candidates that git ignores, and those at the top of an ignored folder.
-
-    None if git cannot tell, as when it is missing or the repository is another user's.
-    """
+def _ignored(root: Path, env: Mapping[str, str]) -> Iterator[Path]:
+    """Yield the candidates that git ignores, in a checkout and its submodules."""
     command = ["git", *_LIST_IGNORED.split(), "--directory"]
     own_env = {
         name: env[name] for name in env.keys() - {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"}
@@ -91,32 +97,57 @@ def _ignored(root: Path, env: Mapping[str, str]) -> set[Path] | None:
             )
         )
     except (OSError, subprocess.CalledProcessError):
-        return None
+        # Git is missing, or the repository is another user's, so any file may be private.
+        yield from _candidates_in([root], _MOST_DEEP_FOLDERS)
+        return
     names = os.fsdecode(listed).split("\0")
-    files = {root / name for name in names if _NAME.fullmatch(name.rpartition("/")[2])}
-    return files.union(_candidates_in(root / name for name in names if name.endswith("/")))
+    yield from (root / name for name in names if _NAME.fullmatch(name.rpartition("/")[2]))
+    folders = [root / name for name in names if name.endswith("/")]
+    yield from _candidates_in(
+        (folder for folder in folders if folder.name not in _NOT_THE_USERS_OWN), _MOST_DEEP_FOLDERS
+    )
+    for name in _SUBMODULE.findall(_text_of(root / ".gitmodules")):
+        submodule = Path(os.path.realpath(root / name))
+        if root.resolve() in submodule.parents and is_checkout(submodule):
+            yield from _ignored(submodule, env)
 
 
-def _candidates_in(folders: Iterable[Path]) -> Iterator[Path]:
-    for folder in folders:
+def _candidates_in(folders: Iterable[Path], most_deep_folders: int) -> Iterator[Path]:
+    """Look in `folders`, and in a limited number of folders below them, the nearest first."""
+    queue = list(map(str, folders))
+    most_folders = len(queue) + most_deep_folders
+    for folder in queue:
         with contextlib.suppress(OSError):
-            names = os.listdir(folder)  # noqa: PTH208 (a Path for each name would be slow)
-            yield from (folder / name for name in names if "env" in name and _NAME.fullmatch(name))
+            files, subfolders = _contents(folder, os.stat(folder).st_ctime_ns)  # noqa: PTH116
+            queue += subfolders[: most_folders - len(queue)]
+            yield from files
+
+
+@functools.lru_cache(maxsize=4 * _MOST_DEEP_FOLDERS)
+def _contents(folder: str, _changed_at: int) -> tuple[list[Path], list[str]]:
+    """Return a folder's candidates and subfolders. It is listed again only once it has changed."""
+    with os.scandir(folder) as listing:
+        entries = [entry for entry in listing if entry.name not in _NOT_THE_USERS_OWN]
+    files = [Path(entry) for entry in entries if _NAME.fullmatch(entry.name)]
+    subfolders = sorted(entry.path for entry in entries if entry.is_dir(follow_symlinks=False))
+    return files, subfolders[:_MOST_DEEP_FOLDERS]
+
+
+def _text_of(path: Path) -> str:
+    with contextlib.suppress(OSError):
+        if path.is_file():  # A virtualenv is often called .env.
+            with path.open("rb") as file:
+                # Without its zeros, UTF-16 reads as ASCII.
+                return file.read(_MOST_BYTES).replace(b"\0", b"").decode(errors="replace")
+    return ""
 
 
 def _holds_secret(path: Path) -> bool:
-    try:
-        if not path.is_file():  # A virtualenv is often called .env.
-            return False
-        with path.open("rb") as file:
-            data = file.read(_MOST_BYTES)
-    except OSError:
-        return False
-    # A key in a comment leaks like any other, and without its zeros UTF-16 reads as ASCII.
-    for line in data.replace(b"\0", b"").decode(errors="replace").splitlines():
-        name, _, value = line.partition("=")
-        name = "".join(re.findall(r"[\w.-]+", name)[-1:])
-        value = value.strip(" \t\"'")
-        if value and holds_secret(name, value):
-            return True
+    # A key in a comment leaks like any other, and some loaders take `NAME: value` too.
+    for line in _text_of(path).splitlines():
+        for name, _, value in (line.partition("="), line.partition(": ")):
+            name = "".join(re.findall(r"[\w.-]+", name)[-1:])
+            value = value.strip(" \t\"',")
+            if value and holds_secret(name, value):
+                return True
     return False

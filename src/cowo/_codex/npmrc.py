@@ -1,9 +1,11 @@
 """Keeping the tokens in the user's .npmrc from agents, while its other settings still work.
 
-The file is hidden, and npm is pointed at a copy without them. All of it blocks.
+The file is hidden, and npm and Yarn are pointed at a copy without them. All of it blocks.
 """
 
 import contextlib
+import json
+import os
 import re
 import tempfile
 from collections.abc import Collection, Mapping
@@ -16,6 +18,7 @@ from cowo._secrets import without_secret_parts
 from cowo._text import digest
 
 _VARIABLES = "npm_config_userconfig", "NPM_CONFIG_USERCONFIG"
+_FOR_YARN = Path(__file__).with_name("yarn_npmrc.cjs")
 _CREDENTIAL = re.compile(r"(^|[\s:;#])(_auth|_authToken|_password|key)\s*=", re.IGNORECASE)
 _FROM_A_VARIABLE = re.compile(r"[^=]*=\s*[\"']?\$\{\w+\??\}[\"']?\s*")
 
@@ -42,7 +45,7 @@ def with_tokens(env: Mapping[str, str]) -> Npmrc | None:
     return None if kept == lines else Npmrc(path.resolve(), "\n".join(kept) + "\n")
 
 
-def variables(env: Mapping[str, str], readable: Collection[str]) -> dict[str, str]:
+def variables(env: Mapping[str, str], cwd: Path, readable: Collection[str]) -> dict[str, str]:
     """The variables that point npm at the copy. Empty if the user's own file is not hidden."""
     npmrc = with_tokens(env)
     if npmrc is None or any(Path(path).resolve() == npmrc.path for path in readable):
@@ -54,4 +57,9 @@ def variables(env: Mapping[str, str], readable: Collection[str]) -> dict[str, st
             with tempfile.NamedTemporaryFile(dir=copy.parent, delete=False) as draft:
                 draft.write(npmrc.harmless.encode())
             Path(draft.name).replace(copy)
-    return dict.fromkeys(_VARIABLES, str(copy))
+    pointers = dict.fromkeys(_VARIABLES, str(copy))
+    if any(os.path.lexists(folder / "yarn.lock") for folder in (cwd, *cwd.parents)):
+        options = without_secret_parts(env.get("NODE_OPTIONS", ""), STAND_IN)
+        preload = json.dumps(str(_FOR_YARN), ensure_ascii=False)
+        pointers["NODE_OPTIONS"] = f"{options} --require {preload}".lstrip()
+    return pointers

@@ -110,7 +110,7 @@ async def sandbox_settings(
             config = overlay(users, given)
             profile = permissions.profile(spec, config, server.env, server.binary, scratch)
             settings["permissions"] = {permissions.PROFILE: profile}
-            for_npm = npmrc.variables(server.env, spec.readable)
+            for_npm = npmrc.variables(server.env, Path(spec.cwd), spec.readable)
         settings["shell_environment_policy"] = environment.policy(
             server.env, secrets, server.own_variables, policies, for_npm | variables
         )

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
@@ -10,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cowo._backend import Json, ThreadSpec
-from cowo._codex import env_files, npmrc, private_paths
+from cowo._codex import env_files, private_paths
 from cowo._codex.settings import nested, overlay
 from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument
@@ -92,9 +91,6 @@ def profile(
     opens = sys.platform == "linux" and cwd in writable and users.is_all_writable(cwd)
     granted = [] if opens and not readable else [cwd, *readable]
     private = private_paths.find(env, granted, _env_files(cwd, readable, env))
-    # Yarn 1 insists on opening the real .npmrc, so its users must hear that it is hidden.
-    if os.path.lexists(cwd / "yarn.lock") and (tokens := npmrc.with_tokens(env)):
-        env_files.report({tokens.path}.intersection(private.hidden))
     if cwd in private.cowo_homes:
         raise InvalidArgument(f"{str(cwd)!r} is COWO_HOME, which agents may not see; move it")
     # Whoever can write to these can approve a gate, or have a hook run outside the sandbox.
@@ -240,7 +236,12 @@ def _env_files(cwd: Path, readable: list[Path], env: Mapping[str, str]) -> list[
     folders = {next(_counterparts(cwd, twins), cwd)}
     with contextlib.suppress(OSError):  # The program's own project, if its folder still exists.
         folders.add(Path.cwd())
-    hidden = sorted({path for each in folders for path in env_files.find(each, env)} - {*readable})
+    homes = private_paths.cowo_homes(env)
+    hidden = [
+        path
+        for path in env_files.find(folders, env)
+        if path not in readable and not any(map(path.is_relative_to, homes))
+    ]
     env_files.report(
         path for path in hidden if not any(copy.exists() for copy in _counterparts(path, twins))
     )

@@ -68,8 +68,10 @@ def _key_stores(env: Mapping[str, str]) -> Iterator[Path]:
         yield from _usual_key_stores(home, env.get("XDG_CONFIG_HOME", ".config"))
     if env_file := env.get(ENV_FILE):
         yield Path(env_file)
-    if tokens := npmrc.with_tokens(env):
-        yield tokens.path
+    # The usual .npmrc has its tokens even while a variable points npm at another.
+    for variables in (env, {"HOME": env.get("HOME", "")}):
+        if tokens := npmrc.with_tokens(variables):
+            yield tokens.path
     for variable in env.keys() & _MOVED_BY:
         paths = map(Path, env[variable].split(os.pathsep))
         yield from (path for path in paths if path.is_absolute() and path != Path(os.devnull))
