@@ -89,6 +89,17 @@ async def test_an_env_file_is_hidden_unless_it_is_named(model, checkout, caplog,
     assert caplog.text.count(f"{tmp_path}/.env. To allow one, name it in readable=") == 1
 
 
+async def test_a_copy_is_readable_where_gits_folder_lies_apart(model, checkout, tmp_path_factory):
+    # A submodule's checkout is laid out like this.
+    checkout("init", "--separate-git-dir", str(tmp_path_factory.mktemp("modules") / "lib"))
+    plant(".gitignore", ".env\n")
+    checkout("add", "--all")
+    checkout("commit", "-m", "Ignore")
+    original = plant(".env", KEY).absolute()
+    seen = await output_of(model, f"cat .env {original}", worktree=cowo.Worktree(copy=".env"))
+    assert seen.value.count("CANARY") == 1 and f"{original}: Permission denied" in seen.value
+
+
 def test_the_file_of_the_env_file_flag_is_hidden_wherever_it_is(model):
     plant("keys/prod:1.txt", "OTHER_KEY=CANARY-0123456789\n")
     plant("flow.py", "import cowo\ncowo.run(cowo.agent('go'))")
