@@ -79,7 +79,7 @@ class LandingWork:
             author = None if runtime.rehearsal else self._shared.authors.get(each.commit)
             candidate = Candidate(Change(each, each, author), settings.repairs if author else 0)
             self._candidates.setdefault(each.commit, candidate)
-        self._taken_off = {step.change for step in self._target.taken_off()}
+        self._heed_user()
         bases = [each.base for each in changes] or [self._repo.head()]
         self._line = git.StraightLine(self._target, bases) if settings.squash else None
         self._start, self._replaceable = self._starting_point(bases)
@@ -105,6 +105,8 @@ class LandingWork:
                 return commit, candidates
             moved_to = await in_thread(self._target.tip, join=True)
             self._tip = moved_to or self._tip
+            await in_thread(self._heed_user, join=True)
+            waves = await self._waves()
             self._note(f"{self._target.name} has moved, so the queue goes on from {self._tip:.12}")
             for candidate in candidates:
                 candidate.landed = False
@@ -156,6 +158,11 @@ class LandingWork:
                 group.start(send_back(candidate))
         await self._screen(repaired)
         return repaired
+
+    def _heed_user(self) -> None:
+        """Learn what the user has done to the branch so far."""
+        self._moves_by_user = self._target.moves_by_user()
+        self._taken_off = {step.change for step in self._target.taken_off()}
 
     def _starting_point(self, bases: list[str]) -> tuple[str, set[str]]:
         """The commit to build on, and the commits of an earlier start that may be replaced."""
@@ -211,22 +218,28 @@ class LandingWork:
             return None
         if self._checker and (not exists or (self._line and self._candidates)):
             await self._checker.require_sound(tip)
-        await in_thread(self._move, tip, True, join=True)
+        start = self._start
+        is_idle = self._line and tip == start and not self._replaceable
+        if exists and is_idle:
+            start = tip = exists  # A branch that is behind HEAD does not catch up for nothing.
+        else:
+            await in_thread(self._move, tip, True, join=True)
         run = self._scope.run
         if self._line and not run.runtime.rehearsal:
             with git.file_errors("remove the branches that have landed"):
                 await in_thread(self._tidy_branches, join=True)
         assert self._scope.task
         task = self._scope.task.id, self._scope.task.name
-        run.emit(
-            WorkSaved(run.id, *task, str(self._repo.root), self._start, tip, self._target.name)
-        )
+        run.emit(WorkSaved(run.id, *task, str(self._repo.root), start, tip, self._target.name))
         return tip
 
     def _move(self, commit: str, is_last: bool) -> None:
         with git.file_errors(f"move {self._target.name}"), self._repo.lock():
             if (now := self._target.tip()) == commit:
                 return
+            # A commit that the user has amended still looks like ours, and a dropped one is gone.
+            if self._target.moves_by_user() != self._moves_by_user:
+                raise _BranchMoved
             if now and (beyond := self._target.steps(now, [commit])):
                 own = [step for step in beyond if step.caller == self._caller]
                 if self._repo.git.is_ancestor(commit, now) and not (is_last and own):

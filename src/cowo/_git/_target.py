@@ -125,11 +125,14 @@ class Target:
         """The run's steps that it may make anew: those that HEAD lacks, but for `settled` calls'.
 
         There are none once the user has changed the branch, as that could undo the user's work.
+        Nor are there any if the run has made merge commits, whose work it may not be given again.
         """
         if not (tip := self.tip()) or self.is_changed_by_user(run):
             return []
-        steps = self.steps(tip, ["HEAD"])
-        return [step for step in steps if step.is_by(run) and step.caller not in settled]
+        own = [step for step in self.steps(tip, ["HEAD"]) if step.is_by(run)]
+        if any(len(step.parents) > 1 for step in own):
+            return []
+        return [step for step in own if step.caller not in settled]
 
     def start_before(self, replaceable: list[Step]) -> str:
         """The commit to build on, in place of those steps. It is HEAD if that is further on."""
@@ -145,7 +148,7 @@ class Target:
 
     def is_changed_by_user(self, run: str) -> bool:
         """Whether the user has moved the branch since the run first added to it."""
-        tips = (before for before, _ in self._moves_by_user())
+        tips = (before for before, _ in self.moves_by_user())
         return any(step.is_by(run) for tip in tips for step in self.steps(tip, ["HEAD"]))
 
     def taken_off(self) -> list[Step]:
@@ -154,7 +157,7 @@ class Target:
             return []
         present = self.steps(tip, ["HEAD"])
         dropped = []
-        for before, after in self._moves_by_user():
+        for before, after in self.moves_by_user():
             # A rebase makes the steps that it keeps anew, so they are known by their changes.
             kept = {step.change for step in [*present, *self.steps(after, [before])]}
             dropped += [
@@ -165,7 +168,7 @@ class Target:
         reverted = [step for step in present if step.commit in undone]
         return [step for step in [*dropped, *reverted] if step.change]
 
-    def _moves_by_user(self) -> list[tuple[str, str]]:
+    def moves_by_user(self) -> list[tuple[str, str]]:
         """From the reflog: the tip before and after each move by the user since cowo's first."""
         if not self.repo.git.find(self._ref):
             return []
