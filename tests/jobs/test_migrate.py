@@ -8,6 +8,7 @@ import pytest
 import cowo
 from cowo.jobs.migrate import main
 from cowo.testing import Fault, shell
+from tests.jobs.test_review import claim, panel
 from tests.support import cowo_command, eventually
 
 FIND = "git grep -l old -- '*.txt'"
@@ -283,9 +284,89 @@ def test_the_findings_of_a_review_are_fixed(team, model, checkout):
     assert ran.returncode == 0 and changed(checkout) == ["a.txt"], ran.stderr
     assert all("Line 1: Stale" in prompt for prompt in model.prompts)
 
+    # The first run's fix may be half made, so a later run looks before it says that all is done.
+    team.looks = [[{"files": ["a.txt"]}], [{"files": ["a.txt"]}]]
+    team.reports = {"a.txt": {"outcome": "gave up"}}
+    assert main(check="true", from_=Path("review.json"), continue_=True) == 1
+
+
+def test_a_real_review_with_a_deleted_file_is_carried_out(team, model, checkout, migrate):
+    checkout("switch", "--create", "work")
+    Path("b.txt").unlink()
+    commit(checkout, {"a.txt": "old\nold\n"})
+    claims = [
+        claim("a.txt", 1, "high: stale", "new") | {"end_line": 2},
+        claim("b.txt", 1, "low: x"),
+    ]
+    model.reply = panel({"a.txt": claims})
+    reviewed = cowo_command("review", "--since=main", "--format=json", model=model)
+    Path("review.json").write_text(reviewed.stdout)
+    model.reply = team
+    team.looks = [[]]
+    team.commands = {"b.txt": "echo back > b.txt"}
+    code, printed = migrate("", find=None, from_=Path("review.json"))
+    assert code == 0 and "2 landed" in printed and checkout("show", "migrated:b.txt") == "back"
+    assert "Line 1 to 2: high: stale" in model.prompts[-1]
+
+
+def test_a_review_that_did_not_finish_is_no_success(team, migrate):
+    Path("review.json").write_text(json.dumps({"findings": [], "unfinished": ["a.txt"]}))
+    code, printed = migrate("", find=None, from_=Path("review.json"))
+    assert code == 1 and "Left: a.txt:\n    The review did not finish" in printed
+
+
+def test_a_half_made_change_is_left_although_the_search_is_content(team, migrate):
+    team.reports = {"a.txt": {"outcome": "gave up", "summary": "Two calls remain"}}
+    code, printed = migrate()
+    assert code == 1 and "gave up on a part: Two calls remain" in printed
+
+
+def test_a_branch_on_which_nothing_lands_is_not_moved(team, checkout, migrate):
+    checkout("branch", "migrated", "main~")
+    team.commands = {"a.txt": "true"}
+    assert migrate(find="git grep -l old a.txt")[0] == 1
+    assert checkout("rev-parse", "migrated") == checkout("rev-parse", "main~")
+
+
+def test_a_backup_is_not_taken_for_the_moved_file(team, checkout, migrate):
+    team.commands = {"a.txt": "mv a.txt a.txt.bak; echo new > a.md"}
+    assert migrate()[0] == 0 and changed(checkout) == ["a.md", "a.txt", "b.txt", "c.txt"]
+
+
+def test_a_test_lost_in_its_own_place_is_named_and_a_repair_cannot_lose_one(
+    team, checkout, migrate
+):
+    commit(checkout, {f"test_{name}.txt": "def test_old(): ...\n" for name in "ab"})
+    team.commands = {
+        "test_a.txt": "rm test_a.txt",
+        "test_b.txt": "echo broken >> test_b.txt ;; unlink test_b.txt",
+    }
+    code, printed = migrate(find="git grep -l test_old")
+    assert code == 1 and changed(checkout) == ["test_a.txt"]
+    assert "in their own place:\n- test_a.txt" in printed and "a test in test_b.txt" in printed
+
+
+def test_a_commit_that_is_taken_off_during_the_run_stays_off(team, model, checkout, migrate):
+    team.commands = {"b.txt": "echo broken > b.txt ;; echo new > b.txt"}
+
+    def with_a_user(request):
+        if "could not land" in request.prompt and not request.tool_outputs:
+            checkout("branch", "--force", "migrated", "migrated~")
+        return team(request)
+
+    model.reply = with_a_user
+    code, printed = migrate()
+    assert code == 1 and "stays off" in printed and changed(checkout) == ["a.txt", "b.txt"]
+
+
+def test_a_resume_keeps_what_the_run_landed_with_merge_commits(team, model, checkout, migrate):
+    """The first release's `cowo migrate` landed that way, and its agents had other prompts."""
+    edit = cowo.task("Make this change in a.txt:", worktree=True)
+    earlier = cowo.dag(edit >> cowo.land(into="migrated")).run(run_id="r").commit
     model.requests.clear()
-    main(check="true", from_=Path("review.json"), continue_=True)
-    assert not model.requests
+    assert migrate()[0] == 0 and checkout("merge-base", earlier, "migrated") == earlier
+    assert changed(checkout) == ["a.txt", "b.txt", "c.txt"]
+    assert not any("a.txt" in prompt for prompt in model.prompts)
 
 
 @pytest.mark.parametrize(
@@ -294,8 +375,11 @@ def test_the_findings_of_a_review_are_fixed(team, model, checkout):
         ({"check": "echo no; false"}, "already fails"),
         ({"check": "true {junit}"}, "no JUnit report"),
         ({"find": "git grep -l old | no-such-tool"}, "--find did not work"),
-        ({"from_": Path("a.txt"), "find": None}, "not the output of `cowo review"),
+        ({"from_": Path("a.txt"), "find": None}, "not a report from `cowo review"),
         ({"quick_check": "no-such-tool {files}"}, "--quick-check did not work"),
+        ({"quick_check": 'echo {files} "{files}"'}, "outside all quotes"),
+        ({"quick_check": "sh -c 'cat {files}'"}, "outside all quotes"),
+        ({"find": "yes a.txt | head -n 2000000"}, "prints too much"),
         ({"change": ""}, "say what to change"),
         ({"into": "main"}, "checked out"),
     ],
@@ -307,8 +391,8 @@ def test_what_cannot_work_costs_nothing(team, model, migrate, options, complaint
 
 
 def test_a_migration_in_a_subfolder(team, checkout, migrate, monkeypatch):
-    commit(checkout, {"app/é d.txt": "old\n", "app/e.txt": "old\n"})
-    team.commands = {"é d.txt": "echo new > 'é d.txt'"}
+    commit(checkout, {"app/é $(d).txt": "old\n", "app/e.txt": "old\n"})
+    team.commands = {"é $(d).txt": "echo new > 'é $(d).txt'"}
     monkeypatch.chdir("app")
     code, printed = migrate(quick_check="grep new {files}")
     assert code == 0 and "2 landed" in printed and "outside" not in printed

@@ -40,7 +40,18 @@ def test_finding_nothing(code, output):
 
 
 @pytest.mark.parametrize(
-    ("code", "output"), [(1, "Traceback"), (2, ""), (None, "a.py"), (0, "found in a.py")]
+    ("code", "output"),
+    [
+        (1, "Traceback"),
+        (2, ""),
+        (None, "a.py"),
+        (0, "found in a.py"),
+        (0, "HEAD:a.py"),
+        (0, '[{"filePath":"/state/worktree/src/a.py"}]'),
+        (0, "a.py\n../b.py"),
+        (0, "sh: 1: rg: not found"),
+        (0, "grep: scr: No such file or directory"),
+    ],
 )
 def test_a_finder_that_breaks_down_has_not_found_nothing(code, output):
     with pytest.raises(cowo.CommandFailed):
@@ -81,6 +92,14 @@ TEST = "def test_a():\n    assert f(1) == 2\n"
         ("test_a.py", TEST, "def test_a():\n    pass\n    # assert f(1) == 2\n", True),
         ("test_a.py", TEST, f"@pytest.mark.skip\n{TEST}", True),
         ("test_a.py", TEST, TEST.replace("f(", "g("), False),
+        ("test_a.py", TEST, TEST.replace(":\n", ":\n    return\n"), True),
+        ("test_a.py", TEST, f"pytest.importorskip('gone')\n{TEST}", True),
+        ("conftest.py", None, "collect_ignore = ['test_a.py']\n", True),
+        ("pytest.ini", "[pytest]\n", "[pytest]\naddopts = -k 'not test_a'\n", True),
+        ("tests/test_a.py -> tests/a.py", TEST, TEST, True),
+        ("tests/test_a.py -> tests/test_a.py.off", TEST, TEST, True),
+        ("tests/test_a.py -> tests/test_b.py", TEST, TEST, False),
+        ("test_a.py", None, TEST, False),
         ("a.spec.ts", "it('a', () => expect(1))", "xit('a', () => expect(1))", True),
         ("lib.rs", "fn f() {}\n#[test]\nfn t() {}", "fn f() {}", True),
         ("tests/case.json", "{}", None, True),
@@ -88,11 +107,14 @@ TEST = "def test_a():\n    assert f(1) == 2\n"
     ],
 )
 def test_the_loss_of_a_test_is_seen(checkout, path, old, new, is_lost):
-    file = Path(path)
-    file.parent.mkdir(exist_ok=True)
+    names = path.split(" -> ")
+    before, after = Path(names[0]), Path(names[-1])
+    before.parent.mkdir(exist_ok=True)
     trees = []
-    for text in (old, new):
-        file.unlink() if text is None else file.write_text(text)
+    for file, text in ((before, old), (after, new)):
+        before.unlink(missing_ok=True)
+        if text is not None:
+            file.write_text(text)
         checkout("add", "--all")
         trees.append(checkout("write-tree"))
     repo = git.Repository.containing(Path.cwd())

@@ -1,6 +1,7 @@
 """Listing what a commit did to each file, and making a commit of some of those edits."""
 
 import dataclasses
+import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from cowo._git._staging import joined
 T = TypeVar("T")
 
 _EXECUTABLE, _REGULAR = "100755", "100644"
+_BACKUP = re.compile(r"(\.(bak|backup|orig|rej|old|tmp|sw[op])|\.\w+-e|~)$")
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,12 @@ class Edit:
         return list(dict.fromkeys(version.path for version in (self.old, self.new) if version))
 
     @property
+    def makes_backup(self) -> bool:
+        """Whether the file gains a name that editors and `sed -i` give to their backups."""
+        was_one, is_one = (side and _BACKUP.search(side.path) for side in (self.old, self.new))
+        return bool(is_one and not was_one)
+
+    @property
     def move_lost_executable_bit(self) -> bool:
         modes = [version.mode for version in (self.old, self.new) if version]
         return len(self.paths) == 2 and modes == [_EXECUTABLE, _REGULAR]
@@ -65,7 +73,9 @@ def edits_between(git: Git, old: str, new: str) -> list[Edit]:
         new_path = next(entries) if state.startswith("R") else old_path
         before = None if state == "A" else Version(old_path, old_mode, old_blob)
         after = None if state == "D" else Version(new_path, new_mode, new_blob)
-        edits.append(Edit(before, after))
+        edit = Edit(before, after)
+        # Git takes a backup for the moved file, since it is more like the original.
+        edits += [Edit(before, None), Edit(None, after)] if before and edit.makes_backup else [edit]
     return _with_rewritten_moves(edits)
 
 
@@ -73,7 +83,7 @@ def _with_rewritten_moves(edits: list[Edit]) -> list[Edit]:
     """Git sees no move in a file that was also much changed, so match such files by name."""
     deleted = {PurePosixPath(edit.paths[0]).stem: edit for edit in edits if not edit.new}
     paired = dict.fromkeys(edits)
-    for added in (edit for edit in edits if not edit.old):
+    for added in (edit for edit in edits if not edit.old and not edit.makes_backup):
         if source := deleted.pop(PurePosixPath(added.paths[0]).stem, None):
             del paired[source], paired[added]
             paired[Edit(source.old, added.new)] = None

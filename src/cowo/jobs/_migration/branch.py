@@ -84,6 +84,11 @@ class Branch:
             if path.startswith(self.prefix) and (size := details.split()[-1]).isdecimal()
         }
 
+    def has_had(self, file: str) -> bool:
+        """Whether the branch has the file, or once had it: a review can fault its deletion."""
+        path = f":(literal){self.prefix}{file}"
+        return bool(self.repo.git("rev-list", "--max-count=1", self.tip, "--", path))
+
     def files_changed(self) -> list[str]:
         """The files that the run's commits on the branch edit."""
         steps = self._target.steps(self.tip, ["HEAD"])
@@ -91,16 +96,17 @@ class Branch:
 
     def files_done(self, goal_line: str) -> list[str]:
         """The files that other runs' commits on the branch edit, if their message has that line."""
-        steps = self._target.steps(self.tip, ["HEAD"])
-        return self._files_of(
-            [step for step in steps if not step.is_by(self._signature)], goal_line
-        )
+        undone = self._target.taken_off()
+        steps = [step for step in self._target.steps(self.tip, ["HEAD"]) if step not in undone]
+        return self._files_of(self._by_others(steps), goal_line)
 
     def files_taken_off(self, goal_line: str, *, by_this_run_too: bool) -> list[str]:
         """The same for the commits that the user has dropped or reverted."""
         steps = self._target.taken_off()
-        wanted = [step for step in steps if by_this_run_too or not step.is_by(self._signature)]
-        return self._files_of(wanted, goal_line)
+        return self._files_of(steps if by_this_run_too else self._by_others(steps), goal_line)
+
+    def _by_others(self, steps: list[git.Step]) -> list[git.Step]:
+        return [step for step in steps if not step.is_by(self._signature)]
 
     def _files_of(self, steps: list[git.Step], line: str = "") -> list[str]:
         commits = [

@@ -1,20 +1,21 @@
 """Getting places without an agent: from a command's output, or from a review's findings."""
 
 import codecs
-import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Callable, Container
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from cowo._agents.commands import Outcome
 from cowo._agents.excerpts import excerpt
 from cowo._errors import CommandFailed, InvalidArgument
 from cowo._text import first_few
 from cowo.jobs._migration.places import Place
+from cowo.jobs._review.baseline import read_report
+from cowo.jobs._review.findings import Finding
 
 _LINES_QUOTED = 20
 _LONGEST_QUOTE = 300
@@ -24,6 +25,13 @@ _LEAD = re.compile(r"(-->|\[\w+\]|would reformat:?|Would \w+:)\s+")
 _END_OF_PATH = re.compile(r":|\(\d|$")
 # Grep exits with 1 if it finds nothing, and xargs then with 123.
 _FOUND_NOTHING = (1, 123)
+# A pipe has the exit code of its last command, so an earlier one's failure shows only in words.
+_BREAKDOWN = re.compile(
+    r"^(fatal|error|usage):|^Traceback "
+    r"|^\S+: .*(not found|No such file|(invalid|unrecognized) option)",
+    re.MULTILINE | re.IGNORECASE,
+)
+_GAP = re.compile(r"^\[[\d,]+ bytes left out\]$", re.MULTILINE)
 NOT_RUN = (None, 126, 127)
 """The exit codes of a command that ran out of time, or that the shell could not start."""
 
@@ -33,18 +41,24 @@ def places_printed(outcome: Outcome, files: Container[str], prefix: str) -> list
 
     `prefix` leads from the top of the repository to the folder that `files` are relative to.
     """
+    if _GAP.search(outcome.output):  # Only the two ends of a very long output are kept.
+        raise CommandFailed(
+            "--find prints too much. Have it name each file once, as `grep -l` does."
+        )
     remarks: dict[str, list[str]] = {}
     for printed in re.split(r"\n|\\x00", outcome.output):
         if found := _file_and_remark(printed.strip(), files, prefix):
             file, remark = found
             remarks.setdefault(file, []).extend(filter(None, [remark[:_LONGEST_QUOTE]]))
+        elif printed.startswith("../"):
+            raise CommandFailed(f"--find names a file outside the current folder: {printed}")
     # A command that has broken down must not be taken for one that found nothing.
     is_quiet = outcome.exit_code in _FOUND_NOTHING and not outcome.output.strip()
-    if outcome.exit_code in NOT_RUN or not (remarks or outcome.exit_code == 0 or is_quiet):
-        raise CommandFailed(f"--find did not work: {outcome.complaint}")
-    if not remarks and any(
-        word in files for word in re.findall(r"[^\s\"',]+\.\w+", outcome.output)
-    ):
+    is_clean = outcome.exit_code == 0 and not _BREAKDOWN.search(outcome.output)
+    if outcome.exit_code in NOT_RUN or not (remarks or is_quiet or is_clean):
+        raise CommandFailed(f"--find did not work: {outcome.complaint or excerpt(outcome.output)}")
+    words = [] if remarks else re.findall(r"[^\s\"',:]+\.\w+", outcome.output)
+    if any(_file_and_remark(word, files, prefix) for word in words):
         raise CommandFailed(
             f"--find has to print each file at the start of a line:\n{excerpt(outcome.output)}"
         )
@@ -70,42 +84,35 @@ def _file_and_remark(line: str, files: Container[str], prefix: str) -> tuple[str
     return None
 
 
-class _Finding(BaseModel):
-    file: str
-    line: int
-    title: str
-    detail: str = ""
-    suggestion: str | None = None
-
-    def __str__(self) -> str:
-        advice = f"\nThe reviewer suggests:\n{self.suggestion}" if self.suggestion else ""
-        return f"Line {self.line}: {self.title}\n{self.detail}{advice}".strip()
-
-
 class _Review(BaseModel):
-    findings: list[_Finding]
+    findings: list[Finding]
+    unfinished: list[str] = []
 
 
-def places_in_review(path: Path, files: Container[str], prefix: str) -> list[Place]:
-    """One place for each file with findings in the JSON of `cowo review`."""
-    try:
-        review = _Review.model_validate(json.loads(path.read_bytes()))
-    except OSError as error:
-        raise InvalidArgument(f"--from: cannot read {str(path)!r}: {error.strerror}") from None
-    except ValueError as error:
-        cause = str(error)
-        if isinstance(error, ValidationError):
-            first = error.errors()[0]
-            cause = f"{'.'.join(map(str, first['loc'])) or 'the whole'}: {first['msg']}"
-        raise InvalidArgument(
-            f"--from: {str(path)!r} is not the output of `cowo review --json` ({cause})"
-        ) from None
+def read_review(
+    path: Path, is_known: Callable[[str], bool], prefix: str
+) -> tuple[list[Place], list[str]]:
+    """One place for each file with findings, and the files whose review did not finish."""
+    review = read_report(path, _Review, "--from")
     by_file: dict[str, list[str]] = defaultdict(list)
     for finding in review.findings:
         file = os.path.relpath(f"/{finding.file}", f"/{prefix}")
-        if file not in files:
+        if file.startswith("../") or not is_known(file):
             raise InvalidArgument(
                 f"--from: {finding.file!r} is not a committed file in or below the current folder"
             )
-        by_file[file].append(str(finding))
-    return [Place(files=[file], task="\n\n".join(said)) for file, said in sorted(by_file.items())]
+        by_file[file].append(_as_task(finding))
+    places = [Place(files=[file], task="\n\n".join(said)) for file, said in sorted(by_file.items())]
+    return places, review.unfinished
+
+
+def _as_task(finding: Finding) -> str:
+    more = f" to {finding.end_line}" if finding.end_line > finding.line else ""
+    parts = [f"Line {finding.line}{more}: {finding.title}", finding.detail]
+    if finding.reproduction:
+        parts.append(f"The reviewer reproduced it:\n{finding.reproduction}")
+    if finding.suggestion is not None:
+        parts.append(
+            f"In place of that code, the reviewer suggests:\n{finding.suggestion or '(none)'}"
+        )
+    return "\n".join(parts)

@@ -27,9 +27,9 @@ from cowo._journal.journal import Journal, Record
 from cowo._runtime.scope import Scope, current_scope
 from cowo._text import digest, first_few
 from cowo.jobs._migration.branch import Branch
-from cowo.jobs._migration.finding import places_in_review, places_printed
-from cowo.jobs._migration.outcome import MigrationOutcome, MigrationPlan
-from cowo.jobs._migration.pieces import Pieces
+from cowo.jobs._migration.finding import places_printed, read_review
+from cowo.jobs._migration.outcome import MigrationOutcome, MigrationPlan, PlaceOutcome
+from cowo.jobs._migration.pieces import Pieces, require_unquoted_files
 from cowo.jobs._migration.places import Place, PlaceReport, in_groups, in_stages
 from cowo.jobs._migration.progress import Progress, Standing
 
@@ -39,6 +39,7 @@ Finder = Callable[[str | None], Awaitable[list[Place]]]
 _MOST_ROUNDS = 5
 _REPAIRS = 2
 _FILES_LISTED = 200
+_UNREVIEWED = "The review did not finish here. Resume it, and pass its new report with --continue."
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -68,10 +69,14 @@ class Migration:
             raise InvalidArgument("say what to change, or give a review's findings with --from")
         if self.find and self.review:
             raise InvalidArgument("--find and --from both name the places; give one of them")
+        require_unquoted_files(self.quick_check or "")
         self._tests = command(self.check, network=self.network)
         self._progress = Progress()
         self._flaky: set[str] = set()
         self._notes: list[str] = []
+        self._lost_tests: set[str] = set()
+        self._unreviewed: list[str] = []
+        self._fixed_earlier: list[str] = []
         self._stopped_by: CowoError | None = None
         self._rounds = 0
         self._has_landed = False
@@ -93,11 +98,17 @@ class Migration:
         if self._rounds and not self.outcome and not self._is_rehearsal:
             cause = error or self._stopped_by
             stopped = cause and (str(cause).partition("\n")[0] or "it was interrupted")
-            flaky = sorted(self._flaky | self._pieces.flaky)
             places = self._progress.outcomes()
-            scratch = sorted(self._pieces.scratch)
+            if self._unreviewed:
+                places.append(PlaceOutcome(self._unreviewed, "left", _UNREVIEWED))
             self.outcome = MigrationOutcome(
-                self.into, places, flaky, scratch, self._notes, stopped or None
+                self.into,
+                places,
+                flaky=sorted(self._flaky | self._pieces.flaky),
+                scratch=sorted(self._pieces.scratch),
+                notes=self._notes,
+                stopped=stopped or None,
+                lost_tests=sorted(self._lost_tests),
             )
         if self.outcome:
             set_result(self.outcome)
@@ -110,7 +121,7 @@ class Migration:
 
     def changed_files(self) -> list[str]:
         """The files that have changed so far, or the first of very many."""
-        return first_few(sorted(self._progress.changed), _FILES_LISTED)
+        return first_few(sorted({*self._progress.changed, *self._fixed_earlier}), _FILES_LISTED)
 
     def tries_at(self, place: Place) -> int:
         """How many agents have worked on the place so far."""
@@ -138,7 +149,8 @@ class Migration:
         if is_first and places:
             await self._pieces.try_quick_check(places[0].files, self._branch.tip)
         self._rounds += 1
-        self._has_landed = False
+        # What an earlier run fixed may be half done, so it too has to be looked at again.
+        self._has_landed = is_first and bool(self._fixed_earlier)
         return places if self._rounds <= _MOST_ROUNDS else []
 
     async def stop_at_plan(self, places: Sequence[Place]) -> bool:
@@ -196,9 +208,12 @@ class Migration:
         self._first_base = branch.first_base(self.review, self.worktree)
         self._sizes = branch.sizes(self._first_base)
         if self.review:
-            self.findings = places_in_review(self.review, self._sizes, branch.prefix)
+            self.findings, self._unreviewed = read_review(
+                self.review, lambda file: file in self._sizes or branch.has_had(file), branch.prefix
+            )
         # By this line in its commits, a later run knows the work that was done for the same goal.
         self._goal_line = f"Cowo-Change: {digest(self.change, self.findings)[:12]}"
+        self._fixed_earlier = branch.files_done(self._goal_line) if self.review else []
         quick = self.quick_check if not self._is_rehearsal else None
         quick_line = command(quick, network=self.network).command_line if quick else None
         self._pieces = Pieces(branch, self._site, quick_line)
@@ -226,20 +241,16 @@ class Migration:
                     return found
             return []
         if is_first and self.review:
-            return await in_thread(self._open_findings, join=True)
-        if is_first:
+            untried = [each for each in self.findings if each.files[0] not in self._fixed_earlier]
+            if untried or not self.findings:
+                return untried
+        elif is_first:
             return await finder(None)
         found = await finder(await in_thread(self._branch.repo.git.tree, commit, join=True))
         for place in found:  # An agent that tries again needs the review's own words too.
             findings = [each.task for each in self.findings if each.files[0] in place.files]
             place.task = "\n\n".join(filter(None, [*findings, place.task])) or None
         return found
-
-    def _open_findings(self) -> list[Place]:
-        """The places of the review, less those that an earlier run has fixed on the branch."""
-        fixed = set(self._branch.files_done(self._goal_line))
-        fixed -= set(self._branch.files_taken_off(self._goal_line, by_this_run_too=True))
-        return [place for place in self.findings if place.files[0] not in fixed]
 
     async def _run_find(self, line: str, commit: str, scope: Scope) -> list[Place]:
         assert scope.task
@@ -313,7 +324,8 @@ class Migration:
         return fault
 
     def _note_landing(self, commit: str | None, candidates: list[Candidate[Change]]) -> None:
-        self._branch.advance(commit or self._branch.tip)
+        if commit and any(candidate.landed for candidate in candidates):
+            self._branch.advance(commit)
         self._progress.changed.update(self._branch.files_changed())
         for candidate in candidates:
             piece = self._pieces.of(candidate.change)
@@ -323,6 +335,7 @@ class Migration:
             if candidate.landed:
                 self._has_landed = True
                 self._progress.changed.update(edited)
+                self._lost_tests.update(piece.lost_tests or ())
             for place in piece.places:
                 entries = latest.value.on(place.files)
                 standing = Standing(None, " ".join(entry.summary for entry in entries))
@@ -331,5 +344,6 @@ class Migration:
                     standing.is_final = True
                 elif any(entry.outcome == "gave up" for entry in entries):
                     standing.fault = f"Its agent gave up on a part: {standing.remark}"
+                    standing.is_half_made = True
                 standing.other_files = others if candidate.landed else []
                 self._progress.note(place.files, standing, has_landed=candidate.landed)

@@ -39,6 +39,8 @@ class MigrationOutcome:
     """What agents thought that the user should know."""
     stopped: str | None = None
     """Why the migration ended early, if it did."""
+    lost_tests: list[str] = field(default_factory=list)
+    """The files that were places themselves, and lost a test or an assertion."""
 
     @property
     def is_done(self) -> bool:
@@ -77,6 +79,7 @@ class MigrationOutcome:
                 for place in self.places
                 if place.other_files
             ],
+            "Tests removed or weakened in their own place": self.lost_tests,
             "Scratch files thrown away": first_few(self.scratch, _NAMES_SHOWN),
             "Flaky tests": self.flaky,
             "The agents' notes": first_few(self.notes, _NAMES_SHOWN),

@@ -13,7 +13,7 @@ from cowo._agents.commands import CommandLine, Outcome
 from cowo._agents.run_worktrees import Site, worktrees_of
 from cowo._agents.worktree_commands import Base, run_on
 from cowo._concurrency.sync_calls import in_thread
-from cowo._errors import CommandFailed
+from cowo._errors import CommandFailed, InvalidArgument
 from cowo._flows.landing_repairs import Change
 from cowo._journal.journal import Journal, Record
 from cowo._runtime.scope import current_scope
@@ -35,6 +35,8 @@ class Piece:
     places: list[Place]
     declared: set[str]
     """The files outside its places that its author has said belong to it."""
+    lost_tests: list[str] | None = None
+    """The files of its places in which its first version loses a test, as the change may ask."""
 
     @property
     def files(self) -> list[str]:
@@ -134,11 +136,14 @@ class Pieces:
             return "It changes nothing but scratch files."
         if is_trimmed:
             change.latest = git.part_of(self._repo, change.latest, edits)
-        outside = [edit for edit in edits if self._local(edit.paths)[0] not in piece.files]
-        if lost := [edit.paths[0] for edit in outside if loses_a_test(self._repo, edit)]:
+        lost = self._local(edit.paths[0] for edit in edits if loses_a_test(self._repo, edit))
+        # A repair is made to get past a check, so it may lose no more than the first version did.
+        if piece.lost_tests is None:
+            piece.lost_tests = [file for file in lost if file in piece.files]
+        if forbidden := [file for file in lost if file not in piece.lost_tests]:
             return (
-                f"It removes, empties or skips a test in {', '.join(self._local(lost))}, outside "
-                "its place. Such a change never lands: every test and assertion has to stay."
+                f"It removes, empties or skips a test in {', '.join(forbidden)}. "
+                "Such a change never lands: every test and assertion has to stay."
             )
         return None
 
@@ -175,6 +180,24 @@ class Pieces:
         return [
             file for file, blob in zip(files, self._repo.git.objects(*names), strict=True) if blob
         ]
+
+
+def require_unquoted_files(line: str) -> None:
+    """Inside the user's quotes, ours would not keep a file's name from being run as code."""
+    parts = line.split("{files}")
+    for end in range(1, len(parts)):
+        before = "FILES".join(parts[:end])
+        try:
+            is_bare = (
+                "<<" not in before and before.count("`") % 2 == 0 and shlex.split(f"{before}_")
+            )
+        except ValueError:
+            is_bare = False
+        if not is_bare:
+            raise InvalidArgument(
+                "--quick-check: {files} must stand outside all quotes, as in `pytest {files}`. "
+                "Each name is quoted for you."
+            )
 
 
 def _on_files(template: CommandLine, files: list[str]) -> CommandLine:

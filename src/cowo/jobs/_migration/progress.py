@@ -8,7 +8,7 @@ from cowo._flows.landing_work import TAKEN_OFF
 from cowo.jobs._migration.outcome import PlaceOutcome
 from cowo.jobs._migration.places import Place
 
-_NOT_REACHED = "The migration ended before it came to this place."
+_NOT_REACHED = "The migration ended before this place was done."
 _STILL_NEEDED = "A last look at the result shows that it still needs the change."
 _MOST_FRUITLESS_TRIES = 2
 
@@ -24,6 +24,8 @@ class Standing:
     is_final: bool = False
     """Whether a further agent would be a waste, as after a change that repairs could not mend."""
     other_files: list[str] = field(default_factory=list)
+    is_half_made: bool = False
+    """Whether a change landed that its agent called incomplete. A search may not see the rest."""
 
 
 class Progress:
@@ -47,7 +49,7 @@ class Progress:
         """Record what a look at the branch found. An exact look also clears the other files."""
         wanted = {file for place in found for file in place.files}
         for file, standing in self._standings.items():
-            if is_exact and file not in wanted:
+            if is_exact and file not in wanted and not standing.is_half_made:
                 self._standings[file] = Standing(None, standing.remark, False, standing.other_files)
             elif file in wanted and not standing.fault:
                 standing.fault = f"{_STILL_NEEDED} {standing.remark}".strip()

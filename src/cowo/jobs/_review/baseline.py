@@ -1,9 +1,11 @@
 """Telling which findings an earlier report already had."""
 
 import dataclasses
+import json
 import operator
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TypeVar
 
 import pydantic
 
@@ -11,6 +13,8 @@ from cowo._errors import InvalidArgument
 from cowo._masking import masked
 from cowo.jobs._review.findings import Finding, Severity, fingerprint, neighbours
 from cowo.jobs._review.sources import Sources
+
+Report = TypeVar("Report", bound=pydantic.BaseModel)
 
 _LEEWAY = 5
 """The lines by which each end of a reworded finding may differ from where it was."""
@@ -34,7 +38,9 @@ class Baseline:
     """The findings of an earlier `--format json` report. With no file, there are none."""
 
     def __init__(self, file: str | Path | None = None) -> None:
-        self._earlier = [] if file is None else _read(Path(file))
+        self._earlier = (
+            [] if file is None else read_report(Path(file), _Report, "--baseline").findings
+        )
 
     def mark(self, findings: Iterable[Finding], sources: Sources) -> list[Finding]:
         """Return the findings with `in_baseline` set. An earlier finding excuses one at most."""
@@ -76,15 +82,18 @@ def _is_same(old: _Earlier, found: Finding, lines: list[str], *, by_title: bool)
     return False
 
 
-def _read(file: Path) -> list[_Earlier]:
+def read_report(file: Path, form: type[Report], flag: str) -> Report:
+    """Read the parts of a `--format json` report that `form` has. Errors name the user's `flag`."""
     try:
-        return _Report.model_validate_json(file.read_text("utf-8-sig")).findings
+        return form.model_validate(json.loads(file.read_bytes()))
     except OSError as error:
-        raise InvalidArgument(f"--baseline: cannot read {file}: {error.strerror}") from None
+        raise InvalidArgument(f"{flag}: cannot read {file}: {error.strerror}") from None
     except UnicodeDecodeError:
-        raise InvalidArgument(f"--baseline: {file} is not UTF-8 text") from None
+        problem = "it is not UTF-8 text"
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         problem = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
-        message = f"--baseline: {file} is not a report from `cowo review --format json` ({problem})"
-        raise InvalidArgument(message) from None
+    except ValueError as error:
+        problem = str(error)
+    message = f"{flag}: {file} is not a report from `cowo review --format json` ({problem})"
+    raise InvalidArgument(message)
