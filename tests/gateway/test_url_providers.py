@@ -117,6 +117,14 @@ async def test_a_service_with_only_chat_completions_needs_no_saying_so(model):
     assert service.unknown_paths.count("/v1/responses") == 1
 
 
+async def test_a_model_of_codexs_catalogue_is_reached_over_chat_completions_at_its_tier(model):
+    with services.services() as service:
+        options = {"provider": f"{service.url}/v1", "model": "gpt-6.2-sol", "retries": 0}
+        assert await agent("q", tier="flex", **options) == "ok"
+    (heard,) = service.heard
+    assert heard.tools and heard.body["service_tier"] == "flex"
+
+
 async def test_a_service_that_only_looks_like_ollama_is_still_reached(model, monkeypatch):
     def get(handler):
         if handler.path != "/api/version":

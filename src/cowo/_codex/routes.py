@@ -142,7 +142,8 @@ async def _service_at(
         route = Route(url, "chat", is_plain=True)
         entry["stream_max_retries"] = 0
     elif not is_foreign or await server.knows_model(await server.model(spec)):
-        route = Route(url)  # Codex has written the request for this very model.
+        # Codex has written the request for this very model.
+        route = Route(url, may_lack_responses=is_foreign)
     else:
         route = Route(url, api=None, is_plain=True)
     return _Destination(route, entry, is_foreign)

@@ -17,6 +17,8 @@ def chat_request(body: Json) -> Json:
         "max_tokens": body.get("max_output_tokens"),
         "reasoning_effort": (body.get("reasoning") or {}).get("effort"),
     }
+    if body.get("service_tier") in ("flex", "priority"):  # The request is priced at that tier.
+        request["service_tier"] = body["service_tier"]
     if schema := schema_of(body):
         named = {"name": "answer", "schema": schema, "strict": True}
         request["response_format"] = {"type": "json_schema", "json_schema": named}

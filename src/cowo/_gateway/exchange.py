@@ -5,7 +5,7 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import get_args
 
 import aiohttp
@@ -110,6 +110,12 @@ class ModelExchange:
             await litellm.revive()
 
         api, reply = await self._negotiate(body)
+        if route.may_lack_responses and isinstance(reply, Refusal) and reply.lacks_the_api:
+            self._route = route = replace(route, api="chat", is_plain=True)
+            tools = FlatTools(body)
+            body = plain_request(body, tools)
+            api, second = await self._negotiate(body)
+            reply = reply if isinstance(second, Refusal) and second.lacks_the_api else second
         if isinstance(reply, Refusal):
             status, error = reply.for_codex()
             return web.Response(status=status, text=json.dumps(error), headers=reply.headers)

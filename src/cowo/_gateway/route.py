@@ -21,6 +21,8 @@ class Route:
     """The API that the service speaks, or None if the gateway must find that out."""
     is_plain: bool = False
     """Whether requests are reduced to the plain form, as the service may lack codex's dialect."""
+    may_lack_responses: bool = False
+    """Whether a request that is not plain is made so, for Chat Completions, if need be."""
     is_litellm: bool = False
     temperature: Temperature | None = None
     max_output_tokens: int | None = None
