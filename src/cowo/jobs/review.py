@@ -150,14 +150,16 @@ class Panel:
         self.outcomes: list[str] = []
         self.confirmed: dict[Claim, Finding] = {}
         self.settled: set[Claim] = set()
-        """The claims that were judged, and those that repeat them."""
+        """The claims that have been judged, and their duplicates."""
 
         self.readers = {part: self.reader(part) for part in self.parts}
         if self.is_split:
             overview = sources.overview()
             self.readers[overview] = [*self.readers.values()] >> self.reader_across(overview)
         tasks = [*self.readers.values()]
-        if not sources.base:  # Each part is judged at once, so that a small budget yields findings.
+        if not sources.base:
+            # Each part's claims are judged as soon as it is read, so that even a small budget
+            # yields findings.
             for part, reader in self.readers.items():
                 judge_own = functools.partial(self.judge_own, part)
                 tasks.append(reader >> cowo.step(judge_own, label=f"judge {part.name}"))
@@ -166,7 +168,9 @@ class Panel:
 
     def reader(self, part: Part) -> cowo.Task[Any]:
         job = FILES
-        if base := self.sources.base:  # A new base may have new callers, so the cache must miss.
+        if base := self.sources.base:
+            # The prompt names the base commit, so that a new base, which may have new callers, is
+            # not answered from the cache.
             job = CHANGE.format(base=base) + (ONE_PART if self.is_split else "")
         prompt = f"{job}{HOW_TO_LOOK}{self.guidance}\n{part.text}"
         schema = ReadingOfPart if self.is_split else Reading
@@ -191,7 +195,10 @@ class Panel:
         await self.settle(own, earlier=[])
 
     async def judge_the_rest(self, _: object) -> None:
-        """Settle the claims that are left. A repository has many, so they are compared by file."""
+        """Judge the remaining claims.
+
+        A review of whole files has many, so those are compared file by file.
+        """
         batches: dict[str, dict[Claim, Part]] = defaultdict(dict)
         for part in self.readers:
             for claim in self.claims_of(part):
@@ -204,7 +211,7 @@ class Panel:
         )
 
     async def settle(self, new: dict[Claim, Part], earlier: list[Claim]) -> None:
-        """Have a judge for each cause that the new claims name, unless an earlier one named it."""
+        """Group the claims by cause, and judge each group that has no `earlier` claim in it."""
         claims = list(dict.fromkeys([*earlier, *new]))
         groups = [[claim] for claim in claims]
         # A reader reports each cause once, so its claims are compared only if they look alike.
@@ -221,7 +228,8 @@ class Panel:
     async def judge(self, group: list[Claim], origin: Part) -> None:
         claim, *others = group
         job = JUDGE
-        if base := self.sources.base:  # With the digest, any edit has each claim judged anew.
+        if base := self.sources.base:
+            # The digest in the prompt makes any edit invalidate cached judgements.
             job += AGAINST_THE_BASE.format(base=base, digest=self.sources.digest)
         blocks = [job, f"## The claim\n\n{claim}"]
         if claim.suggestion is not None:
@@ -229,7 +237,8 @@ class Panel:
         blocks += [f"Said to have the same cause: {other}" for other in others]
         blocks.append(self.sources.around(claim.file, claim.line) or origin.text)
         schema = JudgementOfChange if base else Judgement
-        opening = " ".join(claim.title.split()[:6])  # Half of a secret could not be masked.
+        # Cut at a space, since half a secret escapes masking.
+        opening = " ".join(claim.title.split()[:6])
         label = f"judge {claim.file}:{claim.line}: {opening}"
         judgement = await cowo.agent("\n\n".join(blocks), schema=schema, label=label, priority=1)
 
@@ -237,7 +246,7 @@ class Panel:
         cowo.mark(label, judgement.outcome, ok=judgement.outcome != "confirmed")
         if judgement.outcome == "confirmed":
             self.confirmed[claim] = finding(group, judgement)
-        elif others:  # A true claim must not fall with a false one that only looked the same.
+        elif others:  # The grouping may be wrong, so the other claims get their own judgement.
             await self.judge(others, origin)
         self.settled.update(group)
 
@@ -347,7 +356,7 @@ def main(
         try:
             panel.graph.run()
         except (cowo.WorkFailed, cowo.FatalError):
-            report(panel.review(known))  # What was paid for, marked as unfinished.
+            report(panel.review(known))  # Report what was found so far, marked as unfinished.
             raise
     return report(panel.review(known))
 

@@ -1,1 +1,1 @@
-"""All of `cowo review` that needs no model: what its agents are shown, and how it reports."""
+"""The parts of `cowo review` that need no model: choosing what agents read, and reporting."""

@@ -13,7 +13,7 @@ from cowo._text import digest, printable
 from cowo.jobs._review.versions import Version
 
 _CONTEXT = 10
-"""The unchanged lines that a reviewer sees on each side of a change."""
+"""The number of unchanged lines that a reviewer sees on each side of a change."""
 _GITHUB_CONTEXT = 3
 _PATCH = re.compile(r"^diff --git a/\w+/(\d+)/\w+ b/\w+/(\d+)/\w+$", re.MULTILINE)
 _HUNK = re.compile(r"^@@ -[\d,]+ \+(\d+)[\d,]* @@ ?(.*)\n", re.MULTILINE)
@@ -24,15 +24,15 @@ class Hunk:
     """A hunk is a run of changed lines, with the unchanged lines around them."""
 
     start: int
-    """Where it starts in the new version's lines, counting from 1."""
+    """The hunk's first line in the new version, counting from 1."""
     heading: str
     rows: list[str]
-    """Lines that each start with a space, a plus or a minus."""
+    """The hunk's lines, each of which starts with a space, a plus or a minus."""
 
 
 @dataclass(frozen=True)
 class FileDiff:
-    """What happened to one file. An added file has no old version, and a deleted one no new."""
+    """The change to one file. An added file has no `old` version, and a deleted one no `new`."""
 
     old: Version | None
     new: Version | None
@@ -48,8 +48,9 @@ class FileDiff:
         return self.versions[-1]
 
     def summary(self) -> str:
-        """Say what happened in a few words, or in none if a reviewer could see no difference."""
-        old, new = self.old, self.new
+        """Describe the change in a few words. Return "" if a reviewer could see no difference."""
+        old = self.old
+        new = self.new
         if not (old and new):
             return "added" if new else "deleted"
         notes = []
@@ -136,7 +137,8 @@ def _patches(
             (git.cwd / side).mkdir()
             for number, name in enumerate(names):
                 if version := versions.get(name):
-                    # The path needs no quoting, and git can still prefer a move that keeps a name.
+                    # A hashed name needs no quoting in git's output, and still lets git prefer a
+                    # move that keeps the file's name.
                     path = git.cwd / side / str(number) / digest(Path(name).name)
                     path.parent.mkdir()
                     path.write_bytes("".join(f"{line}\n" for line in version.text.lines).encode())
@@ -152,5 +154,5 @@ def _patches(
 
 
 def _in_threes(pieces: list[str]) -> Iterator[tuple[str, str, str]]:
-    """Regroup a split at a pattern with two groups: each match's groups, and the text after."""
+    """Yield each match's two groups and the text after it, from the result of `re.split`."""
     return zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True)

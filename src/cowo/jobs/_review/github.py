@@ -19,7 +19,7 @@ from cowo.jobs._review.sources import Sources
 
 _MOST_CHARS = 65_536
 _ROOM_FOR_A_NOTE = 200
-# GitHub shows no diff of a file beyond these.
+# GitHub does not show a file's diff if it passes either of these limits.
 _MOST_DIFF_LINES = 20_000
 _MOST_DIFF_CHARS = 500_000
 
@@ -52,13 +52,13 @@ def review(sources: Sources, findings: list[Finding], summary: Iterable[str]) ->
             listed.append(MARKDOWN.bullets([entry + prose.remarks(finding)]))
         else:
             elsewhere.append(prose.as_markdown(finding))
-    body = _within_limit(
-        [*summary, *elsewhere, *["### Also found"] * bool(elsewhere and listed), *listed]
-    )
+    heading = ["### Also found"] if elsewhere and listed else []
+    body = _within_limit([*summary, *elsewhere, *heading, *listed])
     return {"commit_id": head, "event": "COMMENT", "body": body, "comments": comments}
 
 
 def _comment(finding: Finding, diff: FileDiff) -> dict[str, Any] | None:
+    """Return the finding as an inline comment, or None if GitHub would refuse it."""
     shown = _commentable(diff)
     lines = [line for line in range(finding.line, finding.end_line + 1) if line in shown]
     if not lines:
@@ -78,14 +78,18 @@ def _comment(finding: Finding, diff: FileDiff) -> dict[str, Any] | None:
 
 
 def _commentable(diff: FileDiff) -> set[int]:
-    is_as_pushed = all(one.is_in_git and one.text.is_verbatim for one in diff.versions)
+    """Return the numbers of the lines on which GitHub is sure to accept a comment."""
+    is_as_pushed = all(version.is_in_git and version.text.is_verbatim for version in diff.versions)
     rows = list(diff.rows())
     is_small = len(rows) <= _MOST_DIFF_LINES and sum(map(len, rows)) <= _MOST_DIFF_CHARS
     return diff.lines_on_github() if is_as_pushed and is_small else set()
 
 
 def _within_limit(blocks: list[str]) -> str:
-    """Whole blocks are dropped, since a cut could leave a code block's text outside its fence."""
+    """Join as many blocks as GitHub accepts.
+
+    A block is dropped whole, since a cut could leave code outside its fence.
+    """
     kept = []
     room = _MOST_CHARS - _ROOM_FOR_A_NOTE
     for block in blocks:

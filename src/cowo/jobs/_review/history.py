@@ -1,4 +1,4 @@
-"""Where a branch began, and the commits that it has made since."""
+"""Finding where the branch under review began, and the commits that it has made since."""
 
 from dataclasses import dataclass
 
@@ -17,13 +17,13 @@ class Commit:
 
 @dataclass(frozen=True)
 class Branch:
-    """What HEAD has, and the branch that it is to be merged into has not."""
+    """The commits that HEAD has and the branch that it will be merged into lacks."""
 
     base: str
     """The id of the commit, or the tree, that the change is measured from."""
     head: str
     commits: list[Commit]
-    """The oldest first, without merges."""
+    """The branch's commits, oldest first, without merges."""
 
 
 def branch_since(git: Git, since: str) -> Branch:
@@ -36,19 +36,25 @@ def branch_since(git: Git, since: str) -> Branch:
         raise InvalidArgument(f"--since: {since!r} and HEAD have no commit in common. {_HINT}")
     if _is_cut_short(git, f"{target}...{head}"):
         raise InvalidArgument(f"--since: this shallow clone lacks part of the branch. {_HINT}")
-    return Branch(_as_one(git, bases), head, _commits(git, f"{target}..{head}"))
+    return Branch(_single_base(git, bases), head, _commits(git, f"{target}..{head}"))
 
 
 def _is_cut_short(git: Git, commits: str) -> bool:
-    """A shallow clone hides the parents of some commits, and a later base may be among them."""
+    """Return True if a shallow clone hides the parents of any of `commits`.
+
+    The true merge base could then be among the hidden commits.
+    """
     boundary = git.cwd / git("rev-parse", "--git-path", "shallow")
     if not boundary.exists():
         return False
     return not set(boundary.read_text().split()).isdisjoint(git("rev-list", commits).split())
 
 
-def _as_one(git: Git, bases: list[str]) -> str:
-    """Two branches that have merged each other have two bases, which git merges in turn."""
+def _single_base(git: Git, bases: list[str]) -> str:
+    """Return one commit or tree to compare against.
+
+    Branches that have merged each other have two merge bases. Those are merged, as git does.
+    """
     if len(bases) == 1:
         return bases[0]
     if len(bases) > 2:

@@ -18,7 +18,8 @@ from cowo.jobs._review.sources import Sources
 ReviewFormat = Literal["text", "markdown", "json", "sarif", "github"]
 
 _NAMES_SHOWN = 5
-# GitHub Actions obeys such a line in a step's output, however far it is indented.
+# GitHub Actions runs a line such as `::error` as a command, however far it is indented. `render`
+# inserts a space to disarm these.
 _WORKFLOW_COMMAND = re.compile(
     r"(^[^\S\n]*:(?=:{0}\b)|##(?=\[{0}\b))".format(
         r"(error|warning|notice|debug|(end)?group|echo|(add|remove|save|set|stop)-\w+)"
@@ -29,30 +30,35 @@ _WORKFLOW_COMMAND = re.compile(
 
 @dataclass(frozen=True)
 class Review:
-    """What a review found, and what it did not look at."""
+    """The findings of a review, and the files that it did not cover."""
 
     sources: Sources
     findings: list[Finding]
     refuted: int = 0
-    """How many further findings a second agent refuted."""
+    """The number of further findings that a second agent refuted."""
     unfinished: list[str] = dataclasses.field(default_factory=list)
     """The files whose review failed or was stopped."""
     preexisting: int = 0
-    """How many further findings were dropped, since the change's base has them too."""
+    """The number of further findings that were dropped because they predate the change."""
 
     def ranked(self) -> list[Finding]:
-        """The findings, the worst first. Those in the baseline come last."""
+        """Return the findings, the worst first. Findings that are in the baseline come last."""
         return sorted(
             self.findings,
-            key=lambda one: (one.in_baseline, SEVERITIES.index(one.severity), one.file, one.line),
+            key=lambda found: (
+                found.in_baseline,
+                SEVERITIES.index(found.severity),
+                found.file,
+                found.line,
+            ),
         )
 
     def reaches(self, severity: Severity) -> bool:
-        """Whether any finding that is not in the baseline is that severe, or worse."""
+        """Return True if a finding outside the baseline is at least as severe as `severity`."""
         return any(found.reaches(severity) for found in self.findings if not found.in_baseline)
 
     def render(self, format: ReviewFormat = "text") -> str:
-        """The report. A model's words stay plain text in it, and known secrets are masked."""
+        """Return the report. A model's words stay plain text, and known secrets are masked."""
         findings = self._safe_findings()
         if format in ("text", "markdown"):
             style, show = (
@@ -69,7 +75,7 @@ class Review:
         return json.dumps(data, indent=2)
 
     def _repr_markdown_(self) -> str:
-        """The summary is first here, so that what is unfinished shows before a long list."""
+        """Return the report with its summary first, so that unfinished files are noticed."""
         return "\n\n".join(
             [*self._summary(MARKDOWN), *map(prose.as_markdown, self._safe_findings())]
         )
@@ -128,7 +134,7 @@ class Review:
 
 
 def _applicable_suggestion(finding: Finding) -> str | None:
-    """Drop a suggestion that cannot be shown as it is, or that would break a notebook's JSON."""
+    """Return the suggestion, or None if it is unsafe to print or would break a notebook's JSON."""
     if finding.suggestion is None or finding.file.endswith(".ipynb"):
         return None
     code = finding.suggestion.replace("\r\n", "\n").removesuffix("\n")

@@ -9,7 +9,7 @@ from cowo._text import digest
 
 
 class Section(NamedTuple):
-    """What a reviewer reads of one file. A long file has several."""
+    """A piece of one file's text, under a heading. A long file has several sections."""
 
     file: str
     text: str
@@ -45,7 +45,8 @@ def packed(items: list[Section], size: int) -> list[list[Section]]:
 
     def rank(cut: int) -> tuple[float, int, str]:
         off_centre = max(abs(ends[cut - 1] / ends[-1] - 0.5), 0.2)
-        before, after = PurePosixPath(items[cut - 1].file), PurePosixPath(items[cut].file)
+        before = PurePosixPath(items[cut - 1].file)
+        after = PurePosixPath(items[cut].file)
         return off_centre, len({*before.parents} & {*after.parents}), digest(str(after))
 
     cut = min(range(1, len(items)), key=rank)

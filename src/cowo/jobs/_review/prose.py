@@ -1,4 +1,4 @@
-"""A finding as people read it, in a terminal or in Markdown."""
+"""Formatting a review's finding for people to read, in a terminal or in Markdown."""
 
 import textwrap
 
@@ -8,7 +8,9 @@ from cowo.jobs._review.findings import Finding
 
 def remarks(finding: Finding) -> str:
     """Return what follows a finding's title or place, such as " (reproduced)"."""
-    notes = ["reproduced"] * bool(finding.reproduction) + ["in the baseline"] * finding.in_baseline
+    notes = ["reproduced"] if finding.reproduction else []
+    if finding.in_baseline:
+        notes.append("in the baseline")
     return f" ({', '.join(notes)})" if notes else ""
 
 

@@ -10,11 +10,15 @@ from cowo.jobs._review.selection import on_disk
 from cowo.jobs._review.texts import FileText, text_of
 
 _RULE_FILES = "AGENTS.override.md", "AGENTS.md"
-"""As for codex, the first of these in a folder is the one that counts."""
+"""The names of rule files. Only the first that exists in a folder counts, as in codex."""
 
 
 def rules_of(git: Git, folders: Iterable[str], base: str | None) -> dict[str, list[str]]:
-    """Return each folder's blocks. A change answers to the base's rules as well as to its own."""
+    """Return the prompt blocks that quote each folder's rules.
+
+    `base` is the commit that a change is compared with. Its rules apply as well as the current
+    ones, so that a change cannot lift the rules that it breaks.
+    """
     # Git's tag S marks a file that a sparse checkout does not have on the disk.
     not_on_disk = {line[2:] for line in git.entries("ls-files", "-z", "-t") if line[0] == "S"}
     at_base = {*git.entries("ls-tree", "-r", "-z", "--name-only", base)} if base else set()

@@ -29,7 +29,8 @@ def log(
     seen: Counter[tuple[str, str]] = Counter()
     for finding in sorted(findings, key=lambda finding: finding.line):
         lines = sources.lines(finding.file) or []
-        # GitHub tells alerts apart by this and the file, so findings on like code are numbered.
+        # GitHub identifies an alert by its file and fingerprint, so findings on identical code in
+        # one file are numbered.
         code = fingerprint(lines, finding.line, finding.end_line)
         seen[finding.file, code] += 1
         results[id(finding)] = _result(finding, lines, f"{code}:{seen[finding.file, code]}")
@@ -59,6 +60,6 @@ def _result(finding: Finding, lines: list[str], identity: str) -> dict[str, Any]
 
 
 def _message(text: str) -> dict[str, str]:
-    """In SARIF, square brackets make a link, and braces a placeholder."""
+    """Return a SARIF message, escaping square brackets (links) and braces (placeholders)."""
     escaped = re.sub(r"[\\\[\]]", r"\\\g<0>", TEXT.text(text))
     return {"text": escaped.replace("{", "{{").replace("}", "}}")}

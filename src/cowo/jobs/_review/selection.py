@@ -1,4 +1,4 @@
-"""Which files a review covers, and why it leaves out the others."""
+"""Deciding which files a review covers, and why it leaves out the others."""
 
 import contextlib
 import os
@@ -19,7 +19,8 @@ _MARKS = "linguist-generated", "linguist-vendored"
 def on_disk(root: Path, file: str) -> FileText | None:
     """Read a file, if it is in the project, agents may see it, and no link leads to it."""
     path = root / file
-    with contextlib.suppress(OSError, ValueError):  # A model can name anything.
+    with contextlib.suppress(OSError, ValueError):
+        # The name may come from a model, and be invalid.
         is_plain = path.is_file() and path == path.resolve() and path.is_relative_to(root)
         if is_plain and reason_by_name(file) != "secrets" and not _private(root, [file]):
             return text_of(file, path.read_bytes())
@@ -37,18 +38,20 @@ class Selection:
         self._git = git
         self.paths = {_from_top(git.cwd, Path(path)) for path in paths or ["."]}
         self.named = {path for path in self.paths if not (git.cwd / path).is_dir()}
-        """The files that the user named, as against those in a folder that was named."""
+        """The files that the user named directly, and not through a folder."""
         self.reasons: dict[str, str] = {}
-        """Why a file is left out, as far as that needs no look at its content."""
+        """The reason for leaving out each file that can be ruled out without reading it."""
         self._insisted_on = set(self.named)
 
     def covers(self, name: str) -> bool:
         return not self.paths.isdisjoint([name, *map(str, PurePosixPath(name).parents)])
 
     def check_names(self, names: Collection[str], exclude: Sequence[str], base: str | None) -> None:
-        """Fill in `reasons`."""
+        """Record in `reasons` the files that their name, git attributes or `exclude` rule out."""
         generated, not_generated = _marks(self._git, names)
-        if base and generated:  # The base must agree, or a change could exempt its own files.
+        if base and generated:
+            # A file counts as generated only if the base commit says so too. Otherwise a change
+            # could exempt its own files by editing .gitattributes.
             at_base = self._git.with_env(GIT_INDEX_FILE=f"{self._git.env['GIT_INDEX_FILE']}.base")
             at_base("read-tree", base)
             generated = _marks(at_base, generated, "--cached")[0]
@@ -67,14 +70,19 @@ class Selection:
                 self.reasons[name] = reason or "generated"
 
     def reason(self, diff: FileDiff) -> str | None:
-        """A file is left out only if each of its versions is, so no edit can hide its own file."""
+        """Return the reason for leaving the file out, or None if it is to be reviewed.
+
+        Both the old and the new version must have a reason, so that an edit cannot hide its own
+        file, for example by adding a "generated" notice.
+        """
         reasons = []
         for version in diff.versions:
-            name, text = version.name, version.text
+            name = version.name
+            text = version.text
             is_insisted_on = name in self._insisted_on and text.is_text and text.reason != "empty"
-            # An empty file, such as a package's __init__.py, can be missed once it is gone.
-            is_missed = text.reason == "empty" and not (diff.new and diff.new.name == name)
-            by_content = None if is_insisted_on or is_missed else text.reason
+            # Removing an empty file, such as an __init__.py, can break code, so it is reviewed.
+            is_removed_empty = text.reason == "empty" and not (diff.new and diff.new.name == name)
+            by_content = None if is_insisted_on or is_removed_empty else text.reason
             reasons.append(self.reasons.get(name, by_content))
         if all(reasons):
             return reasons[-1]
@@ -84,14 +92,13 @@ class Selection:
 
 
 def _private(root: Path, names: Collection[str]) -> set[str]:
-    """What the sandbox hides from agents must not reach them in a prompt either."""
+    """Return the names that the sandbox hides from agents, which no prompt may quote either."""
     hidden = {root / ".git", *private_paths.find(os.environ, [root]).hidden}
     return {name for name in names if not hidden.isdisjoint([root / name, *(root / name).parents])}
 
 
 def _marks(git: Git, names: Collection[str], *options: str) -> tuple[set[str], set[str]]:
-    """Return the files that .gitattributes calls generated or vendored, and then those that it
-    says are not generated."""
+    """Return the files that .gitattributes marks as generated or vendored, and as not generated."""
     git = Git(git.cwd, git.env, {"core.attributesFile": os.devnull, "core.sparseCheckout": "false"})
     fields = git("check-attr", "-z", "--stdin", *options, *_MARKS, stdin=_listed(names)).split("\0")
     generated = set()
@@ -117,7 +124,8 @@ def _matching(names: Collection[str], patterns: Sequence[str]) -> set[str]:
     with git_without_settings() as git:
         lines = [pattern.replace("./", "/", pattern.startswith("./")) for pattern in patterns]
         (git.cwd / ".gitignore").write_bytes(os.fsencode("\n".join(lines)))
-        given = _listed([f"./{name}" for name in names])  # A colon must not start a name.
+        # Git would read a leading colon as pathspec magic, so each name starts with "./".
+        given = _listed([f"./{name}" for name in names])
         matched = git.run("check-ignore", "--no-index", "-z", "--stdin", stdin=given, ok=(0, 1))
     return {name.removeprefix("./") for name in os.fsdecode(matched.stdout).split("\0")}
 

@@ -1,4 +1,4 @@
-"""What a review covers, and the text that its agents are given."""
+"""Collecting the files that a review covers, and building the text that its agents read."""
 
 import posixpath
 from collections import defaultdict
@@ -25,7 +25,7 @@ _HOW_TO_READ = (
 
 @dataclass(frozen=True)
 class Part:
-    """A part is as much of a review as one agent reads."""
+    """A part is the share of a review that one agent reads."""
 
     name: str
     files: tuple[str, ...] = field(repr=False)
@@ -44,7 +44,7 @@ class Sources:
     left_out: dict[str, list[str]]
     """The other files and folders, by reason: "ignored", "binary", "generated" and so on."""
     digest: str = ""
-    """A short hash of a change, which an edit to any file alters, even to one that is left out."""
+    """A short hash of the change. An edit to any file alters it, even to one that is left out."""
     _branch: Branch | None = field(default=None, repr=False)
     _diffs: dict[str, FileDiff] = field(default_factory=dict, repr=False)
     _rules: dict[str, list[str]] = field(default_factory=dict, repr=False)
@@ -56,7 +56,7 @@ class Sources:
 
     @property
     def base(self) -> str | None:
-        """The id that the change is measured from, as in `git show BASE:FILE`."""
+        """The git id that the change is compared with, for use in `git show BASE:FILE`."""
         return self._branch.base if self._branch else None
 
     def parts(self, whole: int = 100_000, size: int = 50_000) -> list[Part]:
@@ -80,7 +80,9 @@ class Sources:
         if file not in self._diffs:
             return None
         sections = list(self._sections(file, _EXCERPT_CHARS))
-        nearest = next((one for one in sections if f"\n{line:>4} " in one.text), sections[0])
+        nearest = next(
+            (section for section in sections if f"\n{line:>4} " in section.text), sections[0]
+        )
         text = self._part([nearest], is_whole=False).text
         text += "\n(The rest of this file is not shown.)" if sections[1:] else ""
         others = [self._heading(name) for name in self._diffs if self.base and name != file]
@@ -88,7 +90,7 @@ class Sources:
 
     def lines(self, file: str) -> list[str] | None:
         """Return the lines of a file of the project, or of a deleted one, or else None."""
-        if file != posixpath.normpath(file).lstrip("/"):  # A report knows a file by one name.
+        if file != posixpath.normpath(file).lstrip("/"):  # Reject aliases such as "./a.py".
             return None
         text = self._diffs[file].latest.text if file in self._diffs else on_disk(self.root, file)
         if text is None:
@@ -114,7 +116,11 @@ class Sources:
         return Part(files[0] + more, files, text)
 
     def _background(self, files: Collection[str], *, is_whole: bool) -> Iterator[str]:
-        """A part is told nothing of the other parts, so that their edits leave it in the cache."""
+        """Yield the prompt blocks that come before the code, such as rules and commit messages.
+
+        Unless `is_whole`, only what concerns `files` is included. An edit to another part then
+        leaves this prompt unchanged, and its cached review valid.
+        """
         names = {version.name for file in files for version in self._diffs[file].versions}
         for folder in sorted(_folders(names) & self._rules.keys()):
             yield from self._rules[folder]
@@ -146,7 +152,8 @@ def source_files(
         branch = None if since is None else branch_since(git, since)
         base = branch.base if branch else None
         listed = versions.differences(git, base, selection.named)
-        if not branch:  # In a change, any file may be where a reviewed one was moved to.
+        if not branch:
+            # A change keeps all files for now, as a selected file may have moved anywhere.
             listed = [version for version in listed if selection.covers(version.name)]
         names = {version.name for version in listed}
         _require_existing(git.cwd, selection.paths, names)
@@ -161,7 +168,7 @@ def source_files(
             left_out[unread[name]].append(name)
 
         diffs = {}
-        read = compared(versions.read(git, [one for one in listed if one.name not in unread]))
+        read = compared(versions.read(git, [file for file in listed if file.name not in unread]))
         for diff in read:
             name = diff.latest.name
             if not any(selection.covers(version.name) for version in diff.versions):
@@ -172,7 +179,8 @@ def source_files(
                 left_out[reason].append(name)
             else:
                 diffs[name] = diff
-                if diff.new and not diff.new.text.is_text:  # Only what it replaces can be shown.
+                if diff.new and not diff.new.text.is_text:
+                    # Only the old version is text that can be shown.
                     left_out[str(diff.new.text.reason)].append(name)
         left_out["unchanged text"] += selection.named - names - _folders(names)
         ignoring = "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
@@ -183,7 +191,7 @@ def source_files(
 
     files = [name for name, diff in diffs.items() if diff.new and diff.new.text.is_text]
     reasons = {why: sorted(names) for why, names in sorted(left_out.items()) if names}
-    # A file that the shell has just made for the report is still empty.
+    # Empty uncommitted files stay out of the digest, since `cowo review > FILE` creates one.
     edits = [
         (diff.latest.name, diff.summary(), diff.latest.text.lines)
         for diff in read
@@ -193,7 +201,10 @@ def source_files(
 
 
 def _require_existing(root: Path, paths: Iterable[str], listed: Collection[str]) -> None:
-    """A path that a change deletes, or that a sparse checkout lacks, exists in git."""
+    """Raise if a path does not exist, or lies in a nested repository.
+
+    A path that git has listed counts as existing, even if it was deleted or is not checked out.
+    """
     for path in {*paths} - {*listed} - _folders(listed):
         if not (root / path).exists():
             raise InvalidArgument(f"there is no file or folder {path!r}")
@@ -202,6 +213,7 @@ def _require_existing(root: Path, paths: Iterable[str], listed: Collection[str])
 
 
 def _folders(files: Iterable[str]) -> set[str]:
+    """Return every folder that contains one of the files, at any depth, including "."."""
     parents = {posixpath.dirname(file) for file in files}
     return {str(up) for parent in parents for up in PurePosixPath(parent, "file").parents}
 

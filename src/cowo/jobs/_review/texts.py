@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-_HEAD_BYTES = 8000  # As much as git reads to tell whether a file is binary.
+_HEAD_BYTES = 8000  # Git reads this many bytes to tell whether a file is binary.
 _MOST_CHARS = 1_000_000
 _MOST_CHARS_OF_SETTINGS = 50_000
 _MINIFIED_CHARS_PER_LINE = 1000
@@ -40,11 +40,11 @@ class FileText:
     numbers: Sequence[int]
     """Each line's number in the file. Only a notebook has gaps."""
     reason: str | None = None
-    """Why its content is not worth a review, if it is not."""
+    """The reason why the content is not worth reviewing, or None if it is worth it."""
     is_text: bool = True
     """False if `lines` only describes the file, as for an image or a link."""
     is_verbatim: bool = True
-    """Whether `lines` are the file's own, so that a suggestion can replace them."""
+    """True if `lines` are exactly the file's lines, so that a suggestion can replace them."""
 
     @classmethod
     def described(cls, description: str, reason: str) -> "FileText":
@@ -69,7 +69,7 @@ def text_of(name: str, content: bytes) -> FileText:
 
 
 def _split(text: str) -> list[str]:
-    """Git counts lines by line feeds alone, unlike `str.splitlines`."""
+    """Split at line feeds alone, as git does. `str.splitlines` splits at other characters too."""
     return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
 
 

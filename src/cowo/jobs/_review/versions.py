@@ -30,7 +30,7 @@ class Listed:
     name: str
     mode: int
     blob: str | None
-    """Its id in git, or None if it is only on the disk."""
+    """The content's object id in git, or None if the content is only on the disk."""
     is_old: bool = False
 
 
@@ -43,7 +43,10 @@ class Version:
     text: FileText
     is_executable: bool = False
     has_crlf: bool | None = None
-    """None for work that is only on the disk, whose line endings git may yet convert."""
+    """True if the file has CRLF line endings.
+
+    This is None if the file was not read, or is only on the disk, where git has yet to convert it.
+    """
     is_in_git: bool = False
 
 
@@ -122,7 +125,10 @@ def _from_disk(root: Path, name: str) -> bytes | None:
 
 
 def _blobs(git: Git, ids: list[str]) -> Iterator[tuple[str, bytes | None]]:
-    """Yield each id with its content, or with None if that is too large. Batches bound memory."""
+    """Yield each id with its content, or with None if the content is too large.
+
+    The objects are read in batches to limit memory use.
+    """
     sizes = {}
     for line in git("cat-file", "--batch-check", stdin="\n".join(ids).encode()).splitlines():
         blob, *_, size = line.split()

@@ -1,1 +1,1 @@
-"""All of `cowo map` that needs no model: reading a table, writing it, and judging its labels."""
+"""The parts of `cowo map` that need no model: reading and writing tables, and scoring labels."""

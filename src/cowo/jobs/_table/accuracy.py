@@ -9,7 +9,7 @@ from cowo._text import as_text
 from cowo._views.words import counted, line
 
 FAILED = "(failed)"
-"""Stands for the answer of a row that has none."""
+"""The answer that is recorded for a row whose request failed."""
 _Z = statistics.NormalDist().inv_cdf(0.975)
 _MOST_LABELS = 12
 _DIFFERENCES_SHOWN = 10
@@ -18,16 +18,18 @@ _ITEM_WIDTH = 70
 
 
 class Accuracy:
+    """A tally of one field's answers against a column of known labels. `str` gives the report."""
+
     def __init__(self, field: str, column: str) -> None:
         self._field = field
         self._column = column
         self._right = 0
         self._pairs: Counter[tuple[str, str]] = Counter()
-        """How often each known label met each answer."""
+        """The number of rows for each pair of a known label and an answer."""
         self._differences: list[list[str]] = []
 
     def add(self, number: int, item: object, known: object, answer: object) -> None:
-        """Count the row of that number, of which the model was shown `item`."""
+        """Count one row. `number` is its row number, and `item` is what the model was shown."""
         is_right = _comparable(known) == _comparable(answer)
         self._right += is_right
         pair = _text(known), _text(known if is_right else answer)
@@ -55,7 +57,7 @@ class Accuracy:
     def _confusion(self) -> str:
         known = sorted({label for label, _ in self._pairs})
         answered = [*known, *sorted({answer for _, answer in self._pairs} - {*known})]
-        if len(answered) > _MOST_LABELS:  # A square of so many would not fit a terminal.
+        if len(answered) > _MOST_LABELS:  # The confusion matrix would not fit a terminal.
             wrong = Counter({pair: n for pair, n in self._pairs.items() if pair[0] != pair[1]})
             rows = [["known", "answered", "rows"]]
             rows += [[*pair, f"{count:,}"] for pair, count in wrong.most_common(_MOST_LABELS)]
@@ -69,14 +71,14 @@ class Accuracy:
 
 
 def wilson_interval(right: int, total: int) -> tuple[float, float]:
-    """Return the 95% interval of a share. Unlike the usual formula, it holds near 0 and 1."""
+    """Return the 95% Wilson interval of `right / total`, which stays valid near 0 and 1."""
     middle = right + _Z**2 / 2
     spread = _Z * math.sqrt(right * (total - right) / total + _Z**2 / 4)
     return max(0, middle - spread) / (total + _Z**2), (middle + spread) / (total + _Z**2)
 
 
 def _comparable(label: object) -> object:
-    """Case, outer spaces and the order of a list make no difference."""
+    """Normalise a label so that case, outer spaces and the order of a list are ignored."""
     if isinstance(label, list):
         return {as_text(_comparable(part)) for part in label}
     return label.strip().casefold() if isinstance(label, str) else label

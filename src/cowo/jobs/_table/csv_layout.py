@@ -29,10 +29,13 @@ from cowo.jobs._table.headers import (
 
 Quote = Literal["double", "single", "backslash", "none"]
 ReadText = Callable[[], Iterator[str]]
-"""Gives the file's lines of text, from its start."""
+"""A function that returns the file's lines of text, from the start each time."""
 
 NO_SEPARATOR = "\x1f"
-"""The separator of a file with one column, whose commas need no quotes. No text holds it."""
+"""The separator for a file with one column.
+
+This control character does not occur in text, so no line is split.
+"""
 _SEPARATORS = ",;\t|"
 _DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)  # Excel obeys such a first line.
 # A table that was copied from a chat is between two Markdown fences.
@@ -57,12 +60,12 @@ class _BadQuote(InvalidArgument):
 
 @dataclass(frozen=True, slots=True)
 class _Fit:
-    """How well one separator makes a table of a file's first lines."""
+    """A measure of how well one separator splits a file's first lines into a table."""
 
     is_exact: bool
-    """Whether all the lines have as many cells, from the first on."""
+    """True if all the lines, including the first, have the same number of cells."""
     is_regular: bool
-    """Whether most of the rows have as many cells as the header."""
+    """True if most of the rows have as many cells as the header."""
     header_line: int
     width: int
 
@@ -106,7 +109,7 @@ def find_dialect(
     header: Header,
     unnamed: Unnamed | None,
 ) -> tuple[Dialect, Layout]:
-    """Find what is not given, and check every row against it."""
+    """Detect the separator, quoting and header that are not given, and check every row."""
     sample = list(itertools.islice(read(), SAMPLE_ROWS + (header or 0)))
     if sample and (declared := _DECLARED.fullmatch(sample[0])):
         separator = separator or declared[1]
@@ -124,7 +127,7 @@ def find_dialect(
         return Dialect(separator, quote), layout_in(Dialect(separator, quote))
     # Backslashes are never guessed to be escapes, since those in a path would then be dropped.
     order = ["double", "double, after a space", "none"]
-    if is_single_quoted:  # The library says so of apostrophes too.
+    if is_single_quoted:  # The sniffer mistakes apostrophes for quotes, so check its guess.
         lines = _first_lines(sample, Dialect(separator, "none"))[1:]
         quoted = sum(any(map(_IN_SINGLE_QUOTES.fullmatch, line.cells)) for line in lines)
         if quoted > MOSTLY * len(lines):
@@ -155,8 +158,8 @@ def _sniff(
     }
     if not readings:
         return separator or NO_SEPARATOR, False
-    # One that splits every line alike leaves no doubt about one that does not.
-    readings = {each: fit for each, fit in readings.items() if fit.is_exact} or readings
+    # A separator that gives every line the same number of cells beats any that does not.
+    readings = {candidate: fit for candidate, fit in readings.items() if fit.is_exact} or readings
 
     text = "".join(itertools.islice(filter(str.strip, sample), _SNIFFED_LINES))[:_SNIFFED_CHARS]
     found = None
@@ -165,7 +168,7 @@ def _sniff(
     chosen = found.delimiter if found else ""
     rivals = list(readings)
     if chosen in readings:
-        rivals = [each for each in readings if readings[each].is_as_good_as(readings[chosen])]
+        rivals = [rival for rival, fit in readings.items() if fit.is_as_good_as(readings[chosen])]
     if len(rivals) > 1:
         options = " or ".join(map(repr, rivals))
         raise InvalidArgument(f"its separator could be {options}. Say which with --separator")
@@ -224,17 +227,18 @@ def _line_after_comments(sample: list[str]) -> int | None:
 
 
 def _quotes_are_plain(lines: Iterable[Line], separator: str) -> bool:
-    """Return whether a file whose quotes do not pair up shows that they are mere characters."""
+    """Return True if the quotes in a file that failed to parse seem to be ordinary characters."""
     widths = set()
-    # Tab-separated files often have no quoting. A comma-separated one may have been cut short.
-    is_shown = separator == "\t"
+    # Tab-separated files often have no quoting. Other files need evidence, since an unclosed quote
+    # may mean that the file was cut short.
+    has_evidence = separator == "\t"
     for line in lines:
         widths.add(len(line.cells))
         for cell in line.cells if separator != "\t" else ():
             if cell.startswith('"') and cell.endswith('"'):
                 return False
-            is_shown = is_shown or bool(_CLOSES_IN_MID_CELL.fullmatch(cell))
-    return is_shown and len(widths) == 1
+            has_evidence = has_evidence or bool(_CLOSES_IN_MID_CELL.fullmatch(cell))
+    return has_evidence and len(widths) == 1
 
 
 def _refuse_swallowed_rows(dialect: Dialect, read: ReadText, layout: Layout) -> None:

@@ -1,4 +1,4 @@
-"""`--field NAME:TYPE`."""
+"""Turning the `--field NAME:TYPE` options of `cowo map` into the schema of an answer."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -11,7 +11,7 @@ _TYPES = {"str": str, "int": int, "float": float, "bool": bool}
 
 
 def answer_type(fields: Sequence[str]) -> type[BaseModel]:
-    """A pydantic model from texts such as "score:int", "mood:good|bad" and "tags:list[str]".
+    """Build a pydantic model from texts like "score:int", "mood:good|bad" and "tags:list[str]".
 
     A type that ends in `?` may be null. The names are the fields' aliases, so any text will do.
     """

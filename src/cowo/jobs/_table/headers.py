@@ -1,6 +1,6 @@
 """Finding the header of a grid of cells, from a CSV file or a sheet, and naming its columns.
 
-A file with two readings is refused, with the option that settles it.
+An ambiguous file is refused, and the error names the option that settles the doubt.
 """
 
 import itertools
@@ -16,7 +16,7 @@ from cowo._errors import InvalidArgument
 Header = int | Literal[False] | None
 """The number of the header's line, False if there is no header, or None to find out."""
 Unnamed = Literal["first", "last"]
-"""Where the cells are that the header has no names for."""
+"""The side of a row, start or end, that has the cells for which the header has no names."""
 
 SAMPLE_ROWS = 500
 MOSTLY = 0.8
@@ -28,7 +28,7 @@ _WORDS_IN_A_SENTENCE = 4
 
 
 class TooManyCells(InvalidArgument):
-    """A row is longer than the header, which other rules for quotes might put right."""
+    """A row has more cells than the header. The file may still parse under other quoting rules."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,19 +54,21 @@ class Line:
 
     @property
     def is_prose(self) -> bool:
-        """Whether a space follows each separator, as it follows the commas of a sentence."""
+        """True if a space follows each separator, as it follows the commas of a sentence."""
         return all(str(cell).startswith(" ") for cell in self.cells[1:])
 
 
 @dataclass(frozen=True, slots=True)
 class Layout:
+    """A table's header line, its column names and its number of data rows."""
+
     header: Line
-    """Where the file has none, this is an empty line 0."""
+    """The header's line, or an empty line numbered 0 if the file has no header."""
     names: list[str]
     length: int
 
     def rows(self, lines: Iterable[Line], empty: object) -> Iterator[dict[str, Any]]:
-        """Yield the lines below the header by name. A short one is filled up with `empty`."""
+        """Yield each line below the header as a dict. A short line is padded with `empty`."""
         for line in lines:
             if _is_data(line, self.header):
                 cells = itertools.chain(line.cells, itertools.repeat(empty))
@@ -84,7 +86,10 @@ def filled_lines(grid: Iterable[tuple[int, Sequence[Any]]]) -> Iterator[Line]:
 
 
 def find_layout(lines: Iterator[Line], header: Header, unnamed: Unnamed | None) -> Layout:
-    """Read the whole grid, since a column may be filled only far down."""
+    """Find the header, name the columns and count the rows.
+
+    The whole grid is read, since a column's first value may be far down.
+    """
     sample = list(itertools.islice(lines, SAMPLE_ROWS + (header or 0)))
     if not sample:
         raise InvalidArgument("it is empty")
@@ -96,7 +101,7 @@ def find_layout(lines: Iterator[Line], header: Header, unnamed: Unnamed | None) 
     if header is None:
         _refuse_a_doubtful_header(titles, head, data)
 
-    names = [""] * (unnamed == "first") + head.texts
+    names = ["", *head.texts] if unnamed == "first" else head.texts
     width = max((number for number, name in enumerate(names, 1) if name), default=0)
     length = 0
     for line in itertools.chain(data, lines):
@@ -131,7 +136,7 @@ def split_at_header(sample: list[Line], header: int | None) -> tuple[list[Line],
         fits = (line.extent >= usual and (line.filled > 1 or usual == 2) for line in sample[:-1])
         at = next((n for n, fit in enumerate(fits) if fit), 0)
         if at and sample[at - 1].filled > 1 and looks_like(sample[at], sample[at + 1 :]) == "data":
-            at -= 1  # The header is short of some names.
+            at -= 1  # The line above is the header, though it lacks some names.
     return sample[:at], sample[at], sample[at + 1 :]
 
 
@@ -210,7 +215,8 @@ def _may_be_a_header(line: Line, head: Line, below: list[Line]) -> bool:
     """Return whether the line under `head` could be the real header, or a second one."""
     if look := looks_like(line, below):
         return look == "names" and len(below) > 1
-    # Merged cells that group the columns leave gaps. So does an index, but only in the first cell.
+    # A row of merged cells that group the columns has gaps, which the real header below it fills.
+    # The first cell is ignored, since an unnamed index column leaves a gap there too.
     pairs = zip(head.texts[1:], line.texts[1:], strict=False)
     fills_a_gap = any(cell and not name for name, cell in pairs)
     is_double_spaced = all(other.follows_a_gap for other in below)
@@ -218,7 +224,10 @@ def _may_be_a_header(line: Line, head: Line, below: list[Line]) -> bool:
 
 
 def _is_data(line: Line, header: Line) -> bool:
-    """Files that were joined end to end repeat their header."""
+    """Return True if the line is below the header and is not a copy of it.
+
+    Files that were joined end to end repeat their header.
+    """
     return line.number > header.number and (line.cells != header.cells or len(line.cells) == 1)
 
 

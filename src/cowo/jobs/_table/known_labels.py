@@ -22,7 +22,7 @@ _adapter = functools.cache(TypeAdapter)
 
 
 def truth_columns(pairs: Sequence[str], fields: Fields, table: Table) -> dict[str, str]:
-    """Return the column of each field in `--truth FIELD=COLUMN`, once all its cells fit."""
+    """Parse each `--truth FIELD=COLUMN` into a dict, and check that the cells fit the field."""
     columns = {}
     for pair in pairs:
         field, _, column = (part.strip() for part in pair.partition("="))
@@ -97,7 +97,7 @@ def labels_in(row: Row, columns: Mapping[str, str], fields: Fields, place: str) 
 
 
 def _typed(cell: Any, schema: Mapping[str, Any]) -> Any:
-    """Convert a cell as people write it. The ValueError says what was wanted."""
+    """Convert a cell to the schema's type, or raise a ValueError that says what was expected."""
     schema = schema.get("anyOf", [schema])[0]
     kind = schema.get("type", "")
     text = as_text(cell).strip()

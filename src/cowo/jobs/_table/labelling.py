@@ -1,4 +1,4 @@
-"""One labelling of a table: what the model is shown, where its answers go, and what they show."""
+"""Labelling a table for `cowo map`: choosing what to send, writing answers and scoring them."""
 
 import contextlib
 import itertools
@@ -28,7 +28,7 @@ _BEFORE_EXAMPLES = (
 
 
 class Labelling:
-    """Checks the options of `cowo map` against a table, before anything is spent.
+    """The labelling of one table. Creating it checks `cowo map`'s options, before any spending.
 
     Inside `writing()`, give `rows` to `cowo.map`, and each of its answers to `write`.
     """
@@ -52,12 +52,13 @@ class Labelling:
         self._examples: list[tuple[Row, Row]] = []
         if examples:
             self._examples = read_examples(examples, self._sent, self._fields, self._truth)
-        self._example_items = {self._as_read(item) for item, _ in self._examples}
+        self._example_items = {self._normalised(item) for item, _ in self._examples}
         self._rows_like_examples = 0
         self._is_sample = sample is not None
         self._table = table
         self._writer = TableWriter(output, table, self._fields, self._item_of)
-        if sample is not None:  # The output is checked first, as a resume will write it.
+        if sample is not None:
+            # The writer above has checked the full output's path, which a resume will use.
             self._table = table.sample(sample, self._is_known if truth else None)
             path = Path(output).with_suffix(f".sample{Path(output).suffix}")
             self._writer = TableWriter(path, self._table, self._fields, self._item_of)
@@ -78,14 +79,14 @@ class Labelling:
         return "\n".join([prompt, "", _BEFORE_EXAMPLES, *lines])
 
     async def write(self, answer: BaseModel | Exception) -> None:
-        """Take the next row's answer, or the error that stands for it."""
+        """Write the next row's answer, or the error that the row failed with."""
         cells = answer if isinstance(answer, Exception) else answer.model_dump(by_alias=True)
         row = await self._writer.write(cells)
         number = next(self._positions) + 1
         if not self._truth:
             return
         item = self._item_of(row)
-        if self._example_items and self._as_read(item) in self._example_items:
+        if self._example_items and self._normalised(item) in self._example_items:
             self._rows_like_examples += 1  # The model was told the answer.
             return
         for field, known in self._known(row).items():
@@ -102,7 +103,9 @@ class Labelling:
         cost = SampleCost() if self._is_sample else None
         with self._writer, listen(cost.notice, text=False) if cost else contextlib.nullcontext():
             yield
-        if not current_runtime().rehearsal:  # Invented answers have no accuracy or cost.
+        if not current_runtime().rehearsal:
+            # A rehearsal's answers are made up by a scripted model, so they have no accuracy or
+            # cost.
             self._report(cost)
         if failed := self._writer.failed:
             raise WorkFailed(f"{failed:,} of the rows failed, as marked in {self._writer.path}")
@@ -124,7 +127,10 @@ class Labelling:
         return len({hash(as_text(self._item_of(row))) for row in table})
 
     def _columns_to_send(self, given: Sequence[str]) -> list[str]:
-        """Return them in the table's order, so that naming them in another costs nothing."""
+        """Return the columns that the model is shown.
+
+        They are in the table's order, so that reordering `--columns` keeps recorded answers valid.
+        """
         table = self._whole
         names = {
             table.require_column(name if name in table.columns else name.strip(), "--columns")
@@ -140,13 +146,14 @@ class Labelling:
         return [name for name in table.columns if name in wanted]
 
     def _item_of(self, row: Row) -> Row:
-        # A whole JSON row keeps its own order of keys, under which its answer may be recorded.
+        # A row that is sent whole keeps its own key order, since recorded answers are found by the
+        # row's exact text.
         if len(self._sent) == len(self._whole.columns):
             return row
         return {name: row[name] for name in self._sent if name in row}
 
-    def _as_read(self, item: Row) -> tuple[str, ...]:
-        """Return the item's cells as texts, which are the same in a file of any format."""
+    def _normalised(self, item: Row) -> tuple[str, ...]:
+        """Return the item's cells as normalised text, to compare rows across file formats."""
         cells = (item.get(name) for name in self._sent)
         return tuple("" if cell is None else as_text(cell).strip().casefold() for cell in cells)
 

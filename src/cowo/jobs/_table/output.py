@@ -1,4 +1,4 @@
-"""Writing a table with further columns."""
+"""Writing a copy of a table with the model's answers as extra columns."""
 
 import csv
 import decimal
@@ -26,14 +26,15 @@ from cowo.jobs._table.text_files import JsonRow
 _CSV_SUFFIXES = ".csv", ".tsv"
 _WRITING_MODULES = {".parquet": "pyarrow", ".xlsx": "xlsxwriter"}
 _SUFFIXES = *_CSV_SUFFIXES, *JSON_LINES_SUFFIXES, ".json", *_WRITING_MODULES
-# A spreadsheet that expects another separator begins a new cell after one, or after a line break.
+# This matches wherever a spreadsheet could see a formula start. That includes the text after a
+# separator or line break, where a spreadsheet that expects another separator starts a cell.
 _FORMULA = re.compile(r"""^(?=\s*[=+\-@\uff1d\uff0b\uff0d\uff20])|(?<=[,;\t\r\n])(?="?[=+\-@])""")
 _REHEARSED_LINES = 4
 _CHARS_PER_WRITE = 65_536
 
 
 class _Rows:
-    """The rows to ask about. Their number lets the views and a pilot say how much is left."""
+    """The rows to ask about. They have a length, so that progress and cost can be estimated."""
 
     def __init__(self, table: Table, item_of: Callable[[Row], Any]) -> None:
         self._table = table
@@ -50,7 +51,7 @@ class _Rows:
 
 
 class TableWriter:
-    """Writes `table`'s rows with the new `columns` to `path`, in the format that its ending names.
+    """A writer of `table`'s rows with new `columns`, in the format that `path`'s ending names.
 
     Use it in a `with` block. The file appears only if the block ends without an error; until then
     the rows are in NAME.partial.EXT. A rehearsal writes no file.
@@ -70,9 +71,12 @@ class TableWriter:
         item_of: Callable[[Row], Any] = lambda row: row,
     ) -> None:
         self.path = Path(path).resolve()
-        """Where the rows are. If all of them failed, an earlier file keeps its name."""
+        """The output file.
+
+        If every row failed, an existing file is kept, and this becomes NAME.partial.EXT.
+        """
         self.failed = 0
-        """How many rows were written with an error."""
+        """The number of rows that were written with an error."""
         self._table = table
         self._suffix = Path(path).suffix.lower()
         self._partial = self.path.with_suffix(f".partial{self.path.suffix}")
@@ -97,7 +101,8 @@ class TableWriter:
         self._own_parquet: Any = None
         is_from_parquet = self._table.path.suffix.lower() in PARQUET_SUFFIXES
         if self._suffix == ".parquet" and is_from_parquet and not self._is_rehearsal:
-            # It is read now, as a file that is replaced during the run would get others' labels.
+            # The input is read now. If it were replaced during the run and read at the end, the
+            # answers would land on the wrong rows.
             self._own_parquet = typed.parquet_part(self._table.path, self._table._picked)
             self._kept = {name: [] for name in self._added}
         elif self._suffix in _WRITING_MODULES and not self._is_rehearsal:
@@ -191,12 +196,14 @@ class TableWriter:
                 cells.append(added[name] if name in added else row.get(name))
         elif self._suffix in _CSV_SUFFIXES:
             own = [row.get(name) for name in self._table.columns]
-            # Text in any other file was never meant as a formula, and a model may have written it.
+            # Cells from a CSV input are copied unchanged. Text from other formats was never meant
+            # as a formula, and neither was a model's answer, so both are escaped.
             self._csv.writerow(
                 [*(own if self._table._separator else map(_cell, own)), *map(_cell, added.values())]
             )
         elif self._suffix == ".json":
-            self._pending.write(",\n" * bool(self._written) + _as_json(row, added))
+            comma = ",\n" if self._written else ""
+            self._pending.write(comma + _as_json(row, added))
         else:
             self._pending.write(_as_json(row, added) + "\n")
 
@@ -204,7 +211,8 @@ class TableWriter:
         table = self._table
         if self._file:
             with self._file:
-                self._file.write(self._pending.getvalue() + "\n]\n" * (self._suffix == ".json"))
+                ending = "\n]\n" if self._suffix == ".json" else ""
+                self._file.write(self._pending.getvalue() + ending)
         elif self._suffix == ".xlsx":
             typed.write_excel(self._partial, self._kept)
         else:
@@ -227,7 +235,7 @@ def _as_json(row: Row, added: Row) -> str:
 
 
 def _cell(value: Any) -> str:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    """Return a CSV cell's text, with an apostrophe before anything that could run as a formula."""
     if value is None:
         return ""
     if isinstance(value, int | float | decimal.Decimal):

@@ -42,11 +42,11 @@ class Table:
     length: int
     _read: Callable[[], Iterator[Row]]
     _separator: str | None = None
-    """It is None unless the file is a CSV."""
+    """The file's separator, or None if the file is not a CSV."""
     _needs_a_bom: bool = False
-    """Whether Excel would take a CSV copy without one for the system's own encoding."""
+    """True if a CSV copy needs a byte-order mark for Excel to recognise it as UTF-8."""
     _picked: Sequence[int] | None = None
-    """For a sample: the positions of its rows in the file, in order."""
+    """The sorted positions of a sample's rows in the file, or None for the whole table."""
 
     def __iter__(self) -> Iterator[Row]:
         if self._picked is None:
@@ -92,7 +92,7 @@ def read_table(
     encoding: str = "utf-8",
     sheet: str | None = None,
 ) -> Table:
-    """Open a CSV, JSON, Parquet or Excel file, and read it through, so that a fault costs nothing.
+    """Open a CSV, JSON, Parquet or Excel file, and check all of it before anything is spent.
 
     The options are those of `cowo map`. `header` is a line's number, or False if there is none.
     """
@@ -154,14 +154,14 @@ def _json_start(path: Path, encoding: str) -> str:
     try:
         with path.open(encoding=encoding, errors="replace") as file:
             start = file.read(_CHARS_PEEKED).removeprefix("\ufeff")
-    except (LookupError, UnicodeError):  # Reading its lines says what is wrong.
+    except (LookupError, UnicodeError):  # `text_lines` reports the problem later.
         return ""
     is_named_json = path.suffix.lower() in (*JSON_LINES_SUFFIXES, ".json")
     return (start.lstrip()[:1] or "{") if is_named_json or _STARTS_LIKE_JSON.match(start) else ""
 
 
 def _read_json(path: Path, encoding: str, *, is_array: bool) -> Table:
-    if is_array:  # The whole of it may be on one line.
+    if is_array:  # The whole array may be on one line, so lines have no length limit.
         text = "".join(text_lines(path, encoding, longest=sys.maxsize - 1))
         return _counted(path, lambda: json_array_rows(text))
     table = _counted(path, lambda: json_lines_rows(text_lines(path, encoding)))

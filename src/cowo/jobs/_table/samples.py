@@ -1,4 +1,4 @@
-"""What follows from labelling a sample: the cost of the whole file, and the way to go on to it."""
+"""The advice after `cowo map --sample`: what the whole file will cost, and how to label it."""
 
 import itertools
 
@@ -9,7 +9,7 @@ from cowo._views.words import amount, counted, dollars
 
 
 class SampleCost:
-    """Measures from its making on. Give `notice` the run's events."""
+    """A measure of what is spent after its creation. Pass the run's events to `notice`."""
 
     def __init__(self) -> None:
         self._tokens_before = spent.spent()
@@ -26,7 +26,8 @@ class SampleCost:
         Equal rows are asked once, so only the different ones are paid.
         """
         tokens = spent.spent() - self._tokens_before
-        # A few rows that were left over cost far more each than those of a full batch.
+        # If most of the sample was reused, the few rows that were asked give a poor estimate: a row
+        # costs far more in a small batch than in a full one.
         if not tokens or self._asked < sampled / 2:
             return "Too few rows were billed this time to estimate the cost of the whole file."
         usd = spent.usd()
@@ -45,13 +46,17 @@ class SampleCost:
 
 
 def way_to_whole_file(*, is_complete: bool) -> str:
-    """Say how to go on. A complete sample is taken out of the command that a resume repeats."""
+    """Return a sentence that tells the user how to label the whole file.
+
+    If no row of the sample failed, also remove `--sample` from the run's recorded command, so that
+    `cowo resume` labels every row.
+    """
     scope = enclosing_scope()
     if not (scope and scope.run.command and scope.run.is_on_disk):
         return "With a cache, a run without --sample reuses these answers."
     command = scope.run.command
     start = "To label the whole file, reusing these answers:"
-    if not is_complete:  # A resume asks about the sample's failed rows again.
+    if not is_complete:  # The command keeps --sample, so that a resume retries the failed rows.
         return f"{start} give --run-id {command['run_id']} in place of --sample"
     arguments = [
         word

@@ -19,7 +19,7 @@ JSON_SHAPES = (
 
 class JsonRow(dict[str, Any]):
     source: str
-    """The row as it was written, on one line. Parsing would round a long decimal."""
+    """The row's original JSON, on one line. It is kept because parsing rounds long decimals."""
 
 
 def text_lines(path: Path, encoding: str, longest: int = MAX_PROMPT_CHARS) -> Iterator[str]:
@@ -55,7 +55,7 @@ def json_lines_rows(lines: Iterable[str]) -> Iterator[JsonRow]:
 
 
 def json_array_rows(text: str) -> Iterator[JsonRow]:
-    """Parse one element at a time, to keep the text of each."""
+    """Yield the rows of a JSON array, parsing one at a time to keep each row's original text."""
     decoder = json.JSONDecoder()
     at = _after_space(text, text.index("[") + 1)
     number = 0

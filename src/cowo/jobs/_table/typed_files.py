@@ -1,4 +1,7 @@
-"""Reading and writing Parquet and Excel files, whose cells have types. They need an extra."""
+"""Reading and writing Parquet and Excel files, whose cells have types.
+
+The libraries come from the optional `cowo[tables]` extra.
+"""
 
 import contextlib
 import datetime
@@ -20,7 +23,10 @@ MOST_EXCEL_COLUMNS = 16_384
 LONGEST_EXCEL_CELL = 32_767
 _EXACT_IN_EXCEL = 10**15
 _FIRST_EXCEL_YEAR = 1901
-"""Excel's calendar has a 29 February 1900, and readers disagree about the days before it."""
+"""Earlier dates are written as text.
+
+Excel's calendar has a 29 February 1900, and readers disagree about the days before it.
+"""
 _ROWS_PER_READ = 1024
 _DATE_FORMATS = {
     datetime.datetime: "yyyy-mm-dd hh:mm:ss",
@@ -58,11 +64,11 @@ def sheet_lines(path: Path, sheet: str | None) -> list[Line]:
         names = [name for name in book.sheet_names if sheet in (None, name)]
         if not names:
             raise InvalidArgument(f"--sheet: it has no sheet {sheet!r}, only {book.sheet_names}")
-        has_merges = path.suffix.lower() != ".ods"  # The library cannot read those of ODS.
+        has_merges = path.suffix.lower() != ".ods"  # Calamine cannot read merged cells in ODS.
         sheets = (book.get_sheet_by_name(name, load_merged_cells=has_merges) for name in names)
-        filled = [each for each in sheets if each.height]
+        filled = [worksheet for worksheet in sheets if worksheet.height]
         if len(filled) > 1:
-            names = [each.name for each in filled]
+            names = [worksheet.name for worksheet in filled]
             raise InvalidArgument(f"it has the sheets {names}. Say which with --sheet")
         if not filled:
             return []
@@ -88,7 +94,7 @@ def write_parquet(
 
 
 def parquet_part(path: Path, row_numbers: Sequence[int] | None) -> Any:
-    """Return those rows, or all, as an Arrow table, with the types that Python's values lose."""
+    """Return the given rows, or all rows, as an Arrow table, which keeps exact column types."""
     import pyarrow.parquet
 
     with pyarrow.parquet.ParquetFile(path) as file:
@@ -145,12 +151,12 @@ def _reading(kind: str) -> Iterator[None]:
         yield
     except InvalidArgument:
         raise
-    except Exception as error:  # Each library has its own kinds.
+    except Exception as error:  # Each library raises its own exception types.
         raise InvalidArgument(f"it cannot be read as {kind} ({error})") from None
 
 
 def _in_microseconds(column: Any) -> Any:
-    """Python's datetime holds nothing finer, and Arrow refuses to round unasked."""
+    """Cast nanosecond timestamps to microseconds, the finest unit of Python's datetime."""
     import pyarrow
 
     if pyarrow.types.is_timestamp(column.type) and column.type.unit == "ns":
@@ -159,14 +165,16 @@ def _in_microseconds(column: Any) -> Any:
 
 
 def _from_excel(cell: object) -> object:
-    """Excel keeps every number as a float. An error, such as #N/A, becomes its text."""
+    """Turn a whole float, as Excel stores integers, into an int, and an error such as #N/A into
+    text.
+    """
     if isinstance(cell, float) and cell.is_integer() and abs(cell) < _EXACT_IN_EXCEL:
         return int(cell)
     return getattr(cell, "value", cell)
 
 
 def _array(cells: list[Any], kind: Any) -> Any:
-    """A column of mixed types, which Parquet cannot hold, becomes text."""
+    """Return the cells as an Arrow array. Mixed types, which Parquet cannot hold, become text."""
     import pyarrow
 
     kinds = {type(cell) for cell in cells if cell is not None}
