@@ -1,6 +1,5 @@
 import pytest
 
-from cowo._backend import Observed
 from cowo._codex.observations import Observations
 
 
@@ -13,4 +12,4 @@ def test_a_command_in_javascript_that_left_no_item_is_unknown(script):
         {"type": "custom_tool_call_output", "call_id": "c", "output": ""},
     ):
         observations.read("rawResponseItem/completed", {"item": item})
-    assert seen == [Observed("unknown")]
+    assert [each.kind for each in seen] == ["call", "unknown"]
