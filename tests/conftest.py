@@ -14,10 +14,11 @@ import cowo
 from cowo._concurrency.cores import CORES
 from cowo._runtime.runtime import Runtime, using
 
-pytest_plugins = ["tests.paths"]
+pytest_plugins = ["tests.paths", "tests.savings"]
 
 ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 LIBRARIES = (*cowo.__path__, sys.prefix, sys.base_prefix, "<frozen", "<string>")
+EXTENDED_FOLDERS = {"real_models", "soak", "temporal"}
 
 
 def pytest_configure():
@@ -31,14 +32,15 @@ def pytest_xdist_auto_num_workers(config):
     return CORES + (config.option.markexpr != "quick")
 
 
-def pytest_collection_modifyitems(items):
-    for item in items:
-        marks = {mark.name for mark in item.iter_markers()}
-        starts_codex = "codex" in marks or {"scripted_model", "temporal", "strict_temporal"} & {
-            *item.fixturenames
-        }
-        if not starts_codex and "slow" not in marks:
-            item.add_marker("quick")
+def pytest_itemcollected(item):
+    if item.path.parent.name in EXTENDED_FOLDERS:
+        item.add_marker("extended")
+    marks = {mark.name for mark in item.iter_markers()}
+    if (
+        marks.isdisjoint({"codex", "extended", "slow"})
+        and "scripted_model" not in item.fixturenames
+    ):
+        item.add_marker("quick")
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import cowo
 from tests.support import ROOT
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.parametrize(
     "checker",
     [["mypy"], ["pyright", "--outputjson", "--pythonpath", sys.executable]],
