@@ -51,13 +51,16 @@ for _position, (_name, (_target, _summary)) in enumerate(_COMMANDS.items()):
 
 def main(arguments: Sequence[str] | None = None) -> None:
     _streams.make_dependable()
-    if isinstance(sys.stdout, io.TextIOWrapper):  # As on stderr, no locale may cost the output.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Escape characters that the locale cannot encode, as stderr does, so that printing never
+        # fails.
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = sys.argv[1:] if arguments is None else arguments
-    # The list of commands needs no Markdown, whose renderer would take a fifth of the time.
+    # The top-level help has no Markdown, and loading the renderer would take a fifth of its time.
     app.help_format = "plaintext" if _COMMANDS.keys().isdisjoint(arguments) else "markdown"
     try:
-        if _RUN_AGENTS.intersection(arguments[:1]):  # Before any of the user's files is loaded.
+        if _RUN_AGENTS.intersection(arguments[:1]):
+            # The runtime must exist before any of the user's files is imported.
             from cowo._cli.runtimes import command_runtime
 
             command_runtime()

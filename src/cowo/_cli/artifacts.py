@@ -1,4 +1,4 @@
-"""`--artifacts`: a solution's artifacts as files."""
+"""Writing the artifacts of a solved plan to files, for the `--artifacts` option."""
 
 import itertools
 import json
@@ -20,13 +20,15 @@ def require_writable_folder(folder: Path) -> None:
 
 
 def write_artifacts(artifacts: Mapping[str, Artifact], folder: Path) -> list[Path]:
-    """Text goes into NAME.md, and other data into NAME.json."""
+    """Write each artifact to NAME.md if it is text, or else to NAME.json, and return the paths."""
     folder.mkdir(parents=True, exist_ok=True)
     written: list[Path] = []
     for name, artifact in artifacts.items():
-        body, suffix = artifact.body, ".md"
+        body = artifact.body
+        suffix = ".md"
         if not isinstance(body, str):
-            body, suffix = json.dumps(body, indent=2, ensure_ascii=False), ".json"
+            body = json.dumps(body, indent=2, ensure_ascii=False)
+            suffix = ".json"
         content = encodable(masked(body).removesuffix("\n") + "\n").encode()
         stem = re.sub(r"[^\w-]+", "_", name.removesuffix(suffix)).strip("_-")[:60] or "artifact"
         written.append(_free_path(folder, stem, suffix, content, written))
@@ -35,7 +37,10 @@ def write_artifacts(artifacts: Mapping[str, Artifact], folder: Path) -> list[Pat
 
 
 def _free_path(folder: Path, stem: str, suffix: str, content: bytes, taken: list[Path]) -> Path:
-    """A model chose the name, so it must not replace a file of the user's."""
+    """Return a path that is unused, or that already holds `content`.
+
+    A model chose the name, so it must not overwrite one of the user's files.
+    """
 
     def is_free(path: Path) -> bool:
         is_the_same = path not in taken and path.is_file() and path.read_bytes() == content

@@ -1,4 +1,8 @@
-"""The limits that a command's run starts with."""
+"""Applying a command's budget and concurrency flags to its run.
+
+`notes` are the settings that the run saved in its journal when it last ran. They are empty for a
+new run, and let a resumed run keep its limits.
+"""
 
 import re
 
@@ -14,14 +18,16 @@ from cowo._runtime.run import Run
 def apply_limits(
     runtime: CommandRuntime, run: Run, notes: Json, concurrency: int | None, budget: str | None
 ) -> None:
-    """Where no new limit is given, the run keeps to the one in its journal's `notes`."""
-    default, kept = runtime.env.get("COWO_BUDGET"), notes.get("ceilings", {})
-    if concurrency is None:  # A run that was held at 0 would only hang.
+    """Set the run's concurrency and budget. A limit that is not given keeps its saved value."""
+    default = runtime.env.get("COWO_BUDGET")
+    kept = notes.get("ceilings", {})
+    if concurrency is None:  # A saved limit of 0 is dropped, as the run would hang.
         concurrency = kept.get("concurrency") or None
 
     if budget is None:
         if not default and (earlier := notes.get("default_budget")):
-            spent.total, spent.total_usd = commands.parse_budget(default := earlier)
+            default = earlier
+            spent.total, spent.total_usd = commands.parse_budget(default)
             export({"COWO_BUDGET": default})
         for unit, suffix in (("tokens", ""), ("usd", "usd")):
             if unit in kept:
@@ -43,7 +49,7 @@ def parse_reserve(text: str | None) -> float | None:
 
 
 def apply_safeguards(run: Run, notes: Json, strict: bool | None, reserve: float | None) -> None:
-    """Where one is not given, the run keeps to what is in its journal's `notes`."""
+    """Apply `--strict-budget` and `--reserve`. One that is not given keeps its saved value."""
     runtime = run.runtime
     runtime.stays_strict = notes.get("strict_budget", False) if strict is None else strict
     runtime.reserve = notes.get("reserve", 0) if reserve is None else reserve
@@ -52,10 +58,15 @@ def apply_safeguards(run: Run, notes: Json, strict: bool | None, reserve: float 
 
 
 def _reread_before_first_agent(runtime: CommandRuntime, run: Run, *, has_budget: bool) -> None:
-    """A script may put limits in its environment, as dotenv does. Explicit ones come first."""
+    """Arrange to read COWO_BUDGET and COWO_CONCURRENCY again just before the first agent starts.
+
+    A script may set them itself, for example with dotenv. A limit that was set by a flag or in code
+    still wins.
+    """
     env = runtime.env
     variables = {name: env.get(name) for name in ("COWO_BUDGET", "COWO_CONCURRENCY")}
-    caps, limit = (spent.total, spent.total_usd), limiter.limit
+    caps = (spent.total, spent.total_usd)
+    limit = limiter.limit
 
     def reread() -> None:
         changed = {name for name, old in variables.items() if (env.get(name) or old) != old}

@@ -1,4 +1,8 @@
-"""The choices that shape a command's answers. A resume that forgot one would pay for all again."""
+"""Saving the options that shape a run's answers, such as the model, and restoring them on a resume.
+
+Recorded answers are reused only under the same options, so a resume that forgot one would pay for
+every agent again.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,10 +19,14 @@ _BASE_URL = "OPENAI_BASE_URL"
 
 
 def apply_choices(run: Run, notes: Json, options: Mapping[str, Any]) -> None:
-    """Where no new choice is made, the run keeps the one in its journal's `notes`."""
+    """Apply and save `options`.
+
+    Any that is not given keeps its value from the journal's `notes`.
+    """
     env = run.runtime.env
     if notes.get("had_base_url") and _BASE_URL not in env:
-        # Not put back, as the key in the environment may now be another service's.
+        # The old URL is not restored, since the API key in the environment may now belong to
+        # another service.
         raise InvalidArgument(
             f"the run {run.id!r} was started with {_BASE_URL} set, and without it every agent "
             f'would be paid for again. Set it as it was, or set {_BASE_URL}="" to go on without'

@@ -82,7 +82,7 @@ async def _real_model() -> str | None:
 
 
 def _pick(root: Path) -> list[str]:
-    """The largest files that are still a quick read."""
+    """Return the largest source files that are still short enough to read quickly."""
     sized = [(size, file) for file in _sources(root) if (size := file.stat().st_size) in _SIZES]
     return sorted(str(file.relative_to(root)) for _, file in sorted(sized)[-_FILES:])
 

@@ -1,4 +1,4 @@
-"""`--detach`: the same command again, in a session of its own, with its output in a file."""
+"""The `--detach` option, which starts the same command again in the background, with a log file."""
 
 import os
 import shlex
@@ -22,9 +22,10 @@ _NO_OUTPUT = "cowo: the run ended at once, and wrote nothing. Is the disk of {} 
 
 
 def detached(*, json: bool) -> BinaryIO:
-    """Returns only in the detached process, with a pipe to the one that started it.
+    """Start this command again in the background, and return only in that new process.
 
-    That one waits to read the run's id, and then exits.
+    The new process gets a pipe, to which it must write the run's id. The original process waits for
+    the id, prints it and exits.
     """
     if descriptor := os.environ.pop(_VARIABLE, None):
         os.set_inheritable(int(descriptor), False)
@@ -46,7 +47,7 @@ def detached(*, json: bool) -> BinaryIO:
     finally:
         log.unlink(missing_ok=True)
     _announce(run_id, kept, process.pid, json)
-    os._exit(0)  # Python would warn of a child that is still running.
+    os._exit(0)  # A normal exit would warn that the child is still running.
 
 
 def _start(log: int) -> tuple["subprocess.Popen[bytes]", bytes]:

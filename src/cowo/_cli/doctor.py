@@ -1,3 +1,5 @@
+"""`cowo doctor`, which checks that agents can run on this machine and are properly sandboxed."""
+
 import asyncio
 import dataclasses
 import os
@@ -88,14 +90,14 @@ def doctor(
 
 
 async def _checks(ping: bool, live: bool, choices: dict[str, Any]) -> AsyncIterator[Check]:
-    working_folder()  # Without one, every check would fail, with the wrong fix.
+    working_folder()  # Raise now if the folder is gone, or every check would suggest a wrong fix.
     yield (variables := await _check("settings", _settings))
     yield await _check("descriptors", _descriptors)
     yield await _check("git", lambda: in_thread(git.describe_git))
     yield (binary := await _check("binary", _binary))
     if not binary.ok:
         return
-    sandbox = next((each for each in SANDBOXES if each == os.environ.get("COWO_SANDBOX")), None)
+    sandbox = next((name for name in SANDBOXES if name == os.environ.get("COWO_SANDBOX")), None)
     async with diagnosing(os.environ, sandbox, **choices) as codex:
         yield (handshake := await _check("handshake", codex.handshake))
         if not handshake.ok:
@@ -104,8 +106,9 @@ async def _checks(ping: bool, live: bool, choices: dict[str, Any]) -> AsyncItera
         yield (credential := await _check("credential", codex.credential))
         yield (model := await _check("model", codex.model))
         yield (commands := await _check("sandbox", codex.sandbox))
-        for probe in (codex.reads, codex.writes, codex.network, codex.variables) * commands.ok:
-            yield await _check(probe.__name__, probe)
+        if commands.ok:
+            for probe in (codex.reads, codex.writes, codex.network, codex.variables):
+                yield await _check(probe.__name__, probe)
     if ping and credential.ok and variables.ok:
         with cowo.defaults(**choices):
             pinged = await _check("ping", _ping)
@@ -122,7 +125,7 @@ async def _check(name: str, probe: Callable[[], Awaitable[str]]) -> Check:
         with anyio.move_on_after(limit):
             return Check(name, True, await probe())
     except (cowo.CowoError, OSError, subprocess.SubprocessError) as error:
-        # Another cause than the credential must not be answered with "log in".
+        # Advise logging in only if the credential really is the problem.
         is_other = name == "credential" and not isinstance(error, cowo.AuthError)
         return Check(name, False, str(error), None if is_other else _FIXES[name])
     return Check(name, False, f"no answer in {limit} s", "Look for a stuck disk, keyring or proxy.")
@@ -140,7 +143,8 @@ async def _settings() -> str:
         "COWO_SANDBOX": lambda name: validated({"sandbox": env[name]}, name),
         "COWO_TEMPORAL": lambda name: validated({"fleet": env[name]}, name),
     }
-    given, problems = [name for name in readers if env.get(name)], []
+    given = [name for name in readers if env.get(name)]
+    problems = []
     for name in given:
         try:
             readers[name](name)

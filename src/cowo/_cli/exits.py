@@ -1,4 +1,4 @@
-"""How a command ends."""
+"""Turning the error that ended a command into a message and an exit code."""
 
 import errno
 import os
@@ -22,7 +22,7 @@ def explain(error: BaseException) -> None:
     match error:
         case KeyboardInterrupt():
             text = "\n".join(notes)
-        case BrokenPipeError() if not notes:  # As in `cowo runs | head`.
+        case BrokenPipeError() if not notes:  # The reader left, as in `cowo runs | head`.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return
         case OSError(errno=errno.ENOSPC | errno.EDQUOT):
@@ -31,7 +31,8 @@ def explain(error: BaseException) -> None:
             _drop_unwritable_output()
         case CowoError():
             text = "\n".join([f"cowo: {error}", *notes])
-        case ExceptionGroup() if not error.split(CowoError)[1]:  # As an asyncio.TaskGroup raises.
+        case ExceptionGroup() if not error.split(CowoError)[1]:
+            # The group, perhaps from an asyncio.TaskGroup, holds only cowo's errors.
             lines = list(dict.fromkeys(f"cowo: {member}" for member in _members(error)))
             text = "\n".join([*first_few(lines, _SHOWN), *notes])
         case _:
@@ -41,7 +42,7 @@ def explain(error: BaseException) -> None:
 
 
 def _drop_unwritable_output() -> None:
-    """Python would otherwise try to write it again as it exits, and complain."""
+    """Discard stdout's buffer if it cannot be written, or Python would fail on it at exit."""
     try:
         sys.stdout.flush()
     except OSError:

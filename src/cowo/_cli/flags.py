@@ -31,7 +31,7 @@ class EnvFlags:
     """Read variables, such as keys, from this file. Those that are already set win."""
 
     def __post_init__(self) -> None:
-        """As soon as the command line is parsed, since anything may read the environment."""
+        """Load the file as soon as the flags are parsed, before anything reads the environment."""
         if self.env_file is None:
             return
         import dotenv
@@ -60,9 +60,9 @@ class ModelFlags(EnvFlags):
     """The longest response, reasoning included. One that needs more is an error."""
 
     def agent_options(self) -> dict[str, Any]:
-        rungs = [name.strip() for name in (self.model or "").split(",")]
+        models = [name.strip() for name in (self.model or "").split(",")]
         return {
-            "model": rungs if len(rungs) > 1 else self.model,
+            "model": models if len(models) > 1 else self.model,
             "provider": self.provider,
             "tier": self.tier,
             "temperature": self.temperature,
@@ -89,7 +89,7 @@ class ResumeFlags(ModelFlags):
     outdated: Literal["redo", "keep"] | None = None
     """What to do with an agent that acted and is outdated. By default, stop."""
     redo: Annotated[list[str] | None, Parameter(negative=())] = None
-    """On a resume, repeat this task, by name or number, and what follows from it."""
+    """Repeat this task on a resume, by name or number, and what follows from it."""
     quiet: Flag = False
     """Show no progress."""
 

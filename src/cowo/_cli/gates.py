@@ -1,4 +1,7 @@
-"""`cowo approve` and `cowo reject`. Each prints the question that it answers, on stderr."""
+"""`cowo approve` and `cowo reject`, which answer a gate: a task that waits for a person.
+
+Each command prints the question that it answers on stderr.
+"""
 
 import contextlib
 import sys
@@ -46,8 +49,8 @@ def _answer(run: str, name: str | None, answer: Answer, json: bool) -> None:
     run_id = find(run).stem
     with contextlib.redirect_stdout(sys.stderr):
         if name is None and len(waiting := answers.waiting(run_id)) > 1:
-            for each in waiting:
-                print_lines(pages.gate_page(each))
+            for candidate in waiting:
+                print_lines(pages.gate_page(candidate))
         gate = answers.pick(run_id, name)
         print(words.block(gate.question).rstrip())
     answers.give(run_id, gate, answer)

@@ -1,4 +1,4 @@
-"""`cowo graph`: a script runs until it starts its first graph, and no further."""
+"""`cowo graph`, which runs a script only until it starts its first graph, and prints that graph."""
 
 from pathlib import Path
 from typing import Any, Literal, cast
@@ -46,14 +46,16 @@ def graph(
 
 
 def _first_graph(file: Path, arguments: list[str]) -> Dag[Any]:
-    install(runtime := OfflineRuntime())
+    runtime = OfflineRuntime()
+    install(runtime)
     export({children.DRY_RUN: "graph", "COWO_JOURNAL": "off"})
     found = runtime.graphs
     with stdout_to_stderr():
         try:
             names = execute(file, arguments)
             found += [value for value in names.values() if isinstance(value, Dag)]
-        except BaseException as error:  # Being stopped can surface as any error at all.
+        except BaseException as error:
+            # The runtime stops the script by raising, and the script may turn that into any error.
             if isinstance(error, KeyboardInterrupt) or not (found or runtime.wanted_an_agent):
                 raise
     if found:

@@ -66,7 +66,7 @@ def show(
         usd, tokens = record.cost(task)
         return (task.seconds or 0, 0) if sort == "time" else (usd or 0, tokens)
 
-    record.tasks = [each for each in record.tasks if state in (None, each.state)]
+    record.tasks = [row for row in record.tasks if state in (None, row.state)]
     if sort != "number":
         record.tasks.sort(key=size, reverse=True)
     if json:
@@ -75,11 +75,11 @@ def show(
     print_lines(pages.run_page(record))
     shown = record.tasks[: None if all else _TASKS_SHOWN]
     if sort == "number" and not all:
-        dearest = sorted((each for each in record.tasks if each.history), key=size, reverse=True)
-        urgent = sorted(dict.fromkeys([*dearest, *record.tasks]), key=words.urgency)
-        shown = sorted(urgent[:_TASKS_SHOWN], key=lambda each: each.id)
+        costliest = sorted((row for row in record.tasks if row.history), key=size, reverse=True)
+        urgent = sorted(dict.fromkeys([*costliest, *record.tasks]), key=words.urgency)
+        shown = sorted(urgent[:_TASKS_SHOWN], key=lambda row: row.id)
     if shown:
-        print_table(pages.TASK_HEADINGS, (pages.task_row(record, each) for each in shown))
+        print_table(pages.TASK_HEADINGS, (pages.task_row(record, row) for row in shown))
     if hidden := len(record.tasks) - len(shown):
         print(f"and {hidden:,} more; --all lists them")
 

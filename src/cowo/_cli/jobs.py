@@ -1,4 +1,7 @@
-"""`cowo review`, `cowo migrate` and `cowo map`: `cowo run` on a script that ships with cowo."""
+"""`cowo review`, `cowo migrate` and `cowo map`.
+
+Each is `cowo run` on a script that ships with cowo.
+"""
 
 import importlib
 import inspect
@@ -11,7 +14,7 @@ from cowo._cli.scripts import job_script
 
 
 def _command(name: str) -> Callable[..., None]:
-    """A command with the parameters of the script's `main`, and those of a run."""
+    """Build a command that takes the parameters of the job's `main`, plus the flags of a run."""
     main = importlib.import_module(f"cowo.jobs.{name}").main
 
     def command(
@@ -22,8 +25,9 @@ def _command(name: str) -> Callable[..., None]:
         flags: RunFlags = NO_FLAGS,
         **options: Any,
     ) -> None:
-        if json and name == "review":  # Its outcome is its findings.
-            options["format"], json = "json", False
+        if json and name == "review":  # For a review, --json means the findings as JSON.
+            options["format"] = "json"
+            json = False
         arguments = *_as_arguments(options), "--", *map(str, values)
         run(job_script(name), *arguments, rehearse=rehearse, detach=detach, json=json, flags=flags)
 
@@ -36,11 +40,13 @@ def _command(name: str) -> Callable[..., None]:
 
 
 def _as_arguments(options: dict[str, Any]) -> Iterator[str]:
-    """The script gets a command line, which the run records for `cowo resume`."""
+    """Turn parsed options back into a command line, which the run records for `cowo resume`."""
     for name, value in options.items():
-        for each in value if isinstance(value, list) else [value]:
-            if each is not None:
-                yield f"--{name.strip('_').replace('_', '-')}={each}"
+        for item in value if isinstance(value, list) else [value]:
+            if item is not None:
+                yield f"--{name.strip('_').replace('_', '-')}={item}"
 
 
-review, migrate, map_rows = _command("review"), _command("migrate"), _command("map")
+review = _command("review")
+migrate = _command("migrate")
+map_rows = _command("map")

@@ -1,4 +1,4 @@
-"""`cowo doctor --live`: what only the provider's own service can show, for a few cents."""
+"""The checks of `cowo doctor --live`, which send a few cents' worth of requests to the provider."""
 
 import dataclasses
 import datetime
@@ -25,9 +25,9 @@ FIXES = {
 }
 _STOP_AT_TOKENS = 30_000
 _MOST_INPUT = _STOP_AT_TOKENS + 5_000
-"""A request has only what earlier ones were billed for, and a short prompt."""
+"""The largest possible input: all that earlier requests were billed for, plus a short prompt."""
 _FIRST_INPUT = 5_000
-"""About the most that the first request can be billed for its input."""
+"""A rough upper bound on the input tokens of the first request."""
 _USUAL = Usage(input=11_000, cached=4_000, output=1_000)
 # OpenAI caches nothing shorter than 1,024 tokens.
 _FILLER = " ".join(f"Shelf {number} of the archive is empty." for number in range(150))
@@ -35,7 +35,7 @@ _CACHE_TRIES = 2
 
 
 class Unconfirmed(cowo.CowoError):
-    """The service answered, but not as cowo relies on."""
+    """The service answered, but did not behave in the way that cowo relies on."""
 
 
 class _Stop(BaseModel):
@@ -58,7 +58,10 @@ class _Trip(BaseModel):
 async def live_probes(
     spec: ThreadSpec, model: str
 ) -> AsyncIterator[dict[str, Callable[[], Awaitable[str]]]]:
-    """Says what they will cost. They must run in order, as the later ones build on "tool"."""
+    """Print what the checks will cost, and yield them by name.
+
+    They must run in order, since the later ones continue the conversation that "tool" starts.
+    """
     checks = _Checks(spec, model, *await _plan(spec))
     try:
         yield {name: getattr(checks, name) for name in FIXES}
@@ -67,13 +70,16 @@ async def live_probes(
 
 
 async def _plan(spec: ThreadSpec) -> tuple[str | None, int | None]:
-    """Return OpenAI's cheapest model, if that is to be used, and a request's output limit."""
+    """Return the cheapest model and the output limit of a request.
+
+    The model is None unless the provider is OpenAI and the user has named no model.
+    """
     async with aclosing(CodexBackend()) as backend:
         server = await backend.server()
         limit = (await backend.profile(spec)).strict_output_limit
         if spec.model or await server.provider(spec) != "openai":
             return None, limit
-        names = [each["model"] for each in await server.models() if not each["hidden"]]
+        names = [model["model"] for model in await server.models() if not model["hidden"]]
     priced = [(price, name) for name in names if (price := list_price(name, _USUAL))]
     return min(priced)[1] if priced else None, limit
 
@@ -86,8 +92,9 @@ class _Checks:
         self._configured = configured
         self._code = str(secrets.randbelow(900_000) + 100_000)
         self._opening = f"This is check {secrets.token_hex(4)}."
-        """So that neither a journal nor the provider's cache has seen these prompts."""
-        # With no output limit, a lower strict cap would admit no request.
+        """A random start for the prompts, so that no journal or provider cache has seen them."""
+        # A strict cap admits a request only if its worst case fits. Without an output limit, that
+        # worst case is the model's largest request.
         most_input = _FIRST_INPUT if output_limit else _MOST_INPUT
         most_output = _STOP_AT_TOKENS + (output_limit or LONGEST_OUTPUT_TOKENS)
         self._worst = Usage(most_input, output=most_output, cache_write=most_input)
@@ -140,9 +147,9 @@ class _Checks:
             return self._code if locker == 7 else "There is no such locker."
 
         with self._capped():
-            chat = self._chat = cowo.session(tools=[locker_code])
+            self._chat = cowo.session(tools=[locker_code])
             task = "Look up the code of locker 7, and say only that."
-            self._require_code(await chat.send(f"{self._opening} {_FILLER}\n\n{task}"))
+            self._require_code(await self._chat.send(f"{self._opening} {_FILLER}\n\n{task}"))
         self._has_conversation = True
         return "a Python tool was called, and its result came back"
 
@@ -158,12 +165,14 @@ class _Checks:
         raise Unconfirmed("no fork read any of its history from the cache")
 
     async def history(self) -> str:
-        # Other instructions rule out a fork, so the thread is rebuilt, as on a resume.
+        # A thread cannot be forked with different instructions, so this rebuilds it from its
+        # history, as a resume does.
         await self._recall(instructions="Be brief.")
         return "a rebuilt thread was accepted, and remembered the tool's result"
 
     async def bill(self) -> str:
-        usage, usd = self._cap.spent.usage, self._cap.spent.usd()
+        usage = self._cap.spent.usage
+        usd = self._cap.spent.usd()
         if not usage.total:
             raise Unconfirmed("no request was billed")
         if usage.estimated:

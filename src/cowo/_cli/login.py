@@ -1,3 +1,5 @@
+"""`cowo login`, which hands over to the bundled codex's own login command."""
+
 import os
 
 from cowo._cli.flags import ScriptArgument

@@ -1,4 +1,4 @@
-"""What the commands' output has in common."""
+"""Printing helpers that the commands share."""
 
 import contextlib
 import json
@@ -11,7 +11,7 @@ from cowo._masking import masked_json
 
 
 def print_json(data: Any, *, indent: int | None = 2) -> None:
-    """In ASCII, so that nothing in it can reach a terminal as an escape sequence."""
+    """Print JSON with secrets masked. It is ASCII, so it holds no terminal escape sequence."""
     print(masked_json(json.dumps(data, indent=indent)), flush=True)
 
 

@@ -1,4 +1,4 @@
-"""`--pilot`: what the rest of a run will cost, judged by a few of its agents."""
+"""The `--pilot` option, which runs a few agents, stops, and estimates what the rest will cost."""
 
 import contextlib
 import math
@@ -13,12 +13,15 @@ from cowo._runtime.run import Run, status_of
 from cowo._views.words import counted
 
 _USUAL_SPREAD = 0.7
-"""Agents' standard deviation over their mean. It counts as one more agent in the sample."""
+"""A typical ratio of the standard deviation of agents' costs to their mean.
+
+It counts as one more observation, so that a small sample does not give too narrow a range.
+"""
 _DEVIATIONS = 2
 
 
 class _Work:
-    """The run's tasks, by their run's id and their own, and how far each has come."""
+    """The progress of the run's tasks, each of which is keyed by its run id and task id."""
 
     def __init__(self) -> None:
         self.tasks: dict[tuple[str, int], events.TaskAdded] = {}
@@ -41,8 +44,8 @@ class _Work:
     def agents_to_come(self) -> tuple[int, int]:
         """Estimate how many agents the tasks that have yet to begin will start.
 
-        Each is judged by the tasks of its kind that have begun. The second number that is returned
-        counts the tasks for which there are none.
+        A task is assumed to start as many as the begun tasks of its kind did, on average. Return
+        the estimate, and the number of tasks left out because none of their kind has begun.
         """
         children = Counter(
             (task.run_id, task.parent) for task in self.tasks.values() if task.kind == "agent"
@@ -65,9 +68,11 @@ def piloting(run: Run, size: int | None) -> Iterator[None]:
         yield
         return
     runtime = run.runtime
-    runtime.pilot = pilot = Pilot(size, runtime.admission)
+    pilot = Pilot(size, runtime.admission)
+    runtime.pilot = pilot
     work = _Work()
-    runtime.events.subscribe(note := work.note, text=False)
+    note = work.note
+    runtime.events.subscribe(note, text=False)
     try:
         yield
     except Exception as error:
@@ -80,7 +85,10 @@ def piloting(run: Run, size: int | None) -> Iterator[None]:
 
 
 def likely_total(costs: Sequence[float], count: int) -> tuple[float, float]:
-    """The range of the sum of `count` more like these. It is skewed upwards, as bills are."""
+    """Return a likely range for the total of `count` more costs like `costs`.
+
+    The range reaches further above the mean than below it, as real bills do.
+    """
     mean = statistics.fmean(costs)
     if not mean:
         return 0, 0
@@ -102,7 +110,7 @@ def _summary(pilot: Pilot, work: _Work) -> str:
     to_come, unknown = work.agents_to_come()
     unknown += sum(task.kind in ("map", "land") for task in others)
 
-    ledgers = [each.ledger for each in pilot.accounts.values() if each.ledger.usage.total]
+    ledgers = [account.ledger for account in pilot.accounts.values() if account.ledger.usage.total]
     if not ledgers:
         return "the pilot has ended, but none of its agents was billed, so it has no estimate"
     units: list[tuple[list[float], Callable[[float], str], str]] = [

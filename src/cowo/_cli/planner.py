@@ -58,7 +58,7 @@ class Offer:
             cwd=self.cwd,
             effort=self.effort,
         )
-        validated(options)  # Before a run is opened.
+        validated(options)  # Refuse bad options before a run is opened.
         return options
 
 
@@ -95,7 +95,8 @@ class Reporting:
         form = "json" if self.json else self.format or implied or "text"
         forms = {"text": solution.to_text, "markdown": solution.to_markdown}
         text = masked(forms.get(form, solution.to_json)())
-        if self.output and not current_runtime().rehearsal:  # The file may hold a real report.
+        if self.output and not current_runtime().rehearsal:
+            # A rehearsal's made-up result must not overwrite a real report.
             self.output.write_text(text + "\n", encoding="utf-8")
         else:
             print(text)
@@ -106,7 +107,8 @@ class Reporting:
             raise cowo.WorkFailed("some of the work did not finish, so the result is partial")
 
 
-_OFFER, _REPORTING = Offer(), Reporting()
+_OFFER = Offer()
+_REPORTING = Reporting()
 
 
 def plan(
@@ -127,7 +129,8 @@ def plan(
         json: Print the plan as it is saved.
         max_nodes: The most nodes that the plan may have.
     """
-    goal, options = checked_goal(_text_of(goal), max_nodes), offer.options()
+    goal = checked_goal(_text_of(goal), max_nodes)
+    options = offer.options()
     _require_writable(output)
     with stdout_to_stderr(), supervised(flags, headline(goal)) as run:
         made = asyncio.run(cowo.plan(goal, max_nodes=max_nodes, **options))
@@ -153,7 +156,8 @@ def solve(
         goal: What to achieve, in plain words. With "-", it is read from standard input.
         max_nodes: The most nodes that the plan may have.
     """
-    goal, options = checked_goal(_text_of(goal), max_nodes), offer.options()
+    goal = checked_goal(_text_of(goal), max_nodes)
+    options = offer.options()
     reporting.check()
     with supervised(flags, headline(goal)):
         solving = cowo.solve(goal, max_nodes=max_nodes, partial=reporting.partial, **options)
@@ -163,11 +167,12 @@ def solve(
 
 
 def prepare_saved(path: Path, args: list[str]) -> Callable[[], None]:
-    """Check a plan and its options. What is returned runs it."""
+    """Check a saved plan and its options, and return a function that runs the plan."""
 
     def prepare(*, reporting: Reporting = _REPORTING, offer: Offer = _OFFER) -> Callable[[], None]:
         """Run a saved plan and compile the result."""
-        saved, options = cowo.Plan.load(path), offer.options()
+        saved = cowo.Plan.load(path)
+        options = offer.options()
         reporting.check(path)
 
         def run() -> None:
@@ -185,7 +190,7 @@ def prepare_saved(path: Path, args: list[str]) -> Callable[[], None]:
         version_flags=(),
     )
     work: Callable[[], None] | None = app(args)
-    if work is None:  # It printed its help.
+    if work is None:  # The app printed its help instead.
         sys.exit()
     return work
 
@@ -200,7 +205,7 @@ def _text_of(goal: str) -> str:
 
 
 def _require_writable(path: Path | None) -> None:
-    """Before the result is paid for."""
+    """Raise if `path` cannot be written, so that no result is paid for and then lost."""
     if path is None:
         return
     allowed = os.access(path if path.exists() else path.parent, os.W_OK)

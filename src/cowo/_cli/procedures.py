@@ -36,13 +36,13 @@ def list_procedures(*paths: Path, json: Flag = False) -> None:
     box = _load(*paths)
     if json:
         shown = ("name", "tool_name", "description", "mode", "steps", "input_schema")
-        print_json([{key: getattr(each, key) for key in shown} for each in box])
+        print_json([{key: getattr(procedure, key) for key in shown} for procedure in box])
         return
-    width = max(len(each.name) for each in box)
-    for each in box:
-        count = f"{len(each.steps)} step{'s' * (len(each.steps) != 1)}"
-        about = headline(each.description or each.steps[0], 72)
-        print(printable(f"{each.name:<{width}}  {count:<8}  {about}"))
+    width = max(len(procedure.name) for procedure in box)
+    for procedure in box:
+        count = "1 step" if len(procedure.steps) == 1 else f"{len(procedure.steps)} steps"
+        about = headline(procedure.description or procedure.steps[0], 72)
+        print(printable(f"{procedure.name:<{width}}  {count:<8}  {about}"))
 
 
 @app.command
@@ -108,13 +108,14 @@ def mcp(
     from cowo._procedures.serving import serve
 
     box = Toolbox(
-        each.with_options(sandbox=sandbox, **flags.agent_options()) for each in _load(file, *more)
+        procedure.with_options(sandbox=sandbox, **flags.agent_options())
+        for procedure in _load(file, *more)
     )
     asyncio.run(serve(box))
 
 
 def _load(*paths: Path) -> Toolbox:
-    """A Python file is imported. Any other is read as Markdown."""
+    """Load the procedures from Python or Markdown files, or the built-in one if none is given."""
     if not paths:
         return Toolbox([analysis()])
     return Toolbox(

@@ -1,4 +1,4 @@
-"""`cowo run --rehearse`: the whole workflow on the scripted model."""
+"""`cowo run --rehearse`, which runs a whole workflow on a scripted model, at no cost."""
 
 import contextlib
 import sys
@@ -30,7 +30,10 @@ _MOST_LISTED = 60
 
 @contextlib.contextmanager
 def rehearsing(title: str, *, approve_gates: bool, json: bool) -> Iterator[None]:
-    """Its journal is in the scripted model's throw-away home, where no real run can find it."""
+    """Answer the block's agents with a scripted model, and then print an outline of what ran.
+
+    The journal goes into a temporary home, where no real run can reuse its made-up answers.
+    """
     heard: list[events.Event] = []
 
     def notice(event: events.Event) -> None:
@@ -39,7 +42,9 @@ def rehearsing(title: str, *, approve_gates: bool, json: bool) -> Iterator[None]
             _answer_gate(event, approve_gates)
 
     print(_NOTICE, file=sys.stderr)
-    install(OfflineRuntime())  # For the script's threads and exit handlers, which can outlive it.
+    # The script's threads and exit handlers can outlive the block below. This runtime keeps them
+    # from reaching a real model.
+    install(OfflineRuntime())
     with scripted_model() as model, using(CommandRuntime(model.env, rehearsal=True)) as runtime:
         export({**model.env, children.DRY_RUN: "rehearsal"})
         runtime.events.subscribe(notice)
@@ -56,7 +61,10 @@ def rehearsing(title: str, *, approve_gates: bool, json: bool) -> Iterator[None]
 
 
 def _answer_gate(gate: events.TaskChanged, approve: bool) -> None:
-    """What a gate guards is the script's own Python, so it is never approved unasked."""
+    """Approve a gate if `approve` is set, or reject it if nobody is at the terminal to answer.
+
+    Approval is never the default, since the Python code behind a gate runs for real.
+    """
     if approve:
         schema = answers.pick(gate.run_id, gate.task_id).schema
         value = answers.NO_VALUE if schema is None else invent(schema)
@@ -76,7 +84,7 @@ def _answer_gate(gate: events.TaskChanged, approve: bool) -> None:
 
 
 def _boards(heard: list[events.Event]) -> list[Board]:
-    """One for each time that a run started."""
+    """Replay the events into a `Board` of task states for each start of a run."""
     boards: list[Board] = []
     latest: dict[str, Board] = {}
     for event in heard:
@@ -100,17 +108,24 @@ def _print_data(boards: list[Board], failure: BaseException | None) -> None:
 
 def _print_outline(title: str, boards: list[Board]) -> None:
     kinds = Counter(task.kind for board in boards for task in board.tasks.values())
-    unused = kinds.pop("agent", 0) - (agents := _agents_run(boards))
+    agents = _agents_run(boards)
+    unused = kinds.pop("agent", 0) - agents
     others = [words.counted(kinds[kind], kind) for kind in ("step", "gate") if kinds[kind]]
-    ran = words.counted(agents, "agent") + f" (and {unused:,} that did not run)" * bool(unused)
+    ran = words.counted(agents, "agent")
+    if unused:
+        ran += f" (and {unused:,} that did not run)"
     print(f"\nRehearsed {words.line(title)}: {', '.join([ran, *others])}.\n")
 
     groups = [group for board in boards for group in grouped(board.tasks) if group.tasks]
     numbers = {group: number for number, group in enumerate(groups, 1)}
     for group in groups[:_MOST_LISTED]:
-        # A group without tasks only joins edges.
+        # A group without tasks is only a junction of edges, so list the groups before it instead.
         after = sorted(
-            {numbers[up] for one in group.after for up in ([one] if one.tasks else one.after)}
+            {
+                numbers[up]
+                for before in group.after
+                for up in ([before] if before.tasks else before.after)
+            }
         )
         waits = f"  (after {', '.join(map(str, after))})" if after else ""
         print(f"{numbers[group]:>4}  {_described(group)}{waits}")
@@ -120,7 +135,8 @@ def _print_outline(title: str, boards: list[Board]) -> None:
 
 
 def _described(group: Group) -> str:
-    first, count = group.tasks[0], len(group.tasks)
+    first = group.tasks[0]
+    count = len(group.tasks)
     states: Counter[events.State] = Counter(
         task.state for task in group.tasks if task.state != "done"
     )

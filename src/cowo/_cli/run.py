@@ -123,7 +123,10 @@ def resume(
 
 
 def _refuse_misspelt_flags(arguments: Sequence[str]) -> None:
-    """A misspelt safeguard would go to the script, which may ignore it and spend freely."""
+    """Raise if an argument looks like a misspelling of a flag such as `--budget`.
+
+    It would otherwise be passed to the script, which may ignore it and spend without a limit.
+    """
     passed_on = sys.argv[sys.argv.index("--") :] if "--" in sys.argv else []
     for argument in arguments:
         name = argument.partition("=")[0]
@@ -136,7 +139,10 @@ def _refuse_misspelt_flags(arguments: Sequence[str]) -> None:
 
 
 def _paths(flags: ResumeFlags) -> dict[str, Path]:
-    """Those that a resume uses again. A pipe, as from `--env-file <(...)`, cannot be."""
+    """Return the path flags that a resume uses again, made absolute.
+
+    A pipe, as from `--env-file <(...)`, is left out because it cannot be read twice.
+    """
     paths = {"cache": flags.cache}
     if flags.env_file and flags.env_file.is_file():
         paths["env_file"] = flags.env_file
@@ -150,14 +156,20 @@ def _run_file(
     starter: BinaryIO | None,
     unrecorded: Sequence[str] = (),
 ) -> None:
-    """`unrecorded` are further arguments, which a later resume does not repeat."""
+    """Run a script or a plan, and record its command line for `cowo resume`.
+
+    `starter` is the pipe on which a detached run reports its id. `unrecorded` holds extra arguments
+    for a plan, which a later resume does not repeat.
+    """
     work: Callable[[], object] = functools.partial(execute, file, arguments)
     if is_plan(file):  # A faulty plan is refused here, before it can be recorded in a run.
         from cowo._cli.planner import prepare_saved
 
         work = prepare_saved(file, [*arguments, *unrecorded])
     command = {"file": str(file), "arguments": arguments, "cwd": str(Path.cwd())}
-    if file == job_script(file.stem):  # By name, as cowo may be installed elsewhere by then.
+    if file == job_script(file.stem):
+        # Record a built-in job by name, since cowo may be installed elsewhere by the time of a
+        # resume.
         command["job"] = file.stem
     command |= {name: str(path) for name, path in _paths(flags).items()}
     with supervised(flags, file.name) as run:
@@ -170,6 +182,7 @@ def _run_file(
 
 @contextlib.contextmanager
 def _reporting(json: bool) -> Iterator[None]:
+    """Print the block's outcome as JSON if `json` is set, and send its own output to stderr."""
     if not json:
         yield
         return
@@ -180,7 +193,7 @@ def _reporting(json: bool) -> Iterator[None]:
 
     def note(event: events.Event) -> None:
         if isinstance(event, events.RunEnded):
-            runs.append(event.run_id)  # The outermost ends last.
+            runs.append(event.run_id)  # The outermost run ends last.
         elif isinstance(event, events.TaskChanged) and event.state not in ("running", "waiting"):
             tasks[event.state] += 1
         elif isinstance(event, events.ItemsCounted):
@@ -190,7 +203,8 @@ def _reporting(json: bool) -> Iterator[None]:
         with listen(note, text=False), stdout_to_stderr():
             yield
     finally:
-        ledger, failure = runtime.budget.ledger, sys.exception()
+        ledger = runtime.budget.ledger
+        failure = sys.exception()
         outcome = {"id": runs[-1] if runs else None, "status": status_of(failure), "counts": tasks}
         spend = {"usage": as_data(ledger.usage), "usd": ledger.usd()}
         rows = {"rows": as_data(board.rows)} if board.rows else {}

@@ -1,4 +1,4 @@
-"""What every command that runs agents has around its work."""
+"""The set-up that all commands which run agents share: the run, its limits and the live view."""
 
 import contextlib
 import dataclasses
@@ -25,8 +25,10 @@ from cowo._views.live import showing
 
 @contextlib.contextmanager
 def supervised(flags: RunFlags, title: str) -> Iterator[Run]:
-    """One run, with the live view, that all of the block's agents and graphs join."""
-    options, concurrency, budget = flags.agent_options(), flags.concurrency, flags.budget
+    """Open one run under the flags' limits. All agents and graphs in the block join that run."""
+    options = flags.agent_options()
+    concurrency = flags.concurrency
+    budget = flags.budget
     validated_defaults(options)
     if concurrency is not None:
         require_concurrency(concurrency)
@@ -43,11 +45,14 @@ def supervised(flags: RunFlags, title: str) -> Iterator[Run]:
         showing(False if flags.quiet else None, lines=True, title=title),
         runtime.open_run_blocking(flags.run_id) as run,
     ):
-        runtime.main_run, notes = run, run.journal.wait_for(Journal.notes)
+        runtime.main_run = run
+        notes = run.journal.wait_for(Journal.notes)
         apply_limits(runtime, run, notes, concurrency, budget)
         apply_safeguards(run, notes, flags.strict_budget, reserve)
         apply_choices(run, notes, options)
-        if not flags.quiet:  # The view loads the price list anyway. `cowo runs` then need not.
+        if not flags.quiet:
+            # Cache the run's summary now, while the live view has the price list loaded, so that
+            # `cowo runs` need not load it.
             run.at_end.append(lambda: records.recent(1))
         with piloting(run, flags.pilot):
             with _interrupted_by_cancel(run), run.reuse.choosing(runtime.reuse):
@@ -65,13 +70,17 @@ def _reuse(flags: RunFlags, env: Mapping[str, str]) -> Reuse:
 
 
 def _task_names(run_id: str | None, tasks: list[str]) -> list[str]:
-    """Checked before the run is opened, so that a misspelt name does not mark it as failed."""
+    """Turn the names and numbers of `--redo` into task names, and check that they exist.
+
+    This happens before the run is opened, so that a misspelt name does not mark it as failed.
+    """
     if run_id is None:
         raise InvalidArgument("--redo goes with `cowo resume`, or an earlier run's --run-id")
     if any(numbers := [task.removeprefix("#").isdecimal() for task in tasks]):
         run = records.load(run_id)
         tasks = [
-            run.task(it).name if number else it for it, number in zip(tasks, numbers, strict=True)
+            run.task(task).name if number else task
+            for task, number in zip(tasks, numbers, strict=True)
         ]
     with journals.opened(journals.find(run_id)) as journal:
         reuse.require_tasks(journal, run_id, tasks)
@@ -80,7 +89,7 @@ def _task_names(run_id: str | None, tasks: list[str]) -> list[str]:
 
 @contextlib.contextmanager
 def _interrupted_by_cancel(run: Run) -> Iterator[None]:
-    """Between graphs there is no task to cancel, only the script's own code."""
+    """Let `cowo cancel` interrupt the script's own code, where there is no task to cancel."""
     main = threading.get_ident()
     run.interrupt_script = lambda: signal.pthread_kill(main, signal.SIGTERM)
     try:
@@ -91,7 +100,7 @@ def _interrupted_by_cancel(run: Run) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _terminating_gently() -> Iterator[None]:
-    """SIGTERM, as a service manager or CI sends it, acts like Ctrl-C."""
+    """Make SIGTERM, which a service manager or CI sends, act like Ctrl-C."""
 
     def interrupt(_: int, frame: object) -> None:
         handler = signal.getsignal(signal.SIGINT)

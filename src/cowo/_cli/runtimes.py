@@ -1,4 +1,7 @@
-"""The runtimes that commands build to run the user's code in."""
+"""The runtimes in which commands run the user's code.
+
+A runtime holds a process's shared state, such as its budget and the engine that runs its agents.
+"""
 
 import os
 from collections.abc import Callable, Mapping
@@ -10,7 +13,7 @@ from cowo._runtime.runtime import Runtime, current_runtime, install
 
 
 class CommandRuntime(Runtime):
-    """That of a command whose whole process is one run."""
+    """The runtime of a command whose whole process is one run."""
 
     before_first_agent: Callable[[], None] | None = None
 
@@ -25,18 +28,22 @@ class CommandRuntime(Runtime):
 
 
 def command_runtime() -> CommandRuntime:
-    """It stays for the rest of the process, as a script's threads and exit handlers may."""
+    """Return the process's `CommandRuntime`, installing one if needed.
+
+    It is never uninstalled, since a script's threads and exit handlers may outlive the command.
+    """
     if not isinstance(runtime := current_runtime(), CommandRuntime):
-        install(runtime := CommandRuntime(runtime.overrides, parent=runtime.parent))
+        runtime = CommandRuntime(runtime.overrides, parent=runtime.parent)
+        install(runtime)
     return runtime
 
 
 class Stopped(BaseException):
-    """Not an Exception, so that the script's own handlers let it pass."""
+    """The signal that stops a script. It is not an `Exception`, so `except Exception` misses it."""
 
 
 class OfflineRuntime(Runtime):
-    """For the commands that promise to spend nothing. It stops a script at its first graph."""
+    """A runtime that spends nothing: it stops a script at its first graph or agent."""
 
     def __init__(self) -> None:
         super().__init__({"COWO_JOURNAL": "off", "COWO_LIVE": "off"}, rehearsal=True)
@@ -53,7 +60,7 @@ class OfflineRuntime(Runtime):
 
 
 def export(variables: Mapping[str, str | None]) -> None:
-    """For the programs that a script starts, which nothing else can reach. None unsets one."""
+    """Set environment variables, so that a script's child processes see them. None unsets one."""
     for name, value in variables.items():
         if value is None:
             os.environ.pop(name, None)

@@ -13,16 +13,18 @@ def is_plan(file: Path) -> bool:
 
 
 def job_script(name: str) -> Path:
-    """One of the scripts that ship with cowo."""
+    """Return the path of a job script that ships with cowo."""
     return Path(__file__).parent.parent / "jobs" / f"{name}.py"
 
 
 def execute(file: Path, arguments: list[str]) -> dict[str, Any]:
-    """As `python file arguments` would. Returns the script's globals."""
-    argv, path = sys.argv, list(sys.path)
+    """Run a script as `python FILE ARGS` would, wait for its threads, and return its globals."""
+    argv = sys.argv
+    path = list(sys.path)
     sys.argv = [os.fspath(file), *arguments]
     sys.path.insert(0, os.fspath(file.resolve().parent))
-    threads, names = set(threading.enumerate()), {}
+    threads = set(threading.enumerate())
+    names = {}
     try:
         try:
             names = runpy.run_path(os.fspath(file), run_name="__main__")
@@ -33,10 +35,14 @@ def execute(file: Path, arguments: list[str]) -> dict[str, Any]:
             unfinished[0].join()
         return names
     finally:
-        sys.argv, sys.path[:] = argv, path
+        sys.argv = argv
+        sys.path[:] = path
 
 
 def _holds_up_exit(thread: threading.Thread) -> bool:
-    """Whether Python would wait for it. An executor's idle threads end only when Python exits."""
+    """Return True if the script is not finished until this thread ends.
+
+    An executor's workers do not count, since idle ones end only when Python exits.
+    """
     work = getattr(thread, "_target", None) or type(thread)
     return not thread.daemon and not str(getattr(work, "__module__", "")).startswith("concurrent.")

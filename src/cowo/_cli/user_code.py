@@ -20,11 +20,15 @@ def require_file(file: Path) -> Path:
 
 
 def import_file(file: Path, name: str) -> ModuleType:
-    """Journals store the file's classes under `name`, so it must be the same in every release."""
+    """Import a Python file as the module `name`.
+
+    Journals store the file's classes under that name, so it must be the same in every release.
+    """
     loader = SourceFileLoader(name, os.fspath(require_file(file)))
     spec = importlib.util.spec_from_loader(name, loader)
     assert spec
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[name] = module
     sys.path.insert(0, os.fspath(file.resolve().parent))
     with stdout_to_stderr():
         loader.exec_module(module)
@@ -32,7 +36,7 @@ def import_file(file: Path, name: str) -> ModuleType:
 
 
 def tools_in(module: ModuleType, shown_as: str, *, procedures: bool) -> list[Any]:
-    """What `__all__` names or, without it, the public functions that the module defines."""
+    """Return the objects that `__all__` names, or else the module's own public functions."""
 
     def is_tool(value: Any) -> bool:
         if inspect.isfunction(inspect.unwrap(value)):

@@ -25,7 +25,8 @@ def watch(run: RunId, /, *, json: Flag = False) -> int:
     """
     path = journals.find(run)
     with journals.opened(path) as journal, contextlib.ExitStack() as stack:
-        follower, board = journals.Follower(journal, path.stem), Board(path.stem, lean=True)
+        follower = journals.Follower(journal, path.stem)
+        board = Board(path.stem, lean=True)
 
         def spend() -> Spend:
             return Spend.of(follower.ledger())
@@ -36,7 +37,8 @@ def watch(run: RunId, /, *, json: Flag = False) -> int:
         shown: list[records.WaitingGate] = []
         follower.skip_to_latest_start()
         while True:
-            status = records.status_of(path, journal)  # First, so that no last event is missed.
+            # The status is read before the events, so that a run's final events are not missed.
+            status = records.status_of(path, journal)
             with journals.collector_paused():
                 for event in follower.news():
                     board.apply(event)

@@ -1,4 +1,4 @@
-"""`cowo worker`."""
+"""`cowo worker`, which runs agents' turns for other machines, taking them from a Temporal queue."""
 
 import asyncio
 import dataclasses
@@ -72,7 +72,7 @@ def worker(
         raise InvalidArgument(f"--concurrency must be 1 or more, not {slots}")
     policy = Policy(
         root=_folder("--root", root),
-        folders=[_folder("--folder", each) for each in folder],
+        folders=[_folder("--folder", path) for path in folder],
         sandbox=sandbox,
         network=network,
         providers=provider,
@@ -80,7 +80,9 @@ def worker(
         config=config,
         env=validated({"env": env}, "--env")["env"],
     )
-    with kept_within(policy):  # First, as a tool's module may set a budget when it is imported.
+    with kept_within(policy):
+        # The policy applies before the tools are imported, since a tool's module may set a budget
+        # on import.
         policy = dataclasses.replace(policy, tools=_tools(tools))
         serving = FleetWorker(address, policy, slots, os.environ)
         ready = f"Worker {serving.name} serves {address}: {slots} at once, in {policy.root}"
