@@ -69,7 +69,7 @@ def test_a_rotated_secret_outdates_only_the_results_that_held_it(model, monkeypa
     results = []
     for value in ("made-up-0011", "made-up-0012"):
         monkeypatch.setenv("API_KEY", value)
-        monkeypatch.setattr(_masking, "_known", _masking._Known())  # As in a new process.
+        monkeypatch.setattr(_masking, "_known", _masking._KnownSecrets())  # As in a new process.
         rows = cowo.step(lambda ups: ["Tell", "Greet"]) >> cowo.map("Do it.")
         results += [cowo.dag(cowo.task("Tell"), cowo.task("Greet"), rows).run(run_id="r")]
     assert results[1] == ["made-up-0012", "fine", ["made-up-0012", "fine"]]
@@ -81,7 +81,7 @@ def test_a_step_whose_result_held_a_rotated_secret_is_not_repeated_unasked(monke
     monkeypatch.setenv("API_KEY", "made-up-0021")
     graph.run(run_id="r")
     monkeypatch.setenv("API_KEY", "made-up-0022")
-    monkeypatch.setattr(_masking, "_known", _masking._Known())
+    monkeypatch.setattr(_masking, "_known", _masking._KnownSecrets())
     with pytest.raises(cowo.OutdatedRun, match="held the secret API_KEY"):
         graph.run(run_id="r")
     assert graph.run(run_id="r", outdated="keep") == "[secret API_KEY]"

@@ -4,7 +4,8 @@ import lazy_loader
 
 from cowo import _budget_variable
 
-# A program may start its children before it runs any agent, or run none itself.
+# Mark COWO_BUDGET as this process's own on import, since a program may start child processes before
+# it runs any agent.
 _budget_variable.mark_as_own()
 
 # The public names are listed in __init__.pyi. Each is imported on first use, so that `import cowo`

@@ -1,3 +1,5 @@
+"""The entry point of `python -m cowo`."""
+
 from cowo._cli import main
 
 main()

@@ -1,13 +1,13 @@
-"""COWO_BUDGET caps one process, and must not pass for a cap of each child that inherits it.
+"""Keeping child processes from each spending the whole of an inherited COWO_BUDGET.
 
-The process that it was given to marks it: it records its own id, and adds a space to the value.
+The process that is given the variable marks it, by recording its own pid and appending a space.
 The space tells an inherited value from an equal one that was deliberately given to a child.
 """
 
 import os
 
 CAPPED = "COWO_PARENT_CAPPED"
-"""Where this is set, a process may run agents only under a cap of its own."""
+"""The variable that tells a child process to run agents only under a budget of its own."""
 _BUDGET = "COWO_BUDGET"
 _OWNER = "COWO_BUDGET_OWNER"
 

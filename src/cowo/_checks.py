@@ -1,4 +1,4 @@
-"""Checks of an argument. Each takes its name and value, and returns the value or refuses it."""
+"""Checks of arguments. Each takes a name and a value, and returns the value or raises."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""Everything cowo raises, arranged by what a caller would catch.
+"""All the errors that cowo raises, arranged by what a caller would catch.
 
 CowoError
 ├── InvalidArgument          refused before any turn
@@ -35,7 +35,8 @@ class CowoError(Exception):
         self.run_id: str | None = None
         """The id to resume with, once the error has left its run."""
         self.results: dict[Any, Any] = {}
-        """What did finish: by task name for a graph, by index for `parallel` and `pipeline`."""
+        """The finished results: by task name for a graph, by index for `parallel` and `pipeline`.
+        """
         self.failures: dict[Any, Exception] = {}
         """Every failure, keyed like `results`."""
 
@@ -43,7 +44,7 @@ class CowoError(Exception):
         return self.message if self.agent is None else f"{self.agent!r}: {self.message}"
 
     def for_agent(self, agent: str | None) -> Self:
-        """A copy for another agent that the same cause stops."""
+        """Return a copy of this error for another agent that the same cause stops."""
         twin = type(self)(self.message)
         vars(twin).update(vars(self), agent=agent, run_id=None, results={}, failures={})
         twin.__notes__ = []
@@ -82,7 +83,7 @@ class RequestRejected(AgentError):
     """Codex or the provider refused the request, and would refuse it again."""
 
     forbidden: bool = False
-    """Whether it was a 403, which may be about this request or about every one."""
+    """True if the status was 403, which may concern this request alone or every request."""
 
 
 class ContextTooLong(RequestRejected):
@@ -125,7 +126,7 @@ class FatalError(CowoError):
     """A cause that stops every further agent. Finished work is in `results`."""
 
     stops_others = True
-    """False once it has left the `Limits` whose budget ran out."""
+    """True unless the error has left the `Limits` block whose own budget ran out."""
 
 
 class BudgetExceeded(FatalError):
@@ -161,7 +162,10 @@ class JournalError(FatalError):
 
 
 class OutdatedRun(FatalError):
-    """Work that had effects no longer holds. `outdated="redo"` or `"keep"` decides."""
+    """A run cannot resume: tasks that changed files or called tools relied on things that changed.
+
+    Pass `outdated="redo"` to run those tasks again, or `outdated="keep"` to keep their results.
+    """
 
     tasks: Mapping[str, list[str]] = {}
     """The names of those tasks, each with the files that have changed."""
@@ -196,7 +200,7 @@ class CommandFailed(CowoError):
     """A `command` that was a step exited with an error, or ran out of time."""
 
     exit_code: int | None = None
-    """None if it ran out of time."""
+    """The command's exit code, or None if it timed out."""
     output: str = ""
 
 
@@ -209,7 +213,7 @@ class WorkFailed(CowoError):
 
 
 class Postponed(CowoError):
-    """A turn was stopped, and is to be admitted again. No user sees this."""
+    """A turn was stopped, and will queue to start again. This error never reaches a user."""
 
 
 for _kind in list(globals().values()):
@@ -219,7 +223,7 @@ for _kind in list(globals().values()):
 
 
 def name_run(error: BaseException, run_id: str) -> None:
-    """Tell whoever sees `error` how to resume."""
+    """Add the run's id to `error`, with a note on how to resume."""
     if isinstance(error, CowoError):
         error.run_id = run_id
     note = f"Finished work is saved. Resume with run_id={run_id!r} or COWO_RUN_ID={run_id}"
@@ -228,14 +232,14 @@ def name_run(error: BaseException, run_id: str) -> None:
 
 
 def fatal_part(error: BaseException | None) -> FatalError | None:
-    """A fatal error stays one inside the group that an `asyncio.TaskGroup` raises."""
+    """Return the fatal error that stops other work, if `error` is one or contains one."""
     if isinstance(error, BaseExceptionGroup):
         return next(filter(None, map(fatal_part, error.exceptions)), None)
     return error if isinstance(error, FatalError) and error.stops_others else None
 
 
 def combined(failures: Mapping[Any, Exception], results: Mapping[Any, Any]) -> CowoError:
-    """One error for many. It has the type of a fatal failure, if there is one."""
+    """Return one error for many failures. It has the type of a fatal failure, if there is one."""
     fatal = next(filter(None, map(fatal_part, failures.values())), None)
     others = [(key, error) for key, error in failures.items() if type(error) is not type(fatal)]
     lines = [f"{len(failures)} failed, {len(results)} finished"]
@@ -250,7 +254,8 @@ def combined(failures: Mapping[Any, Exception], results: Mapping[Any, Any]) -> C
     else:
         error = fatal.for_agent(fatal.agent)
         error.message = f"{fatal.message}\n{summary}"
-    error.failures, error.results = dict(failures), dict(results)
+    error.failures = dict(failures)
+    error.results = dict(results)
     error.__cause__ = fatal or next(iter(failures.values()))
     return error
 

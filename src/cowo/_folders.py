@@ -1,4 +1,4 @@
-"""Where the user's, codex's and cowo's own files are."""
+"""Finding the user's, codex's and cowo's own folders, and a few helpers for files."""
 
 import os
 import pwd
@@ -14,7 +14,7 @@ ENV_FILE = "COWO_ENV_FILE"
 
 
 def user_home(env: Mapping[str, str]) -> Path | None:
-    """None for a user with no HOME and no entry in /etc/passwd, as in many containers."""
+    """Return the home folder, or None if neither HOME nor /etc/passwd gives one."""
     try:
         return Path(env.get("HOME") or pwd.getpwuid(os.getuid()).pw_dir).absolute()
     except KeyError:
@@ -43,7 +43,7 @@ def working_folder() -> Path:
 
 
 def write_private(path: Path, text: str) -> None:
-    """For its owner's eyes only, even where it replaces a file that others could read."""
+    """Write a file that only its owner can read, even if it replaces one that others could."""
     with open(
         path, "w", encoding="utf-8", opener=lambda p, flags: os.open(p, flags, 0o600)
     ) as file:

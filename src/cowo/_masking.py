@@ -1,7 +1,8 @@
 """Replacing the values of known secrets in what cowo stores, shows or exports.
 
-What is shown gets `[secret NAME]`. What a resume reads back is sealed: its mark also has a
-checksum, and turns back into the value if this process knows that same value.
+Text that is shown is *masked*: a secret becomes `[secret NAME]`. Text that a resume reads back is
+*sealed*: the placeholder also has a checksum, and turns back into the secret if the reading process
+knows the same value.
 """
 
 import functools
@@ -28,20 +29,20 @@ _SEAL = re.compile(r"\[secret ([\w.-]+) #([0-9a-f]{12})\]")
 class _Secret(NamedTuple):
     name: str
     in_json: tuple[str, str]
-    """As it reads inside a JSON string, with and without ASCII escapes."""
+    """The secret as it appears inside a JSON string, with and without ASCII escapes."""
     in_environment: bool
 
 
-class _Known:
+class _KnownSecrets:
     def __init__(self) -> None:
         self.by_value: dict[str, _Secret] = {}
-        """Replaced and never changed, so that any thread can read it. The longest come first."""
+        """The secrets, longest first. The dict is replaced, never edited, so reads need no lock."""
         self._seen: set[tuple[str, str, bool]] = set()
         self._environ: dict[Any, Any] = {}
         self._lock = threading.RLock()
 
     def current(self) -> dict[str, _Secret]:
-        # The dict behind os.environ, which compares a hundred times faster.
+        # Use the dict behind os.environ, which is a hundred times faster to compare.
         if (environ := getattr(os.environ, "_data", os.environ)) != self._environ:
             with self._lock:
                 snapshot = dict(environ)
@@ -64,7 +65,7 @@ class _Known:
                 self.by_value = dict(sorted(known.items(), key=lambda item: -len(item[0])))
 
 
-_known = _Known()
+_known = _KnownSecrets()
 os.register_at_fork(after_in_child=lambda: setattr(_known, "_lock", threading.RLock()))
 
 
@@ -76,11 +77,11 @@ def learn(name: str, value: str) -> None:
 def learn_from(table: Mapping[str, Any]) -> None:
     """Note what looks secret among variables or settings, however deeply they are nested."""
     for name, value in table.items():
-        for each in value if isinstance(value, list) else [value]:
-            if isinstance(each, Mapping):
-                learn_from(each)
-            elif isinstance(each, str):
-                _known.add(name.rpartition(".")[2], each, certain=False)
+        for item in value if isinstance(value, list) else [value]:
+            if isinstance(item, Mapping):
+                learn_from(item)
+            elif isinstance(item, str):
+                _known.add(name.rpartition(".")[2], item, certain=False)
 
 
 def masked(text: str) -> str:
@@ -95,7 +96,10 @@ def masked_json(text: str) -> str:
 
 
 def without_credentials_json(text: str) -> str:
-    """For keys: only those of the environment, which every start of a run knows alike."""
+    """Mask credentials in JSON that is to be hashed, so that rotating one keeps the hash.
+
+    Only credentials in the environment are masked, since every start of a run knows those.
+    """
     for value, secret in _found_in_json(text).items():
         if secret.in_environment and credentials_in(secret.name, os.environ.get(secret.name, "")):
             mark = f"[secret {secret.name}]"
@@ -104,7 +108,11 @@ def without_credentials_json(text: str) -> str:
 
 
 def sealed_json(text: str, *, environment_only: bool) -> str:
-    """`environment_only` is for what is read back before a resume has met any other secret."""
+    """Replace the secrets in JSON with placeholders that `unsealed_json` can reverse.
+
+    `environment_only` seals only the secrets of environment variables. It is for data that a resume
+    reads before it has learnt any other secret.
+    """
     found = _found_in_json(text)
     if not (found := {v: s for v, s in found.items() if s.in_environment or not environment_only}):
         return text
@@ -119,11 +127,16 @@ def sealed_json(text: str, *, environment_only: bool) -> str:
 def unsealed_json(text: str) -> str:
     if "[secret " not in text:
         return text
-    return _SEAL.sub(lambda it: _escaped(_value_for(it[1], it[2]) or f"[secret {it[1]}]")[0], text)
+
+    def unseal(match: re.Match[str]) -> str:
+        name, checksum = match.groups()
+        return _escaped(_value_for(name, checksum) or f"[secret {name}]")[0]
+
+    return _SEAL.sub(unseal, text)
 
 
 def lost_secret(text: str) -> str:
-    """The name of a secret that is sealed in `text`, and that this process does not know."""
+    """Return the name of a secret sealed in `text` that this process does not know, or ""."""
     seals = _SEAL.findall(text) if "[secret " in text else ()
     return next((name for name, checksum in seals if _value_for(name, checksum) is None), "")
 
@@ -136,7 +149,7 @@ def _value_for(name: str, checksum: str) -> str | None:
 
 @functools.cache
 def _checksum(value: str) -> str:
-    """Slow, so that a journal is of little help in guessing a password."""
+    """Hash a secret, slowly on purpose, so that a journal is of little help in guessing it."""
     data = value.encode(errors="surrogatepass")
     return hashlib.pbkdf2_hmac("sha256", data, b"cowo", 50_000, 6).hex()
 
@@ -150,7 +163,10 @@ def _found_in_json(text: str) -> dict[str, _Secret]:
 
 
 def _in_strings(text: str, change: Callable[[str], str]) -> str:
-    """Only there, since a secret may also match a number, or half of an escape."""
+    """Apply `change` to the strings in JSON text.
+
+    The rest is left alone, since a secret may also match a number or half of an escape.
+    """
     return _JSON_STRING.sub(lambda found: json.dumps(change(json.loads(found[0]))), text)
 
 

@@ -1,4 +1,4 @@
-"""Public classes report the module that users import them from, in reprs and tracebacks."""
+"""Making public classes name the module that users import them from, in reprs and tracebacks."""
 
 import sys
 from typing import TypeVar
@@ -12,8 +12,8 @@ def public(kind: Class) -> Class:
 
 
 def publish(name: str) -> None:
-    """For a public module other than `cowo`: claim the classes in its `__all__`."""
+    """Set `__module__` to `name` for each class in the `__all__` of the module `name`."""
     module = sys.modules[name]
-    for value in (getattr(module, each) for each in module.__all__):
+    for value in (getattr(module, attribute) for attribute in module.__all__):
         if isinstance(value, type):
             value.__module__ = name

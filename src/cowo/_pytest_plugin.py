@@ -1,4 +1,4 @@
-"""The pytest plug-in."""
+"""The pytest plug-in, which provides the `scripted_model` fixture."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING

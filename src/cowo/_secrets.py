@@ -47,13 +47,13 @@ _SECRET_PARTS = re.compile(
 
 
 def is_secret(name: str, value: str) -> bool:
-    """Whether the whole value is a secret, going by the name."""
+    """Return True if the variable's name suggests that its whole value is a secret."""
     words = _INNOCENT_WORDS.sub("", re.sub(r"\W", "_", name).upper())
     return bool(_SECRET_NAME.search(words)) and value.lower() not in _SWITCHES
 
 
 def secret_parts(value: str) -> list[str]:
-    """Secrets inside a value, such as a URL's password or a header's token."""
+    """Return the secrets inside a value, such as a URL's password or a header's token."""
     return [found[found.lastindex or 0] for found in _SECRET_PARTS.finditer(value)]
 
 
@@ -70,7 +70,11 @@ def without_secret_parts(value: str, stand_in: str) -> str:
 
 
 def credentials_in(name: str, value: str) -> list[str]:
-    """Those secrets whose change is only a rotation. SORT_KEY=date and `key=customer` are none."""
+    """Return the secrets in a variable that are surely credentials.
+
+    Changing a credential does not change what a program does. This test is stricter than
+    `is_secret`, which also accepts a setting such as SORT_KEY=date.
+    """
     if parts := secret_parts(value):
         return parts
     words = re.sub(r"\W", "_", name).upper()

@@ -1,4 +1,4 @@
-"""A standard stream that is closed, or has lost its reader, must not cost a run its outcome."""
+"""Keeping a standard stream that is closed, or has lost its reader, from failing a run."""
 
 import atexit
 import contextlib
@@ -17,7 +17,10 @@ class _ForgivingFile(io.FileIO):
 
 
 def make_dependable() -> None:
-    """For the `cowo` command, whose process is its own."""
+    """Reopen closed standard streams, and ignore errors in writing to stderr.
+
+    This affects the whole process, so only the `cowo` command calls it.
+    """
     for number, name in enumerate(("stdin", "stdout", "stderr")):
         if getattr(sys, name) is None:  # It was closed when Python started.
             _point_at_nothing(number)
@@ -30,8 +33,8 @@ def make_dependable() -> None:
 
 
 def drop_unwritable_stderr() -> None:
-    """At exit, Python turns progress lines that it cannot flush into the exit code 120."""
-    with contextlib.suppress(AttributeError, ValueError):  # There is none, or it is no file.
+    """Discard stderr's buffer if it cannot be written, or Python would exit with code 120."""
+    with contextlib.suppress(AttributeError, ValueError):  # Stderr is None, or is not a real file.
         try:
             sys.stderr.flush()
         except OSError:
@@ -39,7 +42,10 @@ def drop_unwritable_stderr() -> None:
 
 
 def _drop_unread_stdout() -> None:
-    """As in `cowo runs | head`. Any other failure, such as a full disk, is Python's to report."""
+    """Discard stdout's buffer if its reader has gone, as in `cowo runs | head`.
+
+    Any other failure, such as a full disk, is left for Python to report.
+    """
     with contextlib.suppress(OSError, ValueError):
         try:
             sys.stdout.flush()

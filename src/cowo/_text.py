@@ -1,4 +1,4 @@
-"""Text on its way in and out: what is refused, and how values read in a prompt."""
+"""Helpers for text: checking it, making it safe to show, and turning values into text or hashes."""
 
 import dataclasses
 import enum
@@ -23,7 +23,10 @@ _SCALARS = {type(None), bool, int, float, str}
 _canonical_json = json.JSONEncoder(sort_keys=True).encode
 
 answer_dataclasses: weakref.WeakSet[type] = weakref.WeakSet()
-"""Those that a model fills in. In any other, `repr=False` may guard a secret or a cycle."""
+"""The dataclasses that a model fills in, whose `repr=False` fields `plain` includes.
+
+In any other dataclass, such a field may hide a secret or a cycle.
+"""
 
 
 def require_text(name: str, text: object) -> str:
@@ -55,7 +58,10 @@ def printable(text: str) -> str:
 
 
 class Headline(str):
-    """A text's start, safe to show. Prompts and keys use `unmasked`, which no secret changes."""
+    """The start of a text, with secrets masked so that it is safe to show.
+
+    Prompts and hashes use `unmasked`, which does not depend on which secrets are known.
+    """
 
     unmasked: str
 
@@ -65,42 +71,49 @@ def headline(text: str, width: int = 48) -> Headline:
         line = " ".join(text.lstrip()[: width * 4].split("\n", 1)[0].split())
         return line if len(line) <= width else line[: width - 1].rstrip() + "…"
 
-    shown = Headline(start(masked(text)))  # Masked first, or the cut could leave half a secret.
+    shown = Headline(start(masked(text)))  # Mask first, or the cut could leave half a secret.
     shown.unmasked = start(text)
     return shown
 
 
 def shortened(text: str, kept: int) -> str:
-    """A long text keeps `kept` characters from its two ends, and says how many it lost."""
-    # Masked before the cut, since half of a secret could no longer be found.
+    """Cut a long text to `kept` characters from its two ends, and note how many were left out."""
+    # Mask before cutting, since half of a secret could no longer be recognised.
     if len(text) <= kept or len(text := masked(text)) <= kept:
         return text
-    head, lost = kept // 2, len(text) - kept
+    head = kept // 2
+    lost = len(text) - kept
     return f"{text[:head]}\n[{lost:,} characters left out]\n{text[head + lost :]}"
 
 
 def first_few(items: Sequence[str], most: int) -> list[str]:
-    """For a message: at most that many, and then how many more there are."""
+    """Return at most `most` items, followed by "and N more" if any were left out."""
     more = len(items) - most
     return [*items[:most], f"and {more:,} more"] if more > 0 else list(items)
 
 
 def as_text(value: object) -> str:
-    """A value as a model should read it: text as it is, anything else as JSON."""
+    """Return a value as a model should read it: text unchanged, and anything else as JSON."""
     data = plain(value, str)
     return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
 
 
 def digest(*parts: object) -> str:
-    """A hash of content that is the same in every process. Opaque objects count by class."""
+    """Return a hash that is the same in every process.
+
+    An object with no JSON form is hashed by its class name alone.
+    """
     return _hash(plain(parts, lambda opaque: type(opaque).__qualname__))
 
 
 def exact_digest(value: object) -> str:
-    """Like `digest`, but it would rather differ for equal values than match for different ones."""
+    """Hash a value like `digest`, but never give two different values the same hash.
+
+    Equal values may get different hashes, and one that cannot be pickled gets a random one.
+    """
     try:
         # Pickled only to be hashed, never unpickled. The default protocol varies with Python.
-        return _hash(plain(value, lambda it: pickle.dumps(it, protocol=4).hex(), hidden=True))
+        return _hash(plain(value, lambda item: pickle.dumps(item, protocol=4).hex(), hidden=True))
     except Exception:
         return uuid.uuid4().hex
 
@@ -112,8 +125,9 @@ def plain(
     hidden: bool = False,
     errors: str = "backslashreplace",
 ) -> Any:
-    """A value as JSON data, with sets in a stable order.
+    """Return a value as JSON data, with sets in a stable order.
 
+    `opaque` turns an object that has no JSON form into text.
     With `hidden`, fields that a repr or a dump would leave out are included.
     """
     if type(value) in _SCALARS:

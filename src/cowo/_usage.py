@@ -1,4 +1,4 @@
-"""Tokens, and what they cost."""
+"""Counts of tokens, and their prices."""
 
 import contextlib
 import functools
@@ -14,10 +14,10 @@ if TYPE_CHECKING:
 from cowo._public import public
 
 Limit = Literal["concurrency", "throttle", "pause", "tokens", "usd"]
-"""What can hold a run back."""
+"""The kinds of limit that can hold a run back."""
 
 TIER_FACTORS = {"fast": 2.0, "flex": 0.5}
-"""What a service tier costs, against the standard one, where no rate is listed for it."""
+"""Each service tier's price relative to the standard tier, for models with no listed rate."""
 
 
 @public
@@ -53,7 +53,7 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class Price:
-    """USD per million tokens, at the standard tier."""
+    """A model's rates in USD per million tokens, at the standard tier."""
 
     input: float
     cached: float
@@ -72,7 +72,10 @@ class Price:
 
 
 def list_price(model: str, request: Usage, tier: str | None = None) -> float | None:
-    """The price of one request. A sum of requests would wrongly reach long-context rates."""
+    """Return the list price of one request in USD, or None for an unknown model.
+
+    Do not pass a sum of requests, which would wrongly reach the rates for long contexts.
+    """
     if (listed := _listed_rates(model, tier, int(time.time() // 60))) is None:
         return None
     factor, by_size = listed
@@ -87,10 +90,11 @@ def list_price(model: str, request: Usage, tier: str | None = None) -> float | N
 def _listed_rates(
     model: str, tier: str | None, minute: int
 ) -> "tuple[float, dict[int, list[Decimal]]] | None":
-    """A look-up is too slow to make for each request, and some prices vary with the hour.
+    """Return the tier's price factor, and the rates by the input size from which they apply.
 
-    Gives the tier's factor and, for each input size at which they change, the prices of a request
-    and of a fresh, a cached, a written and an output token.
+    The rates are a fixed price per request, and then the prices of an uncached, a cached, a
+    cache-write and an output token. A look-up is too slow to make for each request, so the result
+    is cached. `minute` expires it, since some prices vary with the time of day.
     """
     if (listed := _look_up(model, Usage(), tier)) is None:
         return None
@@ -103,8 +107,8 @@ def _listed_rates(
 
         tokens = Usage(1), Usage(1, cached=1), Usage(1, cache_write=1), Usage(output=1)
         base = price(Usage())
-        each = [price(token) - base for token in tokens]
-        return [base - size * each[0], *each]
+        per_token = [price(token) - base for token in tokens]
+        return [base - size * per_token[0], *per_token]
 
     prices = vars(listed.model_price).values()
     sizes = {0, *(step.start + 1 for price in prices for step in getattr(price, "tiers", ()))}
@@ -120,7 +124,7 @@ def listed_context_window(model: str) -> int | None:
 
 
 def _look_up(model: str, request: Usage, tier: str | None) -> "PriceCalculation | None":
-    """A name such as "groq/llama" is tried as that provider's model, too."""
+    """Look up a request's price. A name such as "groq/llama" is also tried as provider/model."""
     import genai_prices
 
     cached = min(request.cached, request.input)

@@ -1,4 +1,7 @@
-"""`cowo.limiter`, `cowo.spent` and `cowo.Limits`: the user's handles on admission."""
+"""`cowo.limiter`, `cowo.spent` and `cowo.Limits`, which read and set concurrency and budgets.
+
+Concurrency counts turns. A turn is one prompt to an agent and all the work up to its answer.
+"""
 
 import math
 from typing import Self, TypeVar
@@ -23,7 +26,10 @@ class GlobalLimiter:
 
     @property
     def limit(self) -> int:
-        """Takes effect at once, from any thread. 0 pauses; lowering interrupts nothing."""
+        """The most turns that run at once.
+
+        A change takes effect at once, from any thread. 0 pauses; lowering interrupts nothing.
+        """
         return int(current_runtime().limiter.limit)
 
     @limit.setter
@@ -42,7 +48,7 @@ class GlobalLimiter:
 
 
 class Spent:
-    """What has been spent, and its caps: by the whole process, or inside one `Limits`."""
+    """The spending and the caps of the whole process, or of one `Limits`."""
 
     __slots__ = ("_own",)
 
@@ -50,17 +56,21 @@ class Spent:
         self._own = account
 
     def spent(self) -> int:
-        """Input plus output tokens, failed turns included."""
+        """Return the number of input and output tokens used, failed turns included."""
         return self.usage.total
 
     def remaining(self) -> float:
         return self._account.remaining()
 
     def usd(self) -> float | None:
-        """At list prices, or at yours. None if a model with no known price was used."""
+        """Return the dollars spent, or None if a model with no known price was used.
+
+        List prices apply, except where you have called `set_price`.
+        """
         ledger = self._account.ledger
         for model in self.by_model:
-            ledger.price(model, Usage(input=1))  # Loads the price list, outside the lock.
+            # This loads the price list before the lock is taken.
+            ledger.price(model, Usage(input=1))
         with lock:
             return ledger.usd()
 
@@ -108,7 +118,7 @@ class Spent:
 
     @property
     def strict(self) -> bool:
-        """Whether each request reserves the most that its model can bill, so no cap is passed."""
+        """True if each request reserves the most that it can cost, so that no cap is passed."""
         return self._account.strict
 
     @strict.setter
@@ -183,7 +193,7 @@ class Limits:
 
     @property
     def budget(self) -> int | str | None:
-        """Tokens, or dollars such as "5usd". Setting it replaces the caps in both units."""
+        """The cap, in tokens or in dollars such as "5usd". Setting it replaces both caps."""
         usd = self._account.cap_usd
         return self._account.cap if usd is None else f"{usd:.10g}usd"
 
@@ -194,7 +204,10 @@ class Limits:
 
     @property
     def concurrency(self) -> int | None:
-        """Takes effect at once, from any thread. 0 pauses; lowering interrupts nothing."""
+        """The most turns that run at once inside these limits, or None for no limit.
+
+        A change takes effect at once, from any thread. 0 pauses; lowering interrupts nothing.
+        """
         size = self._account.slots.size
         return None if size == math.inf else int(size)
 
@@ -217,7 +230,10 @@ class Limits:
 
 
 def _contain(error: BaseException | None, account: Account) -> None:
-    """Outside the limits that ran out, it is one failure among others."""
+    """Mark the account's own `BudgetExceeded` as an ordinary failure once it leaves the block.
+
+    Work outside the exhausted `Limits` can then go on.
+    """
     if isinstance(error, BaseExceptionGroup):
         for member in error.exceptions:
             _contain(member, account)
@@ -226,7 +242,7 @@ def _contain(error: BaseException | None, account: Account) -> None:
 
 
 def within_ceiling(limit: Limit, wanted: Wanted) -> Wanted | float:
-    """A program cannot go above what its operator set, on the command line or from outside."""
+    """Return `wanted`, lowered to any limit that the operator set with a flag or `cowo set`."""
     runs = list(current_runtime().runs)
     ceiling = min((run.controls.ceilings.get(limit, math.inf) for run in runs), default=math.inf)
     return ceiling if ceiling < (math.inf if wanted is None else wanted) else wanted

@@ -1,4 +1,7 @@
-"""A graph, to inspect and to run."""
+"""`cowo.dag` and `Dag`: a graph of tasks, to inspect and to run.
+
+The terminals are the tasks that a graph ends in, and whose results it returns.
+"""
 
 import contextlib
 import logging
@@ -47,7 +50,10 @@ class RunOptions(reuse.ReuseOptions, total=False):
 
 @public
 class Dag(Generic[T]):
-    """Made by `cowo.dag()`. What it says of states and results is about its latest run."""
+    """A graph of tasks, made by `cowo.dag()`.
+
+    Its states and results are those of its latest run.
+    """
 
     def __init__(
         self, terminals: list[Task[Any]], several: bool, defaults: Mapping[str, Any]
@@ -64,7 +70,7 @@ class Dag(Generic[T]):
 
     @property
     def tasks(self) -> list[Task[Any]]:
-        """In an order they could run in. Those that `each` made follow, once it has."""
+        """The tasks, in an order in which they could run. Tasks that `each` has made come last."""
         static = Wiring(self._defaults).ancestry(self._terminals)
         return list(
             dict.fromkeys([*static, *(list(self._scheduler.nodes) if self._scheduler else ())])
@@ -82,7 +88,7 @@ class Dag(Generic[T]):
 
     @property
     def concurrency(self) -> int:
-        """How many turns run at once. Set it at any time, from any thread; 0 pauses."""
+        """The most turns that run at once. Set it at any time, from any thread; 0 pauses."""
         if self._limiter is None and self._concurrency is not None:
             return self._concurrency
         return int((self._limiter or current_runtime().limiter).limit)
@@ -107,7 +113,7 @@ class Dag(Generic[T]):
         live: bool | None = None,
         **options: Unpack[RunOptions],
     ) -> Any:
-        """`arun`, for code that is not async. It works inside a running loop too.
+        """Run the graph as `arun` does, from code that is not async, even inside a running loop.
 
         On a terminal it shows the live view, unless `live` is False or COWO_LIVE is "off".
         """
@@ -149,7 +155,7 @@ class Dag(Generic[T]):
             return await self._run(run_id, budget, return_exceptions, fail_fast, given)
         finally:
             self._limiter = None
-            if concurrency is not None:  # It was for this run alone.
+            if concurrency is not None:  # The argument applied to this run alone.
                 self._concurrency = standing
             self._running.release()
 
@@ -158,7 +164,7 @@ class Dag(Generic[T]):
     @overload
     def __getitem__(self, task: str) -> TaskRun: ...
     def __getitem__(self, task: Task[Any] | str) -> TaskRun:
-        """The state, result and usage of a task, by itself or by name."""
+        """Return a task's state, result and usage, given the task or its name."""
         if self._scheduler is None:
             raise InvalidArgument("this graph has not run yet")
         nodes = self._scheduler
@@ -188,7 +194,7 @@ class Dag(Generic[T]):
 
     @property
     def reused(self) -> int:
-        """How many results came from the journal."""
+        """The number of results that were reused from the journal."""
         return sum(task.reused for task in self._task_runs())
 
     def approve(
@@ -211,11 +217,12 @@ class Dag(Generic[T]):
         return f"<dag of {len(self.tasks)} tasks>"
 
     def _repr_svg_(self) -> str:
-        """How Jupyter draws it, coloured by the states of its latest run."""
+        """Draw the graph for Jupyter, coloured by the states of its latest run."""
         from cowo._runs.board import TaskRecord
         from cowo._views.drawing import svg
 
-        wiring, names = Wiring(self._defaults), Names()
+        wiring = Wiring(self._defaults)
+        names = Names()
         runs = {task: self[task] for task in list(self._scheduler.nodes)} if self._scheduler else {}
         ids = {task: run.id for task, run in runs.items()}
         ids = ids or {task: number for number, task in enumerate(self.tasks, 1)}
@@ -224,7 +231,8 @@ class Dag(Generic[T]):
             upstream = tuple(ids[up] for up in wiring.upstream(task) if up in ids)
             records[id] = TaskRecord(id, names.unique(task.label), task.kind, upstream, None, 0)
             if run := runs.get(task):
-                records[id].parent, records[id].state = run.parent_id, run.state
+                records[id].parent = run.parent_id
+                records[id].state = run.state
         return svg(records)
 
     async def _run(
@@ -250,7 +258,8 @@ class Dag(Generic[T]):
             self._scheduler = scheduler
             await scheduler.run(self._terminals)
 
-            ends, failures = [scheduler.nodes[task] for task in self._terminals], self.failures
+            ends = [scheduler.nodes[task] for task in self._terminals]
+            failures = self.failures
             fatal = any(map(fatal_part, failures.values()))
             unfinished = any(end.run.error or end.run.state == "cancelled" for end in ends)
             if failures and not return_exceptions:
@@ -259,7 +268,8 @@ class Dag(Generic[T]):
                     raise error
                 log.warning("The graph went on with what succeeded: %s", printable(str(error)))
             outcomes = [end.outcome() for end in ends]
-            announce_result(scope, result := outcomes if self._several else outcomes[0])
+            result = outcomes if self._several else outcomes[0]
+            announce_result(scope, result)
             return result
 
     def _task_runs(self) -> list[TaskRun]:
@@ -268,14 +278,16 @@ class Dag(Generic[T]):
         )
 
     def _outline(self) -> tuple[list[tuple[str, Kind]], list[tuple[int, int, bool]]]:
-        position, names = {task: at for at, task in enumerate(self.tasks)}, Names()
+        position = {task: at for at, task in enumerate(self.tasks)}
+        names = Names()
         return (
             [(names.unique(task.label), task.kind) for task in position],
             [(position[tail], position[head], passes) for tail, head, passes in self._edges()],
         )
 
     def _edges(self) -> Iterable[tuple[Task[Any], Task[Any], bool]]:
-        wiring, nodes = Wiring(self._defaults), self._scheduler.nodes if self._scheduler else {}
+        wiring = Wiring(self._defaults)
+        nodes = self._scheduler.nodes if self._scheduler else {}
         for task in self.tasks:
             yield from ((up, task, passes) for up, passes in wiring.upstream(task).items())
             parts = nodes[task].parts if task in nodes else None
@@ -284,7 +296,7 @@ class Dag(Generic[T]):
     def _address(self, gate: Task[Any] | str | None) -> tuple[str, str | int | None]:
         if self.run_id is None:
             raise InvalidArgument("this graph has not run yet")
-        # By number, since another graph of the run may have a gate of the same name.
+        # This graph's own gates go by number, since another graph in the run may use the same name.
         is_own = isinstance(gate, Task) or gate in self.states
         return self.run_id, self[gate].id if gate and is_own else cast("str | None", gate)
 
@@ -296,7 +308,10 @@ def dag(
     *terminals: Task[Any] | Sequence[Task[Any]], **defaults: Unpack[AgentOptions]
 ) -> Dag[list[Any]]: ...
 def dag(*terminals: Any, **defaults: Any) -> Dag[Any]:
-    """The terminals and all their ancestors. Agent options given here are the tasks' defaults."""
+    """Make a graph of the terminals and all their ancestors.
+
+    Agent options given here are the tasks' defaults.
+    """
     if not terminals:
         raise InvalidArgument("dag() needs the task, or tasks, that the graph ends in")
     for name in defaults.keys() & {"concurrency", "run_id"}:

@@ -1,3 +1,5 @@
+"""`listen`, which passes events to a user's callback on a separate thread."""
+
 import contextlib
 import inspect
 import logging
@@ -31,11 +33,14 @@ def listen(
     """
     if inspect.iscoroutinefunction(checks.function("callback", callback)):
         raise InvalidArgument("listen() takes a plain function; in async code, use stream()")
-    bus, arrived, over = current_runtime().events, threading.Event(), threading.Event()
+    bus = current_runtime().events
+    arrived = threading.Event()
+    over = threading.Event()
     inbox = Inbox(matching(run_id, task, text), arrived.set)
 
     def deliver() -> None:
-        failed = last = False
+        failed = False
+        last = False
         while not last:
             arrived.wait()
             arrived.clear()
@@ -44,7 +49,8 @@ def listen(
                 try:
                     callback(event)
                 except BaseException:
-                    level = logging.DEBUG if failed else logging.ERROR  # Once is enough.
+                    # Report the error only once.
+                    level = logging.DEBUG if failed else logging.ERROR
                     log.log(level, "An event listener failed; the run goes on", exc_info=True)
                     failed = True
 

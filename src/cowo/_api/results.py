@@ -1,4 +1,4 @@
-"""What a script tells the views: the run's result, and what became of a task's work."""
+"""`cowo.set_result` and `cowo.mark`, which tell `cowo show` and the report how work turned out."""
 
 import itertools
 import json

@@ -1,4 +1,4 @@
-"""The options `cache`, `outdated` and `redo` of a run."""
+"""Checking and applying a run's options `cache`, `outdated` and `redo`."""
 
 import contextlib
 import dataclasses
@@ -25,7 +25,7 @@ class ReuseOptions(TypedDict, total=False):
 
 
 def checked(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that are set, in their normal form."""
+    """Validate the options, and return those that are set, in their normal form."""
     if unknown := sorted(options.keys() - ReuseOptions.__annotations__.keys()):
         raise TypeError(f"a run has no option {unknown[0]!r}")
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
@@ -46,7 +46,7 @@ def checked(options: Mapping[str, Any]) -> dict[str, Any]:
 
 @contextlib.asynccontextmanager
 async def reusing(run: Run, given: dict[str, Any]) -> AsyncIterator[None]:
-    """Have `given` apply to the work in the block."""
+    """Apply the checked options in `given` to the work in the block."""
     choices = dataclasses.replace(run.reuse.choices, **given)
     if given.get("redo"):
         if not run.resumed:
@@ -56,7 +56,8 @@ async def reusing(run: Run, given: dict[str, Any]) -> AsyncIterator[None]:
         await in_thread(run.reuse.open_cache, choices.cache)
     with run.reuse.choosing(choices):
         yield
-    if run.command and not run.tasks.live:  # A script goes on, as a part of the same run.
+    if run.command and not run.tasks.live:
+        # Under `cowo run`, the script's own code goes on in the same run, so track what it writes.
         run.reuse.watcher.begin_code(SCRIPT)
 
 

@@ -1,4 +1,4 @@
-"""Running a coroutine as one run."""
+"""`cowo.run` and `cowo.arun`, which run a coroutine as one run, with one id and one journal."""
 
 import contextlib
 from collections.abc import AsyncIterator, Coroutine, Iterator
@@ -54,7 +54,7 @@ async def arun(
     budget: int | str | None = None,
     **choices: Unpack[reuse.ReuseOptions],
 ) -> T:
-    """`run`, for code that already has a loop."""
+    """Run a coroutine as `run` does, from code that already has an event loop."""
     _require_coroutine(main, "arun")
     try:
         limiter = None if concurrency is None else Limiter(require_concurrency(concurrency))
@@ -75,7 +75,10 @@ async def arun(
 async def budgeted_run(
     run_id: str | None, limiter: Limiter | None, budget: int | str | None, call: object
 ) -> AsyncIterator[Scope]:
-    """`run_scope`, under a budget of its own. `call` tells it from the run's other budgets."""
+    """Enter `run_scope`, under a budget of its own if one is given.
+
+    `call` identifies that budget among the run's others, so that a resume can find its spending.
+    """
     with contextlib.nullcontext() if budget is None else Limits(budget=budget) as limits:
         async with run_scope(run_id, limiter) as scope:
             if limits:
@@ -85,9 +88,10 @@ async def budgeted_run(
 
 @contextlib.contextmanager
 def blocking_call() -> Iterator[int | None]:
-    """A blocked loop's tasks cannot give back their slots, so the call needs slots of its own.
+    """Yield the concurrency for a call that blocks a running event loop, or None if it needs none.
 
-    Yields the concurrency to give it, if it needs one.
+    A slot is a place in a concurrency limit. The blocked loop's tasks cannot give back their slots,
+    so the call needs slots of its own, or it could wait for ever.
     """
     if not loop_is_running():
         yield None

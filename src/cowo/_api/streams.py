@@ -1,3 +1,5 @@
+"""`cowo.events.stream`, which delivers events to an `async for` loop."""
+
 import asyncio
 import contextlib
 import contextvars
@@ -18,11 +20,11 @@ T = TypeVar("T")
 _streams: contextvars.ContextVar[tuple["Stream[Any]", ...]] = contextvars.ContextVar(
     "cowo_streams", default=()
 )
-"""Those whose work the current code is a part of."""
+"""The streams whose work includes the code that is now running."""
 
 
 class Stream(Generic[T]):
-    """Made by `cowo.events.stream()`."""
+    """An async iterator of events, made by `cowo.events.stream()`."""
 
     def __init__(
         self, work: Awaitable[T] | None, run_id: str | None, task: str | int | None, text: bool
@@ -42,7 +44,7 @@ class Stream(Generic[T]):
 
     @property
     def result(self) -> T:
-        """What the work returned."""
+        """The value that the stream's work returned."""
         if self._worker is None or not self._worker.done() or self._worker.cancelled():
             raise InvalidArgument("there is no result until the stream's work has finished")
         return self._worker.result()
@@ -58,7 +60,7 @@ class Stream(Generic[T]):
         return self
 
     async def __aexit__(self, kind: object, *_: object) -> None:
-        """Work outlives a `break`, as it has been paid for, and is cancelled by an error."""
+        """Wait for the work to finish, even after a `break`. Cancel it if the block raised."""
         self._bus.unsubscribe(self._hear)
         self._end()
         if (worker := self._worker) is None:
@@ -78,7 +80,7 @@ class Stream(Generic[T]):
         return self
 
     async def __anext__(self) -> events.Event:
-        await asyncio.sleep(0)  # A backlog must not keep the loop from the run.
+        await asyncio.sleep(0)  # Let the run's tasks proceed, even while events are queued.
         while True:
             self._arrived.clear()
             over = self._over
@@ -86,7 +88,8 @@ class Stream(Generic[T]):
                 return event
             if over:
                 if self._worker and self._worker.done() and not self._worker.cancelled():
-                    self._worker.result()  # A failure must not pass for the end of an answer.
+                    # Raise the work's error, so that a failure does not look like a normal end.
+                    self._worker.result()
                 raise StopAsyncIteration
             await self._arrived.wait()
 
@@ -103,7 +106,9 @@ class Stream(Generic[T]):
         if self._work is None:
             return self._matches(event)
 
-        # A task is added in the context of whoever makes it. Its later events come from anywhere.
+        # TaskAdded is emitted in the context of the code that made the task, which shows whether
+        # the task is part of this stream's work. Later events can come from any context, so
+        # remember the id.
         if isinstance(event, events.TaskAdded | events.RunStarted) and self in _streams.get():
             self._own_runs.add(event.run_id)
             if isinstance(event, events.TaskAdded):
@@ -140,7 +145,7 @@ def stream(
     task: str | int | None = None,
     text: bool = True,
 ) -> Stream[Any]:
-    """Events for `async with` and then `async for`.
+    """Return a stream of events, to enter with `async with` and read with `async for`.
 
     Given work, such as `agent(...)` or `graph.arun()`, it runs that and yields only its events.
     Otherwise it yields all of this process's, or those of `run_id` until that run ends.

@@ -1,3 +1,5 @@
+"""`trace`, which exports runs as OpenTelemetry spans."""
+
 import contextlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING

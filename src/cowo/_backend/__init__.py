@@ -1,4 +1,7 @@
-"""What the leaf asks of whatever runs its turns. Requests and signals are plain data."""
+"""The interface to a backend, which runs turns (a prompt and the work up to its answer).
+
+A backend reports a turn's progress as signals. A fleet is a remote backend of worker machines.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,7 +14,7 @@ from cowo._usage import Usage
 
 Sandbox = Literal["read-only", "workspace-write", "full-access"]
 SANDBOXES: tuple[Sandbox, ...] = get_args(Sandbox)
-"""From the narrowest to the widest."""
+"""The sandboxes, from the narrowest to the widest."""
 Tier = Literal["flex", "standard", "fast"]
 Json = dict[str, Any]
 IDLE_TIMEOUT = 1800
@@ -19,11 +22,11 @@ IDLE_TIMEOUT = 1800
 
 @dataclass(frozen=True, slots=True)
 class Streams:
-    """Which output to stream piece by piece, which costs CPU. Fixed when a server starts."""
+    """The kinds of output to stream piece by piece, which costs CPU. It is set per server."""
 
     text: bool = False
     signs_of_life: bool = False
-    """Text, reasoning and command output."""
+    """True to stream text, reasoning and command output, which show that a turn is not stuck."""
 
 
 @public
@@ -34,7 +37,7 @@ class Provider:
     base_url: str
     key_env: str | None = None
     api: Literal["responses", "chat"] = field(default="responses", repr=False)
-    """Left out of keys, as the same service answers either way."""
+    """The API to call. Recorded answers do not depend on it, as the same service answers."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +49,7 @@ class ToolSpec:
 
 @dataclass(frozen=True, slots=True)
 class ThreadSpec:
-    """What stays the same for all turns of a conversation."""
+    """The settings that stay the same for all turns of a conversation."""
 
     cwd: str
     sandbox: Sandbox = "read-only"
@@ -58,7 +61,7 @@ class ThreadSpec:
     subagents: bool = False
     tools: tuple[ToolSpec, ...] = ()
     mcp: dict[str, Json] = field(default_factory=dict)
-    """Servers by name. Empty settings mean the user's server of that name."""
+    """The MCP servers by name. Empty settings mean the user's configured server of that name."""
     env: dict[str, str] = field(default_factory=dict)
     config: Json = field(default_factory=dict)
     fleet: str | None = None
@@ -66,69 +69,69 @@ class ThreadSpec:
     readable: tuple[str, ...] = ()
     """Paths that commands may read although cowo hides them by default."""
     sandbox_given: bool = False
-    """Whether the caller chose `sandbox`. The default gives way to a read-only codex config."""
+    """True if the caller chose `sandbox`. If not, a read-only codex config overrides it."""
     code_only: bool = False
-    """Whether to leave out web search, images and codex's bundled skills."""
+    """True to leave out web search, images and codex's bundled skills."""
     scratch: bool = False
-    """Whether commands get a writable temporary folder of their own as TMPDIR."""
+    """True if commands get a writable temporary folder of their own as TMPDIR."""
     temperature: Temperature | None = None
     max_output_tokens: int | None = None
     strict: bool = False
-    """Whether a strict cap applies, so that each request should have a known highest cost."""
+    """True if a strict budget applies, so that each request needs a known highest cost."""
 
     @property
     def can_write(self) -> bool:
-        """Whether acting may change anything. Tools run outside the sandbox."""
+        """True if the agent may change anything. Tools count, as they run outside the sandbox."""
         return self.sandbox != "read-only" or self.network or bool(self.tools or self.mcp)
 
 
 @dataclass(frozen=True, slots=True)
 class CommandResult:
     exit_code: int | None
-    """None if it ran out of time."""
+    """The exit code, or None if the command timed out."""
     stdout: str
     stderr: str
 
 
 @dataclass(frozen=True, slots=True)
 class Profile:
-    """What the backend's own settings make of a spec."""
+    """The model and provider that a `ThreadSpec` resolves to under the backend's own settings."""
 
     model: str
     identity: Json
     """The settings that decide who answers. A change in them invalidates recorded results."""
     provider: str = ""
-    """Its name in codex's config, or its base URL."""
+    """The provider's name in codex's config, or its base URL."""
     instruction_files: tuple[str, ...] = ()
     """The names under which an agent finds a folder's instructions, such as AGENTS.md."""
     strict_output_limit: int | None = None
-    """The output limit that its requests have under a strict cap, if they can be given one."""
+    """The output limit of a request under a strict budget, or None if none can be set."""
 
 
 @dataclass(frozen=True, slots=True)
 class Ask:
-    """A model request that is about to leave."""
+    """A model request that is waiting for the budget's permission to be sent."""
 
     number: int
-    """Its place among the requests of its turn."""
+    """The request's position among the requests of its turn."""
     model: str
     tier: str | None = None
     input: int = 0
-    """Its input tokens, judged by size."""
+    """The request's input tokens, estimated from its size."""
     first: bool = True
-    """Whether its thread has had no bill yet, so that `input` lacks the backend's own preamble."""
+    """True if the thread has had no bill yet, so that `input` lacks the backend's own preamble."""
     context_window: int | None = None
-    """What the backend's settings say of the model, if anything."""
+    """The model's context window, if the backend's settings state it."""
     unmetered: str | None = None
-    """Why the turn's later requests will leave without asking, if they will."""
+    """The reason why the turn's later requests will be sent without permission, if they will."""
     most_input: int | None = None
-    """The most input tokens that it can be billed, where the request itself has been seen."""
+    """An upper bound on the input tokens, known only if the request's body has been seen."""
     most_output: int | None = None
-    """The output limit that it is sent with, if any."""
+    """The output limit that the request is sent with, if any."""
     cannot_escape: bool = False
-    """Whether its turn's requests all wait for consent, even if a hook fails."""
+    """True if the turn's requests all wait for permission, even if codex's hook for that fails."""
     may_be_halved: bool = False
-    """Whether admission may grant it half of `most_output`, to make room for other requests."""
+    """True if the request may be granted half of `most_output`, to leave budget for others."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,7 +140,7 @@ class Allowance:
 
     seconds: float | None = None
     must_ask: bool = False
-    """Whether each request waits for the caller's consent. With no limit, none need."""
+    """True if each request waits for the caller's permission, which only a limit requires."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,26 +149,26 @@ class TurnRequest:
     """Turns with the same id share a thread, for as long as the backend has it."""
     spec: ThreadSpec
     prompt: str | None
-    """`None` carries on from where the last turn was cut off."""
+    """The prompt, or None to carry on from where the last turn was cut off."""
     history: tuple[Json, ...] = ()
-    """All that was `Remembered`, for a backend that has no thread for this conversation."""
+    """The items of all `Remembered` signals, from which a backend can rebuild a missing thread."""
     origin: Json | None = None
-    """The bookmark of another conversation, whose thread held exactly `history`."""
+    """The `Answered.bookmark` of a conversation to fork, whose thread held exactly `history`."""
     forkable: bool = False
     schema: Json | None = None
     effort: str | None = None
     images: tuple[str, ...] = ()
     idle_timeout: float = IDLE_TIMEOUT
     host: str | None = None
-    """Where the conversation's last turn was `Begun`."""
+    """The machine that ran the conversation's last turn, as `Begun` reported it."""
     remote_handle: Json | None = None
     """The last `Checkpoint` of a turn to pick up, instead of starting one."""
     reserve: float = 0
-    """The share of a plan's window to leave unused."""
+    """The share of a ChatGPT plan's usage window to leave unused."""
 
     @property
     def size(self) -> int:
-        """The bytes that it gives the model to read."""
+        """The number of bytes that the model is given to read."""
         tools = [(tool.description, tool.parameters) for tool in self.spec.tools]
         images = [{"type": "input_image"}] * len(self.images)
         texts = self.prompt, self.spec.instructions, self.schema
@@ -174,7 +177,7 @@ class TurnRequest:
 
 @dataclass(frozen=True, slots=True)
 class Queued:
-    """The turn waits for a machine, until it has `Begun`."""
+    """The turn is waiting for a worker machine. `Begun` follows when it has one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,15 +187,15 @@ class Begun:
 
 @dataclass(frozen=True, slots=True)
 class HostGone:
-    """The conversation's next turn may go to any machine."""
+    """The conversation's machine is gone, so its next turn may go to any machine."""
 
 
 @dataclass(frozen=True, slots=True)
 class Checkpoint:
-    """The turn outlives this process. Its handle gets another process the signals that follow."""
+    """A remote turn's position, from which another process can follow it if this one dies."""
 
     remote_handle: Json | None
-    """None once there is nothing left to pick up."""
+    """The handle with which to pick up the turn, or None once there is nothing left to pick up."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -244,10 +247,10 @@ class Said:
 class Billed:
     model: str
     usage: Usage | None
-    """Zero if the provider turned the request away, and None if it was cut off unreported."""
+    """The tokens: zero if the provider refused the request, None if it was cut off unreported."""
     ask: Ask | None = None
     serial: int | None = None
-    """Rises within a remote turn, so that a bill which is delivered twice counts once."""
+    """A number that rises within a remote turn, so that a bill delivered twice counts once."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -278,7 +281,7 @@ class Answered:
 
 @dataclass(frozen=True, slots=True)
 class Traced:
-    """What has become of a remote turn's folder so far. It comes as the turn begins and ends."""
+    """A record of the changes in a remote turn's folder, sent as the turn begins and ends."""
 
     turn_id: str
     trace: Json
@@ -292,23 +295,23 @@ class FolderQuestion:
     turn_ids: tuple[str, ...]
     """The turns whose last `Traced` the caller has not had."""
     since: float
-    """Changes in ignored files are of interest from this time on."""
+    """The time from which changes to git-ignored files are to be reported."""
 
 
 @dataclass(frozen=True, slots=True)
 class Observed:
-    """What a turn looks at or does, in full. It stays on the machine that has the files."""
+    """The full record of one thing that a turn read or did. It never leaves the turn's machine."""
 
     kind: Literal["call", "command", "edit", "image", "tool", "search", "subagent", "unknown"]
     subject: str = ""
     """The command line, the file or, for a call that has yet to run, all of its text."""
     cwd: str = ""
     exit_code: int | None = None
-    """None while the command runs."""
+    """The command's exit code, or None while it runs."""
     output: str = ""
     seconds: float = 0
     reported_at: float | None = None
-    """When codex sent word of it, which a busy machine may bring late."""
+    """The time at which codex sent the report. On a busy machine, it can arrive much later."""
 
 
 Progress = (
@@ -339,9 +342,9 @@ class Observer(Protocol):
         """Wait until a request may leave, or raise. Return its output limit if that was lowered."""
 
     def allowance(self) -> Allowance | None:
-        """Asked when a machine is ready for a `Queued` turn, and at each report from there.
+        """Return a remote turn's terms, when a machine is ready and at each report from it.
 
-        None if it must not begin or go on; it is then being cancelled.
+        Return None if the turn must not begin or go on, because it is being cancelled.
         """
 
     async def call_tool(self, name: str, arguments: Any) -> tuple[str, bool]:
@@ -352,7 +355,7 @@ class Observer(Protocol):
 
 
 class TurnBackend(Protocol):
-    """All methods run on the engine's loop, and are cancelled through anyio scopes only."""
+    """A runner of turns. Its methods run on cowo's own loop, and only anyio scopes cancel them."""
 
     async def profile(self, spec: ThreadSpec) -> Profile:
         """Resolve a spec, or refuse it, at no cost."""
@@ -365,10 +368,10 @@ class TurnBackend(Protocol):
         """
 
     async def steer(self, conversation: str, text: str) -> bool:
-        """Add a message to the running turn. False if there is none."""
+        """Add a message to the running turn. Return False if no turn is running."""
 
     async def release(self, conversation: str, *, keep_bookmarks: bool = False) -> None:
-        """Free the thread, if there is one. Never raises."""
+        """Free the conversation's thread, if it has one. This never raises."""
 
     async def aclose(self) -> None: ...
 
@@ -380,7 +383,7 @@ class RemoteBackend(TurnBackend, Protocol):
 
 class Backend(TurnBackend, Protocol):
     def known_profile(self, spec: ThreadSpec) -> Profile | None:
-        """What `profile` would say, if that is known at once. Safe on any thread."""
+        """Return the result of `profile` if it is already known. Any thread may call this."""
 
     async def run_command(
         self,

@@ -1,4 +1,4 @@
-"""Where a fleet is, and the task queues it uses there."""
+"""The address of a fleet of workers: a Temporal server, and the task queues used on it."""
 
 import re
 from dataclasses import dataclass
@@ -18,11 +18,12 @@ _FORM = re.compile(
 class Address:
     server: str
     queue: str
-    """Turns that any worker may take. A worker with no free slot does not listen here."""
+    """The queue for turns that any worker may take. A worker that is full does not poll it."""
 
     @classmethod
     def parse(cls, name: str, text: object) -> Self:
-        if isinstance(text, str) and "@" in text:  # Not repeated, as it may hold a password.
+        if isinstance(text, str) and "@" in text:
+            # The message omits the text, which may hold a password.
             raise InvalidArgument(f"{name} takes no credentials; set TEMPORAL_API_KEY")
         found = _FORM.fullmatch(text.strip()) if isinstance(text, str) else None
         if not found or not 0 < int(found["port"]) < 65536:
@@ -34,11 +35,11 @@ class Address:
 
     @property
     def questions(self) -> str:
-        """Questions that any worker answers at once, however busy it is."""
+        """The queue for questions, which any worker answers at once, however busy it is."""
         return f"{self.queue}/desk"
 
     def inbox(self, worker: str) -> str:
-        """Turns and notes for one worker."""
+        """Return the name of the queue for turns and messages that are meant for one worker."""
         return f"{self.queue}/worker/{worker}"
 
     def __str__(self) -> str:

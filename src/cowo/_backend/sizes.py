@@ -1,12 +1,15 @@
-"""How large a part of a request is, for where its tokens have not been counted."""
+"""Estimating the size of a model request whose tokens have not been counted."""
 
 BYTES_PER_TOKEN = 4
 _IMAGE_BYTES = 4_500
-"""The text that costs as much as an image, whose own size says nothing."""
+"""The bytes of text that cost as much as an image.
+
+An image's file size says nothing of its cost.
+"""
 
 
 def size_of(value: object) -> int:
-    """The bytes of text in some JSON."""
+    """Return the number of bytes of text in the values of some JSON data."""
     match value:
         case {"type": "input_image"}:
             return _IMAGE_BYTES

@@ -18,7 +18,8 @@ def new(job: Literal["review", "migrate", "map", "blank"], folder: Path = Path()
         folder: Where to put the two files.
     """
     original = job_script(job)
-    script, test = folder / f"{job}.py", folder / f"test_{job}.py"
+    script = folder / f"{job}.py"
+    test = folder / f"test_{job}.py"
     sources = {script: original, test: original.parent / "starter_tests" / f"{test.name}.in"}
     if taken := [path for path in sources if os.path.lexists(path)]:
         raise InvalidArgument(f"{taken[0]} exists. Name another folder: cowo new {job} FOLDER")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cowo._git._command import Git
 from cowo._text import digest, printable
-from cowo.jobs._review.versions import Version
+from cowo.jobs._review.versions import FileVersion
 
 _CONTEXT = 10
 """The number of unchanged lines that a reviewer sees on each side of a change."""
@@ -34,16 +34,16 @@ class Hunk:
 class FileDiff:
     """The change to one file. An added file has no `old` version, and a deleted one no `new`."""
 
-    old: Version | None
-    new: Version | None
+    old: FileVersion | None
+    new: FileVersion | None
     hunks: list[Hunk] = field(default_factory=list)
 
     @property
-    def versions(self) -> list[Version]:
+    def versions(self) -> list[FileVersion]:
         return [version for version in (self.old, self.new) if version]
 
     @property
-    def latest(self) -> Version:
+    def latest(self) -> FileVersion:
         """The version whose name and line numbers a finding uses."""
         return self.versions[-1]
 
@@ -108,10 +108,10 @@ def git_without_settings() -> Iterator[Git]:
         yield git
 
 
-def compared(versions: Iterable[Version]) -> list[FileDiff]:
+def compared(versions: Iterable[FileVersion]) -> list[FileDiff]:
     """Pair the versions into one diff for each file, moved or not, in order of their names."""
-    old: dict[str, Version] = {}
-    new: dict[str, Version] = {}
+    old: dict[str, FileVersion] = {}
+    new: dict[str, FileVersion] = {}
     for version in versions:
         (old if version.is_old else new)[version.name] = version
     # Whole files need no diff, unless one that was deleted may have become one that was added.
@@ -127,7 +127,7 @@ def compared(versions: Iterable[Version]) -> list[FileDiff]:
 
 
 def _patches(
-    names: list[str], old: dict[str, Version], new: dict[str, Version]
+    names: list[str], old: dict[str, FileVersion], new: dict[str, FileVersion]
 ) -> Iterator[tuple[str, str, list[Hunk]]]:
     """Yield the old name, the new name and the hunks of each file whose text or name differs."""
     if not names:

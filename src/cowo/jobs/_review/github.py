@@ -14,7 +14,7 @@ from cowo._planner.rendering import MARKDOWN, fenced
 from cowo.jobs._review import prose
 from cowo.jobs._review.diffs import FileDiff
 from cowo.jobs._review.findings import Finding
-from cowo.jobs._review.history import Branch
+from cowo.jobs._review.history import ReviewedBranch
 from cowo.jobs._review.sources import Sources
 
 _MOST_CHARS = 65_536
@@ -24,7 +24,7 @@ _MOST_DIFF_LINES = 20_000
 _MOST_DIFF_CHARS = 500_000
 
 
-def pull_request(sources: Sources) -> Branch:
+def pull_request(sources: Sources) -> ReviewedBranch:
     """Return the branch under review, or raise if GitHub could not place comments on it."""
     if not (branch := sources._branch):
         raise InvalidArgument("--format github needs --since, with the pull request's base branch")

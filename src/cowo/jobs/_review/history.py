@@ -16,7 +16,7 @@ class Commit:
 
 
 @dataclass(frozen=True)
-class Branch:
+class ReviewedBranch:
     """The commits that HEAD has and the branch that it will be merged into lacks."""
 
     base: str
@@ -26,7 +26,7 @@ class Branch:
     """The branch's commits, oldest first, without merges."""
 
 
-def branch_since(git: Git, since: str) -> Branch:
+def branch_since(git: Git, since: str) -> ReviewedBranch:
     if not (target := git.find(since)):
         raise InvalidArgument(f"--since: git knows no commit {since!r} here. {_HINT}")
     if not (head := git.find("HEAD")):
@@ -36,7 +36,7 @@ def branch_since(git: Git, since: str) -> Branch:
         raise InvalidArgument(f"--since: {since!r} and HEAD have no commit in common. {_HINT}")
     if _is_cut_short(git, f"{target}...{head}"):
         raise InvalidArgument(f"--since: this shallow clone lacks part of the branch. {_HINT}")
-    return Branch(_single_base(git, bases), head, _commits(git, f"{target}..{head}"))
+    return ReviewedBranch(_single_base(git, bases), head, _commits(git, f"{target}..{head}"))
 
 
 def _is_cut_short(git: Git, commits: str) -> bool:

@@ -8,14 +8,14 @@ from typing import NamedTuple
 from cowo._text import digest
 
 
-class Section(NamedTuple):
+class FileSection(NamedTuple):
     """A piece of one file's text, under a heading. A long file has several sections."""
 
     file: str
     text: str
 
 
-def sections(file: str, heading: str, rows: Iterable[str], size: int) -> Iterator[Section]:
+def sections(file: str, heading: str, rows: Iterable[str], size: int) -> Iterator[FileSection]:
     """Put the rows under a heading, in sections of about `size` characters at most."""
     title = f"### {heading}"
     kept: list[str] = []
@@ -24,16 +24,16 @@ def sections(file: str, heading: str, rows: Iterable[str], size: int) -> Iterato
         for start in range(0, len(row), size):
             piece = row[start : start + size]
             if kept and length + len(piece) > size:
-                yield Section(file, "\n".join([title, *kept]))
+                yield FileSection(file, "\n".join([title, *kept]))
                 title = f"### {heading}, continued"
                 kept = []
                 length = 0
             kept.append(f"(the same line) {piece}" if start else piece)
             length += len(piece) + 1
-    yield Section(file, "\n".join([title, *kept]))
+    yield FileSection(file, "\n".join([title, *kept]))
 
 
-def packed(items: list[Section], size: int) -> list[list[Section]]:
+def packed(items: list[FileSection], size: int) -> list[list[FileSection]]:
     """Cut the list in two near its middle, again and again, until each group fits.
 
     A cut goes between the folders that have least in common, and a hash of the names settles ties.

@@ -10,7 +10,7 @@ from cowo._errors import InvalidArgument
 from cowo._text import digest, first_few, shortened
 from cowo.jobs._review import packing, versions
 from cowo.jobs._review.diffs import FileDiff, compared
-from cowo.jobs._review.history import Branch, branch_since
+from cowo.jobs._review.history import ReviewedBranch, branch_since
 from cowo.jobs._review.rules import quoted, rules_of
 from cowo.jobs._review.selection import Selection, is_printable, on_disk
 
@@ -45,7 +45,7 @@ class Sources:
     """The other files and folders, by reason: "ignored", "binary", "generated" and so on."""
     digest: str = ""
     """A short hash of the change. An edit to any file alters it, even to one that is left out."""
-    _branch: Branch | None = field(default=None, repr=False)
+    _branch: ReviewedBranch | None = field(default=None, repr=False)
     _diffs: dict[str, FileDiff] = field(default_factory=dict, repr=False)
     _rules: dict[str, list[str]] = field(default_factory=dict, repr=False)
 
@@ -103,11 +103,11 @@ class Sources:
     def _heading(self, name: str) -> str:
         return f"{name} ({self._diffs[name].summary()})" if self._branch else name
 
-    def _sections(self, name: str, size: int) -> Iterator[packing.Section]:
+    def _sections(self, name: str, size: int) -> Iterator[packing.FileSection]:
         rows = self._diffs[name].rows(marked=bool(self._branch))
         return packing.sections(name, self._heading(name), rows, size)
 
-    def _part(self, sections: list[packing.Section], *, is_whole: bool) -> Part:
+    def _part(self, sections: list[packing.FileSection], *, is_whole: bool) -> Part:
         files = tuple(dict.fromkeys(section.file for section in sections))
         heading = f"## The diff\n\n{_HOW_TO_READ}" if self._branch else "## The files"
         blocks = [*self._background(files, is_whole=is_whole), heading]

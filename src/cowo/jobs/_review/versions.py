@@ -35,7 +35,7 @@ class Listed:
 
 
 @dataclass(frozen=True)
-class Version:
+class FileVersion:
     """A version is a file as it was before the change, or as it is now."""
 
     name: str
@@ -92,12 +92,12 @@ def differences(git: Git, base: str | None, also: Iterable[str]) -> list[Listed]
     return [listed for listed in found if listed.mode]
 
 
-def read(git: Git, wanted: Sequence[Listed]) -> Iterator[Version]:
+def read(git: Git, wanted: Sequence[Listed]) -> Iterator[FileVersion]:
     by_blob: dict[str, list[Listed]] = defaultdict(list)
     for listed in wanted:
         if not stat.S_ISREG(listed.mode):
             text = FileText.described(f"link or submodule, {listed.blob}", "links or submodules")
-            yield Version(listed.name, listed.is_old, text)
+            yield FileVersion(listed.name, listed.is_old, text)
         elif listed.blob:
             by_blob[listed.blob].append(listed)
         else:
@@ -106,14 +106,14 @@ def read(git: Git, wanted: Sequence[Listed]) -> Iterator[Version]:
         yield from (_version(listed, content) for listed in by_blob[blob])
 
 
-def _version(listed: Listed, content: bytes | None) -> Version:
+def _version(listed: Listed, content: bytes | None) -> FileVersion:
     if content is None:
         text = FileText.described(f"too large, {listed.blob}", "too large")
-        return Version(listed.name, listed.is_old, text)
+        return FileVersion(listed.name, listed.is_old, text)
     text = text_of(listed.name, content)
     has_crlf = b"\r\n" in content if listed.blob else None
     is_executable = bool(listed.mode & stat.S_IXUSR)
-    return Version(listed.name, listed.is_old, text, is_executable, has_crlf, bool(listed.blob))
+    return FileVersion(listed.name, listed.is_old, text, is_executable, has_crlf, bool(listed.blob))
 
 
 def _from_disk(root: Path, name: str) -> bytes | None:
