@@ -1,4 +1,4 @@
-"""Telling which findings an earlier report already had."""
+"""Recognising the findings of a review that an earlier report, the baseline, already had."""
 
 import dataclasses
 import json
@@ -17,7 +17,8 @@ from cowo.jobs._review.sources import Sources
 Report = TypeVar("Report", bound=pydantic.BaseModel)
 
 _LEEWAY = 5
-"""The lines by which each end of a reworded finding may differ from where it was."""
+"""The most lines by which each end of a reworded finding may lie from the earlier finding's code.
+"""
 
 
 class _Earlier(pydantic.BaseModel):
@@ -43,11 +44,12 @@ class Baseline:
         )
 
     def mark(self, findings: Iterable[Finding], sources: Sources) -> list[Finding]:
-        """Return the findings with `in_baseline` set. An earlier finding excuses one at most."""
+        """Return the findings with `in_baseline` set. Each earlier finding matches at most one."""
         marked = sorted(findings, key=lambda found: (found.file, found.line, found.title))
         unused = list(self._earlier)
         gone = {old.file for old in unused if not (sources.root / old.file).exists()}
-        # Those that kept their titles choose first, so that no other can take their place.
+        # Findings with an unchanged title are matched first, so that a looser match cannot use up
+        # their earlier finding.
         for by_title in (True, False):
             for index, found in enumerate(marked):
                 if found.in_baseline:
@@ -63,7 +65,10 @@ class Baseline:
 
 
 def _is_same(old: _Earlier, found: Finding, lines: list[str], *, by_title: bool) -> bool:
-    """A model words a fault anew each time, so a finding is known by the code that it is on."""
+    """Return True if `found` is the same fault as the earlier finding `old`.
+
+    A model words a fault differently each time, so findings are matched by the code they are on.
+    """
     if by_title and old.title != masked(found.title):
         return False
     if not by_title and found.severity != old.severity and found.reaches(old.severity):
@@ -83,7 +88,7 @@ def _is_same(old: _Earlier, found: Finding, lines: list[str], *, by_title: bool)
 
 
 def read_report(file: Path, form: type[Report], flag: str) -> Report:
-    """Read the parts of a `--format json` report that `form` has. Errors name the user's `flag`."""
+    """Parse a `--format json` report into the model `form`. Errors name the user's `flag`."""
     try:
         return form.model_validate(json.loads(file.read_bytes()))
     except OSError as error:
