@@ -1,4 +1,4 @@
-"""Crossing between threads and event loops."""
+"""Helpers that pass work, results and cancellation between threads and event loops."""
 
 import asyncio
 import concurrent.futures
@@ -24,7 +24,7 @@ def uncancellable_future() -> "concurrent.futures.Future[Any]":
 
 
 async def result_of(future: "concurrent.futures.Future[T]") -> T:
-    """Wait for work elsewhere, which goes on if the waiter is cancelled."""
+    """Wait for a future from another thread. Cancelling the waiter does not stop the work."""
     if not future.done():
         wakeup = Wakeup()
         future.add_done_callback(lambda _: wakeup.fire())
@@ -35,7 +35,10 @@ async def result_of(future: "concurrent.futures.Future[T]") -> T:
 async def wait_shielded(
     future: "concurrent.futures.Future[T]", on_cancel: Callable[[], object] = lambda: None
 ) -> T:
-    """Wait for work elsewhere, and if cancelled let it end first. A second cancel leaves it."""
+    """Wait for a future, and let its work end even if the waiter is cancelled.
+
+    A second cancellation stops the waiting.
+    """
     try:
         return await result_of(future)
     except asyncio.CancelledError:
@@ -48,7 +51,7 @@ async def wait_shielded(
 def start_thread(
     function: Callable[..., T], *args: Any, lane: Lane | None = None
 ) -> "concurrent.futures.Future[T]":
-    """Run blocking work in the background: on a thread of its own, or in its turn in `lane`.
+    """Run blocking work in the background: on its own thread, or queued in the pool `lane`.
 
     To wait for the work at once, use `in_thread`.
     """
@@ -91,13 +94,13 @@ def can_take(function: Callable[..., Any], arguments: int) -> bool:
 
 
 def close_if_unstarted(work: object) -> None:
-    """Or Python would warn that the caller's coroutine was never awaited."""
+    """Close a coroutine that never ran, so that Python does not warn it was never awaited."""
     if inspect.iscoroutine(work) and inspect.getcoroutinestate(work) == inspect.CORO_CREATED:
         work.close()
 
 
 def is_being_cancelled() -> bool:
-    """Tells a CancelledError meant for this task from one out of something that it awaited."""
+    """Return True if this task itself was cancelled, and not just something that it awaited."""
     task = asyncio.current_task()
     return bool(task and task.cancelling())
 
@@ -111,7 +114,7 @@ def loop_is_running() -> bool:
 
 
 def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
-    """`asyncio.run`, which also works inside a running loop, as in Jupyter."""
+    """Run a coroutine like `asyncio.run`, even inside a running loop, as in Jupyter."""
     return _run_on_a_thread(coroutine) if loop_is_running() else asyncio.run(coroutine)
 
 

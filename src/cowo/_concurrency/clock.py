@@ -1,4 +1,4 @@
-"""A timeout that does not run while its work is made to wait."""
+"""A timeout that can be paused while its work is made to wait."""
 
 import contextlib
 import math
@@ -8,7 +8,7 @@ import anyio
 
 
 class Clock:
-    """Cancels `scope` once it has run for `seconds`."""
+    """A timer that cancels `scope` after `seconds`, not counting time inside `stopped()`."""
 
     def __init__(self, seconds: float) -> None:
         self.scope = anyio.CancelScope(deadline=anyio.current_time() + seconds)
@@ -21,7 +21,8 @@ class Clock:
 
     @contextlib.contextmanager
     def stopped(self) -> Iterator[None]:
-        self._left, self.scope.deadline = self.left, math.inf
+        self._left = self.left
+        self.scope.deadline = math.inf
         self._stops += 1
         try:
             yield

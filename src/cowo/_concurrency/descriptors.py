@@ -1,11 +1,11 @@
-"""File descriptors: their limit, and those whose closing tells others that this process ended."""
+"""Raising the limit on file descriptors, and keeping some from forked children."""
 
 import contextlib
 import os
 import resource
 from collections.abc import Iterator
 
-# A live turn takes about one descriptor, and far more with shell commands.
+# A working agent takes about one descriptor, and far more with shell commands.
 WANTED_DESCRIPTORS = 65_536
 # macOS reports no hard limit, yet may refuse a soft one above this. Its default is 256.
 _MACOS_OPEN_MAX = 10_240
@@ -27,7 +27,11 @@ def raise_descriptor_limit() -> int:
 
 @contextlib.contextmanager
 def kept_from_forks(descriptor: int) -> Iterator[None]:
-    """A process pool's workers would otherwise hold it open, even after this process is killed."""
+    """Make children that are forked during the block drop `descriptor`.
+
+    Other processes learn that this one has ended when the descriptor closes. A process pool's
+    workers would otherwise hold it open, even after this process is killed.
+    """
     _private.add(descriptor)
     try:
         yield
@@ -35,11 +39,11 @@ def kept_from_forks(descriptor: int) -> Iterator[None]:
         _private.discard(descriptor)
 
 
-def _let_go() -> None:
-    # Replaced and not closed, as the child's objects still take the numbers for their own.
+def _drop_private_descriptors() -> None:
+    # The descriptors are replaced, not closed, as the child's objects still use their numbers.
     with open(os.devnull, "rb") as nothing:  # noqa: PTH123
         while _private:
             os.dup2(nothing.fileno(), _private.pop(), inheritable=False)
 
 
-os.register_at_fork(after_in_child=_let_go)
+os.register_at_fork(after_in_child=_drop_private_descriptors)

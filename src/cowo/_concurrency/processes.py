@@ -19,7 +19,7 @@ async def start_process(command: Sequence[str], **options: Any) -> tuple[Process
     """
     deadline = time.monotonic() + shortages.PATIENCE_SECONDS
     while True:
-        # A socket, as anyio hides the descriptor of a pipe, and forked children must close it.
+        # Stdin is a socket, as forked children must close it and anyio hides a pipe's descriptor.
         ours, theirs = socket.socketpair()
         try:
             with theirs:

@@ -33,7 +33,7 @@ def gave_up(error: BaseException) -> CowoError:
 
 
 def patiently(start: Callable[[], T], since: float | None = None) -> T:
-    """Call `start` until no shortage stops it, or patience runs out. It blocks meanwhile."""
+    """Call `start`, and retry for up to `PATIENCE_SECONDS` after `since` during a shortage."""
     deadline = (since or time.monotonic()) + PATIENCE_SECONDS
     while True:
         try:
@@ -52,7 +52,11 @@ def start_daemon(name: str, work: Callable[[], object]) -> threading.Thread:
 
 
 def try_daemon(name: str, work: Callable[[], object]) -> threading.Thread:
-    """Try once to start a daemon. Since Python 3.13, a `Thread` whose start failed is spent."""
+    """Try once to start a daemon thread.
+
+    Each try makes a new `Thread`, because since Python 3.13 one whose start failed cannot be
+    started again.
+    """
     thread = threading.Thread(target=work, name=f"cowo-{name}", daemon=True)
     thread.start()
     return thread

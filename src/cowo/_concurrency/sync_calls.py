@@ -23,7 +23,7 @@ class _SyncCall:
     def __init__(self) -> None:
         self.abandoned = False
         self.callers: set[asyncio.Task[Any]] = set()
-        """The tasks that are inside cowo on its behalf."""
+        """The asyncio tasks in which the blocking function is calling back into cowo."""
 
     def run(self, function: Callable[..., T], *args: Any) -> T:
         _current_call.set(self)
@@ -42,7 +42,7 @@ class _SyncCall:
 async def in_thread(
     function: Callable[..., T], *args: Any, join: bool = False, lane: Lane | None = None
 ) -> T:
-    """Run `function` on a thread of its own, or in its turn in `lane`, and wait for it.
+    """Run `function` on a thread of its own, or queued in the pool `lane`, and wait for it.
 
     If the wait is cancelled, the agents that the function called are stopped first. With `join`,
     the function is also left to end first, as one that runs git or writes a file should be.
@@ -60,7 +60,7 @@ async def in_thread(
 
 
 async def tidy_up(function: Callable[..., object], *args: Any) -> None:
-    """`in_thread` for clean-up, which no cancellation skips and whose failure hides no result."""
+    """Run clean-up on a thread, even if cancelled, and ignore its OS and cowo errors."""
     with anyio.CancelScope(shield=True), contextlib.suppress(OSError, CowoError):
         await in_thread(function, *args, join=True)
 
@@ -74,7 +74,7 @@ async def call_off_loop(function: Callable[..., Any], *args: Any) -> Any:
 
 @contextlib.contextmanager
 def cancelled_with_sync_caller() -> Iterator[None]:
-    """If sync code led here through `in_thread`, cancelling that cancels this block too."""
+    """Cancel the block if it runs under an `in_thread` call and that call is cancelled."""
     call = _current_call.get()
     if not (call and loop_is_running() and (task := asyncio.current_task())):
         yield

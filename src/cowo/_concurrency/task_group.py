@@ -11,7 +11,7 @@ from cowo._errors import TaskCancelled
 
 
 class TaskGroup:
-    """No member outlives the block. Members handle their own exceptions."""
+    """A group of tasks that end with its block. The tasks handle their own exceptions."""
 
     def __init__(self) -> None:
         self.cancelled = False
@@ -48,7 +48,10 @@ class TaskGroup:
                 member.cancel()
 
     def stray_cancellation(self) -> TaskCancelled | None:
-        """For a member that caught CancelledError: the failure, unless it was itself cancelled."""
+        """Return the error that a member should report after it caught `CancelledError`.
+
+        Return None if the member or the group was really cancelled.
+        """
         if self.cancelled or is_being_cancelled():
             return None
         return TaskCancelled("something that it awaited was cancelled")

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 
 class Wakeup:
-    """Awaited once on the loop that made it; fired from any thread."""
+    """A one-time signal that is awaited on the loop that made it and fired from any thread."""
 
     __slots__ = ("_future", "_thread", "fired")
 
@@ -19,9 +19,10 @@ class Wakeup:
         self.fired = False
 
     def fire(self) -> None:
-        self.fired, loop = True, self._future.get_loop()
+        self.fired = True
+        loop = self._future.get_loop()
         with contextlib.suppress(RuntimeError):  # The loop has closed.
-            # Outside a task this may be a signal handler, after which the loop sleeps on.
+            # Outside a task, the caller may be a signal handler, which does not wake the loop.
             if self._thread == threading.get_ident() and asyncio.current_task(loop):
                 self._resolve()
             else:
@@ -36,7 +37,7 @@ class Wakeup:
 
 
 class _WakeupBatcher:
-    """Batches callbacks from other threads into one wake-up, as each releases the GIL."""
+    """A queue that wakes a loop once for many callbacks, as each wake-up releases the GIL."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
@@ -50,7 +51,7 @@ class _WakeupBatcher:
             self._loop.call_soon_threadsafe(self._run_callbacks)
 
     def _run_callbacks(self) -> None:
-        self._scheduled = False  # First, so that a late callback starts the next batch.
+        self._scheduled = False  # This comes first, so a late callback starts a new batch.
         while self._callbacks:
             self._callbacks.popleft()()
 

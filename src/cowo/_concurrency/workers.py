@@ -34,7 +34,7 @@ class Lane:
 
     def __init__(self, name: str, width: int, *, elastic: bool = True) -> None:
         self._name = name
-        self._duties = [self._work] * width + ([self._relieve] if elastic else [])
+        self._duties = [self._work] * width + ([self._add_threads_while_stuck] if elastic else [])
         self._start_afresh()
         os.register_at_fork(after_in_child=self._start_afresh)
 
@@ -43,7 +43,7 @@ class Lane:
         self._threads = 0
         self._opening = threading.Lock()
         self._has_queued = threading.Event()
-        self._has_moved = False
+        self._has_started_a_job = False
 
     def open(self) -> None:
         """Start the threads. They stay, so that from now on `hand_over` cannot fail."""
@@ -68,36 +68,39 @@ class Lane:
             self._run(self._jobs.get_nowait())
 
     def _run(self, job: Job) -> None:
-        self._has_moved = True
+        self._has_started_a_job = True
         try:
             job()
         except Exception:  # All later jobs need this thread.
             log.exception("A job failed on the thread %s", self._name)
 
-    def _relieve(self) -> None:
+    def _add_threads_while_stuck(self) -> None:
         while self._has_queued.wait():
             self._has_queued.clear()
             while True:
-                self._has_moved = False
+                self._has_started_a_job = False
                 time.sleep(_STUCK_SECONDS)
                 if self._jobs.empty():
                     break
-                if not self._has_moved:
+                if not self._has_started_a_job:
                     with contextlib.suppress(RuntimeError):  # The job keeps its place in the queue.
                         try_daemon(self._name, self._work_once)
 
 
 class Workers:
-    """As many threads as there are jobs. Each lingers, as a new one costs more than a short job."""
+    """A pool with a thread for every job.
+
+    An idle thread waits briefly for another job, as starting a thread costs more than a short job.
+    """
 
     def __init__(self) -> None:
         self._delayed = Lane("reserve", 1, elastic=False)
-        """It keeps trying for the jobs for which the system would start no thread."""
+        """The lane that retries the jobs for which the system would start no thread."""
         self._start_afresh()
         os.register_at_fork(after_in_child=self._start_afresh)
 
     def _start_afresh(self) -> None:
-        # One queue for all, so that a thread can go from one short job to the next without a sleep.
+        # The threads share a queue, so each can go from one short job to the next without a sleep.
         self._jobs: SimpleQueue[Job] = SimpleQueue()
         self._spare: list[None] = []
         """An entry for each waiting thread that no job has been queued for."""
@@ -147,4 +150,7 @@ class Workers:
 
 workers = Workers()
 BEFORE_A_SLOT = Lane("look", 4)
-"""The lane in which files are looked at for agents that have no slot yet, and so no bound."""
+"""The lane that inspects files for agents that the concurrency limit has not yet admitted.
+
+Any number of agents may be at that stage, so they cannot have a thread each.
+"""

@@ -1,4 +1,8 @@
-"""What all the agents of one process share, whichever run they belong to."""
+"""The state that all the agents of one process share, whichever run they belong to.
+
+A rehearsal is a trial run against a stand-in model. The engine is the thread and event loop on
+which the backend runs.
+"""
 
 import asyncio
 import contextlib
@@ -21,7 +25,7 @@ from cowo._runtime.engine import Engine
 from cowo._runtime.pilot import Pilot
 
 THREADS = 32
-"""How many of one graph's sync steps, and how many sync checks, run at once."""
+"""The most sync steps of one graph, and the most sync checks, that run at once."""
 
 
 class BaseRuntime:
@@ -40,24 +44,25 @@ class BaseRuntime:
         self.journal_enabled = settings.switch(self.env, "COWO_JOURNAL")
         self.parent = parent or Parent()
         self.rehearsal = rehearsal or bool(self.parent.dry_run)
-        """Whether agents stay with this runtime's own provider, whatever their options say."""
+        """True if agents must use this runtime's own provider, whatever their options say."""
         self.rehearsed_branches: dict[tuple[Path, str], str] = {}
-        """By repository and name: the commit at which a rehearsal's merges would have left each."""
+        """The commit that a rehearsal's merges would have left, by repository and branch name."""
         self.defaults: Mapping[str, Any] = {}
         """The agent options that apply outside any `cowo.defaults` block, on every thread."""
         self.reuse = Reuse.from_env(self.env)
-        """What applies to a run that is not given `cache`, `outdated` or `redo`."""
+        """The reuse settings of a run that is not given `cache`, `outdated` or `redo`."""
         self.has_short_idle_timeout = False
         self.limiter = Limiter(settings.concurrency(self.env))
         self.checks = Limiter(THREADS)
         self.events = Bus()
         self.admission = Admission()
-        self.budget, self.throttle = self.admission.account, self.admission.throttle
+        self.budget = self.admission.account
+        self.throttle = self.admission.throttle
         if cap := self.env.get("COWO_BUDGET"):
             self.admission.set_caps(self.budget, *settings.parse_budget(cap, "COWO_BUDGET"))
         self.pilot: Pilot | None = None
         self.stays_strict = False
-        """Whether the budget was made strict from outside, which the program cannot undo."""
+        """True if the budget was made strict from outside, which the program cannot undo."""
         self.reserve = 0.0
         """The share of a ChatGPT plan's window to leave unused."""
 
@@ -73,19 +78,19 @@ class BaseRuntime:
         )
 
     def on_budget_command(self, *, capped: bool) -> None:
-        """For subclasses: the budget was set with `--budget`, `cowo set` or the like."""
+        """Tell a subclass that the budget was set with `--budget`, `cowo set` or the like."""
 
     def on_graph_start(self, graph: object) -> None:
-        """For subclasses: a `Dag` is about to run."""
+        """Tell a subclass that a `Dag` is about to run."""
 
     def engine(self) -> Engine:
-        """The engine, which stays up until the last loop that asked for it ends."""
+        """Return the engine, which stays up until the last loop that asked for it ends."""
         self.parent.permit_agents(self.budget)
         return self._held_engine()
 
     @property
     def running_engine(self) -> Engine | None:
-        """For any thread. It starts none, and keeps none from closing."""
+        """The engine if one is up. Reading this, from any thread, does not keep it open."""
         return self._engine
 
     async def release(self, conversation: str) -> None:
@@ -93,7 +98,7 @@ class BaseRuntime:
             await self._held_engine().call(lambda backend: backend.release(conversation))
 
     def release_soon(self, conversation: str) -> None:
-        """Takes no lock, because the garbage collector may be the caller."""
+        """Queue a conversation's release without a lock, as the garbage collector may call it."""
         if engine := self._engine:
             with contextlib.suppress(RuntimeError):  # Its loop has just closed.
                 engine.submit(lambda backend: backend.release(conversation))
@@ -118,14 +123,17 @@ class BaseRuntime:
         return loop
 
     async def _until_loop_ends(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None]:
-        """A loop closes its async generators last: the only notice it gives of its end."""
+        """Call `_on_loop_end` when the loop closes its async generators.
+
+        A loop gives no other notice of its end.
+        """
         try:
             yield
         finally:
             self._on_loop_end(loop)
 
     def _on_loop_end(self, loop: asyncio.AbstractEventLoop) -> None:
-        """It may block, since the loop has nothing left to run."""
+        """Close the engine if no other loop uses it. Blocking is safe, as the loop is done."""
         with self._lock:
             del self._loops[loop]
             engine = None if self._loops else self._engine

@@ -1,6 +1,7 @@
-"""What a command promises must hold for the processes that its script starts, too.
+"""The restrictions that a process inherits from the cowo process that started it.
 
-Each has a budget of its own, so it is told through its environment what it may not do.
+A child has its own budget, so environment variables tell it that its parent has a spending cap or
+is only doing a dry run.
 """
 
 from collections.abc import Mapping
@@ -18,7 +19,7 @@ DRY_RUN = "COWO_PARENT_PRETENDS"
 class Parent:
     capped: bool = False
     dry_run: str = ""
-    """Says "graph" under `cowo graph`, and "rehearsal" under `cowo run --rehearse`."""
+    """The kind of dry run: "graph" for `cowo graph`, "rehearsal" for `cowo run --rehearse`."""
 
     @classmethod
     def of(cls, env: Mapping[str, str]) -> Self:

@@ -1,4 +1,4 @@
-"""What a live run can be told to do, from this process or another."""
+"""The commands that a live run accepts, from this process or another."""
 
 import concurrent.futures
 import functools
@@ -39,7 +39,7 @@ def set_limits(run: Run, concurrency: int | None = None, budget: str | None = No
     if concurrency is not None:
         for member in run.family():
             member.controls.set_concurrency(concurrency)
-    for member in list(run.open_runs):  # `cowo resume` keeps to what is noted.
+    for member in list(run.open_runs):  # `cowo resume` applies the limits recorded here.
         member.note(ceilings=dict(member.controls.ceilings))
         if budget == NO_BUDGET:
             member.note(default_budget=None)
@@ -47,8 +47,9 @@ def set_limits(run: Run, concurrency: int | None = None, budget: str | None = No
 
 
 def set_budget(run: Run, text: str) -> None:
-    """A cap in one unit leaves that in the other as it is."""
-    budget, (tokens, usd) = run.runtime.budget, parse_budget(text)
+    """Set the cap in tokens or in dollars, and leave the other. "none" removes both."""
+    budget = run.runtime.budget
+    (tokens, usd) = parse_budget(text)
     set_caps = functools.partial(run.runtime.admission.set_caps, budget)
     caps: dict[Limit, float | None]
     if text == NO_BUDGET:
@@ -61,7 +62,7 @@ def set_budget(run: Run, text: str) -> None:
         set_caps(budget.cap, usd)
         caps = {"usd": usd}
     for unit, cap in caps.items():
-        for member in list(run.open_runs):  # They share the budget.
+        for member in list(run.open_runs):  # All open runs share the budget.
             member.controls.ceilings.pop(unit, None)
             member.controls.ceilings |= {} if cap is None else {unit: cap}
             member.announce(unit, cap)
@@ -81,8 +82,9 @@ def _pause(run: Run, paused: bool) -> Json:
 def _cancel(run: Run, task: int | str | None = None) -> str | None:
     if task is None:
         try:
-            # First, or it could land in the clean-up that the cancelled tasks set off.
-            interrupt, run.interrupt_script = run.interrupt_script, None
+            # Interrupt the script first, or the interrupt could hit the cancelled tasks' clean-up.
+            interrupt = run.interrupt_script
+            run.interrupt_script = None
             if interrupt:
                 interrupt()
         finally:
@@ -99,7 +101,10 @@ def _cancel(run: Run, task: int | str | None = None) -> str | None:
 
 
 def _check_value(run: Run, key: str, text: str) -> bool:
-    """Raises if the value does not fit the gate. False if no such gate is waiting now."""
+    """Raise if the value does not fit the gate `key`.
+
+    Return False if no such gate is waiting. A gate is a task that waits for a person's answer.
+    """
     if read := run.value_readers.get(key):
         read(text)
     return read is not None
@@ -108,7 +113,8 @@ def _check_value(run: Run, key: str, text: str) -> bool:
 def _steer(run: Run, task: int | str, message: str) -> str:
     require_text("the message", message)
     owner, found = _live_task(run, task)
-    delivered, note = False, steering_notes.worded(message)
+    delivered = False
+    note = steering_notes.worded(message)
     if (conversation := found.conversation) and (engine := run.runtime.running_engine):
         try:
             sent = engine.submit(lambda backend: backend.steer(conversation, note))
@@ -135,11 +141,15 @@ def _limits(run: Run) -> Json:
 
 
 def _live_task(run: Run, task: int | str) -> tuple[Run, TaskRun]:
-    """In the run or in one inside it, each of which numbers its tasks from 1."""
+    """Find an unfinished task in `run` or a run nested in it, and return it with its run.
+
+    Each run numbers its tasks from 1, so a number may be ambiguous.
+    """
     found = []
     for member in run.family():
         live = dict(member.tasks.live)
-        if (number := pick_task({id: each.name for id, each in live.items()}, task)) is not None:
+        number = pick_task({id: candidate.name for id, candidate in live.items()}, task)
+        if number is not None:
             found.append((member, live[number]))
     if not found:
         raise InvalidArgument(f"the run {run.id!r} has no unfinished task {task!r}")
@@ -150,7 +160,7 @@ def _live_task(run: Run, task: int | str) -> tuple[Run, TaskRun]:
 
 
 def pick_task(names: dict[int, str], task: int | str) -> int | None:
-    """By number, or by a name that only one has. Text such as "#7" is a number too."""
+    """Return the number of the task given by its number, by text like "#7", or by a unique name."""
     if isinstance(task, int):
         return task if task in names else None
     matches = [number for number, name in names.items() if name == task]

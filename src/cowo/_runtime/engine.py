@@ -27,7 +27,7 @@ class Engine:
         self._closing = asyncio.Event()
         self._loop = asyncio.new_event_loop()
         try:
-            # Empty contexts, here and for jobs, or the engine would keep a caller's run alive.
+            # The thread and its jobs get empty contexts, so as not to keep a caller's run alive.
             self._thread = contextvars.Context().run(start_daemon, "engine", self._run_loop)
         except BaseException:
             self._loop.close()
@@ -54,10 +54,12 @@ class Engine:
         return await result_of(self.submit(job))
 
     async def profile(self, spec: ThreadSpec) -> Profile:
-        return self.backend.known_profile(spec) or await self.call(lambda it: it.profile(spec))
+        return self.backend.known_profile(spec) or await self.call(
+            lambda backend: backend.profile(spec)
+        )
 
     async def call_cancellable(self, job: Callable[[Backend], Awaitable[T]]) -> T:
-        """Like `call`, but cancelling the caller cancels the job, and waits for it to end."""
+        """Run a job like `call`. If the caller is cancelled, cancel the job and wait for it."""
         stop = asyncio.Event()
 
         async def until_stopped(backend: Backend) -> T | None:

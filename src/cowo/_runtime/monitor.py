@@ -1,9 +1,10 @@
-"""Writing a run's events down in batches, and taking commands from other processes.
+"""Writing a run's events to its journal in batches, and taking commands from other processes.
 
-One thread makes the rounds for all runs. In a round it visits those that are at work or have been
-rung for, and a few of the others, so that a run which only waits costs nothing.
+One thread serves all runs, in rounds. Each round visits the busy runs and a few of the idle ones,
+so a run that only waits costs nothing. Another process rings a run's doorbell to say that it has
+left a command or an answer in the journal.
 
-Nothing that a resume needs goes through here, so a crash costs the views a moment, and no work.
+Nothing that a resume needs goes through here, so a crash loses only the latest display events.
 """
 
 import contextlib
@@ -57,7 +58,7 @@ class RunMonitor:
         self._lock = threading.Lock()
         self._is_open = False
         self._warned = False
-        self._noted_at = 0.0
+        self._last_written_at = 0.0
         self._obeying: Future[None] | None = None
 
     def start(self) -> None:
@@ -76,24 +77,26 @@ class RunMonitor:
             self._is_open = False
         if self._obeying:
             wait([self._obeying])
-        with self._tolerantly():
+        with self._ignoring_errors():
             self._queue_events()
 
     def visit(self) -> bool:
         """Return whether the run needs a visit in the next round too."""
-        with self._lock, self._tolerantly():
+        with self._lock, self._ignoring_errors():
             if not self._is_open:
                 return False
             self.run.renew_leases()
             is_at_work = self.run.is_at_work()
-            is_overdue = is_at_work and time.monotonic() > self._noted_at + _SIGN_OF_LIFE_SECONDS
+            is_overdue = (
+                is_at_work and time.monotonic() > self._last_written_at + _SIGN_OF_LIFE_SECONDS
+            )
             if self._events or is_overdue:
                 self._queue_events()
             return is_at_work
         return True
 
     def answer_doorbell(self) -> None:
-        with self._lock, self._tolerantly():
+        with self._lock, self._ignoring_errors():
             # While earlier commands are being obeyed, the ring is left for a later round.
             if self._is_open and (self._obeying is None or self._obeying.done()):
                 doorbell.silence(self.run.folder, self.run.id)
@@ -101,15 +104,16 @@ class RunMonitor:
                 self._obeying = start_thread(self._obey_commands)
 
     def _queue_events(self) -> None:
-        journal, left = self.run.journal, len(self._events)
+        journal = self.run.journal
+        left = len(self._events)
         for done in range(0, left, _BATCH):
             batch = [self._events.popleft() for _ in range(min(_BATCH, left - done))]
             journal.queue(Journal.add_events, encoding.encode(batch)).add_done_callback(self._check)
         journal.queue(Journal.note, **self.run.progress()).add_done_callback(self._check)
-        self._noted_at = time.monotonic()
+        self._last_written_at = time.monotonic()
 
     def _obey_commands(self) -> None:
-        with self._tolerantly():
+        with self._ignoring_errors():
             for number, verb, arguments in self.run.journal.wait_for(Journal.take_commands):
                 try:
                     reply = {"result": self.run.obey(verb, arguments)}
@@ -120,12 +124,12 @@ class RunMonitor:
                 self.run.journal.wait_for(Journal.reply_to_command, number, reply)
 
     def _check(self, written: Future[None]) -> None:
-        with self._tolerantly():
+        with self._ignoring_errors():
             written.result()
 
     @contextlib.contextmanager
-    def _tolerantly(self) -> Iterator[None]:
-        """Whatever becomes of the views, the run goes on."""
+    def _ignoring_errors(self) -> Iterator[None]:
+        """Swallow errors and log only the first, as a gap in its history must not stop a run."""
         try:
             yield
         except Exception as error:
@@ -172,7 +176,7 @@ class _Rounds:
             projects = list(self._by_project.items())
             for _, monitors in projects:
                 for run_id in list(itertools.islice(monitors, _IDLE_RUNS_A_ROUND)):
-                    monitors[run_id] = monitors.pop(run_id)  # It goes to the back of the line.
+                    monitors[run_id] = monitors.pop(run_id)  # Move the run to the end.
                     self.due.add(monitors[run_id])
         for monitor in self.due.copy():
             self.due.discard(monitor)

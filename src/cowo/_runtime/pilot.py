@@ -1,4 +1,8 @@
-"""A pilot: a sample of the agents runs, and the others are refused once those have finished."""
+"""A pilot runs a sample of a program's agents, to estimate what the whole would cost.
+
+The other agents are refused once the sample has finished. A slot is a place in the concurrency
+limit.
+"""
 
 import contextlib
 import itertools
@@ -29,26 +33,31 @@ class Pilot:
         self.size = size
         self.has_refused = False
         self.accounts: dict[TaskRun, Account] = {}
-        """What each of its agents has cost, with the agents that their tools and checks started."""
+        """The cost of each sampled agent, including agents that its tools and checks started."""
         self.calls_left: dict[TaskRun, int] = {}
-        """For each map whose length is known, the calls that its unanswered items need."""
+        """The number of calls still needed by each map whose length is known."""
         self._shared = admission.account
         self._calls: Counter[TaskRun] = Counter()
-        """For each task, its calls that wait here or are at work."""
+        """The number of each task's calls that are waiting here or running."""
         self._candidates: set[TaskRun] = set()
         self._drawing = Limiter(1)
         self._watching = Limiter(1)
 
     @contextlib.asynccontextmanager
     async def admitting(self, tasks: Sequence[TaskRun], slot: Slot) -> AsyncIterator[None]:
-        """Around the paid work of the last of `tasks`, which the others led to."""
-        task = next((each for each in tasks if each in self.accounts), tasks[-1])
+        """Let the block do an agent's paid work if it is in the sample, or raise `PilotEnded`.
+
+        `tasks` ends with the agent's task, after the tasks whose code led to it.
+        """
+        task = next((caller for caller in tasks if caller in self.accounts), tasks[-1])
         with lock:
             self._calls[task] += 1
         try:
             if task not in self.accounts:
-                await self._apply(task, slot, is_in_map=any(each.kind == "map" for each in tasks))
-            scopes.enter(account := self.accounts[task])
+                is_in_map = any(caller.kind == "map" for caller in tasks)
+                await self._apply(task, slot, is_in_map=is_in_map)
+            account = self.accounts[task]
+            scopes.enter(account)
             try:
                 yield
             finally:
@@ -72,7 +81,7 @@ class Pilot:
                     await self._draw()
         if task not in self.accounts:
             slot.release()
-            await self._wait_for_its_agents()
+            await self._wait_for_sample()
             self.has_refused = True
             raise PilotEnded("the pilot has ended")
 
@@ -93,14 +102,14 @@ class Pilot:
             for task in itertools.islice(tasks, self.size - len(self.accounts)):
                 self.accounts[task] = Account(Ledger(self._shared.ledger.prices))
 
-    async def _wait_for_its_agents(self) -> None:
-        """An earlier refusal could make the user's code cancel them."""
+    async def _wait_for_sample(self) -> None:
+        """Wait for the sampled agents, which the user's code might cancel on seeing a refusal."""
         async with self._watching:
             stalled = 0
             while self._at_work() and not self.has_refused and stalled < _POLLS_OF_A_STALL:
                 await anyio.sleep(_POLL_SECONDS)
                 at_work = self._at_work()
-                with lock:  # They may all be waiting for an actor that is waiting here.
+                with lock:  # The sampled agents may all be waiting for an actor that waits here.
                     resting = sum(turn.resting for turn in self._shared.turns)
                     is_stalled = resting == len(self._shared.turns) >= at_work
                 stalled = stalled + 1 if is_stalled else 0

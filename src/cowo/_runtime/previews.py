@@ -7,15 +7,20 @@ from cowo._text import shortened
 
 _CHARACTERS_KEPT = 4000
 _CHARACTERS_OF_A_PART = 300
+_ITEMS_KEPT = 12
 
 
 class _Preview(reprlib.Repr):
-    """Shortens containers as `reprlib` does, but masks secrets before it cuts a text."""
+    """A `reprlib` shortener that masks secrets before it cuts a text."""
 
     def __init__(self) -> None:
         super().__init__()
         self.maxlevel = 3
-        self.maxlist = self.maxtuple = self.maxset = self.maxfrozenset = self.maxdict = 12
+        self.maxlist = _ITEMS_KEPT
+        self.maxtuple = _ITEMS_KEPT
+        self.maxset = _ITEMS_KEPT
+        self.maxfrozenset = _ITEMS_KEPT
+        self.maxdict = _ITEMS_KEPT
 
     def repr_str(self, text: str, level: int) -> str:
         return repr(self._start_of(text))

@@ -1,4 +1,4 @@
-"""The runtime's backend: this machine's app-server, unless a spec names a fleet."""
+"""The backend that sends work to the local codex server, or to a fleet of remote workers."""
 
 import importlib
 from collections.abc import Callable, Mapping
@@ -55,7 +55,7 @@ class RoutingBackend(CodexBackend):
 
     def _fleet(self, name: str) -> RemoteBackend:
         if name not in self._fleets:
-            # By name, since the fleet is an extra that is built on this layer.
+            # The import is dynamic, since fleets are an optional extra built on this layer.
             fleets = importlib.import_module("cowo.temporal._fleets")
             self._fleets[name] = fleets.backend_for(Address.parse("fleet", name), self._env)
         return self._fleets[name]

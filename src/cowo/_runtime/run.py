@@ -1,4 +1,8 @@
-"""A run: the work that shares one id and one journal."""
+"""A run is the work that shares one id and one journal, the database that lets it resume.
+
+A gate is a task that waits for a person's answer. An implicit run holds the calls that an event
+loop makes outside any other run. A halted run starts no more agent turns.
+"""
 
 import asyncio
 import contextlib
@@ -50,7 +54,7 @@ def new_run_id() -> str:
 
 
 class Run:
-    """Opening and ending one wait for the disk. Nothing in between does."""
+    """A run in progress. It waits for the disk when it opens and ends, and queues other writes."""
 
     def __init__(
         self,
@@ -64,28 +68,28 @@ class Run:
         self.runtime = runtime
         self.id = run_id
         self.outer = outer
-        """The run whose code opened this one. It pays for, limits and cancels this one too."""
+        """The run whose code opened this one, and which also pays for, limits and cancels it."""
         self.occurrences = occurrences
         self.open_runs = open_runs
-        """All those of the process."""
+        """All the open runs of this process."""
         self.command: Json | None = None
         self.controls = RunControls(runtime.limiter, runtime.budget.slots, self.announce)
         self.folder = project_folder(runtime.home)
         self.tasks = TaskList(run_id, self.emit)
         self.once_steps: dict[str, TaskRun | None] = {}
-        """By key, those that have been started: the task that is running each, or None."""
+        """The `once=` steps that have started, by key, each with the task running it or None."""
         self.value_readers: dict[str, Callable[[str], object]] = {}
-        """By key, for the gates that are waiting: what turns JSON into a valid value, or raises."""
+        """The parser of each waiting gate, by key. It turns JSON into a valid value or raises."""
         self.gate_wakeups: set[Wakeup] = set()
         self.is_implicit = False
         self.ended = False
         self.cancelled: RunCancelled | None = None
         self.interrupt_script: Callable[[], None] | None = None
-        """For a run that is a whole script: stops the script's own code."""
+        """The function that stops the script's own code, if the run is a whole script."""
         self.refused: dict[str, BudgetExceeded] = {}
         """The calls that the budget refused, and that have not been made again."""
         self.at_end: list[Callable[[], object]] = []
-        """What to clear away when it ends."""
+        """The clean-up functions to call when the run ends."""
         self._once_lock = threading.Lock()
         self._halt: tuple[float, FatalError] | None = None
 
@@ -96,18 +100,17 @@ class Run:
         self._monitor = RunMonitor(self)
         self._obey = obey
         try:
-            self.journal = Writer(journal := Journal(self._database))
+            journal = Journal(self._database)
+            self.journal = Writer(journal)
             _note_start(journal)
             if self.is_on_disk:
                 describe_project(self.folder)
             self.reuse: RunReuse = RunReuse(
-                *(
-                    Facts(journal, self.journal),
-                    occurrences,
-                    runtime.reuse,
-                    runtime.env,
-                    runtime.home,
-                ),
+                Facts(journal, self.journal),
+                occurrences,
+                runtime.reuse,
+                runtime.env,
+                runtime.home,
                 rehearsal=runtime.rehearsal,
             )
             outer_spend = outer.spend if outer else None
@@ -135,17 +138,17 @@ class Run:
         self.journal.queue(Journal.note, **values)
 
     def note_command(self, command: Json) -> None:
-        """Record how `cowo resume` can start it again."""
+        """Record how `cowo resume` can start the run again."""
         self.command = command
         self.journal.wait_for(Journal.note, command=command, ceilings=self.controls.ceilings)
 
     def family(self) -> "list[Run]":
-        """This run, and those that are open inside it."""
+        """Return this run and the open runs nested in it."""
         inner = [run for run in list(self.open_runs) if run.outer is self]
         return [self, *(member for run in inner for member in run.family())]
 
     def lineage(self) -> "list[Run]":
-        """This run, and those that it is inside, the outermost last."""
+        """Return this run and the runs that enclose it, the outermost last."""
         return [self, *(self.outer.lineage() if self.outer else ())]
 
     def add_task(
@@ -162,14 +165,18 @@ class Run:
         return task
 
     def claim_once(self, key: str, task: TaskRun) -> TaskRun:
-        """The task that is running the `once=` step: `task`, unless another is."""
+        """Return the task that runs the `once=` step `key`: `task`, unless another already does."""
         with self._once_lock:
-            owner = self.once_steps[key] = self.once_steps.get(key) or task
+            owner = self.once_steps.get(key) or task
+            self.once_steps[key] = owner
         return owner
 
     @contextlib.contextmanager
     def noting_refusal(self, content: str) -> Iterator[None]:
-        """Around an agent's paid work. Asking for the same again makes up for a refusal."""
+        """Record it if the budget refuses the agent call in the block.
+
+        Repeating the call, which `content` identifies, clears the record.
+        """
         for run in self.lineage():
             run.refused.pop(content, None)
         try:
@@ -180,7 +187,7 @@ class Run:
             raise
 
     def halt(self, error: FatalError) -> None:
-        """Admit no more turns, so that one cause does not burn through the queue."""
+        """Start no more agent turns, so that one fatal cause does not fail every queued task."""
         self._halt = time.monotonic(), error
         self.wake_gates()
 
@@ -207,6 +214,7 @@ class Run:
         self.controls.let_queues_drain()
 
     def mark(self, error: BaseException) -> None:
+        """Tell the user, on `error`, how to resume this run."""
         if not self._resumable:
             return
         has_work = self.resumed or self.tasks.outcomes["done"]
@@ -247,7 +255,7 @@ class Run:
             clear_away()
         if self.command:  # The CLI says the same in its own words.
             return
-        # As warnings, these show without any logging set-up.
+        # These are warnings so that they show without any logging set-up.
         if self.resumed:
             log.warning("Run %s reused %d recorded result(s)", self.id, self.tasks.reused)
         if status == "interrupted" and self._resumable:
@@ -276,7 +284,7 @@ class Run:
             self.cancel()
 
     def is_at_work(self) -> bool:
-        """False if all that it does is wait, for slots or at gates."""
+        """Return False if the run is only waiting, for the concurrency limit or at gates."""
         tasks = list(self.tasks.live.values())
         return self.command is not None or any(task.state == "running" for task in tasks)
 
@@ -284,7 +292,7 @@ class Run:
         self.reuse.watcher.renew()
 
     def progress(self) -> Json:
-        """For a list of runs, which should not have to read each one's events."""
+        """Return a summary, so that a list of runs need not read each run's events."""
         prices = self.runtime.budget.ledger.own_prices
         return {
             "seen_at": time.time(),
@@ -295,7 +303,8 @@ class Run:
 
 
 def _note_start(journal: Journal) -> None:
-    program, now = Path(sys.argv[0]).name if sys.argv else "", time.time()
+    program = Path(sys.argv[0]).name if sys.argv else ""
+    now = time.time()
     with journal.database.transaction():
         if "identity" not in journal.notes():
             journal.note(identity=secrets.token_hex(8), project=str(project_root()), created_at=now)
@@ -310,7 +319,8 @@ def _note_inner_run(journal: Journal, run_id: str) -> None:
 
 
 def _failure(error: BaseException) -> Json:
-    recorded, code = RecordedError.of(error), error.code if isinstance(error, SystemExit) else None
+    recorded = RecordedError.of(error)
+    code = error.code if isinstance(error, SystemExit) else None
     return {
         "error": [recorded.kind, recorded.message, recorded.trace],
         "exit_code": code if isinstance(code, int) else None,

@@ -1,4 +1,4 @@
-"""The object that owns a process's server, limits and runs, and the one that is in use."""
+"""The runtime, which owns a process's server, limits and runs, and access to the current one."""
 
 import asyncio
 import atexit
@@ -23,7 +23,8 @@ from cowo._runtime.run import Run, new_run_id, status_of
 from cowo._streams import drop_unwritable_stderr
 from cowo._usage import Limit
 
-# A service may start thousands of runs at once. Ends do not queue behind those starts.
+# A service may start thousands of runs at once. Ending runs have their own threads, so that they
+# do not queue behind those starts.
 _opening = Lane("open-run", 2)
 _ending = Lane("end-run", 2)
 
@@ -62,11 +63,12 @@ class Runtime(BaseRuntime):
     async def open_run(
         self, run_id: str | None, outer: Run | None, limiter: Limiter | None
     ) -> AsyncIterator[Run]:
-        governed, error = contextlib.ExitStack(), None
+        governed = contextlib.ExitStack()
+        error = None
 
         def join() -> Run:
             run = self._join(run_id, outer)
-            if limiter:  # At once, so that the first command to the run reaches it.
+            if limiter:  # Attach it now, so that the run's first command reaches it.
                 governed.enter_context(run.controls.governing(limiter))
             return run
 
@@ -76,7 +78,8 @@ class Runtime(BaseRuntime):
                 self._leave(opening.result(), status_of(error), error)
 
         _ending.open()
-        self._openings.add(opening := start_thread(join, lane=_opening))
+        opening = start_thread(join, lane=_opening)
+        self._openings.add(opening)
         opening.add_done_callback(self._openings.discard)
         try:
             yield await wait_shielded(opening)
@@ -87,12 +90,13 @@ class Runtime(BaseRuntime):
             await wait_shielded(start_thread(leave, lane=_ending))
 
     async def implicit_run(self) -> Run:
-        """The run of calls made outside `cowo.run` and any graph. It ends with their loop."""
+        """Return the run for calls outside `cowo.run` and any graph. It ends with their loop."""
         loop = self._watch_loop()
-        async with self._arrivals[loop]:  # Calls that wait for it go on in the order they came.
+        async with self._arrivals[loop]:  # The lock keeps waiting calls in order of arrival.
             opening = self._implicit_runs.get(loop)
             if opening is None or (opening.done() and opening.exception()):
-                opening = self._implicit_runs[loop] = start_thread(self._join, None, None)
+                opening = start_thread(self._join, None, None)
+                self._implicit_runs[loop] = opening
             run = await result_of(opening)
         run.is_implicit = True
         return run
@@ -104,7 +108,10 @@ class Runtime(BaseRuntime):
                 pass
 
     def live_run(self, run_id: str) -> Run | None:
-        """Waits for those that are being opened: their callers take them for started."""
+        """Return the open run with this id, if any.
+
+        Runs that are still opening are waited for, since their callers consider them started.
+        """
         wait(list(self._openings))
         return self._find(run_id)
 
@@ -141,7 +148,7 @@ class Runtime(BaseRuntime):
                 run.end(status, error)
 
     def _lock_for(self, run_id: str) -> threading.Lock:
-        """The lock under which a run opens and ends, so that its id is free once it has ended."""
+        """Return the lock held while a run opens or ends, so that its id is free once it ends."""
         with self._runs_lock:
             return self._locks_by_id.setdefault(str(run_id), threading.Lock())
 
@@ -149,7 +156,8 @@ class Runtime(BaseRuntime):
         super()._on_loop_end(loop)
         self._arrivals.pop(loop, None)
         if (opening := self._implicit_runs.pop(loop, None)) and not opening.exception():
-            tasks = (run := opening.result()).tasks
+            run = opening.result()
+            tasks = run.tasks
             failed: RunStatus = "failed" if tasks.outcomes["failed"] else "succeeded"
             self._leave(run, "interrupted" if tasks.outcomes["cancelled"] or tasks.live else failed)
 
@@ -164,8 +172,10 @@ class _Default:
             self.runtime.close()
 
     def forget(self) -> None:
-        """A forked child has none of its parent's threads, and must not close their server."""
-        self.inherited, self.runtime, self.lock = self.runtime, None, threading.Lock()
+        """Set the runtime aside in a forked child, which must not close its parent's server."""
+        self.inherited = self.runtime
+        self.runtime = None
+        self.lock = threading.Lock()
 
 
 _default = _Default()
@@ -186,7 +196,8 @@ def current_runtime() -> Runtime:
 @contextlib.contextmanager
 def using(runtime: Runtime) -> Iterator[Runtime]:
     """Make `runtime` the whole process's for a while, and close it afterwards."""
-    previous, _default.runtime = _default.runtime, runtime
+    previous = _default.runtime
+    _default.runtime = runtime
     try:
         yield runtime
     finally:
@@ -195,5 +206,5 @@ def using(runtime: Runtime) -> Iterator[Runtime]:
 
 
 def install(runtime: Runtime) -> None:
-    """`using`, for the rest of the process."""
+    """Make `runtime` the current one for the rest of the process."""
     _default.runtime = runtime

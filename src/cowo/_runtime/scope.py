@@ -1,4 +1,7 @@
-"""Which run, limiter and task the current code is working for."""
+"""A scope names the run, concurrency limiter and task that the current code works for.
+
+Calls made outside any run join their event loop's implicit run.
+"""
 
 import contextlib
 import math
@@ -22,7 +25,10 @@ class Scope:
     tasks: tuple[TaskRun, ...] = ()
     """The tasks whose code led here, the innermost last."""
     since: float = -math.inf
-    """In an implicit run, which may outlive the cause of a halt: an earlier halt is ignored."""
+    """The time at which this scope joined an implicit run.
+
+    Such a run may outlive the cause of a fatal error, so errors that halted it earlier are ignored.
+    """
 
     @property
     def task(self) -> TaskRun | None:
@@ -40,7 +46,8 @@ _scope: ContextVar[Scope | None] = ContextVar("cowo_scope", default=None)
 
 
 def enclosing_scope() -> Scope | None:
-    runtime, scope = current_runtime(), _scope.get()
+    runtime = current_runtime()
+    scope = _scope.get()
     # A run of another runtime is not joined: `scripted_model` must never reach a real model.
     if scope and not scope.run.ended and scope.run.runtime is runtime:
         return scope
@@ -51,13 +58,15 @@ def enclosing_scope() -> Scope | None:
 async def current_scope() -> Scope:
     if scope := enclosing_scope():
         return scope
-    since, run = time.monotonic(), await current_runtime().implicit_run()
+    since = time.monotonic()
+    run = await current_runtime().implicit_run()
     return Scope(run, run.controls.default, since=since)
 
 
 @contextlib.contextmanager
 def entered(scope: Scope) -> Iterator[Scope]:
-    if not scope.run.controls.governs(scope.limiter):  # Whoever made it, a pause must reach it.
+    if not scope.run.controls.governs(scope.limiter):
+        # Pausing the run must also pause a limiter that was made elsewhere.
         with (
             scope.run.controls.governing(scope.limiter) as governed,
             entered(replace(scope, limiter=governed)) as scope,

@@ -23,7 +23,7 @@ def concurrency(env: Mapping[str, str]) -> int:
 
 
 def fleet_patience(env: Mapping[str, str]) -> int:
-    """For how many seconds a worker, or Temporal, may be silent before it counts as lost."""
+    """Return how many seconds a worker, or Temporal, may be silent before it counts as lost."""
     value = env.get("COWO_FLEET_PATIENCE", "").strip() or "30"
     if not value.isdecimal() or not 1 <= int(value) <= 3600:
         raise InvalidArgument(f"COWO_FLEET_PATIENCE must be 1 to 3600 seconds, not {value!r}")
@@ -31,7 +31,7 @@ def fleet_patience(env: Mapping[str, str]) -> int:
 
 
 def parse_budget(text: str, name: str) -> tuple[int | None, float | None]:
-    """A cap in tokens, or in USD if it has a "$" or "USD"."""
+    """Parse a cap into `(tokens, None)`, or into `(None, dollars)` if it has a "$" or "USD"."""
     amount = text.strip().lower()
     dollars = amount.removeprefix("$").removesuffix("usd")
     try:

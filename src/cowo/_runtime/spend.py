@@ -1,4 +1,9 @@
-"""A run's bills: in its own journal, and in that of each run that it is inside."""
+"""Recording a run's bills, in its own journal and in that of each enclosing run.
+
+A bill is the usage of a model request. An account tracks spending against one budget. Each bill
+lists the accounts that paid it as `name@mark`, where the mark is a hash of the call and of the
+account's nesting depth. A resumed run uses these to charge each budget what it spent before.
+"""
 
 import secrets
 from collections import Counter, defaultdict
@@ -20,8 +25,9 @@ class RunSpend:
     def __init__(
         self, runtime: BaseRuntime, journal: Journal, writer: Writer, outer: "RunSpend | None"
     ) -> None:
-        """Blocks, to count what the run spent in its earlier starts."""
-        notes, ledger = journal.notes(), runtime.budget.ledger
+        """Read what the run spent before it was resumed, and count it. This blocks on the disk."""
+        notes = journal.notes()
+        ledger = runtime.budget.ledger
         self._admission = runtime.admission
         self._writer = writer
         self._outer = outer
@@ -33,7 +39,7 @@ class RunSpend:
             for name, _, mark in (payer.partition("@") for payer in bill.budgets.split()):
                 self._paid_by[name].append(bill)
                 self._payers[mark].add(name)
-        # Format 1 gave no ids to the bills that it copied from inner runs. It counted them.
+        # Journal format 1 stored only a count of the bills copied from inner runs, not their ids.
         self._copied = {
             f"{identity}:{number + 1}"
             for identity, count in notes.get("inner_spend", {}).items()
@@ -52,13 +58,21 @@ class RunSpend:
             self._count(self._earlier, account, self._copied)
 
     def recognise(self, account: Account, call: object) -> None:
-        """Count what a call with a `budget=` spent in earlier starts. Like calls go by order."""
-        self._calls[shape := digest(call)] += 1
-        account.name = name = digest(shape, self._calls[shape])[:12]
+        """Charge `account` what a call with a `budget=` spent before the run was resumed.
+
+        Identical calls are told apart by their order.
+        """
+        shape = digest(call)
+        self._calls[shape] += 1
+        name = digest(shape, self._calls[shape])[:12]
+        account.name = name
         self._count(self._paid_by.pop(name, ()), account)
 
     def recognise_limits(self, key: str) -> None:
-        """A `Limits` has no name that outlives it. It is known by any call that it paid for."""
+        """Charge each enclosing `Limits` what it spent before the run was resumed.
+
+        A `Limits` has no lasting name, so it is recognised by having paid for the call `key`.
+        """
         for account, mark in _marked(key) if self._paid_by else ():
             for name in self._payers.get(mark, ()):
                 if paid := self._paid_by.pop(name, None):
@@ -81,13 +95,17 @@ class RunSpend:
         return self._writer.queue(record)
 
     def _count(self, earlier: Iterable[Bill], account: Account, copied: Iterable[str] = ()) -> None:
-        """Some of `earlier` are copies of the bills `copied`, and only their amounts tell which."""
+        """Add to `account` the bills in `earlier` that it has not yet counted.
+
+        Some of them duplicate the bills whose ids are in `copied`. Only their amounts tell which.
+        """
         with self._admission.machine() as machine:
-            originals = Counter(account.counted.get(each) for each in copied)
+            originals = Counter(account.counted.get(bill_id) for bill_id in copied)
             account.counted.update(dict.fromkeys(copied))
             for bill in earlier:
                 if bill.id not in account.counted:
-                    account.counted[bill.id] = amount = bill.model, bill.label, bill.usage
+                    amount = (bill.model, bill.label, bill.usage)
+                    account.counted[bill.id] = amount
                     if originals[amount]:
                         originals[amount] -= 1
                     else:
@@ -96,7 +114,7 @@ class RunSpend:
 
 
 def payers_of(key: str) -> str:
-    """For the bills of a call that the current code makes."""
+    """Return the current accounts as `name@mark` words, for the bills of the call `key`."""
     payers = []
     for account, mark in _marked(key):
         account.name = account.name or secrets.token_hex(6)

@@ -1,4 +1,4 @@
-"""The tasks of a run, and each one's course."""
+"""The tasks of a run, and the states that each passes through."""
 
 import asyncio
 import contextlib
@@ -35,11 +35,11 @@ class TaskRun(Generic[T]):
     key: str | None = None
     state: State = "pending"
     result: T = cast(Any, None)  # noqa: RUF009
-    """Meaningful only when `state` is "done"."""
+    """The task's value, which is meaningful only when `state` is "done"."""
     error: Exception | None = None
-    """Why it failed or, if it was skipped for a failure upstream, that failure."""
+    """The task's error or, if it was skipped for a failure upstream, that failure."""
     usage: Usage = _NOTHING
-    """Billed since the run last started, for it and for the agents that its code called."""
+    """The usage of the task and of the agents that it called, since the run last started."""
     own_tokens: int = 0
     reused: bool = False
     added_at: float = field(default_factory=time.time)
@@ -82,7 +82,7 @@ class TaskRun(Generic[T]):
 
     @contextlib.asynccontextmanager
     async def attempting(self) -> AsyncIterator[None]:
-        """Around the task's work: records its failure, and lets `cancel` reach it."""
+        """Record a failure of the task's work in the block, and let `cancel` interrupt it."""
         loop = asyncio.get_running_loop()
         try:
             # An expiring timeout is asyncio's way to cancel a block and not its whole task.
@@ -129,13 +129,13 @@ class TaskList:
         return task
 
     def report(self, task: TaskRun) -> None:
-        """Take note of a change of state."""
+        """Count a task's change of state, and emit its events."""
         if task.ended_at is not None:
             with self._lock:
                 self.live.pop(task.id, None)
                 self.outcomes[task.state] += 1
                 self.reused += task.reused
-        # An agent's answer is in its turns, and the other kinds only pass on what others gave.
+        # An agent's answer has its own events, and other kinds of task only pass results on.
         if task.state == "done" and task.kind in ("step", "land") and task.result is not None:
             self._emit(Produced(self._run_id, task.id, task.name, preview(task.result)))
         change = task.state, task.reused, task.error, task.key
