@@ -1,5 +1,5 @@
-"""Whether a turn may start, and whether a request may leave: slots, caps and back-off.
+"""Admission decides when an agent's turn may start and when a model request may be sent.
 
-`slots` and `machine` decide, with no I/O, locks or clocks. `limiter` and `admission` let
-coroutines on any thread wait for those decisions.
+It enforces concurrency limits, spending caps and back-off. `slots` and `machine` decide, with no
+I/O, locks or clocks. `limiter` and `admission` let coroutines on any thread wait for them.
 """

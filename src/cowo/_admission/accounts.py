@@ -1,4 +1,9 @@
-"""The state that the admission machine works on: accounts, their turns, and their requests."""
+"""The state that `machine.py` uses to decide whether a model request may be sent.
+
+An account is a budget. A turn is an agent's work on one prompt, which takes one or more requests to
+the model and is charged to several accounts. A request is in flight from when it is granted until
+it is billed. A strict account must never pass its cap, even in the worst case.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -20,7 +25,7 @@ class Cost(NamedTuple):
 
 
 class Account:
-    """A ledger with caps: the process's own, that of a `Limits`, or one agent's."""
+    """A record of spending with caps, for the process, a `Limits` block or one agent."""
 
     def __init__(self, ledger: Ledger | None = None) -> None:
         self.ledger = ledger or Ledger()
@@ -28,26 +33,26 @@ class Account:
         self.cap_usd: float | None = None
         self.strict = False
         self.name: str | None = None
-        """What its bills call it, so that a resumed run can count them again."""
+        """The account's name on bills, by which a resumed run can count them again."""
         self.slots = Pool()
         self.turns: set[Turn] = set()
-        self.in_flight: set[Request] = set()
+        self.in_flight: set[BudgetRequest] = set()
         self.most_in_flight = Cost()
-        """The sum of `most` over the requests in flight, kept up as they leave and land."""
+        """The sum of the worst-case costs of the requests in flight."""
         self.blind_losses: dict[Forecast, BlindLosses] = {}
         self.counted: dict[str, tuple[str, str, Usage] | None] = {}
-        """The ids of the bills that the ledger has, with the amounts of those from journals."""
+        """The ids of the bills already counted, with the amounts of those read from journals."""
 
     @property
     def is_capped(self) -> bool:
         return self.cap is not None or self.cap_usd is not None
 
-    def add_in_flight(self, request: "Request") -> None:
+    def add_in_flight(self, request: "BudgetRequest") -> None:
         self.in_flight.add(request)
         tokens, usd = self.most_in_flight
         self.most_in_flight = Cost(tokens + request.most.tokens, usd + request.most.usd)
 
-    def remove_in_flight(self, request: "Request") -> None:
+    def remove_in_flight(self, request: "BudgetRequest") -> None:
         self.in_flight.remove(request)
         tokens, usd = self.most_in_flight
         rest = Cost(tokens - request.most.tokens, usd - request.most.usd)
@@ -81,7 +86,7 @@ class Account:
 
 
 class AgentAccount(Account):
-    """One agent's `max_tokens`."""
+    """The account that enforces one agent's `max_tokens`."""
 
     def exceeded(self, detail: str) -> CowoError:
         return TokenCapExceeded(
@@ -94,28 +99,28 @@ class AgentAccount(Account):
 class Turn:
     label: str
     accounts: tuple[Account, ...]
-    """The innermost first."""
+    """The accounts that pay for the turn, the innermost first."""
     forecast: Forecast
     rank: tuple[bool, int]
-    """Lower goes first: turns that carry on from an earlier one, and then the oldest."""
+    """The sort key of the turn: those that continue an earlier one go first, then the oldest."""
     agent: object = None
-    """The same for all the turns of one agent."""
+    """A value that identifies the agent, and is the same for all of its turns."""
     tokens_by_request: list[int] = field(default_factory=list)
     next_cost: Cost = field(default_factory=Cost)
     most: Cost = field(default_factory=Cost)
     in_flight: int = 0
     waiting: int = 0
     resting: bool = True
-    """It waits for something that may itself be waiting for admission, such as a tool."""
+    """True while the turn waits for something, like a tool, that may itself need admission."""
 
     @property
     def is_strict(self) -> bool:
         return any(account.is_capped and self.is_strict_in(account) for account in self.accounts)
 
     def is_strict_in(self, account: Account) -> bool:
-        """A strict account makes the `Limits` inside it strict too."""
+        """Return True if `account`, or one around it, is strict. `max_tokens` never is."""
         outwards = self.accounts[self.accounts.index(account) :]
-        return not isinstance(account, AgentAccount) and any(each.strict for each in outwards)
+        return not isinstance(account, AgentAccount) and any(outer.strict for outer in outwards)
 
     @property
     def counts_dollars(self) -> bool:
@@ -123,22 +128,24 @@ class Turn:
 
     @property
     def is_active(self) -> bool:
-        """Whether it will get on without any decision of the machine's."""
+        """True if the turn will make progress without waiting for an admission decision."""
         return bool(self.in_flight) or not (self.waiting or self.resting)
 
 
 @dataclass(eq=False, slots=True)
-class Request:
+class BudgetRequest:
+    """A request to the model, with its cost estimates and the decision on whether it may go."""
+
     turn: Turn
     ask: Ask
     expected: Cost = field(default_factory=Cost)
     reserved: Cost = field(default_factory=Cost)
-    dear: Cost = field(default_factory=Cost)
-    """With twice the expected input, none of it cached, and the longest answer."""
+    pessimistic: Cost = field(default_factory=Cost)
+    """The cost with twice the expected input, none of it cached, and the longest answer."""
     most: Cost = field(default_factory=Cost)
-    """The most that it can be billed."""
+    """The most that the request can be billed."""
     lowered_limit: int | None = None
-    """The output limit that it has been given, if that is less than it asked for."""
+    """The output limit that the request was given, if that is less than it asked for."""
     sent_at: float = 0
     granted: bool = False
     refusal: CowoError | None = None
@@ -146,8 +153,8 @@ class Request:
 
 @dataclass(slots=True)
 class BlindLosses:
-    """Requests that reported nothing, at a time when none of their kind ever had."""
+    """The requests that reported no usage, before any of their kind had been billed."""
 
-    last: Request
+    last: BudgetRequest
     count: int = 0
     charged: Cost = field(default_factory=Cost)

@@ -1,4 +1,8 @@
-"""What requests and turns of one kind are likely to use, learnt from those so far."""
+"""Predicting the tokens that requests and turns of one kind will use, from earlier ones.
+
+A turn is an agent's work on one prompt, and takes one or more model requests. An `Ask` describes a
+request that is about to be sent, with an estimate of its input.
+"""
 
 import math
 from collections import deque
@@ -7,10 +11,11 @@ from collections.abc import Sequence
 from cowo._backend import Ask
 from cowo._usage import Usage
 
-_REQUESTS_REMEMBERED, _TURNS_REMEMBERED = 64, 32
-# These three stand in until there is something to learn from.
+_REQUESTS_REMEMBERED = 64
+_TURNS_REMEMBERED = 32
+# The next three values are guesses, used until there is something to learn from.
 _PREAMBLE_TOKENS = {False: 12_000, True: 1_500}
-"""Codex's own instructions and tools, by whether the agent is lean."""
+"""The size of codex's own instructions and tools, by whether the agent has `lean=True`."""
 _OUTPUT_TOKENS = 1_000
 _REQUESTS_TO_FINISH = 16
 _OUTPUT_TOKENS_PER_SECOND = 100
@@ -27,21 +32,25 @@ class _Mean:
         if len(self.values) > _REQUESTS_REMEMBERED:
             self._sum -= self.values.popleft()
 
-    def otherwise(self, default: float) -> float:
+    def mean_or(self, default: float) -> float:
         return self._sum / len(self.values) if self.values else default
 
 
 class _Inputs:
     def __init__(self) -> None:
-        self.beyond_the_ask, self.cached_share, self.written_share = _Mean(), _Mean(), _Mean()
+        self.beyond_the_ask = _Mean()
+        self.cached_share = _Mean()
+        self.written_share = _Mean()
 
 
 class Forecast:
     def __init__(self, *, lean: bool) -> None:
         self._preamble = _PREAMBLE_TOKENS[lean]
-        self._output, self._output_squared, self._seconds = _Mean(), _Mean(), _Mean()
+        self._output = _Mean()
+        self._output_squared = _Mean()
+        self._seconds = _Mean()
         self._inputs = {True: _Inputs(), False: _Inputs()}
-        """By whether a request is the first on its thread."""
+        """The input statistics, by whether a request is the first on its codex thread."""
         self._turns: deque[Sequence[int]] = deque(maxlen=_TURNS_REMEMBERED)
         self._to_finish: dict[int, float] = {}
 
@@ -56,7 +65,7 @@ class Forecast:
 
     @property
     def output_per_second(self) -> float:
-        return self._output.otherwise(0) / max(self._seconds.otherwise(0), 1e-3)
+        return self._output.mean_or(0) / max(self._seconds.mean_or(0), 1e-3)
 
     def learn_request(self, ask: Ask, usage: Usage, seconds: float) -> None:
         inputs = self._inputs[ask.first]
@@ -73,31 +82,34 @@ class Forecast:
 
     def expected(self, ask: Ask) -> Usage:
         inputs = self._inputs[ask.first]
-        beyond = inputs.beyond_the_ask.otherwise(self._preamble if ask.first else 0)
+        beyond = inputs.beyond_the_ask.mean_or(self._preamble if ask.first else 0)
         tokens = max(1, round(ask.input + beyond))
         return Usage(
             input=tokens,
-            cached=max(0, int(tokens * inputs.cached_share.otherwise(0))),
-            cache_write=max(0, int(tokens * inputs.written_share.otherwise(0))),
-            output=round(self._output.otherwise(_OUTPUT_TOKENS)),
+            cached=max(0, int(tokens * inputs.cached_share.mean_or(0))),
+            cache_write=max(0, int(tokens * inputs.written_share.mean_or(0))),
+            output=round(self._output.mean_or(_OUTPUT_TOKENS)),
         )
 
     def in_flight(self, usual: Usage) -> Usage:
-        """A long answer takes longer, so those in flight at any moment are longer than most."""
-        output = self._output_squared.otherwise(0) / max(1, usual.output)
+        """Return the likely usage of a request in flight.
+
+        Long answers take longer, so those in flight at any moment are longer than the average.
+        """
+        output = self._output_squared.mean_or(0) / max(1, usual.output)
         return _with_output(usual, output)
 
     def lost_after(self, ask: Ask, seconds: float) -> Usage:
-        """A request that never reported. The longer it ran, the more it is taken to have said."""
+        """Estimate the usage of a request that ran for `seconds` and never reported any."""
         return _with_output(self.expected(ask), seconds * _OUTPUT_TOKENS_PER_SECOND)
 
     def to_finish(self, made: int) -> float:
-        """What is left of a turn after `made` requests, as a multiple of its next one."""
+        """Estimate the rest of a turn after `made` requests, as a multiple of its next request."""
         if made not in self._to_finish:
             longer = [turn for turn in self._turns if len(turn) > made]
             rest = sum(sum(turn[made:]) for turn in longer)
             seen = rest / max(1, sum(turn[made] for turn in longer))
-            # Short turns finish first, so the guess keeps the weight of one sample.
+            # Short turns finish first and bias the data, so the default counts as one more sample.
             self._to_finish[made] = (seen * len(longer) + _REQUESTS_TO_FINISH) / (len(longer) + 1)
         return self._to_finish[made]
 

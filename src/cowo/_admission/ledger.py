@@ -1,11 +1,11 @@
-"""What has been spent."""
+"""A ledger adds up the tokens and dollars that have been spent, by model and by label."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from cowo._usage import Price, Usage, list_price
 
-_Request = tuple[str, Usage, str | None]
+_Charge = tuple[str, Usage, str | None]
 
 
 @dataclass(slots=True)
@@ -14,7 +14,7 @@ class OwnPrices:
 
     by_model: dict[str, Price] = field(default_factory=dict)
     edition: object = field(default_factory=object)
-    """A new one after each change."""
+    """A marker that is replaced at each change, so that ledgers know to price their usage again."""
 
 
 class Ledger:
@@ -24,10 +24,11 @@ class Ledger:
         self.by_label: dict[str, Usage] = defaultdict(Usage)
         self.prices = prices or OwnPrices()
         self._priced_at = self.prices.edition
-        self._usd = self._estimated_usd = 0.0
-        # Priced only when somebody asks, because the price list is slow to import.
-        self._priced: Counter[_Request] = Counter()
-        self._unpriced: Counter[_Request] = Counter()
+        self._usd = 0.0
+        self._estimated_usd = 0.0
+        # Usage is priced only on demand, because the price list is slow to import.
+        self._priced: Counter[_Charge] = Counter()
+        self._unpriced: Counter[_Charge] = Counter()
 
     def add(self, model: str, label: str, usage: Usage, tier: str | None = None) -> None:
         self.usage += usage
@@ -37,7 +38,7 @@ class Ledger:
 
     @property
     def own_prices(self) -> dict[str, Price]:
-        """Those given with `set_price`."""
+        """The prices that were given with `set_price`."""
         return dict(self.prices.by_model)
 
     def set_price(self, model: str, price: Price) -> None:
@@ -58,7 +59,9 @@ class Ledger:
         if self._priced_at is not self.prices.edition:
             self._unpriced += self._priced
             self._priced.clear()
-            self._priced_at, self._usd, self._estimated_usd = self.prices.edition, 0.0, 0.0
+            self._priced_at = self.prices.edition
+            self._usd = 0.0
+            self._estimated_usd = 0.0
         models_without_price = set()
         for request in list(self._unpriced):
             model = request[0]
@@ -72,5 +75,5 @@ class Ledger:
         return self._usd
 
     def estimated_usd(self) -> float | None:
-        """The part of `usd()` that is for requests whose usage was estimated."""
+        """Return the part of `usd()` that is for requests whose usage was estimated."""
         return None if self.usd() is None else self._estimated_usd

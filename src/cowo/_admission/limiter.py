@@ -1,4 +1,4 @@
-"""Waiting for a slot, from any thread or loop."""
+"""Waiting for a slot, which is a place in a concurrency limit, from any thread or loop."""
 
 import inspect
 import itertools
@@ -13,17 +13,17 @@ from cowo._admission.slots import BEGUN, Pool, Ticket
 from cowo._concurrency.wakeup import Wakeup
 
 lock = threading.RLock()
-"""One for all of admission, since pools and accounts are linked to each other."""
+"""The one lock for all of admission, since pools and accounts are linked to each other."""
 _arrivals = itertools.count()
 
 
 @dataclass(slots=True, eq=False)
-class _Waiter(Ticket):
+class _WaitingTicket(Ticket):
     wakeup: Wakeup = field(default_factory=Wakeup)
 
 
 class Limiter(Pool):
-    """A semaphore with priorities and a live limit.
+    """A semaphore with priorities and a limit that can change while it is in use.
 
     With no limit of its own it draws on its parent's, until it is given one.
     """
@@ -45,7 +45,7 @@ class Limiter(Pool):
         return self.parent.root if isinstance(self.parent, Limiter) else self
 
     def pools(self) -> tuple[Pool, ...]:
-        """All that the current code must have room in, to have a slot of this limiter."""
+        """Return the pools in which the current code needs room to get a slot of this limiter."""
         return (self,)
 
     def priority_for(self, wanted: float) -> float:
@@ -71,7 +71,8 @@ class Slot:
     async def take(self) -> None:
         if not self._held:
             await _acquire(self._pools, self.priority)
-            self._held, self.priority = True, BEGUN
+            self._held = True
+            self.priority = BEGUN
 
     def take_if_free(self) -> bool:
         with lock:
@@ -85,7 +86,10 @@ class Slot:
                 _release(self._pools)
 
     async def release_and_await(self, value: Any) -> Any:
-        """Await `value`, if need be, without the slot: it may be waiting for other agents."""
+        """Return `value`.
+
+        If it must be awaited, free the slot first, as it may need other agents.
+        """
         if inspect.isawaitable(value):
             self.release()
             return await value
@@ -93,7 +97,7 @@ class Slot:
 
     @property
     def overdrawn(self) -> bool:
-        """Whether a limit has been lowered below what is taken."""
+        """True if a limit has been lowered below the number of slots in use."""
         return any(pool.in_use > pool.size for pool in slots.with_ancestors(self._pools))
 
 
@@ -105,7 +109,7 @@ def resize(pool: Pool, size: float) -> None:
 
 def wake(admitted: Iterable[Ticket]) -> None:
     for ticket in admitted:
-        assert isinstance(ticket, _Waiter)
+        assert isinstance(ticket, _WaitingTicket)
         ticket.wakeup.fire()
 
 
@@ -114,7 +118,8 @@ async def _acquire(pools: tuple[Pool, ...], priority: float) -> None:
         rank = -priority, next(_arrivals)
         if slots.take(Ticket(rank, pools)):
             return
-        slots.wait(waiter := _Waiter(rank, pools))
+        waiter = _WaitingTicket(rank, pools)
+        slots.wait(waiter)
     try:
         await waiter.wakeup.wait()
     except BaseException:

@@ -1,4 +1,7 @@
-"""Pausing or slowing a run from outside its code."""
+"""Pausing or slowing a run from outside its code, as `cowo pause` and `cowo set` do.
+
+A slot is a place in a concurrency limit. A run is held if it is paused or its concurrency is 0.
+"""
 
 import contextlib
 import math
@@ -18,13 +21,13 @@ class RunControls:
         self.paused = False
         self.unless_paused = Limiter(math.inf)
         self.budget = budget
-        """It takes no new work while the process's budget holds requests back."""
+        """The pool that admits no new work while the process's budget holds requests back."""
         self.ceilings: dict[Limit, float] = {}
-        """What was set from outside. The run's own code can go below these, and not above."""
+        """The limits set from outside. The run's own code can go below these, and not above."""
         self.turns = Limiter(math.inf)
         """The ceiling on concurrency, over all the run's graphs together.
 
-        Its slots are taken and given back on the engine's loop, which nothing can block.
+        Its slots are taken and given back on the backend's own loop, which user code cannot block.
         """
         self.default = _AgentLimiter(shared, self)
         self._limiters = [shared]
@@ -36,12 +39,12 @@ class RunControls:
 
     @property
     def concurrency(self) -> float:
-        """That of the graph, or block, that began last."""
+        """The concurrency limit of the graph, or block, that began last."""
         return self._limiters[-1].root.limit
 
     @property
     def held(self) -> bool:
-        """Whether no turn can start, for a pause or for a concurrency of 0."""
+        """True if no turn can start, because of a pause or a concurrency of 0."""
         return self.paused or not self.concurrency
 
     def governs(self, limiter: Limiter) -> bool:
@@ -49,7 +52,7 @@ class RunControls:
 
     @contextlib.contextmanager
     def governing(self, limiter: Limiter) -> Iterator[Limiter]:
-        """Yields the limiter to take slots from in place of `limiter`."""
+        """Put `limiter` under these controls, and yield the limiter to use in its place."""
         with self._lock:
             if limiter.root is limiter:
                 self._impose(
@@ -74,7 +77,8 @@ class RunControls:
             self._ceiling_before_hold = (
                 self.ceilings.get("concurrency") or self._ceiling_before_hold
             )
-            self.ceilings["concurrency"] = self.turns.limit = limit
+            self.ceilings["concurrency"] = limit
+            self.turns.limit = limit
             for limiter in self._limiters:
                 self._impose(limiter.root, limit)
             self.announce_concurrency()
@@ -86,7 +90,8 @@ class RunControls:
                 del self.ceilings["concurrency"]
                 if self._ceiling_before_hold:
                     self.ceilings["concurrency"] = self._ceiling_before_hold
-            self.turns.limit = ceiling = self.ceilings.get("concurrency", math.inf)
+            ceiling = self.ceilings.get("concurrency", math.inf)
+            self.turns.limit = ceiling
             for root in [limiter.root for limiter in self._limiters]:
                 root.limit = root.limit or min(self._before_hold.get(root, 1), ceiling)
             self._before_hold.clear()
@@ -101,7 +106,9 @@ class RunControls:
                 self.unless_paused.limit = 0 if paused else math.inf
 
     def let_queues_drain(self) -> None:
-        """A queued task learns that its run was cancelled only once it has a slot."""
+        """Lift any hold, since a queued task sees that its run was cancelled only once it has a
+        slot.
+        """
         with self._lock:
             self.set_paused(False)
             self.turns.limit = self.turns.limit or 1
@@ -115,7 +122,7 @@ class RunControls:
 
 
 class _AgentLimiter(Limiter):
-    """Its parent's slots, for agents: subject to a pause, and to the `Limits` that they are in."""
+    """A limiter that gives agents its parent's slots, subject to a pause and to their `Limits`."""
 
     def __init__(self, parent: Limiter, controls: RunControls) -> None:
         super().__init__(None, parent)

@@ -1,4 +1,8 @@
-"""What the current code's agents count against, besides the process's own limits."""
+"""The budgets and concurrency limits, such as `Limits` blocks, that enclose the current code.
+
+Agents count against these as well as the process's own. An account is a budget, and its pool holds
+its slots, which are places in its concurrency limit.
+"""
 
 import contextlib
 import math
@@ -17,7 +21,7 @@ class _Entered(NamedTuple):
 
 _entered: ContextVar[tuple[_Entered, ...]] = ContextVar("cowo_limits", default=())
 calling_tool: ContextVar[Callable[[], None] | None] = ContextVar("cowo_tool", default=None)
-"""Set in an agent's Python tool: how to say that the tool now waits for other agents."""
+"""Inside an agent's Python tool, the function that reports that the tool waits for other agents."""
 
 
 def enter(account: Account) -> None:
@@ -26,27 +30,30 @@ def enter(account: Account) -> None:
 
 def leave(account: Account) -> None:
     entered = list(_entered.get())
-    with contextlib.suppress(ValueError):  # It was entered in another task.
-        del entered[-1 - [each.account for each in reversed(entered)].index(account)]
+    with contextlib.suppress(ValueError):  # The account was entered in another task.
+        del entered[-1 - [entry.account for entry in reversed(entered)].index(account)]
     _entered.set(tuple(entered))
 
 
 def current_accounts() -> list[Account]:
-    return list(dict.fromkeys(each.account for each in _entered.get()))
+    return list(dict.fromkeys(entry.account for entry in _entered.get()))
 
 
 def current_pools() -> list[Pool]:
-    return list(dict.fromkeys(each.slots for each in _entered.get()))
+    return list(dict.fromkeys(entry.slots for entry in _entered.get()))
 
 
 @contextlib.contextmanager
 def with_slots_of_its_own() -> Iterator[None]:
-    """For work that blocks a loop, whose tasks cannot give back the slots that they hold."""
+    """Give the block fresh copies of the limited pools that are in use.
+
+    The block stalls an event loop, whose tasks then cannot give back the slots that they hold.
+    """
     own = {
         pool: Pool(pool.size) for pool in current_pools() if pool.in_use and pool.size < math.inf
     }
     token = _entered.set(
-        tuple(each._replace(slots=own.get(each.slots, each.slots)) for each in _entered.get())
+        tuple(entry._replace(slots=own.get(entry.slots, entry.slots)) for entry in _entered.get())
     )
     try:
         yield
@@ -55,9 +62,10 @@ def with_slots_of_its_own() -> Iterator[None]:
 
 
 def wait_for_agents() -> bool:
-    """Call before waiting for another agent. True if this code is an agent's tool.
+    """Report that this code is about to wait for an agent. Return True if it is an agent's tool.
 
-    Near a cap, other turns are held for the sake of that agent, which would then never finish.
+    Near a cap, newer turns are held until older ones finish. Without this report, the awaited agent
+    could be held for the tool's own agent, and neither would finish.
     """
     if tell := calling_tool.get():
         tell()

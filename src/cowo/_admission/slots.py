@@ -1,4 +1,7 @@
-"""Who gets the next free slot. No I/O: each change returns the tickets that it lets in.
+"""Deciding who gets the next free slot, which is a place in a concurrency limit.
+
+A pool is one such limit, and a ticket is a request for a slot. There is no I/O here: each change
+returns the tickets that it lets in.
 
 A ticket takes one slot in each of several pools, all at once or not at all, so that waiting
 for one limit never uses up another. It waits in the queue of a pool that has no room for it.
@@ -16,7 +19,7 @@ BEGUN = math.inf
 
 
 class Pool:
-    """`size` slots. Each that is taken also takes one of its parent's."""
+    """A set of `size` slots. Taking one also takes a slot of the parent pool."""
 
     def __init__(self, size: float = math.inf, parent: "Pool | None" = None) -> None:
         self.size = size
@@ -35,7 +38,7 @@ class Ticket:
     """One request for a slot."""
 
     rank: tuple[float, int]
-    """The negative of its priority, and its number of arrival."""
+    """The sort key: the negative of the ticket's priority, then its order of arrival."""
     pools: tuple[Pool, ...] = field(compare=False)
     waiting: bool = field(default=False, compare=False)
     queued: bool = field(default=False, compare=False)
@@ -51,12 +54,12 @@ def with_ancestors(pools: Iterable[Pool | None]) -> list[Pool]:
 
 
 def take(ticket: Ticket) -> bool:
-    """False if there is no room now."""
+    """Take a slot in each of the ticket's pools, or return False if one has no room."""
     return _take_or_find_full(ticket) is None
 
 
 def wait(ticket: Ticket) -> None:
-    """After `take` has failed. To give up, set `waiting` to False."""
+    """Queue a ticket that `take` has refused. To give up, set its `waiting` to False."""
     line = ticket.pools[0].lines.setdefault(ticket.pools, [])
     heapq.heappush(line, ticket)
     ticket.waiting = True
@@ -72,7 +75,7 @@ def release(pools: Iterable[Pool]) -> list[Ticket]:
 
 
 def review(pools: Collection[Pool]) -> list[Ticket]:
-    """After these pools have gained room."""
+    """Admit and return the waiting tickets that fit, now that `pools` have gained room."""
     admitted = []
     while ready := [pool for pool in pools if pool.queue and pool.admits(pool.queue[0])]:
         pool = ready[0] if len(ready) == 1 else min(ready, key=lambda pool: pool.queue[0])
@@ -91,10 +94,12 @@ def review(pools: Collection[Pool]) -> list[Ticket]:
 
 def detach(pool: Pool) -> list[Ticket]:
     """Make a pool, with the slots that it has given out, independent of its parent."""
-    ancestors, pool.parent = with_ancestors([pool.parent]), None
+    ancestors = with_ancestors([pool.parent])
+    pool.parent = None
     for ancestor in ancestors:
         ancestor.in_use -= pool.in_use
-        queue, ancestor.queue = ancestor.queue, []
+        queue = ancestor.queue
+        ancestor.queue = []
         for ticket in queue:
             _enqueue(ticket, pool if pool in with_ancestors(ticket.pools) else ancestor)
     return review([pool, *ancestors])

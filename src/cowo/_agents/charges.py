@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from cowo import _events as events
 from cowo._admission import scopes
-from cowo._admission.accounts import AgentAccount, Request
+from cowo._admission.accounts import AgentAccount, BudgetRequest
 from cowo._admission.limiter import Slot
 from cowo._admission.machine import unmetered_refusal
 from cowo._agents.job import Job
@@ -30,7 +30,7 @@ class Charges:
     def __init__(
         self, job: Job, request: TurnRequest, watch: Callable[[Future[None]], None]
     ) -> None:
-        self.last_sent: Request | None = None
+        self.last_sent: BudgetRequest | None = None
         self.cancelled = False
         self._job = job
         self._request = request
@@ -44,14 +44,15 @@ class Charges:
         ceiling, *outer = (each.controls.turns for each in run.lineage())
         self._ceilings = Slot(ceiling, job.options.priority, *outer)
         self._slots = job.slot, self._ceilings
-        self._placeholder: Request | None = None
+        self._placeholder: BudgetRequest | None = None
         """It keeps the turn's place in the budget until its first request asks."""
-        self._granted: dict[Ask, Request] = {}
+        self._granted: dict[Ask, BudgetRequest] = {}
         self._sent: set[Ask] = set()
         self._id = secrets.token_hex(8)
 
     def open(self) -> None:
-        job, spec = self._job, self._request.spec
+        job = self._job
+        spec = self._request.spec
         with self._admission.machine() as machine:
             self._turn = machine.open_turn(
                 job.task.name,
@@ -126,7 +127,8 @@ class Charges:
             )
 
     def drop_placeholder(self) -> None:
-        placeholder, self._placeholder = self._placeholder, None
+        placeholder = self._placeholder
+        self._placeholder = None
         if placeholder:
             with self._admission.machine() as machine:
                 machine.withdraw(placeholder)
@@ -137,7 +139,8 @@ class Charges:
                 raise refusal
             return None
         await self._load_price_list()
-        placeholder, self._placeholder = self._placeholder, None
+        placeholder = self._placeholder
+        self._placeholder = None
         # A worker is told only whether a request may leave, so its limit must stand.
         asked = replace(ask, may_be_halved=False) if self._request.spec.fleet else ask
         request = await self._admission.admit(self._turn, asked, self._slots, replacing=placeholder)
@@ -151,10 +154,12 @@ class Charges:
 
     def settle(self, signal: Billed) -> None:
         ask = signal.ask or Ask(-1, signal.model)
-        request, throttle = self._request_for(ask), self._admission.throttle
+        request = self._request_for(ask)
+        throttle = self._admission.throttle
         del self._granted[ask]
         self._sent.discard(ask)
-        was_throttled, bill_id = throttle.limit < math.inf, self._bill_id(ask, signal.serial)
+        was_throttled = throttle.limit < math.inf
+        bill_id = self._bill_id(ask, signal.serial)
         with self._admission.machine() as machine:
             if signal.usage is None:
                 usage = machine.lose(request, cancelled=self.cancelled)
@@ -189,14 +194,14 @@ class Charges:
             others = (each for each in machine.account.in_flight if each.turn is not self._turn)
             return machine.throttle.forbids_everyone(self._agent, set(others))
 
-    def _request_for(self, ask: Ask) -> Request:
+    def _request_for(self, ask: Ask) -> BudgetRequest:
         if ask not in self._granted:
             with self._admission.machine() as machine:
                 self._granted[ask] = machine.sent_unasked(self._turn, ask)
             self.drop_placeholder()
         return self._granted[ask]
 
-    def _expect(self, request: Request) -> None:
+    def _expect(self, request: BudgetRequest) -> None:
         if not self._request.spec.fleet:  # A worker keeps its bills for whoever resumes the run.
             ask = request.ask
             with self._admission.machine() as machine:
@@ -205,7 +210,9 @@ class Charges:
             self._watch(self._run.journal.queue(bills.expect, estimate))
 
     def _record(self, bill: Bill, signal: Billed) -> None:
-        job, task, key = self._job, self._job.task, self._job.key
+        job = self._job
+        task = self._job.task
+        key = self._job.key
         task.own_tokens += bill.usage.total
         for payer in {task, *job.scope.tasks}:
             payer.usage += bill.usage
