@@ -1,3 +1,5 @@
+"""Define `cowo.agent`, which runs one agent and returns its answer."""
+
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
 
 from cowo._agents import leaf
@@ -50,10 +52,10 @@ async def agent(
     prompt: str, *, schema: object, worktree: WorktreeFrom, **options: Unpack[AgentOptions]
 ) -> "Changes[Any]": ...
 async def agent(prompt: str, **options: Any) -> Any:
-    """Run one agent, on a thread that is released afterwards.
+    """Run one agent, on a codex thread that is released afterwards.
 
-    Returns its final text or, with `schema`, the validated value. With `worktree`, that comes
-    inside a `Changes`. docs/agents.md lists the options.
+    Returns the agent's final text or, with `schema`, the validated value. With `worktree`, the
+    result is wrapped in a `Changes`. docs/agents.md lists the options.
     """
     given = validated(options)
     call = Call(prompt, Conversation(current_defaults(), given))

@@ -1,4 +1,10 @@
-"""One try at one turn: its clock, its tools and its signals. It runs on the engine."""
+"""Make one attempt at a turn, which is a prompt and all the model's work up to its answer.
+
+An attempt runs on the *engine*, the background thread and event loop that talk to codex. It
+enforces the timeout, calls the agent's Python tools, and saves progress in the run's journal as the
+backend reports it through *signals*. While it works it holds *slots*, which are places in the
+concurrency limits.
+"""
 
 import asyncio
 import contextlib
@@ -16,17 +22,22 @@ from cowo._agents.job import Job
 from cowo._concurrency.bridges import result_of, wait_shielded
 from cowo._concurrency.clock import Clock
 
-# Past this, a reported reset is an old one, and waiting for it would never end.
+# A usage limit's reset time that lies further in the past than this is stale. Waiting for such a
+# reset would never end.
 _RESET_SLACK_SECONDS = 60
-# Near a cap, newer turns wait for one that is in a Python tool. The tool may be waiting for them.
+# Near a budget cap, newer turns wait for older ones to finish. An older turn's Python tool may
+# itself be waiting for those newer turns, so they are let past after this long.
 TOOL_PATIENCE_SECONDS = 60
 
 
 class Attempt:
+    """One try at a turn. The backend calls `admit`, `allowance`, `call_tool` and `notice`."""
+
     def __init__(self, job: Job, request: backend.TurnRequest) -> None:
         self.answer: str | None = None
         self.started = False
         self.heard = request.prompt is None
+        """True once the prompt is in the history, so that a retry must not send it again."""
         self.acted = job.acted and request.remote_handle is not None
         self.waits_for_reset = False
         self._job = job
@@ -45,24 +56,27 @@ class Attempt:
         self._writes: list[Future[None]] = []
 
     async def make(self) -> None:
-        """Set `answer`, or raise."""
+        """Run the turn and set `answer`, or raise the reason why there is no answer."""
         await wait_shielded(
             self._engine.submit(self._on_engine), lambda: self._stop(asyncio.CancelledError())
         )
 
     async def saved(self) -> None:
-        """Wait for the journal. Nothing may use what it could not record."""
+        """Wait for queued journal writes. If one failed, discard the answer and raise its error."""
         for write in list(self._writes):
             with contextlib.suppress(errors.JournalError):
                 await result_of(write)
             if isinstance(error := write.exception(), errors.JournalError):
-                error.answer, self.answer = error.answer or self.answer, None
+                error.answer = error.answer or self.answer
+                self.answer = None
                 self._stopped_by = error
                 raise error
         self._writes = [write for write in self._writes if not write.done() or write.exception()]
 
     async def admit(self, ask: backend.Ask) -> int | None:
-        if self._job.recorder:  # Its tools' changes are in the journal before the next are made.
+        """Wait until a model request may be sent. Return its output limit if that was lowered."""
+        # Record what the agent's tools have changed so far, before they can change more.
+        if self._job.recorder:
             await self._job.recorder.caught_up()
         with self._clock_stopped():
             lowered_limit = await self._charges.admit(ask)
@@ -71,7 +85,9 @@ class Attempt:
         return lowered_limit
 
     def allowance(self) -> backend.Allowance | None:
-        charges, runtime = self._charges, self._run.runtime
+        """Return the limits for a turn on a remote worker, or None if the turn must stop."""
+        charges = self._charges
+        runtime = self._run.runtime
         if not self.started:
             try:
                 self._run.raise_if_halted(self._job.scope.since)
@@ -87,14 +103,16 @@ class Attempt:
         return backend.Allowance(seconds, must_ask=charges.is_capped or is_slowed)
 
     async def call_tool(self, name: str, arguments: Any) -> tuple[str, bool]:
+        """Run a Python tool on the caller's loop. Return its text, and whether it succeeded."""
         tool = next((tool for tool in self._job.options.tools if tool.spec.name == name), None)
         if tool is None:
             return f"There is no tool named {name}.", False
 
-        await self.saved()  # A resume must know that it may have run.
+        await self.saved()  # A resumed run must know that the tool may have run.
         self._charges.release_slots()  # The tool may be waiting for agents that need them.
         self._tools_running += 1
-        loop, context = self._caller[0], self._caller[1].copy()
+        loop = self._caller[0]
+        context = self._caller[1].copy()
         context.run(calling_tool.set, lambda: self._engine.soon(self._let_others_by))
         patience = asyncio.get_running_loop().call_later(TOOL_PATIENCE_SECONDS, self._let_others_by)
         try:
@@ -116,13 +134,15 @@ class Attempt:
         return reply
 
     def notice(self, signal: backend.Signal) -> None:
-        job, emit = self._job, self._run.emit
+        job = self._job
+        emit = self._run.emit
         job.notice(signal)
         match signal:
             case backend.Queued():
                 self._queued.enter_context(self._clock_stopped())
                 self._charges.set_resting(True)
-                self._charges.drop_placeholder()  # It asks again once it has a worker.
+                # The turn reserves its share of the budget again once it has a worker.
+                self._charges.drop_placeholder()
             case backend.Begun(host):
                 self._queued.close()
                 job.conversation.host = host
@@ -139,7 +159,8 @@ class Attempt:
             case backend.Remembered():
                 job.remember(signal)
             case backend.Acting():
-                self.acted = job.acted = True
+                self.acted = True
+                job.acted = True
                 self._save_progress()
             case backend.Requesting():
                 self._save_progress()
@@ -148,7 +169,8 @@ class Attempt:
             case backend.Billed() if signal.serial is None or signal.serial > job.paid:
                 self._charges.settle(signal)
             case backend.Answered(text, bookmark):
-                self.answer, job.bookmark = text, bookmark
+                self.answer = text
+                job.bookmark = bookmark
                 job.set_remote_handle(None)
                 self._watch(job.save("answered", text))
             case backend.RequestRetried(reason, rate_limited):
@@ -163,8 +185,10 @@ class Attempt:
                 emit(events.ToolCalled(*self._about, signal))
 
     async def _on_engine(self, server: backend.Backend) -> None:
-        job, failure = self._job, None
-        self._clock = clock = Clock(job.time_left)
+        job = self._job
+        failure = None
+        clock = Clock(job.time_left)
+        self._clock = clock
         self._charges.open()
         if self._charges.is_strict:
             spec = dataclasses.replace(self._request.spec, strict=True)
@@ -186,7 +210,8 @@ class Attempt:
                 self._charges.close(answered=self.answer is not None, may_have_sent=is_lost)
                 job.time_left = clock.left
 
-        with contextlib.suppress(errors.JournalError):  # It has become the reason for the stop.
+        # If a write failed, `saved` has stored the error in `_stopped_by`, and it is raised below.
+        with contextlib.suppress(errors.JournalError):
             await self.saved()
         failure = None if self.answer is not None else self._explain(failure)
         if self.started:
@@ -197,10 +222,12 @@ class Attempt:
     def _start(self) -> None:
         self.started = True
         self._job.task.move_to("running")
-        model, provider = self._job.model, self._job.provider
+        model = self._job.model
+        provider = self._job.provider
         self._run.emit(events.TurnStarted(*self._about, model, self._request.prompt, provider))
 
     def _explain(self, failure: errors.CowoError | None) -> errors.CowoError:
+        """Return the error that says why the attempt ended without an answer."""
         if isinstance(self._stopped_by, errors.CowoError):
             return self._stopped_by
         if self._stopped_by:
@@ -213,16 +240,22 @@ class Attempt:
         return self._clock.stopped()
 
     def _let_others_by(self) -> None:
+        """Stop newer turns from waiting for this one while it is in a Python tool."""
         if self._tools_running:
             self._charges.set_resting(True)
 
     def _stop(self, reason: BaseException) -> None:
-        """From any thread."""
-        self._stopped_by, self._charges.cancelled = self._stopped_by or reason, True
+        """Cancel the attempt. This may be called from any thread."""
+        self._stopped_by = self._stopped_by or reason
+        self._charges.cancelled = True
         self._engine.soon(lambda: self._clock.scope.cancel() if self._clock else None)
 
     def _apply_error_to_run(self, error: errors.CowoError) -> errors.CowoError:
-        """Act on what a failure means for other agents, before they get this one's place."""
+        """Slow down or halt the run if the error will hit other agents too, and return the error.
+
+        This happens before the attempt gives up its slots, so that no other agent starts in
+        between.
+        """
         charges = self._charges
         is_forbidden = isinstance(error, errors.RequestRejected) and error.forbidden
         if is_forbidden and charges.forbidden_for_everyone():
@@ -248,6 +281,8 @@ class Attempt:
             self._watch(self._job.save("working"))
 
     def _watch(self, write: Future[None]) -> None:
+        """Track a journal write, and halt the run if it fails."""
+
         def stop_if_failed(_: object) -> None:
             if isinstance(error := write.exception(), errors.JournalError):
                 self._run.halt(error)

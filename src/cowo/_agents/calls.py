@@ -1,4 +1,4 @@
-"""A call to an agent from ordinary code, as opposed to from a graph."""
+"""Help to call an agent from ordinary code, as opposed to from a graph."""
 
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 def checked_name(prompt: object, label: str | None) -> str:
-    """The agent's name, once its prompt is known to be fit to send."""
+    """Check that the prompt can be sent, and return the name under which the agent is shown."""
     try:
         text = require_text("prompt", prompt)
     except InvalidArgument as error:
@@ -23,7 +23,7 @@ def checked_name(prompt: object, label: str | None) -> str:
 
 
 async def as_task(name: str, work: Callable[[Scope], Awaitable[T]], kind: Kind = "agent") -> T:
-    """Show the work as a task of the current run, and as the parent of what it starts."""
+    """Run `work` as a task of the current run. Tasks that `work` starts become its children."""
     with cancelled_with_sync_caller():
         scope = await current_scope()
         task = scope.run.add_task(name, kind, parent=scope.task)
@@ -32,7 +32,8 @@ async def as_task(name: str, work: Callable[[Scope], Awaitable[T]], kind: Kind =
                 async with task.attempting():
                     task.succeed(value := await work(inner))
         except CowoError as error:
-            if scope.is_implicit:  # No `run` call is there to do it.
+            # Outside `cowo.run`, nothing else will attach the run's details to the error.
+            if scope.is_implicit:
                 scope.run.mark(error)
             raise
         return value

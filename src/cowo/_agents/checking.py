@@ -1,4 +1,7 @@
-"""Running a `check`, and reading its verdict."""
+"""Run an agent's `check` option, the user's function or command that accepts or rejects an answer.
+
+A *complaint* is the text with which a check rejects an answer. It is sent back to the model.
+"""
 
 import contextlib
 import inspect
@@ -17,14 +20,15 @@ from cowo._events import Checked
 from cowo._runtime.scope import Scope
 from cowo._text import encodable, shortened
 
-_COMPLAINT_KEPT = 20_000
+_MAX_COMPLAINT_CHARS = 20_000
 _checking = ContextVar("cowo_checking", default=False)
 checked_spec: ContextVar[ThreadSpec | None] = ContextVar("cowo_checked_spec", default=None)
-"""That of the agent whose work is being checked. A `cowo.command` takes its environment."""
+"""The thread settings of the agent under check. A `cowo.command` takes its environment from them.
+"""
 
 
 class CommandBase:
-    """A check that runs in a sandbox, with an environment of its own."""
+    """The base class of `cowo.command`, a check that runs a command line in a sandbox."""
 
     line: str
     identity: str
@@ -34,7 +38,7 @@ class CommandBase:
 async def complaint_of(
     check: Callable[..., Any], arguments: Sequence[Any], spec: ThreadSpec, scope: Scope
 ) -> str | None:
-    """None if it passes."""
+    """Run the check, and return its complaint, or None if it passes."""
     worktree = None if isinstance(check, CommandBase) else spec.env.get("COWO_WORKTREE")
     modules = set(sys.modules) if worktree else set()
     token = checked_spec.set(spec)
@@ -58,7 +62,7 @@ async def complaint_of(
     elif isinstance(verdict, str):
         complaint = sendable(verdict) or None
     elif verdict is not None and verdict is not True:
-        # An exit code of 0, or a failed process, would be read the wrong way round.
+        # Truthiness would mislead: an exit code of 0 is false, and a failed process object is true.
         raise InvalidArgument(
             f"check returned {type(verdict).__name__}; return None or True to accept the answer, "
             "and a complaint or False to reject it"
@@ -69,12 +73,13 @@ async def complaint_of(
 
 
 def announce(scope: Scope, check: str, complaint: str | None) -> None:
+    """Report a check's outcome to the run's listeners."""
     assert scope.task
     scope.run.emit(Checked(scope.run.id, scope.task.id, scope.task.name, check, complaint))
 
 
 def in_a_worktree(check: Callable[..., Any]) -> contextlib.AbstractContextManager[None]:
-    """Around a check, so that the programs it starts import the worktree's code."""
+    """Return a context in which the programs that a check starts import the worktree's code."""
     from cowo._git import redirecting_subprocesses
 
     return (
@@ -83,14 +88,15 @@ def in_a_worktree(check: Callable[..., Any]) -> contextlib.AbstractContextManage
 
 
 def sendable(text: str) -> str:
-    """Test runners put their summary last, so a long complaint keeps both ends."""
-    return encodable(shortened(text, _COMPLAINT_KEPT))
+    """Shorten text for a prompt. Both ends are kept, as test runners put their summary last."""
+    return encodable(shortened(text, _MAX_COMPLAINT_CHARS))
 
 
 async def _verdict(check: Callable[..., Any], arguments: Sequence[Any], scope: Scope) -> Any:
     if inspect.iscoroutinefunction(check) or isinstance(check, CommandBase):
         return await check(*arguments)
-    # A check's own agents may have checks, which must not queue behind it.
+    # Only so many checks run at once. A check may call agents that have checks too, and those skip
+    # the limit, because waiting behind the outer check could deadlock.
     async with contextlib.nullcontext() if _checking.get() else scope.run.runtime.checks:
         verdict = await in_thread(_as_check, check, *arguments)
     return await settled(verdict)

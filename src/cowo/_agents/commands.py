@@ -1,4 +1,4 @@
-"""Running a command line in a sandbox, with no model, and judging how it went."""
+"""Run a command line in a sandbox, with no model, and decide whether it passed."""
 
 import contextlib
 import dataclasses
@@ -24,37 +24,37 @@ from cowo._runtime.base import BaseRuntime
 from cowo._text import first_few
 
 JUNIT = "{junit}"
-"""In a command line, this stands for the path at which to write a JUnit report."""
+"""The placeholder in a command line for the path at which to write a JUnit report."""
 
 _NO_NETWORK = re.compile(
     r"listen EPERM|EAI_AGAIN|\[Errno 1\] Operation not permitted|Network is unreachable"
     r"|Temporary failure in name resolution|Could not resolve host|socket: operation not permitted"
 )
-# How pytest, unittest, Go, TAP and Cargo name a test that failed.
+# This matches the lines in which pytest, unittest, Go, TAP and Cargo name a failed test.
 _FAILED_TEST = re.compile(
     r"^(?:FAILED (?!\()|(?:--- )?FAIL: |not ok \d+ (?:- )?)(.+?)(?: - .*| \([\d.]+s\))?$"
     r"|^test (\S+) \.\.\. FAILED$",
     re.MULTILINE,
 )
 _TESTS_NAMED = 30
-# More at once would only make each slower, and bring it nearer to its timeout.
+# Running more commands than there are cores would slow each down, and risk its timeout.
 _running = Limiter(CORES)
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """How one run of a command went."""
+    """The result of running a command once."""
 
     exit_code: int | None
-    """None if it ran out of time."""
+    """The exit code, or None if the command timed out."""
     output: str
     complaint: str | None = None
-    """Why it counts as failed, or None if it passed."""
+    """The reason why the command counts as failed, or None if it passed."""
     failed_tests: list[str] = field(default_factory=list)
-    """The tests that count against it, as far as their names are known."""
+    """The names of the tests that made the command fail, as far as they are known."""
     report: SuiteReport | None = None
     evidence: str = ""
-    """All the text that bears on a failure, of which the complaint has an excerpt."""
+    """The full text that describes the failure. `complaint` holds only an excerpt of it."""
 
     def require_success(self) -> str:
         """Return the output, or raise `CommandFailed`."""
@@ -80,12 +80,13 @@ class CommandLine:
     async def run(
         self, like: ThreadSpec, runtime: BaseRuntime, base: SuiteReport | None
     ) -> Outcome:
-        """Run it in the folder, and with the environment, of `like`.
+        """Run the command in the folder, and with the environment, that `like` specifies.
 
-        A command that reports its tests is judged against `base`, the report from before the
-        work. With None, the run is of the base itself, and so no failed test counts.
+        If the command writes a JUnit report, only tests that have got worse since `base` count.
+        `base` is the report from before the agent's work. Pass None when making that earlier
+        report, and then no failed test counts.
         """
-        # That is how a user says that this machine, such as a container, has no sandbox.
+        # Users set this variable on a machine that cannot sandbox commands, such as a container.
         unsandboxed = runtime.env.get("COWO_SANDBOX") == "full-access"
         sandbox: Sandbox = self.sandbox or ("full-access" if unsandboxed else "workspace-write")
         spec = dataclasses.replace(
@@ -105,7 +106,7 @@ class CommandLine:
             return Outcome(result.exit_code, output, report=report)
         if sandbox != "full-access" and not self.network and _NO_NETWORK.search(output):
             fault += " (it has no network, not even loopback, without network=True)"
-        # The output would also speak of the tests that do not count.
+        # Prefer the report's messages, as the output also covers tests that already failed before.
         details = "\n\n".join(f"{name}\n{said}" for name, said in failed_tests.items()) or output
         complaint = f"`{self.line}` {fault}.\n{excerpt(details)}".strip()
         names = list(failed_tests) or ["".join(found) for found in _FAILED_TEST.findall(output)]
@@ -114,7 +115,7 @@ class CommandLine:
     def _fault(
         self, exit_code: int | None, report: SuiteReport | None, base: SuiteReport | None
     ) -> tuple[str | None, dict[str, str]]:
-        """What went wrong, if anything, and the tests of the report that show it."""
+        """Return why the command failed (None if it passed), and each broken test's message."""
         if exit_code is None:
             return f"was stopped after {self.timeout:g} s", {}
         exited = f"exited with {exit_code}"
@@ -132,7 +133,7 @@ class CommandLine:
 
     @contextlib.asynccontextmanager
     async def _report_path(self) -> AsyncIterator[Path | None]:
-        """A path in the system's temporary folder, in which a sandbox can write."""
+        """Yield a temporary path that the sandbox can write to, or None if there is no report."""
         if not self.reports_tests:
             yield None
             return

@@ -1,4 +1,4 @@
-"""What is handed to a model arrives as what it is, or is refused with the reason."""
+"""Convert values and images into what a model can read, or raise an error that says why not."""
 
 import base64
 import functools
@@ -15,13 +15,17 @@ from cowo._text import plain
 
 _FORMATS = "PNG", "JPEG", "GIF", "WEBP"
 _IMAGE_START = re.compile(rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.DOTALL)
-_MAX_PIXELS = 64_000_000  # Codex drops an image that needs over 512 MiB, at up to 8 bytes a pixel.
+# Codex drops an image that needs over 512 MiB to decode, at up to 8 bytes a pixel.
+_MAX_PIXELS = 64_000_000
 _MAX_IMAGE_BYTES = 200_000_000
 _ONLY_AN_ADDRESS = re.compile(r"<.* at 0x[0-9a-fA-F]+>")
 
 
 def require_image(path: Path) -> None:
-    """Codex replaces an image that it cannot read with a note, and the model answers anyway."""
+    """Raise `InvalidArgument` unless the file is an image that codex can read.
+
+    Codex would replace an unreadable image with a note, and the model would answer anyway.
+    """
     try:
         status = path.stat()
         _check_file(path, status.st_size, status.st_ctime_ns)
@@ -30,7 +34,7 @@ def require_image(path: Path) -> None:
 
 
 async def tool_result(value: Any) -> str:
-    """As text, or for an image as a data URL."""
+    """Convert a tool's return value to text, or to a data URL if it is an image."""
     if type(value).__module__.startswith("PIL.") and hasattr(value, "_repr_png_"):
         value = await in_thread(value._repr_png_) or value
     if isinstance(value, bytes | bytearray) and _IMAGE_START.match(value):
@@ -40,12 +44,14 @@ async def tool_result(value: Any) -> str:
 
 
 def for_model(value: object, subject: str) -> str:
-    """Text as it is, and anything else as JSON."""
+    """Return text unchanged, and any other value as JSON. `subject` names the value in errors."""
     data = data_for_model(value, subject)
     return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
 
 
 def data_for_model(value: object, subject: str) -> Any:
+    """Convert a value to data that JSON can hold. `subject` names the value in errors."""
+
     def whole_text(opaque: Any) -> str:
         text = str(opaque)
         if isinstance(opaque, Iterator) or _ONLY_AN_ADDRESS.fullmatch(text):
@@ -53,7 +59,8 @@ def data_for_model(value: object, subject: str) -> Any:
                 f"{subject} holds an object of type {type(opaque).__name__}, which has no text for "
                 "a model to read; give text, or data that JSON can hold"
             )
-        if ".." in text:  # Tables and arrays print only their ends.
+        # `str` abbreviates large data frames and arrays with dots, which would lose data.
+        if ".." in text:
             if hasattr(opaque, "to_csv"):
                 return str(opaque.to_csv())
             if hasattr(opaque, "tolist"):
@@ -70,7 +77,7 @@ def data_for_model(value: object, subject: str) -> Any:
 
 @functools.lru_cache(maxsize=4096)
 def _check_file(path: Path, size: int, changed_at: int) -> None:
-    """Many agents may share an image, which is decoded again only once it has changed."""
+    """Validate an image file. `changed_at` is only a cache key, so an edited file is read again."""
     subject = f"images: {str(path)!r}"
     if size > _MAX_IMAGE_BYTES:
         raise InvalidArgument(f"{subject} has over {_MAX_IMAGE_BYTES:,} bytes")
@@ -78,6 +85,7 @@ def _check_file(path: Path, size: int, changed_at: int) -> None:
 
 
 def _image_type(data: bytes, subject: str) -> str:
+    """Return the image's MIME type, or raise `InvalidArgument` if a model cannot be sent it."""
     from PIL import Image
 
     if not _IMAGE_START.match(data):
@@ -88,7 +96,8 @@ def _image_type(data: bytes, subject: str) -> str:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             if image.width * image.height > _MAX_PIXELS:
                 raise too_large
-            image.verify()  # The checksums. It leaves the image unusable.
+            # `verify` tests the checksums but leaves the image unusable, so it is opened again.
+            image.verify()
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             image.load()
             kind = "jpeg" if image.format == "MPO" else str(image.format).lower()
@@ -98,7 +107,7 @@ def _image_type(data: bytes, subject: str) -> str:
         raise too_large from None
     except InvalidArgument:
         raise
-    except Exception as error:  # Pillow's decoders raise many kinds.
+    except Exception as error:  # Pillow's decoders raise many types of exception.
         raise InvalidArgument(f"{subject} is cut short or damaged ({error})") from None
     if is_animated:
         raise InvalidArgument(f"{subject} is animated, and a model sees one frame; give the frames")

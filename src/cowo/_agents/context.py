@@ -1,4 +1,8 @@
-"""What `context=` and `worktree=` can build on. Sessions and tasks derive from the bases here."""
+"""Define the things that an agent can continue from, through its `context=` or `worktree=` option.
+
+Sessions and graph tasks derive from the base classes here, so that the code which handles options
+can recognise them without importing them.
+"""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,15 +14,17 @@ from cowo._events import Kind
 
 @dataclass
 class Snapshot:
-    """A conversation at one moment, for others to start from."""
+    """The state of a conversation at one moment, from which other agents can start."""
 
     options: Mapping[str, Any]
     history_hash: str
     bookmark: Json | None
     history: Sequence[Json] | Callable[[], Awaitable[Sequence[Json]]]
-    """Or how to read it back from the journal, so that a large graph need not hold every one."""
+    """The history, or a function that reads it from the run's journal. The function saves a large
+    graph from holding every history in memory.
+    """
     shared: str | None = None
-    """See `Conversation.shared`."""
+    """The history's digest for the cache that runs share, or None if it cannot be cached."""
 
     async def load_history(self) -> Sequence[Json]:
         if callable(self.history):
@@ -31,7 +37,7 @@ class SessionBase:
         raise NotImplementedError
 
     async def _snapshot_when_idle(self) -> Snapshot:
-        """Once the sends already made have ended."""
+        """Wait for the sends that have already been made, and return a snapshot."""
         raise NotImplementedError
 
 

@@ -1,4 +1,9 @@
-"""What an agent remembers, held here so that it outlives any thread or server."""
+"""Hold an agent's history in Python, so that it outlives any codex thread or server.
+
+A *call* is one prompt with all the work up to its accepted answer. The run's *journal* records each
+call under a *key*, the hash of all that shapes the answer. An agent's *context* is the session or
+task whose history it starts from.
+"""
 
 import uuid
 from collections.abc import Mapping, Sequence
@@ -25,83 +30,101 @@ class Conversation:
         forkable: bool = False,
     ) -> None:
         self.id = uuid.uuid4().hex
-        self.defaults, self.given, self.start = defaults, given, start
+        self.defaults = defaults
+        self.given = given
+        self.start = start
         self.options: Mapping[str, Any] = {**defaults, **given}
-        """Once it has `begun`, with those that it inherits from its context."""
+        """The options in force. After `begin`, they include those inherited from the context."""
         self.lasting = lasting
-        """Whether it goes on after an answer, as a session's does."""
+        """True if the conversation goes on after an answer, as a session's does."""
         self.forkable = forkable
         self.begun = False
         self.effects = ""
-        """Stands for what the turns of its latest answer may have changed. Empty if nothing."""
+        """A digest that stands for what the latest call may have changed, or "" if nothing."""
         self.keys: list[str] = []
-        """The journal's keys for its calls so far."""
+        """The keys of the conversation's calls so far."""
         self.history: list[Json] = []
         self.settled_history: Sequence[Json] = ()
-        """The history as of the end of its last call."""
+        """The history as it was when the last call ended."""
         self.journalled = 0
-        """How much of the history is recorded under accepted answers."""
+        """The number of history items that the journal holds under accepted answers."""
         self.history_hash = ""
         """A digest of the prompts and answers so far."""
         self.shared: str | None = ""
-        """The same for the cache, in any run. None after a turn that cannot be cached."""
+        """A digest like `history_hash`, for the cache that runs share. It is None after a call that
+        cannot be cached.
+        """
         self.bookmark: Json | None = None
-        """The thread and turn that held `settled_history`, for forking them."""
+        """The codex thread and turn at which `settled_history` ends, so that codex can fork there.
+        """
         self.origin: Json | None = None
-        """The bookmark of its context, until it has history of its own."""
+        """The context's `bookmark`, kept until this conversation has history of its own."""
         self.host: str | None = None
-        """The fleet's worker that has its thread and its files."""
+        """The remote worker that has the conversation's thread and files, if it runs on one."""
         self.workspace: Workspace | None = None
         self._failed_key = ""
 
     async def begin(self, env: Mapping[str, str]) -> None:
-        """Settle its options, and take over the history of its context. Done only once."""
+        """Fix the options and copy the context's history. Later calls of this method do nothing."""
         if self.begun:
             return
         if start := self.start or await _snapshot_of(self.options.get("context")):
-            self.start, self.settled_history = start, await start.load_history()
+            self.start = start
+            self.settled_history = await start.load_history()
             self.history = list(self.settled_history)
-            self.journalled, self.history_hash = len(self.history), start.history_hash
+            self.journalled = len(self.history)
+            self.history_hash = start.history_hash
             self.shared = start.shared
-            self.bookmark, self.host = start.bookmark, (start.bookmark or {}).get("host")
+            self.bookmark = start.bookmark
+            self.host = (start.bookmark or {}).get("host")
             self.origin = (start.bookmark or {}) if self.history else None
         options = merged(self.defaults, self.given, start.options if start else {})
-        if self.lasting:  # A later change of folder or environment must not move the thread.
+        # Pin these now, so that a later `chdir` or change of environment does not move the session.
+        if self.lasting:
             resolved = Options.resolve(options, env)
             options |= {"cwd": resolved.cwd, "sandbox": resolved.sandbox}
         if options.get("worktree", False) is not False:
             from cowo._agents.workspace import Workspace
 
             self.workspace = Workspace(Options.resolve(options, env))
-        self.options, self.begun = options, True
+        self.options = options
+        self.begun = True
 
     def snapshot(self) -> Snapshot:
-        history, history_hash = self.settled_history, self.history_hash
+        history = self.settled_history
+        history_hash = self.history_hash
         if self._failed_key:
             history_hash = digest(history_hash, self._failed_key, len(history))
         return Snapshot(self.options, history_hash, self.bookmark, history, self.shared)
 
     def remember(self, signal: Remembered) -> None:
         if signal.replace:
-            self.history, self.journalled = [], 0
+            self.history = []
+            self.journalled = 0
         self.history += signal.items
         self.origin = None
 
     def restore(self, history: list[Json]) -> None:
-        """Go on from a recorded history. The old thread, if any, knows nothing of it."""
+        """Continue from a recorded history, under a new id so that codex starts a new thread."""
         self.id = uuid.uuid4().hex
-        self.history, self.origin = history, None
+        self.history = history
+        self.origin = None
 
     def settle(self, history_hash: str, length: int, bookmark: Json | None) -> None:
-        self.history_hash, self.journalled = history_hash, length
+        """Note that a call has ended with an accepted answer, so that forks start from here."""
+        self.history_hash = history_hash
+        self.journalled = length
         self.bookmark = {**(bookmark or {}), "host": self.host} if self.host else bookmark
-        self.settled_history, self._failed_key = tuple(self.history), ""
+        self.settled_history = tuple(self.history)
+        self._failed_key = ""
 
     def keep_failed_turn(self, key: str) -> None:
-        """The conversation remembers such a turn, so its forks must too."""
+        """Add a failed call to the settled history. The agent remembers it, so forks must too."""
         if tuple(self.history) != tuple(self.settled_history):
-            self.settled_history, self._failed_key = tuple(self.history), key
-            self.bookmark, self.shared = {"host": self.host} if self.host else None, None
+            self.settled_history = tuple(self.history)
+            self._failed_key = key
+            self.bookmark = {"host": self.host} if self.host else None
+            self.shared = None
 
 
 async def _snapshot_of(context: object) -> Snapshot | None:

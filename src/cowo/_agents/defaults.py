@@ -1,4 +1,4 @@
-"""Options for every agent in a block."""
+"""Keep the default agent options that `cowo.defaults` sets for a block of code."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -32,5 +32,5 @@ def applying(defaults: Mapping[str, Any]) -> Iterator[None]:
 
 
 def defaults(**options: Unpack[AgentOptions]) -> contextlib.AbstractContextManager[None]:
-    """Options for every agent, session and task that is made or run inside the block."""
+    """Set default options for every agent, session and task made or run inside the block."""
     return applying(validated_defaults(options))

@@ -1,6 +1,9 @@
-"""What agents that a step starts may have changed, and what was changed before them.
+"""Track the side effects of agents that are started from plain Python code.
 
-A graph's edges carry this from task to task. Here it crosses into and out of plain code.
+An *effects digest* stands for what an agent may have changed, such as files. It goes into the keys
+under which later agents' answers are recorded, so that those answers are reused only after the same
+changes. In a graph, edges carry these digests from task to task. This module carries them into and
+out of a step, which is a task that runs the user's own function.
 """
 
 import contextlib
@@ -14,7 +17,9 @@ from cowo._text import digest
 @dataclass(slots=True)
 class Effects:
     before: str = ""
+    """The effects digest of the work that came before the block."""
     made: set[str] = field(default_factory=set)
+    """The effects digests of the agents that ran inside the block."""
 
 
 _effects: ContextVar[Effects] = ContextVar("cowo_effects")
@@ -26,9 +31,10 @@ def current_effects() -> Effects:
 
 @contextlib.contextmanager
 def tracking(before: str = "", *, repeated: bool = True) -> Iterator[Effects]:
-    """With `repeated=False`, changes made in the block are not reported.
+    """Collect the effects of the agents that run in the block, and pass them to the outer block.
 
-    A resume skips such a block, and later keys must be the same in both runs.
+    Pass `repeated=False` for a block that a resumed run skips. Its effects are then reported to
+    nobody, because later keys must be the same whether or not the block ran.
     """
     outer = current_effects()
     both = digest(outer.before, before) if outer.before and before else outer.before or before

@@ -1,4 +1,4 @@
-"""Going back to an agent that has finished."""
+"""Send a further prompt to an agent that has already finished."""
 
 from typing import Any
 
@@ -17,9 +17,10 @@ _FIRST_TURN_ONLY = ("context", "label", *names_in(FILES))
 async def follow_up(
     earlier: Snapshot, result: Any, prompt: str, *, name: str
 ) -> tuple[Any, Snapshot]:
-    """Continue its conversation, with its options, and in a worktree at `result` if it had one.
+    """Continue the conversation `earlier` with the same options, as a task called `name`.
 
-    It shows as a task called `name`. Returns what a further follow-up needs.
+    If the agent had a worktree, it gets a new one that starts from `result`, its earlier changes.
+    Returns the new result and a snapshot of the conversation, for a further follow-up.
     """
     given = {key: value for key, value in earlier.options.items() if key not in _FIRST_TURN_ONLY}
     if given.get("worktree", False) is not False:
