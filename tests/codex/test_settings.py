@@ -14,7 +14,7 @@ from tests.support import ROOT, add_config, ask_server, cowo_command
 
 
 def decisions():
-    page = (ROOT / "docs/safety.md").read_text().partition("## Codex's settings")[2]
+    page = (ROOT / "docs/codex-settings.md").read_text()
     rows = [line.split("|") for line in page.splitlines() if line.startswith("| ")]
     return {name: row[1].strip() for row in rows for name in re.findall("`(.+?)`", row[2])}
 
