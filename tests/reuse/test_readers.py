@@ -10,7 +10,7 @@ import pytest
 
 import cowo
 from cowo import agent, dag, session, step, task
-from cowo._reuse.folder import Folder
+from cowo._reuse.folder import FolderScanner
 from cowo._reuse.repository import CLOCK_SLACK
 from cowo._runtime.runtime import current_runtime
 from cowo.testing import Fault, scripted_model, shell
@@ -121,8 +121,8 @@ def test_reused_calls_in_a_row_start_no_git_until_code_writes(model, checkout, m
             write(**{new_file: "original"})
         return [*answers, await agent("rg -l --sort=path orig")]
 
-    scans, scan = [], Folder.scan
-    monkeypatch.setattr(Folder, "scan", lambda self: scans.append("scan") or scan(self))
+    scans, scan = [], FolderScanner.scan
+    monkeypatch.setattr(FolderScanner, "scan", lambda self: scans.append("scan") or scan(self))
     Path("empty").mkdir()
     cowo.run(main(), run_id="r"), scans.clear(), time.sleep(2 * CLOCK_SLACK)
     assert cowo.run(main(), run_id="r") == ["shared.txt"] * 3 and scans[:2] == ["scan", "before"]
@@ -139,7 +139,7 @@ def test_reused_calls_in_a_row_start_no_git_until_code_writes(model, checkout, m
 def test_a_glance_sees_what_a_scan_would(checkout, change):
     Path("a/b").mkdir(parents=True), Path("build").mkdir(), checkout("branch", "x/x")
     write(**{".gitignore": "build/", "build/named": ""}), time.sleep(2 * CLOCK_SLACK)
-    folder = Folder(Path.cwd(), [])
+    folder = FolderScanner(Path.cwd(), [])
     folder.scan(), folder.watch([os.path.realpath("build/named")], time.time())
     assert not folder.may_have_changed(None)
     if change.startswith("git"):
@@ -308,7 +308,7 @@ def test_no_filter_that_an_agent_could_edit_runs_outside_the_sandbox(checkout):
     write(**{".gitattributes": "*.txt filter=own"})
     checkout("config", "filter.own.clean", "touch ran; cat")
     os.utime("shared.txt", (1, 1))
-    Folder(Path.cwd(), []).scan()
+    FolderScanner(Path.cwd(), []).scan()
     assert not Path("ran").exists()
 
 

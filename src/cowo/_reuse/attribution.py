@@ -1,14 +1,18 @@
-"""Whose work a change is, from when it was made and from what the run was doing then. No I/O.
+"""This module works out who changed a file, from what the run was doing at the time. It does no
+I/O.
 
 The system does not say who wrote a file. So a change is the run's own only if work that was under
-way named the file, or if the file is new or a leftover. Any other change is in doubt.
+way named the file, or if the file is new, ignored by git or a *leftover*: a file that one of the
+run's commands made without naming it. Any other change is in doubt.
+
+An *opaque* command, such as `pytest`, may write files that its text does not name.
 """
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from cowo._reuse.change_log import Change
+from cowo._reuse.change_log import FileChange
 from cowo._reuse.folder import GIT_STATE, Found, absolute, from_the_top
 from cowo._reuse.repository import ABSENT, CLOCK_SLACK
 from cowo._reuse.shell import is_within
@@ -16,24 +20,24 @@ from cowo._reuse.shell import is_within
 
 @dataclass
 class Activity:
-    """A stretch of time in which an agent's tools, or the program's code, may have written."""
+    """A stretch of time in which an agent's tools, or the user's code, may have written files."""
 
     id: str
-    """Its sitting, a dot and a number."""
+    """The number of the sitting (one start of the run), a dot, and a serial number."""
     start: float
     end: float = math.inf
     agent: str | None = None
-    """The key of the agent whose tools were at work. None stands for the program's own code."""
+    """The key of the agent whose tools were at work, or None for the user's code."""
     names: set[str] = field(default_factory=set)
-    """The absolute paths that its opaque commands named."""
+    """The absolute paths that the activity's opaque commands named."""
     targets: set[str] = field(default_factory=set)
-    """The absolute paths of the files and folders that it is known to have written."""
+    """The absolute paths of the files and folders that the activity is known to have written."""
     only_named: bool = False
-    """Whether it has ended, and is known to have written nothing but its targets."""
+    """True if the activity is known to have written nothing but its targets."""
     may_commit: bool = False
-    """Whether it had git change the commit, a branch or the index."""
+    """True if the activity ran a git command that changes the commit, a branch or the index."""
     cut_off: bool = False
-    """Whether its process died first, so that `end` is an estimate."""
+    """True if the process died during the activity, so that `end` is an estimate."""
 
     @property
     def sitting(self) -> int:
@@ -52,10 +56,14 @@ class Activity:
 
 def attribute(
     found: Found, root: str, seen_at: float, activities: Iterable[Activity], *, is_leftover: bool
-) -> Change:
-    """Return the change with its cause. `is_leftover` says that the run made the file unnamed."""
-    change = Change(
-        *(root, found.path, found.before, found.after, found.at or seen_at),
+) -> FileChange:
+    """Return the change that was found, with the sitting and agents that did or may have made it."""
+    change = FileChange(
+        root,
+        found.path,
+        found.before,
+        found.after,
+        at=found.at or seen_at,
         sitting=None,
         by_agent=False,
         authors=[],
@@ -64,24 +72,33 @@ def attribute(
     if found.at is None:
         return change
     path = absolute(root, found.path)
-    # A file that is gone has only the time of its folder, which may be a later one.
-    in_time = [each for each in activities if found.after == ABSENT or each.covers(found.at)]
-    writers = [each for each in in_time if each.writes(path, may_be_folder=found.may_be_folder)]
-    namers = writers or [
-        each for each in in_time if path in each.names or (each.may_commit and found.by_git)
+    # A deleted file has only its folder's time, which a later change may have moved on.
+    in_time = [
+        activity for activity in activities if found.after == ABSENT or activity.covers(found.at)
     ]
-    able = [each for each in in_time if each.covers(found.at) and not each.only_named]
+    writers = [
+        activity for activity in in_time if activity.writes(path, may_be_folder=found.may_be_folder)
+    ]
+    namers = writers or [
+        activity
+        for activity in in_time
+        if path in activity.names or (activity.may_commit and found.by_git)
+    ]
+    able = [
+        activity for activity in in_time if activity.covers(found.at) and not activity.only_named
+    ]
     candidates = namers or (able if found.path != GIT_STATE else [])
     if not candidates:
         return change
 
-    agents = sorted({each.agent for each in candidates if each.agent})
+    agents = sorted({activity.agent for activity in candidates if activity.agent})
     if not (namers or found.before == ABSENT or found.ignored or is_leftover):
         return change._replace(suspects=agents)
-    by_agent = all(each.agent for each in candidates)
+    by_agent = all(activity.agent for activity in candidates)
     change = change._replace(sitting=candidates[-1].sitting, by_agent=by_agent, unnamed=not namers)
-    is_work = found.path != GIT_STATE and not found.path.startswith("/")
+    is_project_file = found.path != GIT_STATE and not found.path.startswith("/")
     is_certain = namers or (found.before == ABSENT and not found.ignored)
-    if is_work and is_certain and (writers or (by_agent and len(agents) == 1)):
+    if is_project_file and is_certain and (writers or (by_agent and len(agents) == 1)):
         return change._replace(authors=agents)
-    return change._replace(suspects=agents, ignored=found.ignored and not (is_work and namers))
+    is_ignored = found.ignored and not (is_project_file and namers)
+    return change._replace(suspects=agents, ignored=is_ignored)

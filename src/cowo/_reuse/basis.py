@@ -1,4 +1,4 @@
-"""What an answer rests on."""
+"""This module defines an answer's *basis*: what the agent saw and did on its way to that answer."""
 
 from dataclasses import dataclass, field
 from typing import Self
@@ -11,7 +11,7 @@ from cowo._reuse.shell import Reach
 
 @dataclass
 class Basis:
-    """What an agent saw and did in the project at `root`, between two times."""
+    """The record of an agent's work in the project at `root`, from `began` to `until`."""
 
     task: str
     root: str
@@ -19,17 +19,17 @@ class Basis:
     until: float
     commands: list[Command] = field(default_factory=list)
     images: list[str] = field(default_factory=list)
-    """The images that the model opened by itself."""
+    """The paths of the images that the model opened by itself."""
     complete: bool = True
-    """Whether the commands and images are all that it saw of the project."""
+    """True if the commands and images are all that the agent saw of the project."""
     searched: bool = False
-    """Whether it searched the web."""
+    """True if the agent searched the web."""
     may_have_written: bool = False
-    """Whether it did more than read, where it was allowed to."""
+    """True if the agent was allowed to write, and ran something other than a plain read."""
     acted: bool = False
-    """Whether it is known to have acted, even if no scan shows it, such as by calling a tool."""
+    """True if the agent had an effect that need not show in any file, as by calling a tool."""
     only_files: bool = False
-    """Whether it had `verify="files"`."""
+    """True if the agent had the option `verify="files"`."""
 
     @classmethod
     def load(cls, stored: Json) -> Self:
@@ -41,12 +41,16 @@ class Basis:
         return {**vars(self), "commands": commands, "images": list(self.images)}
 
     def may_have_acted(self, key: str, log: ChangeLog) -> bool:
-        """An agent that only read is no suspect for what changed meanwhile."""
+        """Return True if the agent with this key may have had an effect.
+
+        An agent that only read is not blamed for the files that changed while it worked.
+        """
         return self.acted or (self.may_have_written and bool(log.changes_by(key)))
 
     def reaches(self) -> list[Reach]:
+        """Return, for each command, the files that it can read and write."""
         return [command.reach(self.root) for command in self.commands]
 
     def paths(self) -> set[str]:
-        """Return every absolute path that it may have named."""
+        """Return every absolute path that the agent may have named."""
         return {*(path for reach in self.reaches() for path in reach.paths), *self.images}

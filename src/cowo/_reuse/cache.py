@@ -1,11 +1,13 @@
-"""A folder of results that runs share: one small file for each key. All of it blocks.
+"""This module keeps the folder of answers that runs share, with one small file for each key.
 
-Anybody may have written there, so what is read is data, and what is wrong with it is a miss.
+Anybody may have written to that folder, so a file's content is never trusted, and a malformed file
+counts as a miss. Every call here blocks.
 """
 
 import contextlib
 import json
 import logging
+import math
 import os
 import re
 import secrets
@@ -26,16 +28,18 @@ DEFAULT_MEGABYTES = 500
 _VALUES_PER_KEY = 4
 _LARGEST_FILE = 4 << 20
 _BLOCK = 4096
-_NO_NAME = re.compile(r"\d|[A-Za-z]{16}")
+_UNLIKE_A_NAME = re.compile(r"\d|[A-Za-z]{16}")
 _OUR_FILE = re.compile(r"[0-9a-f]{32}\.(json|\w+\.tmp)")
 
 
 class Cache:
+    """A cache folder, which is trimmed to `limit` bytes."""
+
     def __init__(self, folder: Path, limit: int) -> None:
         self.folder = folder
         self._limit = limit
         self._written = 0
-        """Bytes since the last trim."""
+        """The number of bytes that have been added since the last trim."""
         self._warned = False
         try:
             if not folder.is_dir():
@@ -45,7 +49,7 @@ class Cache:
             raise InvalidArgument(f"cache: cannot use the folder {folder}: {error}") from None
 
     def get(self, key: str) -> list[Json]:
-        """The values stored under `key`, the newest first. Each has a text as its "answer"."""
+        """Return the values under `key`, newest first. Each is a dict with a text as "answer"."""
         path = self.folder / f"{key}.json"
         try:
             with os.fdopen(
@@ -59,13 +63,14 @@ class Cache:
                 return []
         except (OSError, ValueError, TypeError, KeyError, RecursionError):
             return []
-        with contextlib.suppress(OSError):  # The least recently used go first.
+        with contextlib.suppress(OSError):  # `trim` takes this time as that of the last use.
             os.utime(path, follow_symlinks=False)
         return [value for value in values[:_VALUES_PER_KEY] if _has_answer(value)]
 
     def put(self, key: str, value: Json) -> None:
         """Add a value, unless it holds a secret."""
-        if value in (earlier := self.get(key))[:1]:
+        earlier = self.get(key)
+        if earlier and earlier[0] == value:
             return
         if _holds_secret("\n".join(_texts(value))):
             return
@@ -77,7 +82,7 @@ class Cache:
             with draft.open("x") as file:
                 file.write(text)
             draft.replace(self.folder / f"{key}.json")
-        except OSError as error:  # The run has its answer. Only the next one loses.
+        except OSError as error:  # This run has its answer, so it need not fail.
             if not self._warned:
                 self._warned = True
                 log.warning("Cannot write to the cache %s: %s", self.folder, error)
@@ -91,7 +96,7 @@ class Cache:
         return {key: value["answer"] for key in keys for value in self.get(key)[:1]}
 
     def put_answers(self, answers: Mapping[str, str]) -> None:
-        """Add answers that rest on their keys alone."""
+        """Add answers that depend on nothing but their keys, and so need no commands with them."""
         for key, answer in answers.items():
             self.put(key, {"answer": answer})
 
@@ -106,10 +111,11 @@ class Cache:
                 with contextlib.suppress(OSError):  # Another process may be trimming too.
                     if _OUR_FILE.fullmatch(entry.name):
                         info = entry.stat(follow_symlinks=False)
-                        files.append((info.st_mtime, -(-info.st_size // _BLOCK), entry.path))
+                        files.append((info.st_mtime, math.ceil(info.st_size / _BLOCK), entry.path))
         room = self._limit // _BLOCK
         for _, blocks, path in sorted(files, reverse=True):
-            if (room := room - blocks) < 0:
+            room -= blocks
+            if room < 0:
                 with contextlib.suppress(OSError):
                     Path(path).unlink()
 
@@ -120,15 +126,18 @@ def _has_answer(value: object) -> bool:
 
 
 def _holds_secret(text: str) -> bool:
-    # In quoted code, such as `password=password`, the part is mostly a name.
-    return masked(text) != text or any(map(_NO_NAME.search, secret_parts(text)))
+    # In quoted code, such as `password=password`, what looks like a secret is mostly a variable's
+    # name. It counts as a secret only if it has a digit or a long run of letters.
+    return masked(text) != text or any(map(_UNLIKE_A_NAME.search, secret_parts(text)))
 
 
 def _sealed(key: str, values: object) -> Json:
+    """Return a cache file's content, with a checksum that shows damage or a wrong file name."""
     return {"format": FORMAT_VERSION, "values": values, "sum": digest(key, values)}
 
 
 def _texts(value: object) -> list[str]:
+    """Return every string among the values of this JSON data."""
     if isinstance(value, dict | list | tuple):
         parts = value.values() if isinstance(value, dict) else value
         return [text for part in parts for text in _texts(part)]

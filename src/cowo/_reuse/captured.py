@@ -1,4 +1,8 @@
-"""The values that a function carries with it, which its name and signature do not show."""
+"""This module hashes the values that a function carries: bound arguments, closure and attributes.
+
+Two tools with the same name and signature can serve different customers. These digests tell them
+apart, so that a resumed run does not give one the other's answer.
+"""
 
 import dataclasses
 import datetime
@@ -26,7 +30,8 @@ from cowo._text import digest
 LIBRARIES = tuple({sysconfig.get_path(part) for part in ("stdlib", "purelib", "platlib")})
 
 _START_UP_SECONDS = 60
-# Stored digests depend on these limits. Past them a value is read in another way, but still whole.
+# Stored digests depend on these limits, so they must not change. A value that passes one is still
+# hashed whole, only in another way.
 _DEEPEST_SPREAD = 3
 _MOST_SPREAD = 100
 _DEEPEST_REPEATED = 6
@@ -52,13 +57,16 @@ Digest = Callable[..., str]
 
 
 class Carried(NamedTuple):
+    """The digests of the values that a function carries."""
+
     digests: dict[str, str]
-    """One for each bound argument and captured variable, by name. Credentials are left out."""
+    """A digest of each bound argument and captured variable, by name, without credentials."""
     opaque: list[str]
-    """The types of the values, such as connections, whose digests do not tell them apart."""
+    """The type names of the values, such as connections, that no digest can tell apart."""
 
 
 def values_of(function: object, hashed: Digest = digest) -> Carried:
+    """Return digests of the values that a tool carries. Its code and globals do not count."""
     reader = _Reader(with_code=False)
     return Carried(reader.digests(function, hashed), sorted(reader.opaque))
 
@@ -69,6 +77,8 @@ def fingerprint_of(check: object, hashed: Digest = digest) -> dict[str, str]:
 
 
 class _Reader:
+    """A walk over a function's values and, if `with_code` is set, its code and globals too."""
+
     def __init__(self, *, with_code: bool) -> None:
         self.opaque: set[str] = set()
         self._with_code = with_code
@@ -79,13 +89,13 @@ class _Reader:
         for name, value in self._variables(function, 0):
             try:
                 outline = self._outline(name.rpartition(".")[2], value, 0)
-            except RuntimeError:  # It is nested too deeply, or another thread is changing it.
+            except RuntimeError:  # The value is too deep, or another thread is changing it.
                 outline = uuid.uuid4().hex
             found.setdefault(name, []).append(outline)
         return {name: hashed(outlines)[:16] for name, outlines in found.items()}
 
     def _is_revisited(self, value: object, depth: int) -> bool:
-        """Deep down each object is read only once, which ends every cycle."""
+        """Return True if a deeply nested object has been read before, which ends every cycle."""
         if depth < _DEEPEST_REPEATED:
             return False
         is_revisited = id(value) in self._visited
@@ -93,6 +103,8 @@ class _Reader:
         return is_revisited
 
     def _variables(self, target: Any, depth: int) -> Iterator[tuple[str, Any]]:
+        """Yield the name and value of all that a callable, or any that it wraps, carries."""
+
         def spread(owner: str, values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             for name, value in values.items():
                 if _is_function(value):
@@ -111,11 +123,12 @@ class _Reader:
             yield from self._variables(target.__func__, depth + 1)
         elif isinstance(identity := getattr(target, "identity", None), str):
             yield "identity", identity
-        elif inspect.isbuiltin(target) and not self._with_code:  # Such as `connection.execute`.
+        elif inspect.isbuiltin(target) and not self._with_code:
+            # A method written in C, such as `connection.execute`, carries its object.
             if not isinstance(target.__self__, types.ModuleType | None):
                 yield from spread(target.__name__, {"self": target.__self__})
         elif is_ours(target):
-            # Only the user's functions in it count, so that a new release keeps the old digests.
+            # In cowo's wrappers only the user's functions count, so an upgrade changes no digest.
             held = cells_of(target).values() if inspect.isfunction(target) else [_run_of(target)]
             for value in held:
                 if (callable(value) and not inspect.isbuiltin(value)) or _run_of(value):
@@ -132,7 +145,7 @@ class _Reader:
             yield from self._variables(target.__call__, depth + 1)
 
     def _outline(self, name: str, value: Any, depth: int) -> Any:
-        """Return plain data that differs if the value does."""
+        """Return plain data that differs whenever the value does."""
 
         def inner(item: Any, label: str = name) -> Any:
             return self._outline(label, item, depth + 1)
@@ -162,10 +175,12 @@ class _Reader:
         if isinstance(value, re.Pattern) and len(repr(value.pattern)) > _LONGEST_PATTERN_IN_REPR:
             return [inner(value.pattern), value.flags]
         if _is_a_value(type(value)) and " at 0x" not in (text := repr(value)):
-            return without_credentials(name, text)  # A library's value, such as an address.
+            # A library's value, such as an IP address, shows its content in its repr.
+            return without_credentials(name, text)
         return self._outline_of_object(value)
 
     def _outline_of_object(self, value: Any) -> str:
+        """Return a digest of a library's object, or else the name of its type."""
         kind = value if isinstance(value, type) else type(value)
         is_empty = isinstance(value, type | dict | types.ModuleType) or _is_users(kind)
         is_machinery = is_ours(kind) or kind.__module__.partition(".")[0] in _MACHINERY
@@ -177,8 +192,9 @@ class _Reader:
 
 
 def _digest_of_pickle(value: object) -> str | None:
-    pickler = pickle.Pickler(buffer := io.BytesIO(), protocol=5)
-    pickler.fast = True  # Or the bytes would depend on which equal strings are one object.
+    buffer = io.BytesIO()
+    pickler = pickle.Pickler(buffer, protocol=5)
+    pickler.fast = True  # Otherwise the bytes would depend on which equal strings are one object.
     try:
         pickler.dump(value)
     except Exception:  # An object may refuse with any error.
@@ -198,7 +214,7 @@ def _parts(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
 
 
 def _is_from_the_clock(value: Any) -> bool:
-    """Return whether the value is the current time, which differs in every process."""
+    """Return True if the value is the current time, which differs in every process."""
     if isinstance(value, datetime.datetime) and value.microsecond and 1970 < value.year < 3000:
         value = value.timestamp()
     return type(value) is float and IMPORTED_AT - _START_UP_SECONDS <= value <= time.time()
@@ -209,7 +225,7 @@ def _attributes(value: Any) -> dict[str, Any]:
     kind = type(value)
     if isinstance(value, (type, *_SPELLED_OUT)):
         return {}
-    if is_ours(kind):  # Only its values count, such as `Changes`.
+    if is_ours(kind):  # Of cowo's objects only public values, such as `Changes`, count.
         is_data = kind.__module__ == "cowo" and dataclasses.is_dataclass(kind) and _is_a_value(kind)
     else:
         is_data = dataclasses.is_dataclass(kind) or hasattr(kind, "model_fields")
@@ -229,15 +245,17 @@ def _attributes(value: Any) -> dict[str, Any]:
 
 
 def _is_a_value(kind: Any) -> bool:
+    """Return True if instances of this type are hashable and compare by their content."""
     return kind.__eq__ is not object.__eq__ and kind.__hash__ is not None
 
 
 def cells_of(function: types.FunctionType) -> dict[str, Any]:
+    """Return the variables that the function closes over, by name."""
     found = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         try:
             found[name] = cell.cell_contents
-        except ValueError:  # Not assigned yet.
+        except ValueError:  # The variable has not been assigned yet.
             found[name] = None
     return found
 
@@ -252,6 +270,7 @@ def _globals(function: types.FunctionType) -> dict[str, Any]:
 
 
 def _run_of(tool: Any) -> Any:
+    """Return the function behind one of cowo's tool objects, or None for any other object."""
     return getattr(tool, "run", None) if is_ours(tool) and hasattr(tool, "spec") else None
 
 
@@ -264,6 +283,7 @@ def is_ours(value: Any) -> bool:
 
 
 def _is_users(value: Any) -> bool:
+    """Return True if the function or class is neither cowo's, Python's nor a library's."""
     module = _module_of(value)
     file = getattr(sys.modules.get(module), "__file__", None) or ""
     is_standard = module.partition(".")[0] in sys.stdlib_module_names
@@ -271,6 +291,6 @@ def _is_users(value: Any) -> bool:
 
 
 def _module_of(value: Any) -> str:
-    if inspect.isfunction(value):  # `functools.wraps` changes its `__module__`.
+    if inspect.isfunction(value):  # `functools.wraps` overwrites a function's `__module__`.
         return str(value.__globals__.get("__name__"))
     return (value if isinstance(value, type) else type(value)).__module__

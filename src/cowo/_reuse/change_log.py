@@ -1,7 +1,8 @@
-"""The changes that a run has found in its files, and which of them disturb an answer. No I/O.
+"""This module logs the changes to a run's files, and says which of them outdate an answer.
 
-An answer is *used* in the sitting that paid for it, and in each sitting that reused it. What the
-run changes later in such a sitting follows from the answer, and so cannot outdate it.
+A *sitting* is one start of a run. An answer is *used* in the sitting that paid for it, and in each
+sitting that reused it. The changes that the run goes on to make in such a sitting follow from the
+answer, and so cannot outdate it. Any other change *disturbs* the answer. Nothing here does I/O.
 """
 
 import math
@@ -12,8 +13,8 @@ from typing import NamedTuple
 from cowo._reuse.repository import ABSENT
 
 
-class Change(NamedTuple):
-    """One step of a file from one version to the next."""
+class FileChange(NamedTuple):
+    """One step of a file from the version `before` to the version `after`."""
 
     root: str
     path: str
@@ -28,44 +29,45 @@ class Change(NamedTuple):
     suspects: Sequence[str] = ()
     """The keys of the agents that may have made the change, if no author is known."""
     unnamed: bool = False
-    """Whether the change counts as the run's own although no patch or command named the file."""
+    """True if the change counts as the run's own although no patch or command named the file."""
     ignored: bool = False
+    """True if the file is of the kind that tools leave behind, such as one that git ignores."""
 
     @property
     def is_by_product(self) -> bool:
-        """Whether the run's commands seem to have rewritten a leftover, such as `.coverage`."""
+        """Return True if the run rewrote a file that it did not name, such as `.coverage`."""
         return self.unnamed and self.before != ABSENT
 
 
 class Viewpoint(NamedTuple):
-    """The answer for which changes are being judged."""
+    """The answer for which changes are being judged, and the times at which its agent worked."""
 
     key: str
     root: str
     began: float
     until: float
     named: Collection[str] = ()
-    """The paths that its commands named, in the form of `Change.path`."""
+    """The paths that the agent's commands named, in the form of `FileChange.path`."""
     beside: float = math.inf
-    """Agents that have changed files since this time ran beside it, and so do not disturb it."""
+    """The time from which other agents count as its siblings, whose edits do not disturb it."""
 
 
 class ChangeLog:
     def __init__(self) -> None:
-        self.changes: list[Change] = []
+        self.changes: list[FileChange] = []
         self.used: dict[str, set[int]] = defaultdict(set)
-        """By key, the sittings in which each answer was used."""
+        """The sittings in which each answer was used, by the answer's key."""
         self.confirmed: dict[str, float] = {}
-        """When an answer was last found to hold, or kept, although files had changed."""
+        """The last time at which each answer was accepted although files had changed, by key."""
         self.rewritten: dict[str, set[str]] = {}
-        """By root, what this sitting's program may have written, even with the same content."""
-        self._of_agent: dict[str, dict[int, Change]] = defaultdict(dict)
-        self._of_file: dict[tuple[str, str], dict[int, Change]] = defaultdict(dict)
-        self._of_sitting: dict[int | None, dict[int, Change]] = defaultdict(dict)
+        """The files written since this program started, even with the same content, by root."""
+        self._of_agent: dict[str, dict[int, FileChange]] = defaultdict(dict)
+        self._of_file: dict[tuple[str, str], dict[int, FileChange]] = defaultdict(dict)
+        self._of_sitting: dict[int | None, dict[int, FileChange]] = defaultdict(dict)
         self._latest: dict[int | None, float] = defaultdict(float)
 
-    def put(self, number: int, change: Change) -> None:
-        """Add the next change, or replace an earlier one with a better account of it."""
+    def put(self, number: int, change: FileChange) -> None:
+        """Add the next change, or replace an earlier one whose cause is now better known."""
         for earlier in self.changes[number : number + 1]:
             del self._of_sitting[earlier.sitting][number]
             for agent in (*earlier.authors, *earlier.suspects):
@@ -77,8 +79,8 @@ class ChangeLog:
             self._of_agent[agent][number] = change
         self._latest[change.sitting] = max(self._latest[change.sitting], change.at)
 
-    def changes_by(self, key: str) -> list[Change]:
-        """Return the changes that the agent made or may have made, less those to ignored files."""
+    def changes_by(self, key: str) -> list[FileChange]:
+        """Return the changes that the agent made, and those to unignored files that it may have."""
         changes = list(self._of_agent.get(key, {}).values())
         return [change for change in changes if key in change.authors or not change.ignored]
 
@@ -87,7 +89,7 @@ class ChangeLog:
         return {change.path for change in self.changes_by(key) if key in change.authors}
 
     def is_leftover(self, root: str, path: str) -> bool:
-        """Return whether the run made this file, and has never written it by name."""
+        """Return True if the run has written this file, but never by naming it."""
         own = [
             change
             for change in self._of_file.get((root, path), {}).values()
@@ -96,6 +98,7 @@ class ChangeLog:
         return bool(own) and all(change.unnamed for change in own)
 
     def judged_since(self, view: Viewpoint) -> float:
+        """Return the time after which a change can outdate the answer."""
         return self.confirmed.get(view.key, view.began)
 
     def disturbed(self, view: Viewpoint) -> set[str]:
@@ -115,16 +118,16 @@ class ChangeLog:
             if (view.root, path) in self._of_file and self._is_disturbed(view, path)
         }
 
-    def is_expected(self, view: Viewpoint, change: Change, *, is_named: bool) -> bool:
-        """Return whether the change is one that the run went on to make after the answer."""
-        # The user may have made what passes for a by-product, which matters to one who read it.
+    def is_expected(self, view: Viewpoint, change: FileChange, *, is_named: bool) -> bool:
+        """Return True if the run went on to make the change after the answer, or beside it."""
+        # A seeming by-product may be the user's edit, which matters if the agent read that file.
         if change.is_by_product and is_named and view.key not in change.suspects:
             return False
         is_sibling = change.by_agent and change.at >= view.beside
         return change.sitting in self.used[view.key] or is_sibling
 
     def versions_at(self, root: str, paths: Iterable[str], moment: float) -> dict[str, str]:
-        """Return the versions that these files had then. Each must have changed since."""
+        """Return the versions that these files had at `moment`. Each must have changed since."""
         return {path: self._changes_since(root, path, moment)[0].before for path in paths}
 
     def changed_in(self, sitting: int, root: str) -> set[str]:
@@ -132,6 +135,10 @@ class ChangeLog:
         return {change.path for change in changes if change.root == root}
 
     def changed_by_run(self, root: str, since: float, by_agent: bool | None = None) -> set[str]:
+        """Return the paths that the run changed after `since`.
+
+        `by_agent` selects the changes of its agents (True), or those of the user's code (False).
+        """
         return {
             change.path
             for sitting, changes in self._of_sitting.items()
@@ -140,7 +147,7 @@ class ChangeLog:
             if change.root == root and change.at > since and by_agent in (None, change.by_agent)
         }
 
-    def _changes_since(self, root: str, path: str, moment: float) -> list[Change]:
+    def _changes_since(self, root: str, path: str, moment: float) -> list[FileChange]:
         return [change for change in self._of_file[root, path].values() if change.at > moment]
 
     def _is_disturbed(self, view: Viewpoint, path: str) -> bool:
@@ -158,7 +165,8 @@ class ChangeLog:
             default=None,
         )
         expected = {changes[0].before if last_edit is None else changes[last_edit].after}
-        # Code that has set a file up again means it as an input, as in a loop over documents.
+        # If the user's code has written the file again, as a loop over documents would, the file is
+        # an input. The code's changes to it are then not excused as following from the answer.
         is_input = path in self.rewritten.get(view.root, ()) and expected != {ABSENT}
         for change in changes[0 if last_edit is None else last_edit + 1 :]:
             follows = self.is_expected(view, change, is_named=path in view.named)

@@ -1,8 +1,11 @@
-"""Which recorded call a new call is, where several ask the same.
+"""This module matches each call of a resumed run with a call that the journal has recorded.
 
-A *claim* is a call's place in the journal. Tools that carry other values make another call. Among
-the rest, such as three votes, each gets the answer that was given at the same place in the program,
-whatever the order in which they arrive.
+A *claim* is a call's place in the journal. Two calls that ask the same are different calls if their
+tools carry different values. Among identical calls, such as three votes, each gets the answer that
+was given at the same place in the program, whatever the order in which they arrive.
+
+A call that matches no record may be a changed form of a recorded call, its *predecessor*. A
+*sitting* is one start of a run.
 """
 
 import asyncio
@@ -22,7 +25,7 @@ from cowo._journal.facts import Facts
 from cowo._journal.occurrences import Occurrences
 
 _SECONDS_TO_NEXT_CALL = 0.1
-"""How long code that has been given a recorded answer may take to make its next call."""
+"""The time that code may take, after it gets a recorded answer, to make its next call."""
 _FROM_A_STAMP_ON = re.compile(r"\S*(\d[-/]\d\d?[-/]\d|\d:\d\d|\d\.\d{4}|[\da-f]{8}).*")
 """This pattern matches the end of a task's name, from its first date, time or long id on."""
 
@@ -42,37 +45,43 @@ def branch(name: str | int) -> Iterator[None]:
 
 @dataclass
 class Claim:
+    """One call to an agent, as the journal stores it."""
+
     question: str
-    """A digest of all that it asks. Its check is no part of that."""
+    """A digest of all that the call asks, without its check."""
     values: dict[str, str]
-    """Digests of what its tools carry."""
+    """Digests of the values that the call's tools carry, by name."""
     branch: str
+    """The path of the `branch` blocks in which the call was made."""
     previous: str
-    """The call before it in the same asyncio task, or in the one that started that."""
+    """The id of the call before this one in the same asyncio task, or in that task's parent."""
     content: str
-    """The digest that goes into its key. It stays as it first was."""
+    """The digest from which the call's key is made. It stays the same if the check changes."""
     number: int = 0
-    """Its place among the calls with the same content."""
+    """The call's place among the calls with the same content, counted from 1."""
     key: str | None = None
-    """The key of its latest record."""
+    """The key of the call's latest record, or None if the call is new."""
     task: str = ""
     parts: dict[str, str] = field(default_factory=dict)
-    """Digests of what it was made of, to tell a user which has changed."""
+    """Digests of the prompt, the options and so on, to tell the user which has changed."""
     replaced: bool = False
-    """Whether the program has since made another call in its place."""
+    """True if the program has since made another call in this one's place."""
 
     @property
     def id(self) -> str:
         return f"{self.content}.{self.number}"
 
     def likenesses(self, left_out: Set[str]) -> list[tuple[Any, ...]]:
-        """Return what it may have in common with another call, the closest first."""
+        """Return the keys by which an identical call is looked up, the closest match first.
+
+        The values whose names are in `left_out` are not compared.
+        """
         values = sorted(item for item in self.values.items() if item[0] not in left_out)
         places = (self.branch, self.previous), (None, self.previous), (self.branch, None), ()
         return [(self.question, *values, *place) for place in places]
 
     def kinships(self, task: str) -> list[tuple[str, ...]]:
-        """Return the ways in which a call that differs may still be this one, the closest first."""
+        """Return the keys by which a predecessor is looked up, the closest match first."""
         position = self.branch, self.previous
         return [
             ("question", self.question, *position),
@@ -86,6 +95,8 @@ class Claim:
 
 
 class Claims:
+    """The calls that earlier sittings recorded, and which of them this sitting has made."""
+
     def __init__(self, facts: Facts, occurrences: Occurrences) -> None:
         self._facts = facts
         self._occurrences = occurrences
@@ -95,7 +106,7 @@ class Claims:
         """The names of the values that changed while an agent worked, such as a tool's counter."""
         self._varied_now: set[str] = set()
         self._seen_values = {
-            item for each in self.recorded.values() for item in each.values.items()
+            item for claim in self.recorded.values() for item in claim.values.items()
         }
         self._seen_values.update(map(tuple, facts.of("tool's state").values()))
         self._unclaimed: dict[tuple[Any, ...], deque[Claim]] = defaultdict(deque)
@@ -113,7 +124,7 @@ class Claims:
         self._lock = threading.Lock()
 
     def claim(self, question: str, content: str, values: dict[str, str]) -> tuple[Claim, bool]:
-        """Return the claim, and whether it is that of a call which has just failed."""
+        """Return the call's claim, and True if the call is a retry of one that has just failed."""
         asked = Claim(question, values, _branch.get(), _previous.get(), content)
         with self._lock:
             failed = self._failed.get(asyncio.current_task())
@@ -147,7 +158,10 @@ class Claims:
         return (earlier.branch, earlier.previous) != (claim.branch, claim.previous)
 
     def failed(self, claim: Claim) -> None:
-        """A caller's own retry is the same call, so that a resumed first try finds its answer."""
+        """Note a failed call, so that the caller's own retry gets the same claim.
+
+        On a resume the first try then finds the answer that the retry got.
+        """
         with self._lock:
             self._failed.setdefault(asyncio.current_task(), {})[self._identity(claim)] = claim
 
@@ -158,9 +172,10 @@ class Claims:
         self._save(claim)
 
     def predecessor(self, claim: Claim, task: str, *, by_position: bool) -> Claim | None:
-        """Return the recorded call that this one may be a changed form of. Each goes to one call.
+        """Return the recorded call that this one may be a changed form of, if there is one.
 
-        It has the same prompt and options, or the same name or, `by_position`, the same place.
+        A predecessor has the same prompt and options, or the same name or, with `by_position`, the
+        same place in the program. No recorded call is given to two new ones.
         """
         if claim.key:
             return claim
@@ -170,7 +185,7 @@ class Claims:
             return earlier
 
     def is_awaited(self, claim: Claim) -> bool:
-        """Return whether this sitting has yet to make the recorded call."""
+        """Return True if this sitting has yet to make the recorded call."""
         return not claim.replaced and claim.id not in self._occurrences.taken
 
     def replace(self, claim: Claim) -> None:
@@ -180,7 +195,10 @@ class Claims:
                 self._save(claim)
 
     def note_varying(self, before: dict[str, str], after: dict[str, str]) -> None:
-        """A value that changes while an agent works is a tool's state, and sets no call apart."""
+        """Note the values that changed while an agent worked.
+
+        Such a value is a tool's own state, so it does not tell one call from another.
+        """
         with self._lock:
             if names := {name for name, _ in before.items() ^ after.items()} - self._varied_now:
                 self._varied_now |= names
@@ -210,7 +228,8 @@ class Claims:
         if not self._unclaimed:
             return None
         likenesses = asked.likenesses(set())
-        # Reused answers call no tools, so a tool's state is one that the run has seen before.
+        # A tool's state is left out of the match only if the run has seen that state before. Reused
+        # answers call no tools, so a new state must belong to a different call.
         state = {
             item for item in asked.values.items() if item[0] in self._varying - self._varied_now
         }

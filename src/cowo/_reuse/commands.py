@@ -1,4 +1,4 @@
-"""A command that an agent ran, and running it again to see whether it still says the same."""
+"""This module records a command that an agent ran, and repeats it to see if its result has changed."""
 
 import hashlib
 import os
@@ -14,7 +14,7 @@ from cowo._reuse.shell import Reach, reach_of
 from cowo._text import encodable
 
 ROOT = "/{project}"
-"""Stands for the project's folder in all that is stored, so that it holds in any clone."""
+"""The placeholder for the project's folder in stored text, which then holds in any clone."""
 
 _BATCH_OUTPUT = 500_000
 _BATCH_SCRIPT = 25_000
@@ -24,17 +24,19 @@ _MOST_SECONDS = 1800
 
 @dataclass(frozen=True)
 class Command:
+    """A finished command, with digests in place of its output."""
+
     script: str
     cwd: str
     exit_code: int
     output: str
-    """A digest of it."""
+    """A digest of the output."""
     lines: str
-    """A digest of its lines, whatever their order."""
+    """A digest of the output's lines, whatever their order."""
     size: int
     seconds: float
     gist: str = ""
-    """A digest of what its output says, without the times and the order of any listing in it."""
+    """A digest of the output without the times and the order of any file listing in it."""
 
     @classmethod
     def of(
@@ -48,7 +50,7 @@ class Command:
         return cls(script, cwd, exit_code, *digests, len(output), seconds, gist)
 
     def is_sound(self) -> bool:
-        """Whether what was read from a file is fit to run."""
+        """Return True if a command that was read from an untrusted file is fit to run."""
         fields = [(getattr(self, name), kind) for name, kind in self.__annotations__.items()]
         if not all(
             isinstance(value, int | float if kind is float else kind) for value, kind in fields
@@ -65,7 +67,7 @@ class Command:
         return reach_of(self.script_in(root), relocated(self.cwd, ROOT, root))
 
     def gave(self, result: CommandResult, root: str) -> bool:
-        """Return whether the command, repeated in `root`, said the same as it did before."""
+        """Return True if `result`, from a repeat in `root`, is the same as the recorded result."""
         out = relocated(result.stdout, root, ROOT)
         errors = relocated(result.stderr, root, ROOT)
         if result.exit_code != self.exit_code:
@@ -81,11 +83,11 @@ class Command:
 
 
 Runner = Callable[[str, float, str], Awaitable[CommandResult]]
-"""Runs a script in a read-only sandbox. It also gets a timeout, and the folder to be read."""
+"""A function that runs a script in a read-only sandbox, given a timeout and the folder to read."""
 
 
 async def repeat(commands: Sequence[Command], root: str, run: Runner) -> list[CommandResult]:
-    """Run the commands again. One script runs many, since a sandbox costs more than most do."""
+    """Run the commands again, many to a script, since a sandbox costs more than most commands."""
     results: list[CommandResult] = []
     for batch in _batches(commands):
         mark = os.urandom(12).hex()
@@ -102,14 +104,15 @@ async def repeat(commands: Sequence[Command], root: str, run: Runner) -> list[Co
         errors = whole.stderr.split(mark)
         if len(outs) // 2 == len(errors) - 1 == len(batch):
             results += map(CommandResult, map(int, outs[1::2]), outs[::2], errors)
-        else:  # It timed out, or its output was cut.
+        else:  # The script timed out, or its output was cut short.
             results += [CommandResult(None, "", "")] * len(batch)
     return results
 
 
 def _batches(commands: Sequence[Command]) -> Iterator[list[Command]]:
     batch: list[Command] = []
-    output = script = 0
+    output = 0
+    script = 0
     for command in commands:
         output += command.size
         script += len(command.script) + 200

@@ -1,4 +1,9 @@
-"""What to do with a recorded result. `decide` is the only place that says, and does no I/O."""
+"""This module decides what to do with a recorded result. It does no I/O.
+
+A result is *outdated* if its call, or a file that it depended on, has changed. Outdated work runs
+again, unless it has *acted*: edited a file or called a tool. Then the run stops, or does what the
+user chose with `outdated=`. An answer's *basis* is the record of what its agent saw and did.
+"""
 
 from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass
@@ -19,40 +24,44 @@ _TASKS_SHOWN = 20
 
 @dataclass(frozen=True)
 class FileEvidence:
-    """What has become of an agent's project since it answered. All paths are absolute."""
+    """The changes to an agent's project since it answered. All paths are absolute."""
 
     basis: Basis
     changed: Set[str] = frozenset()
     """The files that are neither as the agent found them, nor as the run went on to make them."""
     own: Set[str] = frozenset()
-    """The other files that differ, such as by the run's own edits."""
+    """The other files that differ, mostly because the run itself edited them."""
     edited: Set[str] = frozenset()
     """The files that the agent is known to have edited."""
     in_doubt: Set[str] = frozenset()
-    """The changed files that one of its commands may have written, without naming them."""
+    """The changed files that one of the agent's commands may have written without naming them."""
     named: Set[str] = frozenset()
-    """The paths that its commands named, and those that they lead to by links."""
+    """The paths that the agent's commands named, and the targets of any links among them."""
     indirect: Set[str] = frozenset()
     """The named paths, such as folders and links, that can change without being in `changed`."""
     instructions: Collection[str] = ()
+    """The paths at which the agent's AGENTS.md files are looked for."""
     differing: Sequence[Command] | None = None
-    """Of the commands that were repeated, those that gave another result. None before that."""
+    """The repeated commands that gave another result, or None if none has been repeated yet."""
 
 
 @dataclass(frozen=True)
 class Evidence:
+    """Everything that `decide` needs to know about one recorded result."""
+
     acted: bool = False
-    """Whether the recorded work may have had an effect, which a repeat would have again."""
+    """True if the recorded work may have had an effect, which a repeat would have again."""
     flaw: str = ""
-    """Why the result does not answer the present call, whatever the files are like."""
+    """The reason, if any, why the result does not fit this call whatever the files hold."""
     files: FileEvidence | None = None
     redo: bool = False
+    """True if the user asked for the work to be repeated."""
     on_outdated: OnOutdated = "stop"
 
 
 class Decision(NamedTuple):
     action: Literal["reuse", "keep", "run again", "stop", "repeat commands"]
-    """To keep is to reuse an outdated result, on the user's word."""
+    """The next step. "keep" reuses an outdated result, because the user asked for that."""
     reason: str = ""
     files: Sequence[str] = ()
     commands: Sequence[Command] = ()
@@ -68,6 +77,7 @@ _FOR_WORK_THAT_ACTED: dict[OnOutdated, Literal["stop", "run again", "keep"]] = {
 
 
 def decide(evidence: Evidence) -> Decision:
+    """Return what to do with the recorded result that `evidence` describes."""
     if evidence.redo:
         return Decision("run again", REDO_WAS_ASKED)
     if evidence.flaw:
@@ -82,7 +92,7 @@ def decide(evidence: Evidence) -> Decision:
 
 
 def outdated_run(stops: Mapping[str, Decision]) -> OutdatedRun:
-    """Return the error for the tasks, by name, that cannot go on without the user's word."""
+    """Return the error for the tasks, by name, that cannot go on until the user chooses."""
     lines = [f"  {name!r}: {stop.reason}" for name, stop in list(stops.items())[:_TASKS_SHOWN]]
     if more := len(stops) - len(lines):
         lines.append(f"  and {more} more, in .tasks")
@@ -98,7 +108,7 @@ def outdated_run(stops: Mapping[str, Decision]) -> OutdatedRun:
 def _judge_files(files: FileEvidence, *, acted: bool) -> Decision:
     basis = files.basis
     git_state = absolute(basis.root, GIT_STATE)
-    # To commit an agent's edits takes nothing away from them.
+    # Committing an agent's edits does not outdate its answer.
     changed = files.changed - {git_state} if files.edited else files.changed
     changed_files = changed - {git_state}
     read = files.named if acted or basis.only_files else basis.images
@@ -126,7 +136,7 @@ def _judge_files(files: FileEvidence, *, acted: bool) -> Decision:
         return outdated("{files} changed, and not all that it ran can be repeated", changed)
 
     affected = [command for command in basis.commands if _is_affected(command, files, changed)]
-    if acted:  # Only its plain reads are repeated, since any other command may have an effect.
+    if acted:  # Only plain reads are repeated, since any other command may have an effect.
         for command in affected:
             if not (reach := command.reach(basis.root)).only_reads and reach.sees(changed_files):
                 return outdated(
@@ -142,13 +152,13 @@ def _judge_files(files: FileEvidence, *, acted: bool) -> Decision:
 
 
 def _is_affected(command: Command, files: FileEvidence, changed: Set[str]) -> bool:
-    """Return whether these changes could make the command give another result."""
+    """Return True if these changes could make the command give another result."""
     root = files.basis.root
     reach = command.reach(root)
     git_state = absolute(root, GIT_STATE)
     if absolute(root, UNWATCHED) in changed:
         return True
-    if changed == {git_state}:  # Such as a commit of what was there already.
+    if changed == {git_state}:  # No file has changed, so only git can tell a difference.
         return "git" in command.script
     if reach.only_history and reach.only_reads and command.cwd == ROOT:
         return git_state in changed

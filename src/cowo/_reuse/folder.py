@@ -1,10 +1,14 @@
-"""Finding which files of a folder have changed since the last look. All of it blocks.
+"""This module finds the files of a project that have changed. Its calls block.
 
-In a repository git says where to look, so the cost follows the changes and not the project's size.
-Ignored folders are *unlisted*: a scan stays out of them, and a survey finds their changes.
+A *scan* compares each file's version with the one that the last scan saw. In a repository git says
+where to look, so the cost follows the changes and not the project's size.
+
+A scan stays out of *unlisted* folders: those that git ignores and, outside git, those past a limit
+on the number of files. A *survey* finds the changes in such a folder by their times alone. *Litter*
+is an editor's own file or one of Python's caches.
 """
 
-# pathlib costs several times as much as the look at the disk itself.
+# This file uses os.path, since pathlib would cost several times as much as the system calls.
 # ruff: noqa: PTH110, PTH112, PTH116, PTH118, PTH120
 
 import contextlib
@@ -22,16 +26,17 @@ from typing import NamedTuple
 from cowo._errors import GitError
 from cowo._reuse import survey
 from cowo._reuse.gist import SANDBOX_PLACEHOLDERS
-from cowo._reuse.repository import ABSENT, CLOCK_SLACK, Repository, Status
+from cowo._reuse.repository import ABSENT, CLOCK_SLACK, Status, WatchedRepository
 from cowo._text import digest
 
 UNKNOWN = "unknown"
-"""The version of a file that nobody looked at."""
+"""The version of a file whose content was not looked at."""
 GIT_STATE = ".git"
 """A path that stands for the commit, the branches and what is staged."""
 UNWATCHED = "(files that git failed to list)"
-"""A path that every sitting finds changed, for as long as git fails."""
+"""A made-up path that changes with every start of the run, for as long as git fails."""
 IMPORTED_AT = time.time() - CLOCK_SLACK
+"""The time at which this program started, as nearly as is known."""
 
 _FOLDER = "folder"
 _UNLISTED = "unlisted"
@@ -49,15 +54,15 @@ class Found(NamedTuple):
     """A change whose cause is not known yet."""
 
     path: str
-    """From the folder's root, or absolute if it lies outside."""
+    """The path from the project's root, or the absolute path of a file outside the project."""
     before: str
     after: str
     at: float | None
-    """When it changed, if its file says."""
+    """The time of the change, or None if the file's own times do not tell."""
     ignored: bool
-    """Whether it is of the kind that tools leave behind."""
+    """True if the file is of the kind that tools leave behind, such as one that git ignores."""
     by_git: bool = False
-    """Whether a git command can have made it, since the file is now as the commit has it."""
+    """True if git can have made the change, since the file is now as the commit has it."""
 
     @property
     def may_be_folder(self) -> bool:
@@ -68,31 +73,38 @@ def absolute(root: str, path: str) -> str:
     return os.path.join(root, path)
 
 
-class Folder:
-    """A file's version is its id as a git blob, or else a digest of its size and times."""
+class FolderScanner:
+    """The files of one project, as the last scan saw them.
+
+    A file's *signature* is a digest of its size and times. Its *version* is its id as a git blob
+    or, if the file is not worth hashing, its signature.
+    """
 
     def __init__(self, root: Path, cowos_folders: list[Path]) -> None:
         self.root = root
-        self.repository = Repository(root)
+        self.repository = WatchedRepository(root)
         self.known: dict[str, tuple[str | None, str]] = {}
-        """For each path, a digest of its size and times when it was last read, and its version."""
+        """The signature and version of each path, from when it was last looked at."""
         self.named: set[str] = set()
-        """The paths that a scan would pass over, had no agent named them."""
+        """The paths that scans cover only because an agent named them."""
         self.scanned_at: float | None = None
         self.rewritten: set[str] = set()
-        """What this program may have written since it started, even with the same content."""
+        """The files written since this program started, even with the same content."""
         self._differing: set[str] = set()
         """The paths that differed from the commit at the last scan."""
         self._started_at = math.inf
         self._ignored: set[str] = set()
         self._entries: list[bytes] | None = None
-        """All that the last scan covered, once that is asked for. Empty if it is too much."""
+        """The paths whose times `may_have_changed` reads.
+
+        The list is None until it is needed, and empty if there are too many paths.
+        """
         self._unique_version = os.urandom(8).hex()
         self._cowos_folders = cowos_folders
 
     @property
     def state(self) -> str:
-        """A digest of the commit and of all that differed from it at the last scan."""
+        """Return a digest of the commit and of all that differed from it at the last scan."""
         paths = sorted(itertools.filterfalse(survey.is_litter, self._differing))
         commit = self.known.get(GIT_STATE, self.known.get(UNWATCHED, (None, "")))[1].split()[:1]
         return digest(commit, [(path, self.known[path][1]) for path in paths])
@@ -135,7 +147,7 @@ class Folder:
         return found
 
     def watch(self, paths: Iterable[str], since: float) -> list[Found]:
-        """Have scans cover these absolute paths. Return those that changed after `since`."""
+        """Add these absolute paths to all later scans, and return any changes after `since`."""
         found = []
         for path in {self.relative(os.path.realpath(path)) for path in paths} - self.named:
             if not self._is_hidden(path):
@@ -149,7 +161,11 @@ class Folder:
         return found
 
     def unlisted(self, named: Iterable[str], *, sees_ignored: bool) -> set[str]:
-        """Return the unlisted folders that commands can see, which named these absolute paths."""
+        """Return the unlisted folders that some commands can have read.
+
+        `named` holds the absolute paths that those commands named. `sees_ignored` says that they
+        may also have read ignored files that they did not name.
+        """
         folders = set(filter(self._is_hidden, map(self.relative, named)))
         if sees_ignored:
             folders |= self._ignored
@@ -176,14 +192,18 @@ class Folder:
         return sorted({at for at in times if at and at > since})
 
     def may_have_changed(self, only: Iterable[str] | None) -> bool:
-        """Return False if times alone show that a scan would find nothing. It starts no git."""
+        """Return False if file times show, without git, that a scan would find nothing.
+
+        If `only` is given, changes to any other files do not matter.
+        """
         since = (self.scanned_at or 0) - CLOCK_SLACK
         try:
             if only is not None and not any(map(os.path.isdir, only := list(only))):
                 return any(_touched_at(path) >= since for path in only)
             if self._entries is None:
                 entries = list(itertools.islice(self._covered(), _MOST_GLANCED_AT))
-                self._entries = list(map(os.fsencode, entries)) * (len(entries) < _MOST_GLANCED_AT)
+                is_whole = len(entries) < _MOST_GLANCED_AT
+                self._entries = list(map(os.fsencode, entries)) if is_whole else []
             latest = max(map(_CHANGED_AT, map(os.lstat, self._entries)), default=math.inf)
         except OSError:
             return True
@@ -192,14 +212,14 @@ class Folder:
         )
 
     def watches_file(self, path: str) -> bool:
-        """Return whether a scan finds any change in what reading this absolute path gives."""
+        """Return True if a scan would find any change to what is read at this absolute path."""
         if os.path.realpath(path) != path or os.path.isdir(path) or "/.git/" in path:
             return False
         is_hidden = self._is_hidden(self.relative(path)) or self._is_skipped(path)
         return not is_hidden or self.relative(path) in self.named
 
     def is_passed_over(self, folder: str) -> bool:
-        """Return whether a scan stays out of this folder, given by its absolute path."""
+        """Return True if a scan stays out of this folder, given by its absolute path."""
         path = self.relative(folder)
         is_ignored = folder.endswith("/.git") or path in self._ignored
         return is_ignored or self._is_unlisted(path) or self._is_skipped(folder)
@@ -218,9 +238,9 @@ class Folder:
         return f"{path}/".startswith(self._skipped)
 
     def _is_hidden(self, path: str) -> bool:
-        """Return whether a scan passes over this path, unless a command has named it."""
+        """Return True if a scan passes over this path for as long as no command has named it."""
         full = absolute(str(self.root), path)
-        # A folder that holds the project, as in `ls ..`, or everybody's scratch files, is no input.
+        # Neither /tmp nor a folder above the project, as in `ls ..`, is watched as an input.
         if self._is_skipped(full) or self.root.is_relative_to(full) or full == "/tmp":
             return False
         is_unlisted = any(map(self._is_unlisted, from_the_top(path)))
@@ -233,7 +253,7 @@ class Folder:
         return path[0] == "/" or not self._ignored.isdisjoint(from_the_top(path))
 
     def _covered(self) -> Iterator[str]:
-        """Yield the paths whose times show any change that a scan finds, in all but named ones."""
+        """Yield the paths whose times show any change that a scan finds, except in `named`."""
         yield from map(str, self.repository.own_files())
         yield str(self.root)
         for folder, subfolders, names in os.walk(self.root):
@@ -243,7 +263,7 @@ class Folder:
             ]
 
     def _status(self) -> tuple[Status, dict[str, str]]:
-        """Return where to look, and the versions of the paths that stand for no file."""
+        """Return the paths to look at, and the version of `GIT_STATE` or `UNWATCHED`."""
         try:
             status = self.repository.status(self.known.get(GIT_STATE, (None, ABSENT))[1])
         except GitError:
@@ -295,7 +315,7 @@ class Folder:
 
 
 def any_changed(paths: Iterable[str], since: float) -> bool:
-    """Return whether any of these absolute paths is a file that has changed after `since`."""
+    """Return True if any of these absolute paths is a file that has changed after `since`."""
     for path in paths:
         with contextlib.suppress(OSError):
             info = os.stat(path)

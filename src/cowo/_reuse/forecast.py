@@ -1,4 +1,8 @@
-"""Finding the stops that a resume will come to, before it pays for anything."""
+"""This module finds out, before a resume pays for anything, whether it will raise `OutdatedRun`.
+
+A run *stops* with that error at a task that is outdated and has *acted*: edited a file or called a
+tool. A *claim* is the journal's record of a call, and a *basis* that of what its agent saw and did.
+"""
 
 import time
 from collections.abc import Collection
@@ -15,17 +19,18 @@ from cowo._reuse.remote import RunsTraces
 from cowo._reuse.watcher import Watcher
 
 _REACH_OUTSIDE = {"tools", "mcp", "network"}
-# The journal has only digests of these options, without which a command may behave otherwise.
+# These options affect how a command runs, and the journal has only their digests. So the commands
+# of a call that has one cannot be repeated before the program makes that call.
 _SHAPE_COMMANDS = {"env", "readable", "config"}
 
 
 def reaches_outside(claim: Claim) -> bool:
-    """Return whether the recorded call could act anywhere but in its own folder."""
+    """Return True if the recorded call could act anywhere but in its own folder."""
     return not _REACH_OUTSIDE.isdisjoint(claim.parts)
 
 
-class Forecast:
-    """A forecast covers the recorded calls that this sitting has yet to make."""
+class StopForecast:
+    """A look at the recorded calls that the resumed program has yet to make."""
 
     def __init__(
         self,
@@ -47,7 +52,10 @@ class Forecast:
         self._lineage: Lineage | None = None
 
     async def stops(self, runner: Runner, redone: Collection[str]) -> dict[str, Decision]:
-        """Return the tasks, by name, that changed files will bring to a stop. Call this first."""
+        """Return the tasks, by name, that will stop because files have changed.
+
+        Call this before `stops_after`, which uses the records that it loads.
+        """
         self._calls = {
             claim.key: claim
             for claim in self._claims.recorded.values()
@@ -93,7 +101,7 @@ class Forecast:
     async def stops_after(
         self, key: str, task: str, rerun: Decision, redone: Collection[str]
     ) -> dict[str, Decision]:
-        """Return the tasks, by name, that will stop once this answer has been replaced."""
+        """Return the tasks, by name, that will stop once the answer under `key` is replaced."""
         reason = f"it follows from {task!r}, which must run again: {rerun.reason}"
         stop = decide(Evidence(acted=True, flaw=reason))._replace(files=rerun.files)
         return dict.fromkeys(await self._acting_followers(key, redone), stop)

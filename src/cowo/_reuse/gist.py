@@ -1,4 +1,8 @@
-"""What a listing of files says, without the parts that differ between two identical checkouts."""
+"""This module reduces a command's output to its *gist*, which is the same in identical checkouts.
+
+The gist leaves out the dates and owners that `ls -l` prints, and the order in which a search came
+upon files.
+"""
 
 import itertools
 import re
@@ -22,14 +26,15 @@ def gist_of(script: str, output: str) -> str:
     if _RUNS_LS.search(script):
         lines = [said for line in lines if (said := _without_times(line)) is not None]
     if _RUNS_SEARCH.search(script):
-        # A search comes upon files in the order of the disk. A file's own lines keep theirs.
+        # A search finds files in the disk's order. The sort is stable, so the lines of one file
+        # stay in their order.
         blocks = itertools.groupby(lines, lambda line: bool(_path_of(line)))
         lines = [line for _, block in blocks for line in sorted(block, key=_path_of)]
     return "\n".join(lines)
 
 
 def _without_times(line: str) -> str | None:
-    """Return what a line of `ls -l` says that a clone would keep, or None if that is nothing."""
+    """Return the parts of a line of `ls -l` that a clone keeps, or None to drop the line."""
     entry = _LONG_ENTRY.fullmatch(line)
     name = entry["name"] if entry else line
     if name in SANDBOX_PLACEHOLDERS or _TOTAL.fullmatch(line):

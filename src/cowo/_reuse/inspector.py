@@ -1,4 +1,9 @@
-"""Bringing `decide` its evidence about files, and repeating the commands that it asks for."""
+"""This module gathers the evidence about files for `decide`, and repeats the commands it asks for.
+
+An answer's *basis* is the record of what its agent saw and did. The *watcher* logs who changed
+which file. A *survey* finds the changes in a folder that the watcher does not list, such as one
+that git ignores. A *sitting* is one start of a run.
+"""
 
 import dataclasses
 import math
@@ -13,7 +18,7 @@ from cowo._concurrency.sync_calls import in_thread
 from cowo._concurrency.workers import BEFORE_A_SLOT
 from cowo._folders import is_checkout
 from cowo._reuse.basis import Basis
-from cowo._reuse.change_log import Change, Viewpoint
+from cowo._reuse.change_log import FileChange, Viewpoint
 from cowo._reuse.commands import Command, Runner, repeat
 from cowo._reuse.decision import Decision, Evidence, FileEvidence, decide
 from cowo._reuse.folder import GIT_STATE, absolute
@@ -29,26 +34,29 @@ class Inquiry(NamedTuple):
     key: str
     basis: Basis
     moment: float
-    """Every change that was made before this time must be found."""
+    """The time up to which every change must be found."""
     runner: Runner | None
-    """None if its commands cannot be repeated here."""
+    """The function that repeats the agent's commands, or None if they cannot be repeated."""
     instructions: Collection[str] = ()
+    """The paths at which the agent's AGENTS.md files are looked for."""
     beside: float = math.inf
-    """Agents that have changed files since this time ran beside it, and so do not disturb it."""
+    """The time from which other agents count as siblings, whose edits outdate nothing."""
     has_check: bool = False
     is_early: bool = False
-    """Whether the program has yet to make the call, and so may first set files up for it."""
+    """True if the program has yet to make the call, and so may still set files up for it."""
 
 
 class Inspection(NamedTuple):
+    """The decision about a recorded answer, with what its caller needs to act on it."""
+
     decision: Decision
     acted: bool
     confirmed_at: float | None = None
-    """When the answer was found to hold, if files had changed."""
+    """The time at which the answer was judged, or None if no file had changed."""
     needs_check: bool = False
-    """Whether files have changed, and no agent of the run has edited any since the answer."""
+    """True if files have changed, and no agent of the run has edited any since the answer."""
     workers_report: Json | None = None
-    """For an answer from a fleet, what the worker said of its folder."""
+    """The state of the worker's folder, if the answer came from a fleet."""
 
 
 class Inspector:
@@ -59,7 +67,7 @@ class Inspector:
         self._copies: dict[str, UneditedCopy] = {}
 
     async def inspect(self, inquiry: Inquiry, evidence: Evidence) -> Inspection:
-        """Add what the files say to `evidence`, and decide."""
+        """Add the changes to the agent's files to `evidence`, and return the decision."""
         watcher = self._watcher
         basis = inquiry.basis
         await watcher.catch_up(basis.root, inquiry.moment, lambda: _named_files_only(inquiry))
@@ -87,7 +95,7 @@ class Inspector:
         return Inspection(decision, acted, looked_at if files.changed else None, needs_check)
 
     async def only_agents_edited(self, inquiry: Inquiry, inputs: list[str]) -> bool:
-        """Return whether the run's agents, and nobody else, have changed these files or folders."""
+        """Return True if the run's agents, and nobody else, changed these files or folders."""
         key, basis, *_ = inquiry
         log = self._watcher.log
 
@@ -103,12 +111,12 @@ class Inspector:
         return touches_inputs(by_agents) and not touches_inputs(by_others)
 
     def close(self) -> None:
-        """Remove the copies of the project. It blocks."""
+        """Remove the temporary copies of the project. This method blocks."""
         for copy in self._copies.values():
             copy.remove()
 
     def _file_evidence(self, inquiry: Inquiry) -> tuple[FileEvidence, dict[str, str]]:
-        """Gather the evidence for an agent that ran commands. It blocks."""
+        """Gather the evidence for an agent that ran commands. This method blocks."""
         watcher = self._watcher
         basis = inquiry.basis
         folder = watcher.folder(basis.root)
@@ -130,9 +138,9 @@ class Inspector:
         return dataclasses.replace(files, indirect=indirect), versions
 
     def _logged_evidence(
-        self, inquiry: Inquiry, named: set[str], surveyed: dict[str, list[Change]]
+        self, inquiry: Inquiry, named: set[str], surveyed: dict[str, list[FileChange]]
     ) -> tuple[FileEvidence, dict[str, str]]:
-        """Return the evidence, and the versions that would take the run's own changes back."""
+        """Return the evidence, and the file versions that would undo the run's own changes."""
         key, basis, *_ = inquiry
         root = basis.root
         watcher = self._watcher
@@ -170,7 +178,8 @@ class Inspector:
                 if change.sitting is None and key in change.suspects and change.at > since
             }
             own = (log.changed_by_run(root, basis.began) | disturbed) - changed
-            # The copy only links to ignored folders, and so could hide a change in one.
+            # The copy in which edits are undone only links to ignored folders, and so could hide a
+            # change in one.
             can_undo = not unlisted and folder.named.isdisjoint(changed)
             versions = log.versions_at(root, own - {GIT_STATE}, basis.began) if can_undo else {}
         changed.update(change.path for change in unlisted)
@@ -179,7 +188,11 @@ class Inspector:
             return {absolute(root, path) for path in paths}
 
         evidence = FileEvidence(
-            *(basis, in_root(changed), in_root(own), in_root(edited), in_root(in_doubt & changed)),
+            basis,
+            changed=in_root(changed),
+            own=in_root(own),
+            edited=in_root(edited),
+            in_doubt=in_root(in_doubt & changed),
             named=named,
             instructions=inquiry.instructions,
         )
@@ -192,7 +205,7 @@ class Inspector:
         versions: dict[str, str],
         runner: Runner,
     ) -> list[Command]:
-        """Return the commands that differ, even with the run's own edits taken back."""
+        """Return the commands whose results differ even with the run's own edits undone."""
         root = files.basis.root
         differing = await _differing_in(root, commands, runner)
         own = {path for path in files.own if is_within(path, root)}
@@ -212,7 +225,7 @@ async def _differing_in(root: str, commands: Sequence[Command], runner: Runner) 
 
 
 def _named_files_only(inquiry: Inquiry) -> set[str] | None:
-    """Return all that the answer rests on, if that is a few files, which are quick to look at."""
+    """Return the files that the answer depends on, or None unless it named them all."""
     basis = inquiry.basis
     if inquiry.has_check or basis.may_have_written or not basis.complete:
         return None

@@ -1,4 +1,4 @@
-"""Which recorded answers follow from which others, as far as a run's journal can tell."""
+"""This module reads from a run's recorded events which answers follow from which others."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -8,15 +8,19 @@ from cowo._events import encoding
 from cowo._journal.journal import Journal
 
 _Node = tuple[int, int]
-"""A task: the number of its sitting, and its id there."""
+"""A task, given by the number of the run's start in which it was added, and its id there."""
 _SHORTEST_QUOTE = 20
 
 
 class Lineage:
-    """An answer follows from those upstream in its graph, and from those that its prompt quotes."""
+    """The dependencies between a run's answers.
+
+    An answer follows from the answers upstream in its graph, from the earlier turns of its session,
+    and from any answer that its prompt quotes.
+    """
 
     def __init__(self, journal: Journal, turns: Iterable[tuple[str, str]]) -> None:
-        """`turns` has the keys of a session's calls that came one after the other. It blocks."""
+        """Read the journal, which blocks. `turns` pairs the keys of consecutive session turns."""
         self._next_turns: dict[str, set[str]] = defaultdict(set)
         for earlier, later in turns:
             self._next_turns[earlier].add(later)
@@ -53,13 +57,15 @@ class Lineage:
         sources = list(self._nodes.get(key, ()))
         for node in sources:
             pending += self._dependants.get(node, ())
-            # What a step or an `each` yields may hold the answers of its own agents.
-            sources += [self._parents[node]] if node in self._parents else []
+            # The result of a parent task, such as a step, may hold the answers of its agents.
+            if node in self._parents:
+                sources.append(self._parents[node])
         keys: set[str] = set()
         while pending:
             if (node := pending.pop()) not in visited:
                 visited.add(node)
-                keys.update(filter(None, [self._keys.get(node)]))
+                if self._keys.get(node):
+                    keys.add(self._keys[node])
                 pending += [*self._dependants.get(node, ()), *self._children.get(node, ())]
         return keys
 

@@ -1,4 +1,8 @@
-"""What the Python program itself writes, which is thereby known to be the run's own work."""
+"""This module reports which files the user's Python code writes, and which commands it starts.
+
+An audit hook hears of both. A change to such a file is then known to be the run's own work, and
+does not outdate the run's answers.
+"""
 
 import contextlib
 import fcntl
@@ -38,7 +42,7 @@ def report_command(script: str, cwd: str) -> None:
 
 @functools.cache
 def start_listening() -> None:
-    """Install the audit hook. Python cannot remove one, so this waits until a folder is watched."""
+    """Install the audit hook. Python cannot remove one, so call this only when it is needed."""
     sys.addaudithook(_audit)
     # A forked child, such as a pool's worker, would wait for locks that no thread of its own holds.
     os.register_at_fork(after_in_child=lambda: _listener.set(None))
@@ -55,7 +59,7 @@ def script_and_logs() -> list[str]:
 
 
 def outputs_among(paths: list[str]) -> list[str]:
-    """Return cowo's reports, and the files that this process prints or appends to. It blocks."""
+    """Return those paths that are cowo's reports or this process's logs. This function blocks."""
     open_logs = set(_open_logs().values()) if paths else set()
     outputs = []
     for path in paths:
@@ -128,6 +132,7 @@ _HANDLERS: dict[str, Callable[..., None]] = {
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event in _HANDLERS and _listener.get():
-        # An error here would fail the program's own call. A write that is missed is in doubt.
+        # An error here would fail the user's own call. Missing a write is safe, since the change
+        # then does not count as the run's own.
         with contextlib.suppress(OSError, TypeError, ValueError):
             _HANDLERS[event](*arguments)

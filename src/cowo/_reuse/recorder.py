@@ -1,4 +1,9 @@
-"""Gathering what an answer rests on, from the signals of its turns."""
+"""This module records an answer's *basis*, what its agent saw and did, while the agent works.
+
+It also tells the run's watcher of each *activity*: a stretch of time in which the agent's tools may
+write files. After an activity the watcher *scans* the project for changes. A command is *opaque* if
+it may write more than its *targets*, the files that its text shows it to write.
+"""
 
 import concurrent.futures
 import time
@@ -20,12 +25,12 @@ _ANYTHING = _NOTHING._replace(is_opaque=True)
 
 
 class Recorder:
-    """A recorder hears signals on the engine's loop, and never blocks."""
+    """The listener to one agent's signals. It runs on the engine's loop, and never blocks."""
 
     def __init__(
         self, basis: Basis, keys: Sequence[str], spec: backend.ThreadSpec, watcher: Watcher
     ) -> None:
-        """`keys` are those of the conversation's calls so far, and end with this call's."""
+        """Start to fill in `basis`. `keys` lists the conversation's calls, with this one last."""
         self.basis = basis
         self._keys = keys
         self._spec = spec
@@ -33,15 +38,15 @@ class Recorder:
         self._is_confined = spec.sandbox != "full-access" and not spec.network
         self._activity: Activity | None = None
         self._is_opaque = False
-        """Whether that activity can have changed more than its targets."""
+        """True if the current activity can have changed more than its targets."""
         self._expected: set[str] = set()
-        """The paths that count as named only because a call that has yet to run has them."""
+        """The paths in a tool call for which codex has not yet reported a command."""
         self._ever_wrote = basis.may_have_written
         self._is_complete = basis.complete
         self._running: list[str] = []
         self._model_is_asked = False
         self._asked_at = time.time()
-        """When the last request was let go. No tool that it asks for can have begun before."""
+        """The time of the last request. No tool that its reply calls can have begun earlier."""
         self._has_used_a_tool = False
         self._scan: concurrent.futures.Future[None] | None = None
 
@@ -63,7 +68,7 @@ class Recorder:
             self._end()
 
     def code_reached(self, reach: Reach) -> None:
-        """Note what one of the agent's Python tools writes or starts. It is safe on any thread."""
+        """Note a file or command of one of the agent's Python tools. This is thread-safe."""
         if (activity := self._activity) and self._watcher.concerns(reach):
             self._is_opaque |= reach.is_opaque
             self._watcher.extend(activity, reach)
@@ -75,11 +80,12 @@ class Recorder:
         return {absolute(self.basis.root, path) for path in edits}
 
     async def caught_up(self) -> None:
-        """Wait until the journal has what the agent's tools have changed. A request is next."""
+        """Wait for the scan of what the agent's tools changed. Call this before each request."""
         await self._scanned()
         self._asked_at = time.time()
 
     async def finish(self, inputs: list[str]) -> None:
+        """End the recording, and have the watcher cover `inputs` and all that the agent named."""
         self._is_complete = self.basis.complete
         self._running.clear()
         self._end()
@@ -108,15 +114,19 @@ class Recorder:
                 self._may_write(Reach(file, file), seen)
             case "tool":
                 basis.acted = True
-                # What a Python tool writes is heard of in `code_reached`.
+                # A Python tool's writes come through `code_reached`, but an MCP server's do not.
                 self._may_write(_ANYTHING if self._spec.mcp else _NOTHING, seen)
             case "subagent" | "unknown":
                 self._is_complete = False
-                self._running += [seen.kind] * (seen.kind == "subagent")
+                if seen.kind == "subagent":
+                    self._running.append(seen.kind)
                 self._may_write(_ANYTHING, seen)
 
     def _expect(self, call: backend.Observed) -> None:
-        """Go by the words of a call until codex reports it, for the process may die in between."""
+        """Treat a tool call as an opaque command that names every path in the call's text.
+
+        Codex reports the actual command only later, and the process may die in between.
+        """
         self._watcher.look_before_writing(self.basis.root, lambda: paths_in(call.subject, call.cwd))
         self._begin()
         assert self._activity
@@ -158,13 +168,14 @@ class Recorder:
         self._watcher.extend(self._activity, reach, max(start, self._asked_at))
 
     def _begin(self) -> None:
-        if not self._has_used_a_tool:  # Or what it sees could be overwritten before any scan.
+        # Without a scan now, a change that the agent sees could be overwritten before it is logged.
+        if not self._has_used_a_tool:
             self._has_used_a_tool = True
             self._watcher.catch_up_soon(self.basis.root)
         if self._spec.can_write and not self._activity:
             self._activity = self._watcher.begin(self._keys[-1])
             self._is_opaque = False
-            self.basis.may_have_written = True  # Until its tools turn out to have only read.
+            self.basis.may_have_written = True  # `_end` takes this back if the tools only read.
 
     def _end(self) -> None:
         if activity := self._activity:

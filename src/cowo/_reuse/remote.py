@@ -1,8 +1,8 @@
-"""The state of a fleet worker's folder, which a recorded answer from that worker rests on.
+"""This module tracks the state of a fleet worker's folder, on which that worker's answers depend.
 
 A *state* is a digest of the commit and of all that differs from it. A *step* leads from one state
-to the next, and is known to be the work of a turn. An answer holds while the folder is in a state
-that the run's own steps lead to.
+to the next, and is known to be the work of an agent's turn. An answer holds while the folder is in
+a state that the run's own steps lead to. An *opaque* command may write files that it does not name.
 """
 
 import threading
@@ -15,7 +15,7 @@ from pathlib import Path
 from cowo._backend import FolderQuestion, Json, Observed, ThreadSpec
 from cowo._journal.facts import Facts
 from cowo._journal.projects import project_root
-from cowo._reuse.folder import GIT_STATE, Folder, Found, absolute
+from cowo._reuse.folder import GIT_STATE, FolderScanner, Found, absolute
 from cowo._reuse.repository import ABSENT
 from cowo._reuse.shell import Reach, is_within, paths_in, reach_of, script_of
 
@@ -24,21 +24,22 @@ _TURNS_REMEMBERED = 10_000
 
 @dataclass
 class TurnTrace:
-    """What became of the folder during one turn. Its times are by the worker's clock."""
+    """The changes to the folder during one turn. The times are by the worker's clock."""
 
     state: str
     """The state in which the turn found the folder."""
     began: float
     ended: float | None = None
     steps: list[list[str]] = field(default_factory=list)
+    """The states before and after each change that the turn made."""
     disturbed: bool = False
-    """Whether a change of unknown cause was made meanwhile."""
+    """True if a change of unknown cause was made during the turn."""
     may_have_written: bool = False
-    """Whether any change may be its work."""
+    """True if any change may be the turn's work."""
 
 
 class WatchedTurn:
-    """What a running turn may be writing. It hears of that on the worker's loop."""
+    """The files that a running turn may be writing. `observe` is called on the worker's loop."""
 
     def __init__(self, trace: TurnTrace, *, can_write: bool) -> None:
         self.trace = trace
@@ -75,10 +76,10 @@ class WatchedTurn:
 
 
 class WorkerFolder:
-    """The worker's side. All of it blocks, and is safe on any thread."""
+    """A project's folder on the worker. Every method blocks, and is thread-safe."""
 
     def __init__(self, root: Path, cowos_folders: list[Path]) -> None:
-        self._folder = Folder(root, cowos_folders)
+        self._folder = FolderScanner(root, cowos_folders)
         self._lock = threading.Lock()
         self._state = ""
         self._running: dict[str, WatchedTurn] = {}
@@ -88,10 +89,12 @@ class WorkerFolder:
         asked_at = time.time()
         with self._lock:
             self._catch_up(asked_at)
-            self._traces[turn_id] = trace = TurnTrace(self._state, asked_at)
+            trace = TurnTrace(self._state, asked_at)
+            self._traces[turn_id] = trace
             if len(self._traces) > _TURNS_REMEMBERED:
                 del self._traces[next(iter(self._traces))]
-            self._running[turn_id] = turn = WatchedTurn(trace, can_write=can_write)
+            turn = WatchedTurn(trace, can_write=can_write)
+            self._running[turn_id] = turn
             return turn
 
     def end(self, turn_id: str) -> None:
@@ -101,25 +104,30 @@ class WorkerFolder:
             self._running.pop(turn_id).trace.ended = asked_at
 
     def report(self, turn_ids: Iterable[str], since: float) -> Json:
-        """Return the state, the traces of these turns, and when ignored files changed `since`."""
+        """Return the state, these turns' traces, and when ignored files changed after `since`."""
         with self._lock:
-            self._catch_up(now := time.time())
+            now = time.time()
+            self._catch_up(now)
             traces = {id: asdict(self._traces[id]) for id in turn_ids if id in self._traces}
             times = self._folder.times_of_ignored(since)
             return {"state": self._state, "traces": traces, "ignored_at": times, "at": now}
 
     def _catch_up(self, moment: float) -> None:
-        if (self._folder.scanned_at or 0) >= moment:  # Another turn's scan has been quicker.
+        if (self._folder.scanned_at or 0) >= moment:  # Another turn has scanned meanwhile.
             return
-        found = [each for each in self._folder.scan() if not each.ignored or each.path == GIT_STATE]
+        found = [
+            change
+            for change in self._folder.scan()
+            if not change.ignored or change.path == GIT_STATE
+        ]
         before = self._state
         self._state = self._folder.state
         if before == self._state:
             return
         turns = list(self._running.values())
-        makers = [self._makers_of(each, turns) for each in found]
+        makers = [self._makers_of(change, turns) for change in found]
         for turn in turns:
-            is_maker = any(turn in each for each in makers)
+            is_maker = any(turn in file_makers for file_makers in makers)
             turn.trace.disturbed |= not all(makers)
             turn.trace.may_have_written |= is_maker or (turn.is_opaque() and not all(makers))
             if is_maker and all(makers):
@@ -132,25 +140,25 @@ class WorkerFolder:
 
 
 class WorkerFolders:
-    """One `WorkerFolder` for each project that a worker's turns work in."""
+    """The folders of all the projects that a worker's turns work in."""
 
     def __init__(self, cowos_folders: list[Path]) -> None:
         self._cowos_folders = cowos_folders
         self._folders: dict[Path, WorkerFolder] = {}
 
     def of(self, cwd: str) -> WorkerFolder:
-        """Return the folder of the project that `cwd` lies in. It blocks."""
+        """Return the folder of the project that `cwd` lies in. This method blocks."""
         root = project_root(Path(cwd))
         return self._folders.setdefault(root, WorkerFolder(root, self._cowos_folders))
 
 
 class RunsTraces:
-    """The caller's side: the traces of all of a run's turns. Nothing here blocks."""
+    """The traces of all of a run's turns, on the caller's side. No method blocks."""
 
     def __init__(self, facts: Facts) -> None:
         self._facts = facts
         self._traces: dict[str, Json] = facts.of("fleet turn")
-        """By turn id. A turn that no worker has told of yet has an empty one."""
+        """The traces by turn id. A trace is empty until a worker has reported on its turn."""
         began = (trace["began"] for trace in self._traces.values() if trace)
         self._since = min(began, default=time.time())
 
@@ -160,12 +168,13 @@ class RunsTraces:
             self._facts.put("fleet turn", {turn_id: trace})
 
     def keep(self, turn_ids: Sequence[str], report: Json) -> None:
-        """Let the answer of these turns rest on the reported state from now on."""
+        """Let the answer of these turns depend on the reported state from now on."""
         self.note(
             f"kept {turn_ids[-1]}", asdict(TurnTrace(report["state"], report["at"], report["at"]))
         )
 
     def question(self, spec: ThreadSpec) -> FolderQuestion:
+        """Return the request for a worker's report, which lists the turns with no known end."""
         unended = (id for id, trace in self._traces.copy().items() if not trace.get("ended"))
         return FolderQuestion(spec, tuple(unended), self._since)
 
@@ -175,13 +184,13 @@ class RunsTraces:
         return any(trace and (trace["may_have_written"] or not trace["ended"]) for trace in traces)
 
     def still_holds(self, turn_ids: Sequence[str], report: Json) -> bool:
-        """Return whether the answer of these turns holds on the worker that sent `report`."""
+        """Return True if the answer of these turns holds on the worker that sent `report`."""
         known = self._traces | report["traces"]
         traces = {id: TurnTrace(**trace) for id, trace in known.items() if trace}
         if (kept := f"kept {turn_ids[-1]}") in traces:
             turn_ids = [kept]
         if not (own := [traces[id] for id in turn_ids if id in traces]):
-            return True  # No worker has begun any of them.
+            return True  # No worker has begun any of these turns.
         if any(trace.disturbed for trace in own):
             return False
         for at in report["ignored_at"]:

@@ -1,4 +1,7 @@
-"""What git says about a watched folder. All of it blocks."""
+"""This module asks git which files of a watched folder may have changed. Its calls block.
+
+A file's *version* is its id as a git blob.
+"""
 
 import contextlib
 import functools
@@ -21,7 +24,7 @@ if TYPE_CHECKING:
 ABSENT = ""
 """The version of a file that does not exist."""
 CLOCK_SLACK = 0.02
-"""How far a file's time may lag behind the clock."""
+"""The seconds by which a file's timestamp may lag behind the clock."""
 
 _COWOS_BRANCHES = " refs/heads/cowo", " refs/cowo/"
 _STATUS = "status --porcelain=v2 -z -uall --branch --no-ahead-behind --no-renames"
@@ -33,25 +36,28 @@ class Status:
     """The paths that may have changed. Every other tracked file is as the commit has it."""
 
     tracked: dict[str, str] = field(default_factory=dict)
-    """Each path with the version that it had in the commit."""
+    """The version that each of the tracked paths had in the earlier commit."""
     uncommitted: set[str] = field(default_factory=set)
-    """Those of the tracked paths that differ from the present commit."""
+    """The tracked paths that differ from the present commit."""
     untracked: list[str] = field(default_factory=list)
     ignored: set[str] = field(default_factory=set)
     not_listed: list[str] = field(default_factory=list)
-    """The folders that git knows nothing of, such as repositories inside this one."""
+    """The folders whose files git does not list, such as repositories inside this one."""
     state: str = ABSENT
     """The commit, a space, and a digest of the branches and of what is staged."""
 
 
-class Repository:
+class WatchedRepository:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._last_branches: tuple[float, list[str]] = -math.inf, []
 
     @functools.cached_property
     def git(self) -> "Git":
-        """Git without filters, which an agent may have edited, for this is outside the sandbox."""
+        """Return a runner for git that has all filters turned off.
+
+        An agent may have edited a filter's program, and git runs outside the sandbox here.
+        """
         from cowo._git._command import Git
 
         query = "config", "-z", "--name-only", "--get-regexp", r"^filter\."
@@ -60,20 +66,23 @@ class Repository:
 
     @functools.cached_property
     def passed_over(self) -> set[str]:
-        """The tracked files that are marked skip-worktree or assume-unchanged."""
+        """Return the tracked files that are marked skip-worktree or assume-unchanged."""
         with contextlib.suppress(GitError):
             entries = self.git.entries("ls-files", "-z", "-v") if is_checkout(self._root) else []
             return {entry[2:] for entry in entries if entry[0] != "H"}
         return set()
 
     def prepare(self) -> None:
-        """Do the part of a first scan that need not wait for its moment."""
+        """Run ahead of time the queries that the first look for changes will need."""
         if is_checkout(self._root):
             with contextlib.suppress(GitError):
                 self._branches(), self.passed_over
 
     def status(self, earlier_state: str) -> Status:
-        """Ask git, also about the commits since `earlier_state`. It may raise `GitError`."""
+        """Return what may have changed, in the commits since `earlier_state` too.
+
+        This method raises `GitError` if git fails.
+        """
         if not is_checkout(self._root):
             return Status(not_listed=["."])
         status = Status(not_listed=self._submodules())
@@ -111,7 +120,10 @@ class Repository:
         return max((part.stat().st_mtime for part in parts if os.path.lexists(part)), default=None)
 
     def own_files(self) -> Iterator[Path]:
-        """Yield the paths whose times show any change of git's. It fails in a linked worktree."""
+        """Yield the paths in `.git` whose times show any change that git makes.
+
+        This method raises `OSError` in a linked worktree, where `.git` is a file.
+        """
         if is_checkout(self._root):
             yield from (self._root / ".git").iterdir()
             yield from (self._root / ".git/info").glob("*")

@@ -1,4 +1,8 @@
-"""What a run reuses: the user's choices, and the run's means to act on them."""
+"""This module holds the user's choices about reuse, and the objects that apply them to one run.
+
+A run *stops*, with `OutdatedRun`, at a task that has edited files or called tools and whose
+recorded answer no longer holds. A *sitting* is one start of a run.
+"""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -16,7 +20,7 @@ from cowo._reuse import program
 from cowo._reuse.claims import Claims
 from cowo._reuse.commands import Runner
 from cowo._reuse.decision import Decision, OnOutdated
-from cowo._reuse.forecast import Forecast
+from cowo._reuse.forecast import StopForecast
 from cowo._reuse.inspector import Inspector
 from cowo._reuse.remote import RunsTraces
 from cowo._reuse.watcher import Watcher
@@ -25,7 +29,7 @@ if TYPE_CHECKING:
     from cowo._reuse.cache import Cache
 
 SCRIPT = "script"
-"""Stands for the code of a script between its graphs."""
+"""The token that the watcher holds while a script's code runs between two graphs."""
 
 
 class _Task(Protocol):
@@ -36,9 +40,11 @@ class _Task(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Reuse:
+    """The options `cache`, `outdated` and `redo`."""
+
     cache: Path | None = None
     outdated: OnOutdated = "stop"
-    """What becomes of an agent that acted, once its call or what it relied on has changed."""
+    """The way to treat an outdated agent that has edited files or called tools."""
     redo: tuple[str, ...] = ()
     """The names of tasks to repeat."""
 
@@ -52,7 +58,7 @@ _chosen: ContextVar[tuple[object, Reuse] | None] = ContextVar("cowo_reuse", defa
 
 
 class RunReuse:
-    """A run's state of reuse. Making and closing one wait for the disk."""
+    """Everything that one run needs for reuse. The constructor and `close` block."""
 
     def __init__(
         self,
@@ -70,14 +76,14 @@ class RunReuse:
         self.traces = RunsTraces(facts)
         self.folder_for_copies = home / "copies"
         self.inspector = Inspector(self.watcher, self.folder_for_copies, facts.run_identity)
-        self._forecast = Forecast(facts, self.claims, self.watcher, self.inspector, self.traces)
+        self._forecast = StopForecast(facts, self.claims, self.watcher, self.inspector, self.traces)
         self._foreseen: Future[dict[str, Decision] | None] | None = None
         self.has_redone = False
-        """Whether `redo` has made an agent run again in this sitting."""
+        """True if `redo` has made an agent run again in this sitting."""
         self.interrupted_steps = set(facts.of("interrupted step"))
         """The `once=` steps that returned, but whose commands Ctrl-C may have ended."""
         self.has_unasked_rerun = bool(facts.of("unasked rerun"))
-        """Whether a change has made an agent run again, since the run last finished."""
+        """True if a change has made an agent run again since the run last finished."""
         self._cancelled_steps: list[str] = []
         self._default = default
         self._env = env
@@ -89,7 +95,8 @@ class RunReuse:
     @property
     def choices(self) -> Reuse:
         owner, chosen = _chosen.get() or (None, self._default)
-        return chosen if owner is self._env else self._default  # Not those of another runtime.
+        # The context may hold the choices of another runtime, which has another `env` object.
+        return chosen if owner is self._env else self._default
 
     @contextlib.contextmanager
     def choosing(self, choices: Reuse) -> Iterator[None]:
@@ -107,7 +114,7 @@ class RunReuse:
         return self._caches.get(folder) if folder else None
 
     def open_cache(self, folder: Path | None) -> None:
-        """Make the cache in `folder` ready for use. It blocks."""
+        """Make the cache in `folder` ready for use. This method blocks."""
         if folder and not self._rehearsal and folder not in self._caches:
             from cowo._reuse.cache import DEFAULT_MEGABYTES, Cache
 
@@ -124,17 +131,18 @@ class RunReuse:
             self._redone[task.id] = task
 
     def is_redone(self, task: _Task) -> bool:
-        """Return whether `redo` names the task, or a task that it follows from."""
+        """Return True if `redo` names the task, or a task that it follows from."""
         return task.id in self._redone
 
     async def foreseen_stops(self, runner: Runner) -> dict[str, Decision]:
-        """Return the tasks that this resume is bound to stop at. All callers share one look."""
+        """Return the tasks that this resume is bound to stop at. Callers share one forecast."""
         while self.choices.outdated == "stop":
             with self.watcher.lock:
                 is_first = self._foreseen is None
-                shared = self._foreseen = self._foreseen or uncancellable_future()
+                shared = self._foreseen or uncancellable_future()
+                self._foreseen = shared
             if is_first:
-                stops = None  # If this caller is cancelled, the next one looks.
+                stops = None  # If this caller is cancelled, None makes another one take over.
                 try:
                     stops = await self._forecast.stops(runner, self._redone_names())
                 finally:
@@ -155,10 +163,14 @@ class RunReuse:
             self.facts.put("unasked rerun", {"": True})
 
     def doubt_step(self, key: str, *, if_interrupted: bool) -> None:
-        """With `if_interrupted`, the doubt is lifted unless Ctrl-C turns out to end the run."""
+        """Note that a `once=` step's recorded result may come from an interrupted command.
+
+        With `if_interrupted`, `close` removes the note again unless Ctrl-C has ended the run.
+        """
         self.interrupted_steps.add(key)
         self.facts.put("interrupted step", {key: True})
-        self._cancelled_steps += [key] * if_interrupted
+        if if_interrupted:
+            self._cancelled_steps.append(key)
 
     def trust_step(self, key: str) -> None:
         if key in self.interrupted_steps:
@@ -166,8 +178,9 @@ class RunReuse:
             self.facts.put("interrupted step", {key: None})
 
     def close(self, *, finished: bool, interrupted: bool) -> None:
-        for key in () if interrupted else self._cancelled_steps:
-            self.trust_step(key)
+        if not interrupted:
+            for key in self._cancelled_steps:
+                self.trust_step(key)
         if finished and self.has_unasked_rerun:
             self.facts.put("unasked rerun", {"": None})
         self.watcher.close(finished=finished)

@@ -1,6 +1,10 @@
-"""What the text of a shell command says about the files that it touches."""
+"""This module reads from a shell command's text which files the command can read and write.
 
-# Most of these words are no paths, and pathlib would refuse some.
+That is the command's *reach*. A command that runs any program not listed here is *opaque*: it may
+read and write any file.
+"""
+
+# This file uses os.path, since most words of a command are not paths, and pathlib refuses some.
 # ruff: noqa: PTH111, PTH118, PTH120
 
 import functools
@@ -19,18 +23,18 @@ _TOKEN = re.compile(
     r"""#[^\n]*|\\\n|((?:[^\s();<>|&'"\\]+|\\.|'[^']*'|"(?:\\.|[^"\\])*")+)|([();<>|&]+|[^ \t])""",
     re.DOTALL,
 )
-"""Its groups are a word, as it is written, and an operator."""
+"""The pattern for one token. Its two groups are a word, with its quotes, and an operator."""
 _WORD = re.compile(r"""[^\s"'`;|&<>(),=:]+""")
 _WILDCARD = re.compile(r"[*?\[{]")
 _LONGEST_PATH = 1024
 
-# Programs that read the paths they are given, or else their input, and write nothing.
+# These programs read the paths they are given, or else their input, and write nothing.
 _FILTERS = {"cat", "head", "tail", "nl", "wc", "cut", "tr", "diff", "cmp", "stat", "sed", "sort"}
 _FILTERS |= {"echo", "printf", "pwd", "test", "sleep", "true"}
-# The same, but given no path they may read the current folder.
+# These programs only read too, but given no path they may read the current folder.
 _SEARCHES = {"rg", "grep", "ls", "find"}
 _UNORDERED = {"rg", "grep", "find"}
-# Programs that write the paths they are given, and nothing else.
+# These programs write the paths they are given, and nothing else.
 _EDITORS = {"tee", "touch", "mkdir", "rm", "mv", "cp"}
 _EDITORS_SWITCH = re.compile(r"-[afprR]+")
 _HISTORY_QUERIES = {"log", "show", "rev-parse", "merge-base"}
@@ -44,7 +48,7 @@ _WRITING_OPTIONS = {
 }
 _SWITCH = re.compile(r"-[nilcvaFS]+")
 _PRINT_LINES = re.compile(r"([\d,$]+p;?)+")
-# These scripts of sed's substitute, delete or add lines. Others can run commands and open files.
+# These sed scripts only substitute, delete or add lines. Others can run commands and open files.
 _EDIT_LINES = re.compile(r"[\d,$]*(s([/|#])((?:\\.|(?!\2)[^\\])*\2){2}[gI\d]*|d|[aic] .*)")
 _QUOTED_HEREDOC = re.compile(r"""<<-? ?(['"])(\w+)\1([^\n]*)\n.*?^\t*\2$""", re.DOTALL | re.M)
 _PAST_GITIGNORE = {"rg": re.compile(r"-[a-z]*u|--no-ignore"), "ls": re.compile(r"-\w*R")}
@@ -55,31 +59,31 @@ _MOVES_GIT = re.compile(
 
 
 class Reach(NamedTuple):
-    """What a command can read and write. All its paths are absolute."""
+    """The files that a command can read and write. All paths are absolute."""
 
     paths: frozenset[str]
-    """Every word that could be a path. A wildcard stands for its folder."""
+    """Every word of the command that could be a path. A wildcard stands for its folder."""
     targets: frozenset[str]
-    """The files and folders that it is known to write."""
+    """The files and folders that the command is known to write."""
     is_opaque: bool = False
-    """Whether it runs a program that could read and write any other file too."""
+    """True if the command runs a program that could read and write any other file too."""
     searches: bool = True
-    """Whether it may read files of the project that it does not name."""
+    """True if the command may read files of the project that it does not name."""
     sees_ignored: bool = True
-    """Whether those may include files that git ignores."""
+    """True if the command may read unnamed files that git ignores."""
     unordered: bool = False
-    """Whether the order of all its output is left to chance."""
+    """True if the order of all the command's output is left to chance."""
     only_history: bool = False
-    """Whether it reads git's commits and nothing else."""
+    """True if the command reads git's commits and nothing else."""
     moves_git: bool = False
-    """Whether it has git change the commit, a branch or the index."""
+    """True if the command has git change the commit, a branch or the index."""
 
     @property
     def only_reads(self) -> bool:
         return not (self.is_opaque or self.targets)
 
     def sees(self, paths: Collection[str]) -> bool:
-        """Return whether a change in any of these files could change what the command does."""
+        """Return True if a change in any of these files could change what the command does."""
         if self.searches:
             return bool(paths)
         sources = self.paths - self.targets
@@ -100,6 +104,7 @@ def script_of(command: str) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def reach_of(script: str, cwd: str) -> Reach:
+    """Return the files that the script can read and write when it runs in `cwd`."""
     written, inputs, targets = _simple_commands(script)
     words = [word for command in written for word in command[1:]] + inputs + targets
     commands = [list(map(_unquoted, command)) for command in written]
@@ -139,7 +144,7 @@ def paths_in(text: str, cwd: str) -> frozenset[str]:
 def _simple_commands(script: str) -> tuple[list[list[str]], list[str], list[str]]:
     """Return the commands of a list or pipeline, and the files after `<` and `>`, still quoted.
 
-    All three are empty if the script is more than that.
+    All three lists are empty if the script uses any other syntax of the shell.
     """
     commands: list[list[str]] = [[]]
     inputs: list[str] = []
@@ -170,7 +175,7 @@ def _unquoted(word: str) -> str:
 
 
 def _is_expanded(word: str) -> bool:
-    """Within double quotes, the shell still runs commands and fills in variables."""
+    """Return True if the shell would run a command or fill in a variable in this word."""
     return ("$" in word or "`" in word) and bool(re.search("[$`]", _QUOTED.sub(r"\3", word)))
 
 
@@ -214,10 +219,10 @@ def _only_reads(command: list[str]) -> bool:
 
 
 def _searches(command: list[str]) -> bool:
-    """Whether it may read files other than those in the paths that it is given."""
+    """Return True if the command may read files outside the paths that it is given."""
     program, *arguments = command
     operands = [word for word in arguments if not word.startswith("-")]
-    # After any other option, a word could be that option's value and no path.
+    # After any other option, a word could be that option's value rather than a path.
     is_plain = all(_SWITCH.fullmatch(word) for word in arguments if word.startswith("-"))
     paths = len(operands) - (program != "ls")
     if program in _FILTERS:
@@ -226,7 +231,7 @@ def _searches(command: list[str]) -> bool:
 
 
 def _keeps_lines(command: list[str]) -> bool:
-    """Whether it only passes on some lines of a search, such as `head -50` does."""
+    """Return True if the command only passes on some lines of its input, as `head -50` does."""
     operands = [word for word in command[1:] if not word.startswith("-") and not word.isdigit()]
     return command[0] in _UNORDERED or (command[0] == "head" and not operands)
 

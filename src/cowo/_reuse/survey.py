@@ -1,4 +1,4 @@
-"""Finding changes by their times alone, in folders whose files are not listed one by one.
+"""This module finds changes by their times alone, in folders whose files are not listed one by one.
 
 The system sets a file's *ctime* at every change, and no program can set it back. So an ignored
 folder of any size needs no record of how it was before, and costs nothing until a resume asks.
@@ -15,14 +15,17 @@ _LITTER = re.compile(
 
 
 def is_litter(path: str) -> bool:
-    """Return whether this is an editor's own file, or a cache that changes no program's result."""
+    """Return True for an editor's own file, or a cache that changes no program's result."""
     return bool(_LITTER.search(path))
 
 
 def changed_since(
     top: str, since: float, is_skipped: Callable[[str], bool], workflows_files: Container[str]
 ) -> Iterator[tuple[str, float, bool]]:
-    """Yield each path under `top` that has changed, its time, and whether it is a folder."""
+    """Yield each path under `top` that changed after `since`, its time, and if it is a folder.
+
+    Editors' files, caches and `workflows_files`, the workflow's script and logs, are left out.
+    """
     pending = [top]
     while pending:
         folder = pending.pop()

@@ -1,12 +1,11 @@
-"""A copy of a repository in which the run's own edits are taken back.
+"""This module makes a copy of a repository in which the run's own edits are undone.
 
-A search or a test run that came before those edits can be repeated there, and then differs only
-by what has changed outside the run.
+A search or a test run that came before those edits can be repeated there, and then differs only by
+what has changed outside the run. A file's *version* is its id as a git blob.
 """
 
 import concurrent.futures
 import contextlib
-import itertools
 import os
 import shutil
 from collections.abc import AsyncIterator, Mapping
@@ -14,41 +13,50 @@ from pathlib import Path
 
 from cowo._concurrency.bridges import result_of, start_thread, uncancellable_future
 from cowo._errors import GitError
-from cowo._reuse.folder import GIT_STATE, Folder
+from cowo._reuse.folder import GIT_STATE, FolderScanner
 from cowo._reuse.repository import ABSENT
 
 _MOST_BYTES = 1 << 30
 
 
 class UneditedCopy:
-    def __init__(self, folder: Folder, path: Path) -> None:
+    """A copy of `folder` at `path`, which is made on first use and serves one user at a time."""
+
+    def __init__(self, folder: FolderScanner, path: Path) -> None:
         self._folder = folder
         self._path = path
         self._versions: dict[str, str] | None = None
-        """Those that it holds, of the files that have ever changed. None until it is made."""
+        """The copy's version of each file that has ever changed, or None before it is made."""
         self._has_failed = False
         self._turns: list[concurrent.futures.Future[None]] = []
-        """One for each user, done when it has left. They may be on different loops."""
+        """The queue of users, who may be on different loops. Each future ends when its user leaves.
+        """
 
     @contextlib.asynccontextmanager
     async def holding(self, versions: Mapping[str, str]) -> AsyncIterator[str | None]:
-        """Its path, with these files as they were, as far as git has them. None if it failed."""
-        self._turns.append(turn := uncancellable_future())
+        """Put these versions of files in the copy, and yield its path, or None if that failed.
+
+        A file whose version git does not have stays as it is in the project.
+        """
+        turn: concurrent.futures.Future[None] = uncancellable_future()
+        self._turns.append(turn)
         turn.add_done_callback(self._turns.remove)
         work = None
         try:
-            for earlier in itertools.takewhile(lambda each: each is not turn, self._turns.copy()):
+            queue = self._turns.copy()
+            for earlier in queue[: queue.index(turn)]:
                 await result_of(earlier)
-            await result_of(work := start_thread(self._set, versions))
+            work = start_thread(self._set, versions)
+            await result_of(work)
             yield None if self._has_failed else str(self._path)
         finally:
-            if work:  # If this caller was cancelled, it may be going on.
+            if work:  # If this caller was cancelled, the thread may still be writing the copy.
                 work.add_done_callback(lambda _: turn.set_result(None))
             else:
                 turn.set_result(None)
 
     def remove(self) -> None:
-        """It blocks."""
+        """Delete the copy. This method blocks."""
         shutil.rmtree(self._path, ignore_errors=True)
 
     def _set(self, earlier: Mapping[str, str]) -> None:
@@ -68,8 +76,8 @@ class UneditedCopy:
             self.remove()
 
     def _make(self) -> None:
-        """Ignored folders, which may be huge, are only linked."""
-        self.remove()  # A killed run leaves its copy.
+        """Copy the project. Ignored folders may be huge, so their entries are only linked."""
+        self.remove()  # A run that was killed may have left its copy behind.
         self._path.mkdir(0o700, parents=True)
         room = min(_MOST_BYTES, shutil.disk_usage(self._path).free // 4)
         for folder, subfolders, names in os.walk(self._folder.root):
@@ -80,13 +88,14 @@ class UneditedCopy:
                 if is_linked or entry.name == ".git":
                     (copy / entry.name).symlink_to(entry)
                 elif entry.is_symlink() or entry.is_file():
-                    if (room := room - entry.lstat().st_size) < 0:
+                    room -= entry.lstat().st_size
+                    if room < 0:
                         raise OSError("too large to copy")
                     shutil.copy2(entry, copy / entry.name, follow_symlinks=False)
             subfolders[:] = [] if is_linked else list(set(subfolders) - {".git"})
 
     def _put(self, path: str, version: str | None) -> None:
-        """That version, or else the project's file as it is now."""
+        """Write this version of a file to the copy or, given None, the project's present one."""
         real = self._folder.root / path
         copy = self._path / path
         if not copy.parent.resolve().is_relative_to(self._path.resolve()):
@@ -105,7 +114,7 @@ class UneditedCopy:
             if blob is not None:
                 copy.write_bytes(blob)
         else:
-            for folder in copy.parents:  # Those that were made for it go too.
+            for folder in copy.parents:  # Folders that are now empty are removed too.
                 if folder == self._path or not folder.is_dir() or any(folder.iterdir()):
                     break
                 folder.rmdir()

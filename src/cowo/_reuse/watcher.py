@@ -1,4 +1,10 @@
-"""Keeping a run's log of changes up to date, for each project that its agents work in."""
+"""This module keeps a run's log of file changes up to date, for each project that its agents use.
+
+A *scan* finds the files that have changed. A *survey* does so, by times alone, in a folder that
+scans stay out of, such as one that git ignores. Each change is matched with the *activities*: the
+stretches of time in which the run's agents or the user's code may have written. A *sitting* is one
+start of a run.
+"""
 
 import concurrent.futures
 import contextvars
@@ -19,28 +25,28 @@ from cowo._journal.projects import project_root
 from cowo._reuse import program
 from cowo._reuse.activities import Activities
 from cowo._reuse.attribution import Activity, attribute
-from cowo._reuse.change_log import Change, ChangeLog
-from cowo._reuse.folder import Folder, Found, absolute, any_changed
+from cowo._reuse.change_log import ChangeLog, FileChange
+from cowo._reuse.folder import FolderScanner, Found, absolute, any_changed
 from cowo._reuse.shell import Reach, is_within
 from cowo._reuse.survey import is_litter
 
 T = TypeVar("T")
 
 _FRESH_SECONDS = 2
-_LATE_WORD_SECONDS = 2
-"""How long after a scan a busy machine may still bring word of a command that ran before it."""
+_LATE_REPORT_SECONDS = 2
+"""The time after a scan in which codex may still report a command that ran before it."""
 
 
 class Place(NamedTuple):
-    """Where an agent works."""
+    """The project in which an agent works."""
 
     root: str
     instructions: tuple[str, ...]
-    """Every file in which an AGENTS.md would be looked for."""
+    """Every path at which codex looks for the agent's AGENTS.md files."""
 
 
-class _Finding(NamedTuple):
-    """A change that is attributed anew at each scan, until all that ran at its time is known."""
+class _UnsettledChange(NamedTuple):
+    """A change whose cause is worked out again at each scan, until all that ran then is known."""
 
     number: int
     found: Found
@@ -51,66 +57,70 @@ class _Finding(NamedTuple):
 
 @dataclass
 class _Watched:
-    folder: Folder
+    folder: FolderScanner
     scanned_at: float = -math.inf
-    """When this sitting's last scan began."""
+    """The time at which this sitting's last scan began."""
     in_use: threading.Lock = field(default_factory=threading.Lock)
     queued: "concurrent.futures.Future[None] | None" = None
     saved: dict[str, tuple[str | None, str]] = field(default_factory=dict)
-    findings: list[_Finding] = field(default_factory=list)
-    surveys: dict[str, tuple[float, list[Change]]] = field(default_factory=dict)
-    """For each unlisted folder, when its last survey began, and what that found."""
+    """The entries of `folder.known` as the journal has them."""
+    findings: list[_UnsettledChange] = field(default_factory=list)
+    surveys: dict[str, tuple[float, list[FileChange]]] = field(default_factory=dict)
+    """The start time and the changes of the last survey, for each surveyed folder."""
 
 
 class Watcher(Activities):
-    """Hold `lock` while reading `log`."""
+    """The watcher of all of a run's projects. Hold `lock` while reading `log`."""
 
     def __init__(self, facts: Facts, unwatched: list[Path], env: Mapping[str, str]) -> None:
         super().__init__(facts)
         self.log = ChangeLog()
         self.unwatched = unwatched
-        """cowo's own folders."""
+        """The folders that belong to cowo itself."""
         self._env = env
         self._watched: dict[str, _Watched] = {}
         self._places: dict[object, concurrent.futures.Future[Place]] = {}
         self._workflows_files = set(facts.of("workflow's file"))
         self._surveys_start: dict[str, float] = facts.of("surveys start")
-        """By root, the time before which no change in an unlisted folder matters."""
+        """The time from which surveys look for changes, by the project's root."""
         self._load()
         scanned_at = max(
-            (each.folder.scanned_at or 0 for each in self._watched.values()), default=0
+            (watched.folder.scanned_at or 0 for watched in self._watched.values()), default=0
         )
         self.unchecked = {
             activity.agent
             for activity in self._recent.values()
             if activity.targets and not activity.cut_off and activity.end > scanned_at
         }
-        """The agents that wrote a file between a sitting's last scan and its death."""
+        """The keys of the agents that wrote a file between a sitting's last scan and its crash."""
         self._retire_scanned()
         self._prepared = [
-            _apart(watched.folder.repository.prepare) for watched in self._watched.values()
+            _start_unreported(watched.folder.repository.prepare)
+            for watched in self._watched.values()
         ]
 
     async def place(self, cwd: Path, names: tuple[str, ...]) -> Place:
-        """Begin to watch the project that `cwd` lies in. `names` are those of AGENTS.md."""
+        """Begin to watch the project around `cwd`. `names` lists AGENTS.md and its variants."""
         with self.lock:
             if (cwd, names) not in self._places:
-                self._places[cwd, names] = _apart(self._enter, cwd, names, lane=BEFORE_A_SLOT)
+                self._places[cwd, names] = _start_unreported(
+                    self._enter, cwd, names, lane=BEFORE_A_SLOT
+                )
             entered = self._places[cwd, names]
         return await result_of(entered)
 
-    def folder(self, root: str) -> Folder:
+    def folder(self, root: str) -> FolderScanner:
         return self._watched[root].folder
 
     def common_instructions(self, root: str) -> set[str]:
-        """Return the files of instructions that hold in every folder of the project."""
+        """Return the paths of the AGENTS.md files that apply in every folder of the project."""
         with self.lock:
-            places = [each.result() for each in self._places.values() if each.done()]
+            places = [place.result() for place in self._places.values() if place.done()]
         files = {path for place in places if place.root == root for path in place.instructions}
         return {path for path in files if not is_within(str(Path(path).parent.parent), root)}
 
     def concerns(self, reach: Reach) -> bool:
-        """Return whether a write may be in a watched project, and not in cowo's own folders."""
+        """Return True if a write may be in a watched project, and not in cowo's own folders."""
         return reach.is_opaque or any(
             any(is_within(path, root) for root in list(self._watched))
             and not any(is_within(path, str(folder)) for folder in self.unwatched)
@@ -122,7 +132,7 @@ class Watcher(Activities):
             super().code_reached(reach)
 
     def is_incidental(self, path: str) -> bool:
-        """Return whether a change in this file counts only for an agent that named it."""
+        """Return True if a change in this file counts only for an agent that named it."""
         return path in self._workflows_files or is_litter(path)
 
     def note_workflows_files(self, paths: Iterable[str]) -> None:
@@ -135,11 +145,14 @@ class Watcher(Activities):
     async def catch_up(
         self, root: str, moment: float, only: Callable[[], Iterable[str] | None] = lambda: None
     ) -> None:
-        """Have the log hold what changed before `moment`, or `only` what did of some files."""
+        """Bring the log up to date with the changes made before `moment`.
+
+        If `only` returns some paths, changes to other files need not be found.
+        """
         watched = self._watched[root]
         if self._is_fresh(watched.scanned_at, moment):
             return
-        if await result_of(_apart(self._may_have_changed, watched, moment, only())):
+        if await result_of(_start_unreported(self._may_have_changed, watched, moment, only())):
             await result_of(self.scan(root))
 
     def catch_up_soon(self, root: str) -> None:
@@ -150,37 +163,38 @@ class Watcher(Activities):
     def look_before_writing(self, root: str, paths: Callable[[], Iterable[str]]) -> None:
         """Scan if any of these files has changed, before an agent's own edit hides that."""
         since = self._watched[root].scanned_at
-        _apart(lambda: any_changed(paths(), since) and self.scan(root))
+        _start_unreported(lambda: any_changed(paths(), since) and self.scan(root))
 
     def scan(self, root: str) -> "concurrent.futures.Future[None]":
-        """Return a scan that has not begun yet. All who ask before it does share it."""
+        """Queue a scan, and return its future. All who ask before it begins share that scan."""
         with self.lock:
             watched = self._watched_at(root)
-            watched.queued = watched.queued or _apart(self._scan, watched)
+            watched.queued = watched.queued or _start_unreported(self._scan, watched)
             return watched.queued
 
-    def survey(self, root: str, top: str, moment: float) -> list[Change]:
-        """Return what changed before `moment` in an unlisted folder. It blocks."""
+    def survey(self, root: str, top: str, moment: float) -> list[FileChange]:
+        """Return the changes in the folder `top`, up to `moment`. This method blocks."""
         watched = self._watched[root]
         with watched.in_use:
             if not self._is_fresh(watched.surveys.get(top, (-math.inf,))[0], moment):
                 began = time.time()
                 found = watched.folder.survey(top, self._surveys_start[root], self._workflows_files)
-                with self.lock:  # The copies can be read while running work adds to its own.
+                earliest = min((change.at or began for change in found), default=began)
+                # Running activities still gain paths, so copies are read outside the lock.
+                with self.lock:
                     activities = [
-                        replace(each, names={*each.names}, targets={*each.targets})
-                        for each in self._since(
-                            min((one.at or began for one in found), default=began)
-                        )
+                        replace(activity, names={*activity.names}, targets={*activity.targets})
+                        for activity in self._since(earliest)
                     ]
                 changes = [
-                    attribute(each, root, began, activities, is_leftover=False) for each in found
+                    attribute(change, root, began, activities, is_leftover=False)
+                    for change in found
                 ]
                 watched.surveys[top] = began, changes
             return watched.surveys[top][1]
 
     def watch(self, root: str, paths: Iterable[str], since: float) -> None:
-        """Cover paths that git ignores, or that lie elsewhere. It blocks."""
+        """Add paths that are ignored or outside the project to later scans. This method blocks."""
         watched = self._watched[root]
         with watched.in_use:
             count = len(watched.folder.named)
@@ -198,21 +212,25 @@ class Watcher(Activities):
             self._facts.put("use", {key: use}, urgent=False)
 
     def is_awaited(self, key: str) -> bool:
-        """Return whether the program is still to ask for this answer, as far as is known."""
+        """Return True if the program is expected to ask for this answer, and has not yet."""
         with self.lock:
             latest = max(self.log.used.get(key, ()), default=self.finished_sitting)
         return self.finished_sitting <= latest < self.sitting
 
     def end(self, activity: Activity, *, only_named: bool = False) -> bool:
-        """Return whether a scan should follow, to find what it wrote or to clear it of a doubt."""
+        """End the activity, and return True if a scan should follow.
+
+        The scan finds what the activity wrote, or clears it of a change that was made meanwhile.
+        """
         with self.lock:
-            findings = (each for watched in self._watched.values() for each in watched.findings)
             return super().end(activity, only_named=only_named) or any(
-                activity.covers(finding.found.at or 0) for finding in findings
+                activity.covers(finding.found.at or 0)
+                for watched in self._watched.values()
+                for finding in watched.findings
             )
 
     def close(self, *, finished: bool) -> None:
-        """Take in the run's last changes. It blocks."""
+        """Log the run's last changes. This method blocks."""
         with self.lock:
             for activity in self._running():
                 self.end(activity)
@@ -221,7 +239,7 @@ class Watcher(Activities):
         for root, watched in list(self._watched.items()):
             if -math.inf < watched.scanned_at < self._active_at or watched.queued:
                 self.scan(root).result()
-            with watched.in_use:  # A scan may be under way.
+            with watched.in_use:  # Taking the lock waits for any scan that is under way.
                 pass
         if finished:
             self._facts.put("sitting", {"finished": self.sitting})
@@ -239,7 +257,7 @@ class Watcher(Activities):
     ) -> bool:
         with watched.in_use:
             began = time.time()
-            if watched.scanned_at >= moment:  # Another caller has been quicker.
+            if watched.scanned_at >= moment:  # Another caller has scanned meanwhile.
                 return False
             if watched.scanned_at == -math.inf or watched.folder.may_have_changed(only):
                 return True
@@ -265,7 +283,7 @@ class Watcher(Activities):
         if root not in self._watched:
             program.start_listening()
             self._is_watching = True
-            self._watched[root] = _Watched(Folder(Path(root), self.unwatched))
+            self._watched[root] = _Watched(FolderScanner(Path(root), self.unwatched))
             if root not in self._surveys_start:
                 self._surveys_start[root] = time.time()
                 self._facts.put("surveys start", {root: self._surveys_start[root]}, urgent=False)
@@ -277,14 +295,14 @@ class Watcher(Activities):
             with self.lock:
                 watched.queued = None
                 began = time.time()
-                named = [(each, [*each.targets]) for each in self._recent.values()]
-            for activity, targets in named:  # It may have written through a link.
+                named = [(activity, [*activity.targets]) for activity in self._recent.values()]
+            for activity, targets in named:  # A target may be a link to the file that changed.
                 real_targets = set(map(os.path.realpath, targets))
                 with self.lock:
                     activity.targets |= real_targets
             since = watched.folder.scanned_at or began
             found = watched.folder.scan()
-            paths = [absolute(str(watched.folder.root), each.path) for each in found]
+            paths = [absolute(str(watched.folder.root), change.path) for change in found]
             self.note_workflows_files(program.outputs_among(paths))
             self._take_in(watched, found, began, since)
             watched.scanned_at = began
@@ -292,11 +310,11 @@ class Watcher(Activities):
 
     def _retire_scanned(self) -> None:
         with self.lock:
-            scans = (each.folder.scanned_at or math.inf for each in self._watched.values())
-            self._retire_before(min(scans, default=-math.inf) - _LATE_WORD_SECONDS)
+            scans = (watched.folder.scanned_at or math.inf for watched in self._watched.values())
+            self._retire_before(min(scans, default=-math.inf) - _LATE_REPORT_SECONDS)
 
     def _take_in(self, watched: _Watched, found: list[Found], now: float, since: float) -> None:
-        """Put changes that were made after `since` in the log, and the log in the journal."""
+        """Add the changes that were made after `since` to the log, and save the log."""
         folder = watched.folder
         root = str(folder.root)
         news = {
@@ -307,29 +325,40 @@ class Watcher(Activities):
             self.log.rewritten[root] = folder.rewritten.copy()
             activities = self._since(since)
             watched.findings += [
-                _Finding(number, each, now, self.log.is_leftover(root, each.path), activities)
-                for number, each in enumerate(found, len(self.log.changes))
+                _UnsettledChange(
+                    number, change, now, self.log.is_leftover(root, change.path), activities
+                )
+                for number, change in enumerate(found, len(self.log.changes))
             ]
-            watched.findings = [each for each in watched.findings if self._settle(root, each, now)]
+            watched.findings = [
+                finding for finding in watched.findings if self._settle(root, finding, now)
+            ]
             files = {
                 f"{root}\0{path}": [*known, path in folder.named] for path, known in news.items()
             }
             self._facts.put("file", files)
             self._facts.put("folder", {root: folder.scanned_at})
 
-    def _settle(self, root: str, finding: _Finding, now: float) -> bool:
-        """Record the best account of a change, and return whether a better one may yet come."""
+    def _settle(self, root: str, finding: _UnsettledChange, now: float) -> bool:
+        """Log a change's likeliest cause, and return True if later reports may still alter it."""
         number, found, seen_at, is_leftover, earlier = finding
-        known = {each.id for each in earlier}
+        known = {activity.id for activity in earlier}
         late = [
-            each for each in self._recent.values() if each.start < seen_at and each.id not in known
+            activity
+            for activity in self._recent.values()
+            if activity.start < seen_at and activity.id not in known
         ]
-        activities = [*earlier, *(each for each in late if each.end >= (found.at or seen_at))]
+        activities = [
+            *earlier,
+            *(activity for activity in late if activity.end >= (found.at or seen_at)),
+        ]
         change = attribute(found, root, seen_at, activities, is_leftover=is_leftover)
         if self.log.changes[number : number + 1] != [change]:
             self._facts.put("change", {f"{number:09}": change._asdict()})
             self.log.put(number, change)
-        return now < seen_at + _LATE_WORD_SECONDS or any(each.end > now for each in activities)
+        return now < seen_at + _LATE_REPORT_SECONDS or any(
+            activity.end > now for activity in activities
+        )
 
     def _load(self) -> None:
         for root, scanned_at in self._facts.of("folder").items():
@@ -337,19 +366,20 @@ class Watcher(Activities):
         for name, (signature, version, is_named) in self._facts.of("file").items():
             root, _, path = name.partition("\0")
             watched = self._watched_at(root)
-            watched.folder.known[path] = watched.saved[path] = signature, version
+            watched.folder.known[path] = signature, version
+            watched.saved[path] = signature, version
             if is_named:
                 watched.folder.named.add(path)
         for number, (_, change) in enumerate(sorted(self._facts.of("change").items())):
-            self.log.put(number, Change(**change))
+            self.log.put(number, FileChange(**change))
         for key, (used, confirmed) in self._facts.of("use").items():
             self.log.used[key] = set(used)
             if confirmed:
                 self.log.confirmed[key] = confirmed
 
 
-def _apart(
+def _start_unreported(
     function: Callable[..., T], *arguments: Any, lane: Lane | None = None
 ) -> "concurrent.futures.Future[T]":
-    """Start a thread whose git commands do not count as work of the program's."""
+    """Run the function on a thread whose git commands do not count as the user's code's work."""
     return contextvars.Context().run(start_thread, function, *arguments, lane=lane)
