@@ -1,1 +1,1 @@
-"""What a run keeps on disk, so that it can be resumed."""
+"""This package holds the *journal*: the SQLite file from which a run is shown and resumed."""

@@ -1,4 +1,4 @@
-"""A run's bills in its journal."""
+"""This module stores a run's *bills*, the token counts of its model requests, in its journal."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -9,14 +9,19 @@ from cowo._usage import Usage
 
 
 class Bill(NamedTuple):
+    """The tokens that one request to a model used."""
+
     id: str
-    """The same in every journal that has the bill."""
+    """An id that is the same in every journal which holds this bill."""
     model: str
     label: str
     usage: Usage
     tier: str | None = None
     budgets: str = ""
-    """The `Limits` that paid it, each as NAME@MARK with a mark of the call, between spaces."""
+    """The `Limits` that the bill counts against, as NAME@MARK with spaces between them.
+
+    The mark is a digest of the call's key, by which a resumed run recognises its limits.
+    """
 
 
 _TOKENS = "input", "cached", "output", "reasoning", "cache_write", "estimated"
@@ -25,24 +30,26 @@ _VALUES = f"({_COLUMNS}) VALUES ({', '.join('?' * (5 + len(_TOKENS)))})"
 
 
 def add(journal: Journal, bills: Iterable[Bill]) -> None:
-    """Those that it has already are left out."""
+    """Store the bills that the journal does not have yet, and drop their estimates."""
     rows = list(map(_row, bills))
+    ids = [row[:1] for row in rows]
     with journal.database.transaction():
         journal.database.write_many(f"INSERT OR IGNORE INTO spend {_VALUES}", rows)
-        journal.database.write_many("DELETE FROM in_flight WHERE bill = ?", [r[:1] for r in rows])
+        journal.database.write_many("DELETE FROM in_flight WHERE bill = ?", ids)
 
 
 def expect(journal: Journal, estimate: Bill) -> None:
-    """Before a request leaves: what to charge if this process dies before its bill comes."""
+    """Store what to charge for a request if this process dies before the real bill comes."""
     journal.database.write(f"INSERT INTO in_flight {_VALUES}", *_row(estimate))
 
 
 def cancel(journal: Journal, bill_id: str) -> None:
+    """Drop the estimate that `expect` stored."""
     journal.database.write("DELETE FROM in_flight WHERE bill = ?", bill_id)
 
 
 def take_over(journal: Journal) -> list[Bill]:
-    """All of them, after charging the requests that the run's last process left in flight."""
+    """Charge the estimates that the run's last process left behind, and return all bills."""
     if abandoned := _read(journal, "in_flight"):
         add(journal, abandoned)
     return _read(journal, "spend")

@@ -1,7 +1,7 @@
-"""SQLite connections that close while they are idle, once there are many.
+"""This module keeps SQLite connections, and closes the idle ones once many are open.
 
 An open journal takes three descriptors and 300 kB, and a service may have ten thousand runs that
-wait for a slot.
+are waiting their turn.
 """
 
 import contextlib
@@ -18,13 +18,16 @@ _MANY = 128
 _IDLE_SECONDS = 3
 _BUSY_SECONDS = 30
 
-_open: "OrderedDict[Connection, float]" = OrderedDict()
+_open: "OrderedDict[ReopeningConnection, float]" = OrderedDict()
 """The open connections to files, with the time of their last use. The longest idle is first."""
 _open_lock = threading.Lock()
 
 
-class Connection:
-    """A connection to the file at `path`, or to memory. Hold `lock` for as long as it is used."""
+class ReopeningConnection:
+    """A connection to the file at `path`, or to memory, that reopens when it is needed.
+
+    Hold `lock` for as long as the result of `get` is in use.
+    """
 
     def __init__(self, path: Path | None) -> None:
         self.lock = threading.RLock()
@@ -49,7 +52,7 @@ class Connection:
         self._disconnect()
 
     def rest(self) -> None:
-        """Close it until its next use, unless it is in use."""
+        """Close the connection until its next use, unless it is in use now."""
         if self.lock.acquire(blocking=False):
             try:
                 if self._sqlite and not self._sqlite.in_transaction:
@@ -60,7 +63,8 @@ class Connection:
     def _disconnect(self) -> None:
         with _open_lock:
             _open.pop(self, None)
-        connection, self._sqlite = self._sqlite, None
+        connection = self._sqlite
+        self._sqlite = None
         if connection:
             connection.close()
 
@@ -68,7 +72,7 @@ class Connection:
 def _connect(path: Path | None) -> sqlite3.Connection:
     with contextlib.ExitStack() as on_failure:
         connection = sqlite3.connect(
-            # Only its owner may create the file: a reader could be racing `cowo prune`.
+            # mode=rw never creates the file, so a reader cannot bring back a pruned journal.
             f"{path.as_uri()}?mode=rw" if path else ":memory:",
             uri=True,
             timeout=_BUSY_SECONDS,
@@ -86,7 +90,7 @@ def _make_room() -> None:
     """Close up to two idle connections for each that opens, so that their number comes down."""
     if len(_open) < _MANY:
         return
-    raise_descriptor_limit()  # Each run keeps one descriptor for its lock.
+    raise_descriptor_limit()  # Even a run with no connection has its lock file open.
     for _ in range(2):
         with _open_lock:
             oldest, used_at = next(iter(_open.items()), (None, 0.0))
@@ -95,7 +99,7 @@ def _make_room() -> None:
 
 
 def _forget_after_fork() -> None:
-    """A forked child must not close its parent's journals."""
+    """Keep a forked child from closing its parent's journals."""
     global _open_lock
     _open_lock = threading.Lock()
     _open.clear()

@@ -1,4 +1,8 @@
-"""A journal's SQLite file: where it lives, its format, and who may write it."""
+"""This module opens a journal's SQLite file, upgrades its format, and locks out a second run.
+
+The process that runs the run is the journal's *owner*. Others, such as `cowo show`, may open the
+file at the same time.
+"""
 
 import contextlib
 import fcntl
@@ -12,14 +16,15 @@ from typing import Any
 
 from cowo._concurrency.descriptors import kept_from_forks
 from cowo._errors import InvalidArgument, JournalError, RunInUse
-from cowo._journal.connections import Connection
+from cowo._journal.connections import ReopeningConnection
 from cowo._journal.formats import statements_after
 from cowo._journal.projects import project_folder
 
 FORMAT_VERSION = 3
 _APPLICATION_ID = int.from_bytes(b"cowo")
 _RUN_ID = re.compile(r"\w[\w.-]{0,79}", re.ASCII)
-_CLAIM_TRIES, _CLAIM_PAUSE_SECONDS = 25, 0.01
+_CLAIM_TRIES = 25
+_CLAIM_PAUSE_SECONDS = 0.01
 
 
 def journal_path(home: Path, run_id: str) -> Path:
@@ -32,18 +37,23 @@ def journal_path(home: Path, run_id: str) -> Path:
 
 
 def make_private(folder: Path) -> None:
+    """Create the folder and the two above it, where they are missing, for this user alone."""
     for level in (folder.parent.parent, folder.parent, folder):
         level.mkdir(mode=0o700, parents=True, exist_ok=True)
 
 
 @contextlib.contextmanager
 def claimed(path: Path) -> Iterator[None]:
-    """Own a journal. The kernel drops the lock with the process, so a crash never leaves it."""
+    """Hold the owner's lock on a journal, or raise `RunInUse`.
+
+    The kernel drops the lock when the process ends, so a crash never leaves a journal locked.
+    """
     make_private(path.parent)
-    for _ in range(_CLAIM_TRIES):  # `is_claimed` holds the lock for an instant.
+    for _ in range(_CLAIM_TRIES):  # One try could fail just because `is_claimed` has the lock.
         lock = os.open(path.with_suffix(".lock"), os.O_CREAT | os.O_RDWR, 0o600)
         try:
-            if _locks(lock, fcntl.LOCK_EX) and os.fstat(lock).st_nlink:  # Or it was just pruned.
+            # A lock on a file that `cowo prune` has just deleted would keep nobody out.
+            if _locks(lock, fcntl.LOCK_EX) and os.fstat(lock).st_nlink:
                 with kept_from_forks(lock):
                     yield
                 return
@@ -54,6 +64,7 @@ def claimed(path: Path) -> Iterator[None]:
 
 
 def is_claimed(path: Path) -> bool:
+    """Return True if a live run owns the journal."""
     try:
         with path.with_suffix(".lock").open("rb") as lock:
             return not _locks(lock.fileno(), fcntl.LOCK_SH)
@@ -70,11 +81,11 @@ def _locks(descriptor: int, mode: int) -> bool:
 
 
 class Database:
-    """Safe on any thread. With no path it lives in memory."""
+    """A journal's thread-safe database. Given no path, it lives in memory."""
 
     def __init__(self, path: Path | None, *, owner: bool = True) -> None:
         self.path = path
-        self._connection = Connection(path)
+        self._connection = ReopeningConnection(path)
         self._lock = self._connection.lock
         self._resources = contextlib.ExitStack()
         try:
@@ -101,7 +112,7 @@ class Database:
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
-        """One inside another is a part of it."""
+        """Run the block in a transaction, or as a part of the one that is already open."""
         with self._lock, self._translated("write"):
             connection = self._connection.get()
             if connection.in_transaction:
@@ -121,7 +132,7 @@ class Database:
             path.touch(0o600)
 
     def _prepare(self, owner: bool) -> bool:
-        """Check the file before anything is written to it. True if it was empty."""
+        """Check the file, then create or upgrade its tables. Return True if it was empty."""
         [(application,)] = self.read("PRAGMA application_id")
         [(version,)] = self.read("PRAGMA user_version")
         empty = not application and not self.read("SELECT 1 FROM sqlite_master")
@@ -132,8 +143,10 @@ class Database:
                 f"the journal {self.path} has format {version}, and this cowo reads up to "
                 f"{FORMAT_VERSION}; upgrade cowo"
             )
-        if owner and not empty and (verdict := self.read("PRAGMA quick_check(1)")[0][0]) != "ok":
-            raise sqlite3.DatabaseError(verdict)
+        if owner and not empty:
+            [(health,), *_] = self.read("PRAGMA quick_check(1)")
+            if health != "ok":
+                raise sqlite3.DatabaseError(health)
 
         self.read("PRAGMA journal_mode = WAL")
         if owner and version < FORMAT_VERSION:
@@ -143,11 +156,12 @@ class Database:
                 self.write(f"PRAGMA application_id = {_APPLICATION_ID}")
                 self.write(f"PRAGMA user_version = {FORMAT_VERSION}")
         self.version: int = FORMAT_VERSION if owner else version
-        """Its format. Only its owner upgrades it, since an older cowo may still be writing."""
+        """The file's format. Only the owner upgrades it, since an older cowo may be writing."""
         return empty
 
     @contextlib.contextmanager
     def _translated(self, verb: str) -> Iterator[None]:
+        """Turn an error of SQLite or the system into a `JournalError` that says what to do."""
         try:
             yield
         except (sqlite3.Error, OSError) as error:

@@ -1,6 +1,7 @@
-"""What a run knows about its calls and files, by kind and name. It is read whole on a resume.
+"""This module stores *facts*: the JSON values, by kind and name, that reuse keeps about a run.
 
-Paths are stored as they were where the run first started, so that the project can move.
+They describe the run's calls and files, and are read whole on a resume. Paths are stored as they
+were where the run first started, so that the project can be moved.
 """
 
 import contextlib
@@ -20,11 +21,11 @@ from cowo._text import digest_of_text, plain
 
 T = TypeVar("T")
 _Batch = dict[tuple[str, str], Any]
-"""By kind and name. The name is JSON too, since a file's need not be UTF-8."""
+"""Facts by kind and name. The name is encoded as JSON, since a file's name need not be UTF-8."""
 
 
 class Facts:
-    """Safe on any thread. Only making one waits for the disk."""
+    """A run's facts. Every method is thread-safe, and only the constructor blocks."""
 
     def __init__(self, journal: Journal, writer: Writer) -> None:
         self.writer = writer
@@ -36,24 +37,28 @@ class Facts:
         for kind, name, value in journal.facts():
             self._loaded[kind][json.loads(name)] = value
         self._names = names_in(self.root) if self.root != self._first_root else set()
-        # The keys of a run that began in format 1 hold credentials as they were.
+        # A run that began in journal format 1 hashed credentials into its keys, and must go on so.
         self._masks = journal.database.is_new or bool(self.of("keys"))
         self._batch: _Batch = {("keys", json.dumps("masked")): True} if self._masks else {}
         self._is_queued = False
         self._lock = threading.RLock()
 
     def of(self, kind: str) -> dict[str, Any]:
-        """Hand over those that earlier starts of the run recorded, the oldest first."""
+        """Return the facts of this kind from earlier starts of the run, the oldest first.
+
+        The facts are handed over, so a second call for the same kind returns none.
+        """
         return self.restored(self._loaded.pop(kind, {}))
 
     def put(self, kind: str, values: Mapping[str, Any], *, urgent: bool = True) -> None:
-        """Queue them ahead of any later write or, if not `urgent`, of any later fact.
+        """Queue facts to be written. A value of None removes its fact.
 
-        None removes one.
+        Urgent facts are written before anything that is queued later. Others wait for the next
+        urgent fact, or for `flush`.
         """
         with self._lock:
             self._batch |= {
-                (kind, json.dumps(name)): it for name, it in self.stored(values).items()
+                (kind, json.dumps(name)): value for name, value in self.stored(values).items()
             }
             if urgent:
                 self.flush()
@@ -67,24 +72,28 @@ class Facts:
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:
-        """No crash parts the facts that are put in the block."""
+        """Write all the facts that the block puts in one commit, so that no crash splits them."""
         with self._lock:
             yield
 
     def stored(self, data: T) -> T:
+        """Return `data` with the project's paths as they were where the run first started."""
         return relocated(data, self.root, self._first_root)
 
     def restored(self, data: T) -> T:
+        """Return stored `data` with the project's paths as they are now."""
         return relocated(data, self._first_root, self.root)
 
     def stored_prose(self, text: T) -> T:
+        """Do as `stored` does, but only to paths that lead to an entry of the project."""
         return relocated(text, self.root, self._first_root, self._names)
 
     def restored_prose(self, text: T) -> T:
+        """Do as `restored` does, but only to paths that lead to an entry of the project."""
         return relocated(text, self._first_root, self.root, self._names)
 
     def digest(self, *parts: object) -> str:
-        """The same wherever the project has been moved, and after a credential is rotated."""
+        """Return a digest that stays the same if the project moves or a credential is rotated."""
         data = self.stored(plain(parts, lambda opaque: type(opaque).__qualname__))
         text = json.dumps(data, sort_keys=True)
         if self._masks and (masked := without_credentials_json(text)) != text:
@@ -92,7 +101,10 @@ class Facts:
         return digest_of_text(text)
 
     def _keep_if_lost(self, batch: _Batch, committed: Future[None]) -> None:
-        """They go with the next ones. If the disk stays full, saving an answer stops the run."""
+        """Put a batch whose write failed into the next batch.
+
+        No error is raised here. If the disk stays full, the next answer to be saved stops the run.
+        """
         if committed.exception():
             with self._lock:
                 if batch is self._batch:
@@ -102,6 +114,7 @@ class Facts:
     def _write(self, journal: Journal, batch: _Batch) -> None:
         with self._lock:
             if batch is self._batch:
-                self._batch, self._is_queued = {}, False
+                self._batch = {}
+                self._is_queued = False
         rows = [(*names, value) for names, value in batch.items() if value is not None]
         journal.save_facts(rows, [names for names, value in batch.items() if value is None])

@@ -1,4 +1,4 @@
-"""The journal's tables, as the statements that make each format out of the one before."""
+"""This module defines the journal's tables, as the SQL that upgrades each format to the next."""
 
 _FORMAT_1 = (
     "CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
@@ -58,6 +58,6 @@ _FORMAT_3 = (
 
 
 def statements_after(version: int) -> list[str]:
-    """Return what brings a journal of this format, or an empty one of format 0, up to date."""
+    """Return the SQL that brings a journal of this format up to date. An empty one has format 0."""
     formats = _FORMAT_1, _FORMAT_2, _FORMAT_3
     return [statement for statements in formats[version:] for statement in statements]

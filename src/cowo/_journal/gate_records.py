@@ -1,4 +1,9 @@
-"""A run's gates in its journal. Each function that takes a journal is a job for its writer."""
+"""This module stores a run's gates in its journal.
+
+A *gate* is a task that waits for a person to approve or reject the work before it. A rejection may
+carry *feedback*, on which the agents revise their work. A gate is *open* once the current start of
+the run has reached it. A live run calls these functions through its journal's writer.
+"""
 
 import itertools
 import json
@@ -15,54 +20,65 @@ _DETAILS = "task_id", "schema", "authors", "author_keys", "place", "tries", "act
 
 @dataclass(frozen=True, slots=True)
 class Answer:
+    """A person's answer to a gate."""
+
     approved: bool
     text: str | None = None
     """An approval's value as JSON, or a rejection's feedback."""
     to: str | None = None
-    """The one agent that the feedback is for."""
+    """The name of the agent that the feedback is for, if it is for only one."""
 
 
 @dataclass(frozen=True, slots=True)
 class GateRecord:
+    """A gate's question and, once there is one, its answer."""
+
     key: str
-    """Until it is opened, a digest of what it asks, which other gates may share."""
+    """The gate's key. Before `open_gate` it is a digest that gates which ask the same share."""
     name: str
     question: str
     task_id: int | None = None
     schema: Json | None = None
-    """That of the value it asks for."""
+    """The JSON schema of the value that the gate asks for, if it asks for one."""
     authors: list[str] = field(default_factory=list)
-    """The agents whose work it asks about, and which can take feedback."""
+    """The names of the agents whose work the gate asks about, and which can take feedback."""
     author_keys: list[str | None] = field(default_factory=list)
     place: list[str] = field(default_factory=list)
-    """Digests that tell it from gates which ask the same, the surest first."""
+    """Digests that tell the gate from others which ask the same, the most reliable first."""
     answer: Answer | None = None
     tries: int = 0
-    """How often an answer could not be acted on, and it was asked again."""
+    """The number of times the gate was asked again because an answer could not be acted on."""
     acted_on: bool = False
-    """Whether its answer is feedback that has once led to revised work."""
+    """True if the answer is feedback that has already led to revised work."""
 
     def how_to_answer(self, run_id: str) -> str:
-        gate = f"{run_id} {'--gate=' * self.name.startswith('-')}{shlex.quote(self.name)}"
-        lines = [f"cowo approve {gate}{' --value JSON' * (self.schema is not None)}"]
-        lines += [f"cowo reject {gate}"]
-        lines += [f"cowo reject {gate} --feedback TEXT"] * bool(self.authors)
+        """Return the commands with which a person can answer the gate."""
+        flag = "--gate=" if self.name.startswith("-") else ""
+        gate = f"{run_id} {flag}{shlex.quote(self.name)}"
+        value = "" if self.schema is None else " --value JSON"
+        lines = [f"cowo approve {gate}{value}", f"cowo reject {gate}"]
+        if self.authors:
+            lines.append(f"cowo reject {gate} --feedback TEXT")
         if self.schema is not None:
-            lines += [f"The value's schema: {json.dumps(self.schema)}"]
+            lines.append(f"The value's schema: {json.dumps(self.schema)}")
         return "\n".join(lines)
 
 
 Claimed = dict[str, GateRecord]
-"""The gates of this start of a run, by key. A job that is run twice finds its own claim there."""
+"""The gates that this start of the run has opened, by key.
+
+The writer may run `open_gate` twice for a gate, and the second call finds the same key here.
+"""
 
 
 def reached(journal: Journal, key: str | None = None) -> list[GateRecord]:
-    """The gates that the run has reached since it last started, or the one with this key."""
+    """Return the open gates or, given a key, the gate with that key."""
     where = "WHERE open" if key is None else "WHERE key = ?"
     query = f"SELECT key, name, question, approved FROM gates {where}"
     gates = []
     for found, name, question, approved in journal.database.read(query, *filter(None, [key])):
-        more = record.details if (record := journal.record(found)) else {}  # Format 1 has none.
+        record = journal.record(found)
+        more = record.details if record else {}  # A journal of format 1 has no record of a gate.
         answer = None if approved is None else Answer(bool(approved), *more.get("answer", ()))
         about = {detail: more[detail] for detail in _DETAILS if detail in more}
         gates.append(GateRecord(found, name, json.loads(question), answer=answer, **about))
@@ -70,8 +86,9 @@ def reached(journal: Journal, key: str | None = None) -> list[GateRecord]:
 
 
 def open_gate(journal: Journal, gate: GateRecord, claimed: Claimed) -> GateRecord:
-    """Returns it with its key, any earlier answer, and a name that no other waiting gate has."""
-    claimed[key := _own_key(journal, gate, claimed)] = gate
+    """Open the gate, and return it with its key, any earlier answer, and a unique name."""
+    key = _own_key(journal, gate, claimed)
+    claimed[key] = gate
     query = "SELECT name FROM gates WHERE open AND approved IS NULL AND key != ?"
     gate = replace(gate, key=key, name=masked(gate.name), question=masked(gate.question))
     with journal.database.transaction():
@@ -86,14 +103,18 @@ def open_gate(journal: Journal, gate: GateRecord, claimed: Claimed) -> GateRecor
 
 
 def _own_key(journal: Journal, gate: GateRecord, claimed: Claimed) -> str:
-    """That of the recorded gate which is most like it, or else a new one."""
+    """Return the key of the recorded gate that is most like this one, or else a new key."""
     likeness: dict[str, list[bool]] = {}
     for number in itertools.count(1):
-        if claimed.get(key := digest(gate.key, number), gate) is not gate:
+        key = digest(gate.key, number)
+        if claimed.get(key, gate) is not gate:
             continue
-        if not (place := (record := journal.record(key)) and record.details.get("place")):
-            break  # It is new, or of format 1, where gates go by their order.
-        if any(same := [then == now for then, now in zip(place, gate.place, strict=True)]):
+        record = journal.record(key)
+        place = record.details.get("place") if record else None
+        if not place:
+            break  # The key is unused, or from journal format 1, which matched gates by order.
+        same = [then == now for then, now in zip(place, gate.place, strict=True)]
+        if any(same):
             likeness[key] = same
         if all(same):
             break
@@ -101,7 +122,10 @@ def _own_key(journal: Journal, gate: GateRecord, claimed: Claimed) -> str:
 
 
 def _answer_to(earlier: GateRecord, gate: GateRecord) -> Answer | None:
-    """Agents with one label are numbered as they come, which can differ from start to start."""
+    """Return the earlier answer, addressed to the name that its agent has now.
+
+    Agents with the same label are numbered as they come, which can differ from start to start.
+    """
     if (answer := earlier.answer) and answer.to:
         keys = dict(zip(earlier.authors, earlier.author_keys, strict=False))
         names = dict(zip(gate.author_keys, gate.authors, strict=True))
@@ -110,8 +134,9 @@ def _answer_to(earlier: GateRecord, gate: GateRecord) -> Answer | None:
 
 
 def reopen_gate(journal: Journal, gate: GateRecord) -> GateRecord:
-    """Forget an answer that could not be acted on."""
-    _save(journal, gate := replace(gate, answer=None, tries=gate.tries + 1))
+    """Forget an answer that could not be acted on, and return the gate to ask again."""
+    gate = replace(gate, answer=None, tries=gate.tries + 1)
+    _save(journal, gate)
     return gate
 
 
@@ -120,7 +145,7 @@ def note_acted_on(journal: Journal, gate: GateRecord) -> None:
 
 
 def offer_again(journal: Journal, gate: GateRecord) -> None:
-    """Its feedback stands, but can be taken back by name, like any rejection."""
+    """Open the gate with its feedback kept, so that a person can still change that answer."""
     _save(journal, gate)
 
 
@@ -135,16 +160,20 @@ def _save(journal: Journal, gate: GateRecord) -> None:
 
 
 def answer_gate(journal: Journal, gate: GateRecord, answer: Answer) -> bool:
-    """False if the gate has been answered or closed since `gate` was read."""
+    """Store the answer. Return False if the gate was answered or closed since it was read."""
     with journal.database.transaction():
         [now] = reached(journal, gate.key)
-        if is_unchanged := _is_open(journal, gate.key) and now.answer == gate.answer:
+        is_unchanged = _is_open(journal, gate.key) and now.answer == gate.answer
+        if is_unchanged:
             _save(journal, replace(now, answer=answer, acted_on=False))
     return is_unchanged
 
 
 def take_answer(journal: Journal, key: str) -> Answer | None:
-    """Feedback closes the gate, so that nobody can approve the work that is being replaced."""
+    """Return the gate's answer, or None if it has none yet.
+
+    Feedback also closes the gate, so that nobody can approve the work that is being replaced.
+    """
     if not journal.database.read("SELECT 1 FROM gates WHERE key = ? AND approved NOTNULL", key):
         return None
     with journal.database.transaction():

@@ -1,4 +1,8 @@
-"""What a run records, so that it can be resumed. Every value is JSON, with known secrets sealed."""
+"""This module reads and writes the tables in which a run records its work, so that it can resume.
+
+Every value is stored as JSON, with a placeholder for each known secret. A *key* is the digest of a
+call, under which its result is recorded.
+"""
 
 import itertools
 import json
@@ -14,18 +18,20 @@ from cowo._usage import Usage
 
 Stage = Literal["working", "answered", "accepted"]
 Kind = Literal["agent", "item", "gate", "value"]
-"""An agent's call, an item of a map, a gate, or any other value, such as a `once=` step's."""
+"""The source of a result: an agent, an item of a map, a gate, or else, say, a `once=` step."""
 _ROWS_AT_ONCE = 64
 
 
 @dataclass(frozen=True, slots=True)
 class Record:
+    """The result that is recorded under one key."""
+
     stage: Stage
-    """In mid-turn; answered but not yet validated and checked; or final."""
+    """The work's progress: still in its turn, answered but not yet checked, or final."""
     answer: Any = None
     details: Json = field(default_factory=dict)
     flaw: str = ""
-    """Why the answer is not as it was when it was recorded, if it is not."""
+    """The reason, if any, why the answer cannot be read back as it was recorded."""
     kind: Kind = "value"
 
 
@@ -34,10 +40,13 @@ def _dump(value: Any, *, of_agent: bool = False) -> str:
 
 
 class Journal:
+    """The queries on a run's database. All of them block."""
+
     def __init__(self, database: Database) -> None:
         self.database = database
 
     def note(self, /, **values: Any) -> None:
+        """Store values that describe the run as a whole, by name."""
         rows = [(name, _dump(value)) for name, value in values.items()]
         self.database.write_many("REPLACE INTO meta VALUES (?, ?)", rows)
 
@@ -73,7 +82,7 @@ class Journal:
         self.save_all({key: record})
 
     def save_all(self, records: Mapping[str, Record]) -> None:
-        # Only a journal's owner upgrades it, so one who answers a gate may find an old format.
+        # Only the run's own process upgrades a journal, so `cowo approve` may find an old format.
         columns = 5 if self.database.version >= 3 else 4
         rows = [
             (
@@ -93,7 +102,10 @@ class Journal:
     def save_with_history(
         self, key: str, record: Record, items: Sequence[Json], start: int, *, afresh: bool
     ) -> None:
-        """Put `items` in the history from `start` on. `afresh` first drops all that `key` had."""
+        """Save the record, and put `items` in its conversation's history from `start` on.
+
+        `afresh` first drops all the history that `key` had.
+        """
         rows = [(key, at, _dump(item, of_agent=True)) for at, item in enumerate(items, start)]
         with self.database.transaction():
             stale = 0 if afresh else start
@@ -102,18 +114,19 @@ class Journal:
             self.save(key, record)
 
     def amend(self, key: str, /, **details: Any) -> None:
+        """Add these details to the record under `key`, if there is one."""
         with self.database.transaction():
             if record := self.record(key):
                 amended = _dump(record.details | details, of_agent=True)
                 self.database.write("UPDATE results SET details = ? WHERE key = ?", amended, key)
 
     def short_answers(self) -> dict[str, Any]:
-        """Return the plain values by key, for whoever cannot wait to look one up."""
+        """Return all the short results of kind "value" by key, for code that cannot await."""
         query = "SELECT key, answer FROM results WHERE kind = 'value' AND length(answer) < 100000"
         return {key: self._load(answer) for key, answer in self.database.read(query)}
 
     def history(self, key: str, earlier: Sequence[Json]) -> list[Json]:
-        """The history as it stood after `key`, given how it stood before."""
+        """Return a conversation's history after the call with this key, given that before it."""
         query = "SELECT position, item FROM history WHERE key = ? ORDER BY position"
         rows = self.database.read(query, key)
         kept = earlier[: rows[0][0]] if rows else earlier
@@ -125,12 +138,14 @@ class Journal:
             self.database.write("DELETE FROM history WHERE key = ?", key)
 
     def branch_for(self, key: str, proposal: str) -> str:
+        """Return the name of the git branch for `key`, which is `proposal` if it had none."""
         self.database.write("INSERT OR IGNORE INTO branches VALUES (?, ?)", key, proposal)
         return str(self.database.read("SELECT name FROM branches WHERE key = ?", key)[0][0])
 
     def spend(self, skip: int = 0) -> list[tuple[str, str, Usage, str | None]]:
-        """Each request's model, task, usage and tier. A row of format 1 ends after `reasoning`."""
+        """Return each request's model, task, usage and tier, leaving out the first `skip`."""
         rows = self.database.read("SELECT * FROM spend ORDER BY id LIMIT -1 OFFSET ?", skip)
+        # In a journal of format 1, a row ends after the `reasoning` column.
         return [(row[1], row[2], Usage(*row[3:9]), row[9] if row[9:] else None) for row in rows]
 
     def close_gates(self) -> None:
@@ -143,12 +158,14 @@ class Journal:
         return self.database.read("SELECT * FROM events WHERE id > ? ORDER BY id", after)
 
     def send_command(self, verb: str, arguments: Json) -> int:
+        """Leave a command for the live run, and return the number that its reply will have."""
         with self.database.transaction():
             insert = "INSERT INTO commands (verb, arguments) VALUES (?, ?)"
             self.database.write(insert, verb, _dump(arguments))
             return int(self.database.read("SELECT last_insert_rowid()")[0][0])
 
     def take_commands(self) -> list[tuple[int, str, Json]]:
+        """Return the commands that the run has not taken yet, and mark them as taken."""
         query = "SELECT id, verb, arguments FROM commands WHERE NOT taken ORDER BY id"
         if not self.database.read(query):
             return []

@@ -1,4 +1,7 @@
-"""Which folder of COWO_HOME holds a project's runs. They follow a project that is moved."""
+"""This module finds the folder of COWO_HOME that holds a project's runs, even after a move.
+
+A moved project is recognised by its *marks*: its inode and the exact times of some of its files.
+"""
 
 import contextlib
 import json
@@ -19,37 +22,39 @@ _MARKS_TO_MATCH = 2
 
 
 def project_root(start: Path | None = None) -> Path:
-    """The git repository, or else the folder itself."""
+    """Return the git repository around `start` or the current folder, or else that folder."""
     here = start or working_folder()
     return next((folder for folder in (here, *here.parents) if is_checkout(folder)), here)
 
 
 def project_folder(home: Path) -> Path:
-    """Where the current project's journals and worktrees are."""
+    """Return the folder that holds the current project's journals and worktrees."""
     root = project_root()
     folder = home / "projects" / f"{root.name[:40]}-{digest(str(root))[:12]}"
     if not os.path.lexists(folder) and (former := _folder_before_a_move(folder.parent, root)):
-        with contextlib.suppress(OSError):  # Another process has been quicker.
+        with contextlib.suppress(OSError):  # Another process may have renamed the folder first.
             former.rename(folder)
             describe_project(folder)
     return folder
 
 
 def describe_project(folder: Path) -> None:
-    """Note what the current project can be known by after a move."""
-    root, draft = project_root(), folder / f"{_DESCRIPTION}.{os.urandom(8).hex()}"
+    """Store the current project's path and marks in `folder`."""
+    root = project_root()
+    draft = folder / f"{_DESCRIPTION}.{os.urandom(8).hex()}"
     try:
         draft.touch(0o600)
         draft.write_text(json.dumps({"root": str(root), "marks": sorted(_marks(root))}))
         draft.replace(folder / _DESCRIPTION)
-    except OSError:  # No run depends on it. If the disk is full, the journal says so.
+    except OSError:  # No run needs this file, and the journal will report a full disk.
         draft.unlink(missing_ok=True)
 
 
 def relocated(data: T, old: str, new: str, names: Container[str] | None = None) -> T:
-    """Text or JSON data, with the paths in the folder `old` moved to `new`.
+    """Return text or JSON data with the paths in the folder `old` moved to the folder `new`.
 
-    In prose, "/app/login" may be no file. With `names`, only paths that go on with one are moved.
+    In prose, "/app/login" may be a URL's path. So if `names` is given, a path below `old` is moved
+    only if its next part is one of those names.
     """
     if old == new or old == "/":
         return data
@@ -63,7 +68,7 @@ def relocated(data: T, old: str, new: str, names: Container[str] | None = None) 
         if isinstance(part, list | tuple):
             return [move(item) for item in part]
         if isinstance(part, str) and old in part:
-            if part == old:  # As a command's folder mostly is.
+            if part == old:  # This case is common, and needs no regular expression.
                 return new
             path = rf"(?<![\w.@-]){re.escape(old)}(?![\w-]|\.\w)(?=(?:/([\w.-]*[\w-]))?)"
             return re.sub(path, replace, part)
@@ -80,8 +85,12 @@ def names_in(folder: str) -> set[str]:
 
 
 def _folder_before_a_move(projects: Path, root: Path) -> Path | None:
-    """A copy is another project, so only one that is gone from its place can be this one."""
-    shared, marks = {}, _marks(root)
+    """Return the folder of runs that this project had at an earlier path, if there is one.
+
+    A copy counts as another project, so the earlier path must no longer exist.
+    """
+    shared = {}
+    marks = _marks(root)
     for path in projects.glob(f"*/{_DESCRIPTION}"):
         with contextlib.suppress(OSError, ValueError, KeyError):
             described = json.loads(path.read_text())
@@ -92,13 +101,16 @@ def _folder_before_a_move(projects: Path, root: Path) -> Path | None:
 
 
 def _marks(root: Path) -> set[str]:
-    """What a move keeps, and a new checkout does not. An inode alone is soon used again."""
+    """Return the features of a project that a move keeps and a new checkout does not.
+
+    The inode alone would not do, since the system soon gives a freed one to another folder.
+    """
     marks = set()
     with contextlib.suppress(OSError):
         marks.add(f"inode {root.stat().st_ino}")
         files = [root / ".git/description", root / ".git/info/exclude", *sorted(root.iterdir())]
         for path in filter(os.path.isfile, files[:_MOST_MARKS]):
-            # Archives and images give whole seconds to every copy of a file.
+            # A time in whole seconds may come from an archive, and be the same in every copy.
             if (modified := path.stat().st_mtime_ns) % 10**9:
                 marks.add(f"{path.name} {modified}")
     return marks

@@ -1,4 +1,4 @@
-"""A step's result as JSON, from which it comes back with the same types."""
+"""This module stores a step's result as JSON, from which it comes back with the same types."""
 
 import dataclasses
 import functools
@@ -25,11 +25,11 @@ _PARTS_OF_PUBLIC_VALUES = {
 
 
 class NotImported(ImportError):
-    pass
+    """The error for a stored value whose class is in a module that has not been imported."""
 
 
 def store(value: Any) -> Any:
-    """Raises an Exception of some kind if the value would not come back as it is."""
+    """Return the value as JSON data. Raise some exception if it would not come back the same."""
     kind: Any = type(value)
     if kind is int and value.bit_length() > _DECIMAL_BITS:
         return {"int": hex(value)}
@@ -66,6 +66,7 @@ def store(value: Any) -> Any:
 
 
 def restore(stored: Any) -> Any:
+    """Return the value from which `store` made this data."""
     match stored:
         case list():
             return [restore(item) for item in stored]
@@ -101,6 +102,7 @@ def _through_json(value: Any) -> Any:
 
 
 def _assembled(kind: Any, state: dict[str, Any]) -> Any:
+    """Return an object of this class with its stored state, without validating that state."""
     if kind is CompletedProcess:
         return kind(**state)
     value = object.__new__(kind)
@@ -117,6 +119,7 @@ def _assembled(kind: Any, state: dict[str, Any]) -> Any:
 
 
 def _address(kind: type) -> tuple[str, str]:
+    """Return the module and name by which the class can be found again."""
     module = "cowo" if _is_ours(kind.__module__) else kind.__module__
     if _class_at(module, kind.__qualname__) is not kind:
         raise TypeError(f"{kind.__qualname__} cannot be found by its name")
@@ -124,9 +127,9 @@ def _address(kind: type) -> tuple[str, str]:
 
 
 def _class_at(module: str, name: str) -> type:
-    if _is_ours(module):  # The first release stored private paths.
+    if _is_ours(module):  # Older journals name cowo's private modules, which have moved.
         kind = _own_class(name)
-    elif module in sys.modules:  # Never imported here: a journal must not be able to run code.
+    elif module in sys.modules:  # Importing the module would let a journal run any code.
         kind = functools.reduce(getattr, name.split("."), sys.modules[module])
     else:
         raise NotImported(name=module)

@@ -1,6 +1,6 @@
-"""The one queue through which a live run uses its journal, so that no loop waits for the disk.
+"""This module queues a live run's reads and writes of its journal, so no loop waits for the disk.
 
-Jobs run in the order they were queued, so a read sees every earlier write. Those that pile up
+Jobs run in the order they were queued, so a read sees every earlier write. The jobs that pile up
 during one commit share the next.
 """
 
@@ -19,13 +19,13 @@ from cowo._journal.journal import Journal
 T = TypeVar("T")
 P = ParamSpec("P")
 Job = Callable[Concatenate[Journal, P], T]
-"""It may be run twice, so it must change nothing but the journal."""
+"""A function that takes the journal. A job may be run twice, so it must change nothing else."""
 
-# All runs share these threads. They are there before any work is, so an answer is always saved.
+# All runs share these threads. They start before any work does, so an answer can always be saved.
 _lane = Lane("journal", 3)
 
 
-class _Entry(NamedTuple):
+class _QueuedJob(NamedTuple):
     job: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -33,34 +33,36 @@ class _Entry(NamedTuple):
 
 
 class Writer:
-    """Safe on any thread."""
+    """The thread-safe queue of one run's journal."""
 
     def __init__(self, journal: Journal) -> None:
         _lane.open()
         self._journal = journal
-        self._entries: deque[_Entry] = deque()
+        self._entries: deque[_QueuedJob] = deque()
         self._working = threading.Lock()
 
     def queue(self, job: Job[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        """Return at once. The future has the job's result once that is committed."""
-        self._entries.append(entry := _Entry(job, args, kwargs, uncancellable_future()))
+        """Queue the job, and return a future that has its result once that is committed."""
+        entry = _QueuedJob(job, args, kwargs, uncancellable_future())
+        self._entries.append(entry)
         if self._working.acquire(blocking=False):
             _lane.hand_over(self._work)
         return entry.committed
 
     def queue_from_thread(self, job: Job[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        """`queue` for a thread that may block: it does the work itself, unless another is at it."""
-        self._entries.append(entry := _Entry(job, args, kwargs, uncancellable_future()))
+        """Queue the job and, unless another thread is doing so, commit it on this thread."""
+        entry = _QueuedJob(job, args, kwargs, uncancellable_future())
+        self._entries.append(entry)
         if self._working.acquire(blocking=False):
             self._work()
         return entry.committed
 
     async def call(self, job: Job[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Wait for the commit. The job is done even if the caller is cancelled."""
+        """Queue the job, and return its result. The job runs even if the caller is cancelled."""
         return await result_of(self.queue(job, *args, **kwargs))
 
     def wait_for(self, job: Job[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """`call` for code that is not async."""
+        """Queue the job, and block until its result is committed."""
         return self.queue(job, *args, **kwargs).result()
 
     def _work(self) -> None:
@@ -71,24 +73,26 @@ class Writer:
         if self._entries and self._working.acquire(blocking=False):
             _lane.hand_over(self._work)  # Other runs' writes get their turn first.
 
-    def _commit(self, batch: list[_Entry]) -> None:
+    def _commit(self, batch: list[_QueuedJob]) -> None:
         try:
             results = self._run(batch)
         except Exception as error:
             if len(batch) == 1:
                 batch[0].committed.set_exception(error)
-            else:  # All were rolled back. Only the job at fault should fail.
+            else:  # The whole batch was rolled back, but only the job at fault should fail.
                 for entry in batch:
                     self._commit([entry])
         else:
             for entry, result in zip(batch, results, strict=True):
                 entry.committed.set_result(result)
 
-    def _run(self, batch: list[_Entry]) -> list[Any]:
-        journal, results = self._journal, list[Any]()
+    def _run(self, batch: list[_QueuedJob]) -> list[Any]:
+        journal = self._journal
+        results: list[Any] = []
         with journal.database.transaction() if len(batch) > 1 else contextlib.nullcontext():
             for job, entries in itertools.groupby(batch, lambda entry: entry.job):
-                if job is Journal.save:  # In one statement, since each one releases the GIL.
+                # Saves share one statement, since every statement must wait to get the GIL back.
+                if job is Journal.save:
                     records = [entry.args for entry in entries]
                     journal.save_all(dict(records))
                     results += [None] * len(records)

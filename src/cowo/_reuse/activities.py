@@ -38,7 +38,7 @@ class Activities:
         self._is_watching = False
         """True once a folder is watched. Until then no change is found, so nothing is saved."""
         self._recent: dict[str, Activity] = {}
-        """By id, the activities that may explain a change which a later scan finds."""
+        """The activities, by id, that may explain a change which a later scan finds."""
         self._past: list[Activity] = []
         self._retired_until = -math.inf
         self._numbers = itertools.count()

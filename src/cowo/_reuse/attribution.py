@@ -57,7 +57,7 @@ class Activity:
 def attribute(
     found: Found, root: str, seen_at: float, activities: Iterable[Activity], *, is_leftover: bool
 ) -> FileChange:
-    """Return the change that was found, with the sitting and agents that did or may have made it."""
+    """Return the change that was found, with the sitting and agents that may have made it."""
     change = FileChange(
         root,
         found.path,

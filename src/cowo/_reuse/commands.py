@@ -1,4 +1,4 @@
-"""This module records a command that an agent ran, and repeats it to see if its result has changed."""
+"""This module records an agent's command, and repeats it to see if its result has changed."""
 
 import hashlib
 import os
