@@ -1,4 +1,8 @@
-"""Running an agent's task."""
+"""Running the agent tasks of a graph, and refusing early those that are bound to fail.
+
+A node is a task while its graph runs. A slot is a place in the concurrency limit. A fleet is a set
+of remote workers that can run agents.
+"""
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,23 +28,28 @@ from cowo._text import as_text
 
 
 def text_for(prompt: Prompt, inputs: Sequence[Input]) -> Any:
-    """The prompt, or an awaitable of it."""
+    """Return the prompt with the upstream results, or an awaitable if its function is async."""
     if callable(prompt):
         return prompt([value for _, value in inputs])
     return "\n\n".join([prompt, *(f"## {label}\n{_readable(value)}" for label, value in inputs)])
 
 
 async def run_agent(node: Node, prompt: str, scope: Scope, slot: Slot, kept: list[str]) -> Any:
-    """`kept` collects the conversations that stay forkable until the graph ends."""
+    """Run a node's agent and return its answer.
+
+    If later tasks may fork its conversation, the id is added to `kept`, to be released when the
+    graph ends.
+    """
     task = node.task
     assert isinstance(task, AgentTask)
-    defaults, given = _defaults_of(task), dict(task.options)
+    defaults = _defaults_of(task)
+    given = dict(task.options)
 
     start = None
     if source := node.option_dependencies.get("context"):
         start = source.snapshot
     elif given.get("context", defaults.get("context")):
-        slot.release()  # The session may be waiting for one.
+        slot.release()  # The session given as context may be waiting for a slot.
     if source := node.option_dependencies.get("worktree"):
         given["worktree"] = _changes_of(source)
 
@@ -60,7 +69,7 @@ async def run_agent(node: Node, prompt: str, scope: Scope, slot: Slot, kept: lis
 
 
 async def refuse_early(tasks: Sequence[Task[Any]], scope: Scope) -> None:
-    """Find what is bound to fail, before the tasks in front of it are paid for."""
+    """Raise now for tasks that are bound to fail, before earlier tasks are paid for."""
     agents = [task for task in tasks if isinstance(task, AgentTask)]
     if not scope.run.runtime.rehearsal:
         await _consult_fleets(agents, scope)
@@ -87,8 +96,9 @@ async def _consult_fleets(agents: Sequence[AgentTask[Any]], scope: Scope) -> Non
         values = options_of(task)
         start = known.get(values.get("context"))
         if "context" in values and start is None:
-            continue  # What it inherits is known only once it runs.
-        known[task] = values = merged(_defaults_of(task), task.options, start or {})
+            continue  # The options that this task inherits are known only once it runs.
+        values = merged(_defaults_of(task), task.options, start or {})
+        known[task] = values
         if values.get("fleet", runtime.env.get("COWO_TEMPORAL")):
             options = Options.resolve(values, runtime.env)
             with _blamed_on(task):

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from cowo._git import Changes
 
 T = TypeVar("T")
-# Recursive, because mypy infers no T from a plain union, and only Any from overloads.
+# The alias is recursive, because mypy infers no T from a plain union, and only Any from overloads.
 Eventually: TypeAlias = T | Awaitable["Eventually[T]"]
 
 
@@ -70,7 +70,7 @@ def task(
     prompt: Prompt, *, schema: object, worktree: WorktreeFrom, **options: Unpack[TaskOptions]
 ) -> "Task[Changes[Any]]": ...
 def task(prompt: Prompt, **options: Any) -> Task[Any]:
-    """An agent in a graph.
+    """Make a task that runs an agent in a graph.
 
     `prompt` is text, to which upstream results are appended, or a function that makes it from
     `ups`: the upstream results, in the order their edges were declared.
@@ -87,7 +87,7 @@ def step(
     when: Callable[[Ups], Any] | None = None,
     join: Join = "all",
 ) -> Task[T]:
-    """Plain Python in a graph. It runs again on resume, unless `once` gives it a key."""
+    """Make a task that runs plain Python. It runs again on resume, unless `once` gives it a key."""
     takes_ups("a step", function)
     if once is not None:
         require_text("once", once)
@@ -102,7 +102,7 @@ def each(
     when: Callable[[Ups], Any] | None = None,
     join: Join = "all",
 ) -> Task[list[T]]:
-    """One task, or chain of tasks, for each item of the upstream list. Yields their results."""
+    """Run a task, or chain of tasks, for each item of the upstream list, and yield the results."""
     takes_ups("make_task", make_task, "item")
     return Each(label or name_of(make_task, "each"), when, join, make_task, current_defaults())
 

@@ -1,4 +1,8 @@
-"""`cowo.command`."""
+"""`cowo.command`, a sandboxed shell command that serves as a check or as a step of a graph.
+
+A recipe is a `Worktree`, which says how to prepare a git worktree. A site is a recipe together with
+an agent's options, such as its folder. The base is the commit that the work started from.
+"""
 
 import dataclasses
 import os
@@ -26,13 +30,13 @@ from cowo._public import public
 from cowo._runtime.scope import Scope, current_scope
 from cowo._text import digest, headline, require_text
 
-# The results that stand for a commit, on which a command can run.
+# These are the results that stand for a commit, on which a command can run.
 _Work = git.Changes[Any] | git.Merge | Landing
 
 
 @public
 class Command(Operation[str], CommandBase):
-    """Made by `cowo.command()`."""
+    """A shell command made by `cowo.command()`, for use as a check or as a step."""
 
     kind = "step"
 
@@ -53,7 +57,7 @@ class Command(Operation[str], CommandBase):
         self._defaults = current_defaults()
 
     async def __call__(self, answer: Any, cwd: str | os.PathLike[str]) -> str | None:
-        """As a check: its complaint, if any."""
+        """Run the command as a check in `cwd`, and return its complaint, or None if it passes."""
         scope = await current_scope()
         like = checked_spec.get() or self._options(scope).thread_spec()
         spec = dataclasses.replace(like, cwd=str(Path(cwd).absolute()))
@@ -70,12 +74,12 @@ class Command(Operation[str], CommandBase):
         return "".join(outcome.require_success() for outcome in outcomes)
 
     def _subject(self, node: Node) -> tuple[_Work | None, git.Worktree | None]:
-        """The work that the step is to run on, and how to prepare a worktree for that."""
+        """Return the work that the step is to run on, and how to prepare a worktree for it."""
         if self._changes:
             return self._changes, None
         before = list(results_before(node))
         earlier = [source.task for source, _ in before if isinstance(source.task, Command)]
-        results = [*(result for _, result in before), *(each._changes for each in earlier)]
+        results = [*(result for _, result in before), *(step._changes for step in earlier)]
         kinds = git.Changes, git.Merge, Landing
         work = {result.commit: result for result in results if isinstance(result, kinds)}
         if len(work) > 1:
@@ -83,7 +87,7 @@ class Command(Operation[str], CommandBase):
                 f"a command runs on one commit, and it was given {len(work)} changes; "
                 "put it inside the each(), or make it the check of cowo.land()"
             )
-        recipes = (each._recipe for each in (self, *earlier))
+        recipes = (step._recipe for step in (self, *earlier))
         return next(iter(work.values()), None), next(filter(None, recipes), None)
 
     async def _run_in_place(self, spec: ThreadSpec, scope: Scope) -> Outcome:
@@ -108,11 +112,11 @@ class Command(Operation[str], CommandBase):
         shared = worktrees_of(scope.run)
         options = self._options(scope)
         commit = work.commit if work else None
-        # It is counted before any wait, so that a resume gives each call its own output.
+        # Calls are numbered before any wait, so that a resume gives each its own output.
         call = self.identity, commit, recipe, recipe and recipe.start, str(options.cwd), options.env
         number = shared.number_of(digest(*call))
         changes = work.landed if isinstance(work, Landing) else [work]
-        by_agents = [each for each in changes if isinstance(each, git.Changes)]
+        by_agents = [change for change in changes if isinstance(change, git.Changes)]
         sites = await in_thread(shared.sites_of, by_agents, options, join=True)
         outcomes: list[Outcome] = []
         for site in sites or [Site(options, git.Worktree())]:
@@ -124,9 +128,10 @@ class Command(Operation[str], CommandBase):
         return outcomes
 
     async def _run_once(self, commit: str, base: Base, number: int, scope: Scope) -> Outcome:
-        """Output that differs each time, such as timings, would outdate all that follows.
+        """Run the command on `commit`, unless the journal has recorded a success.
 
-        So a resume reuses a success, and keeps the output of a failure that happens again.
+        Output that differs each time, such as timings, would outdate all that follows. So a resume
+        reuses a success, and keeps the output of a failure that happens again.
         """
         journal = scope.run.journal
         site_key = await in_thread(worktrees_of(scope.run).key_of, base.site, join=True)
@@ -173,7 +178,7 @@ async def run_on_changes(
 def _commit_and_base(
     work: _Work | None, site: Site, options: Options, scope: Scope
 ) -> tuple[str, str]:
-    """The commit to run on, and the one that its work started from. Waits for git."""
+    """Return the commit to run on, and the one that its work started from. This blocks on git."""
     shared = worktrees_of(scope.run)
     cwd = site.options.cwd
     if isinstance(work, git.Changes):
@@ -197,7 +202,7 @@ def command(
     when: Callable[[Ups], Any] | None = None,
     join: Join = "all",
 ) -> Command:
-    """A shell command in a sandbox. Pass it as a `check`, or make it a step of a graph.
+    """Make a sandboxed shell command, to pass as a `check` or to use as a step of a graph.
 
     As a check, it runs in the agent's folder, and a failure goes back to the agent. As a step, it
     runs on the upstream task's changes if it has any, and yields its output or raises

@@ -1,4 +1,4 @@
-"""A task's own copy of its inputs, so that what it does to them reaches no other task."""
+"""Copying a task's inputs, so that changing them affects no other task."""
 
 import collections
 import copy
@@ -10,10 +10,10 @@ _SEQUENCES = (list, collections.deque)
 
 
 def own_copy(value: Any) -> Any:
-    """Data is copied. Any other object, such as a connection or a lock, is shared."""
+    """Return a deep copy of plain data. Other objects, such as connections or locks, are shared."""
     try:
         return _copy(value, {})
-    except (RecursionError, TypeError):  # It is very deep, or of a class that refuses changes.
+    except (RecursionError, TypeError):  # The value is too deep, or refuses changes.
         return value
 
 
@@ -31,7 +31,8 @@ def _copy(value: Any, copies: dict[int, Any]) -> Any:
     if not isinstance(value, (*_SEQUENCES, dict, set, bytearray)) and not _is_record(value):
         return value
 
-    twin = copies[id(value)] = copy.copy(value)
+    twin = copy.copy(value)
+    copies[id(value)] = twin
     if isinstance(value, _SEQUENCES):
         twin.clear()
         twin.extend(_copy(item, copies) for item in value)
@@ -49,7 +50,7 @@ def _copy(value: Any, copies: dict[int, Any]) -> Any:
 
 
 def _is_record(value: Any) -> bool:
-    """A dataclass with `eq=False` is known by its identity."""
+    """Return True for a pydantic model, or a dataclass that compares by value."""
     kind = type(value)
     if dataclasses.is_dataclass(kind):
         return kind.__eq__ is not object.__eq__

@@ -1,4 +1,4 @@
-"""Finding that a graph's worktrees cannot be made, before the tasks in front are paid for."""
+"""Trying out a graph's git worktrees at its start, so a bad set-up fails before any spending."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -13,8 +13,9 @@ OptionsOf = Callable[[AgentTask[Any]], Mapping[str, Any]]
 
 
 async def try_worktrees(tasks: Sequence[Task[Any]], scope: Scope, options_of: OptionsOf) -> None:
-    """Prepare one of each kind, which then serves an agent. `tasks` are in dependency order."""
-    if not (wanted := {task: given for task in tasks if (given := _wanted_by(task, options_of))}):
+    """Prepare one worktree of each kind, for an agent to reuse. `tasks` are in dependency order."""
+    wanted = {task: given for task in tasks if (given := _wanted_by(task, options_of))}
+    if not wanted:
         return
     from cowo._agents.run_worktrees import worktrees_of
 
@@ -25,7 +26,8 @@ async def try_worktrees(tasks: Sequence[Task[Any]], scope: Scope, options_of: Op
         if task.kind == "step" or not too_early.isdisjoint(task.upstream):
             too_early.add(task)
         if options := wanted.get(task):
-            cwd, recipe = options.get("cwd") or Path.cwd(), git.recipe_of(options["worktree"])
+            cwd = options.get("cwd") or Path.cwd()
+            recipe = git.recipe_of(options["worktree"])
             kind = cwd, recipe.start, recipe, options.get("uncommitted", "refuse")
             can_try = task not in too_early and "context" not in options
             kinds[kind] = kinds.get(kind, False) or can_try
@@ -41,7 +43,7 @@ async def try_worktrees(tasks: Sequence[Task[Any]], scope: Scope, options_of: Op
 
 
 def _wanted_by(task: Task[Any], options_of: OptionsOf) -> Mapping[str, Any] | None:
-    """The options of an agent that is sure to need a new worktree."""
+    """Return the task's options if it is an agent that is sure to need a new worktree."""
     if task.when or not isinstance(task, AgentTask):
         return None
     options = options_of(task)

@@ -12,11 +12,11 @@ from cowo._flows.node import Input
 from cowo._flows.tasks import SKIPPED, AgentTask, Each, MergeTree, Task, Ups
 from cowo._text import MAX_PROMPT_CHARS, as_text
 
-# Leaves room for the merge prompt's own words, and for a function that quotes its inputs.
+# This leaves room for the merge prompt's own words, and for a function that quotes its inputs.
 _CHARS_PER_MERGE = MAX_PROMPT_CHARS // 2
 
 
-async def fan_out(each: Each[Any], items: Any, size: int) -> list[Task[Any] | None]:
+async def fan_out(task: Each[Any], items: Any, size: int) -> list[Task[Any] | None]:
     if isinstance(items, Set):
         items = sorted(items, key=as_text)
     if isinstance(items, str | bytes | Mapping) or not isinstance(items, Sequence):
@@ -25,12 +25,12 @@ async def fan_out(each: Each[Any], items: Any, size: int) -> list[Task[Any] | No
             "ask for one with schema=list[str], or pick it out in a step"
         )
     require_room(size + len(items))
-    with applying(each.defaults):
-        return [None if item is SKIPPED else await _made(each, item) for item in items]
+    with applying(task.defaults):
+        return [None if item is SKIPPED else await _task_for(task, item) for item in items]
 
 
-async def _made(each: Each[Any], item: Any) -> Task[Any]:
-    made = await settled(each.make_task(item))
+async def _task_for(task: Each[Any], item: Any) -> Task[Any]:
+    made = await settled(task.make_task(item))
     if not isinstance(made, Task):
         raise InvalidArgument(
             f"make_task must return a task, or a chain that ends in one, not {made!r:.60}"
@@ -39,14 +39,14 @@ async def _made(each: Each[Any], item: Any) -> Task[Any]:
 
 
 def merge_levels(tree: MergeTree[Any], inputs: list[Input]) -> Task[Any]:
-    """The root of a tree of agents over the inputs."""
+    """Build a tree of merging agents over the inputs, and return its root."""
     if len(inputs) == 1 and isinstance(items := inputs[0][1], list | tuple):
         inputs = [(f"{inputs[0][0]} {number}", item) for number, item in enumerate(items, 1)]
     inputs = [(label, value) for label, value in inputs if value is not SKIPPED]
     if not inputs:
         raise InvalidArgument("there is nothing to merge; skip the merge with when=")
 
-    level = [_merger(tree, _over(tree, group)) for group in _groups(inputs, tree.width)]
+    level = [_merger(tree, _prompt_over(tree, group)) for group in _groups(inputs, tree.width)]
     while len(level) > 1:
         groups = [level[at : at + tree.width] for at in range(0, len(level), tree.width)]
         level = [
@@ -63,13 +63,14 @@ def _groups(inputs: list[Input], width: int) -> Iterator[list[Input]]:
         size = len(as_text(entry[1]))
         if group and (len(group) == width or chars + size > _CHARS_PER_MERGE):
             yield group
-            group, chars = [], 0
+            group = []
+            chars = 0
         group.append(entry)
         chars += size
     yield group
 
 
-def _over(tree: MergeTree[Any], group: list[Input]) -> Any:
+def _prompt_over(tree: MergeTree[Any], group: list[Input]) -> Any:
     def prompt(_: Ups) -> Any:
         return text_for(tree.merger.prompt, group)
 

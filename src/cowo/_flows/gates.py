@@ -1,4 +1,8 @@
-"""Waiting for a person. Every answer goes through the journal, whoever gives it."""
+"""Running a gate, which is a task that waits for a person to approve, reject or give a value.
+
+Every answer goes through the run's journal, whoever gives it. A rejection with feedback sends the
+work back to its authors, the upstream agents. `ups` are the upstream results.
+"""
 
 import asyncio
 import functools
@@ -27,16 +31,17 @@ from cowo._text import digest, exact_digest, printable, require_text
 
 log = logging.getLogger("cowo")
 
-# An answer wakes its gate. This is for one whose sender was killed before it could ring.
+# An answer's sender wakes the gate. The gate also polls, in case the sender was killed first.
 _LOOK_ANYWAY_SECONDS = 60
 _claimed = weakref.WeakKeyDictionary[Occurrences, Claimed]()
 
 Ask = Callable[[GateRecord, Callable[[str], Any]], Coroutine[Any, Any, Answer | None] | None]
-"""Asks the person at the terminal, given what reads a value. Gives None if nobody is there."""
+"""A function that asks at the terminal, given a value parser, or returns None if nobody is there.
+"""
 
 
 class GateRun:
-    """Asks until the work is approved or rejected. Feedback has it revised, and asks again."""
+    """A running gate. It asks until the work is approved or rejected, revising it on feedback."""
 
     def __init__(self, node: Node, scope: Scope, ask: Ask, revisions: Revisions) -> None:
         assert isinstance(node.task, Gate)
@@ -67,14 +72,16 @@ class GateRun:
         task.move_to("skipped")
 
     def withdraw(self) -> None:
-        """Nothing needs its answer any more."""
+        """Withdraw the question, as nothing needs its answer any more."""
         if self._asked:
             self._journal.queue(gate_records.close_gate, self._asked.key)
 
     async def _answer_about(self, ups: Ups) -> Answer:
-        """An answer that could be acted on. For feedback, the work has been revised."""
-        new, claimed = await self._new(ups), _claimed.setdefault(self._scope.run.occurrences, {})
-        self._asked = asked = await self._journal.call(gate_records.open_gate, new, claimed)
+        """Wait for an answer that can be acted on. If it is feedback, revise the work first."""
+        new = await self._new_record(ups)
+        claimed = _claimed.setdefault(self._scope.run.occurrences, {})
+        asked = await self._journal.call(gate_records.open_gate, new, claimed)
+        self._asked = asked
         self._scope.run.emit(events.GateAsked(*self._about, asked.question))
         trouble = ""
         while True:
@@ -98,12 +105,15 @@ class GateRun:
                     raise
                 trouble = f"That answer could not be acted on, so the question stands: {error}"
             self._scope.run.emit(events.Noted(*self._about, trouble))
-            self._asked = asked = await self._journal.call(gate_records.reopen_gate, asked)
+            asked = await self._journal.call(gate_records.reopen_gate, asked)
+            self._asked = asked
 
-    async def _new(self, ups: Ups) -> GateRecord:
-        gate, node = self._gate, self._node
+    async def _new_record(self, ups: Ups) -> GateRecord:
+        gate = self._gate
+        node = self._node
         if callable(gate.question):
-            shown = question = require_text("question", await settled(gate.question(list(ups))))
+            question = require_text("question", await settled(gate.question(list(ups))))
+            shown = question
         else:
             question = gate.question
             shown = await in_thread(lambda: "\n".join([*_diffs(ups), question]))
@@ -114,14 +124,18 @@ class GateRun:
             "gate", gate.heading, question, at_stake, *([schema] if gate.schema else ())
         )
         authors = [author.run for author in self._revisions.authors_of(node)]
-        names, keys = [author.name for author in authors], [author.key for author in authors]
+        names = [author.name for author in authors]
+        keys = [author.key for author in authors]
         place = [digest([up.task.label for up in node.upstream]), digest(node.run.name)]
-        name = printable(" ".join(node.run.name.split()))  # It is typed in a command.
+        name = printable(" ".join(node.run.name.split()))  # People type it in a command.
         return GateRecord(content, name, shown, node.run.id, schema, names, keys, place)
 
     async def _wait(self, asked: GateRecord, trouble: str) -> Answer:
-        run, task, timeout = self._scope.run, self._node.run, self._gate.timeout
-        asking, self._has_waited = None, True
+        run = self._scope.run
+        task = self._node.run
+        timeout = self._gate.timeout
+        asking = None
+        self._has_waited = True
         try:
             run.value_readers[asked.key] = self._read_value
             task.move_to("waiting")
@@ -140,8 +154,9 @@ class GateRun:
         return answer
 
     async def _take_answer_or_wait(self, asked: GateRecord) -> Answer | None:
-        """With no answer yet, return None once there may be one."""
-        run, wakeup = self._scope.run, Wakeup()
+        """Return the answer if there is one. Otherwise wait until there may be, and return None."""
+        run = self._scope.run
+        wakeup = Wakeup()
         run.gate_wakeups.add(wakeup)
         try:
             if answer := await self._take_answer(asked):
@@ -175,7 +190,7 @@ class GateRun:
 
 
 def read_value(schema: Any, text: str) -> Any:
-    """The value that JSON text stands for, if it fits a gate's compiled schema."""
+    """Parse JSON text and return its value, or raise if it does not fit a gate's schema."""
     from cowo._schemas import Mismatch
 
     def refuse(constant: str) -> None:

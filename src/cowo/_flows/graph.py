@@ -17,7 +17,7 @@ class Wiring:
         self._defaults = defaults
 
     def option_dependencies(self, task: Task[Any]) -> dict[str, Task[Any]]:
-        """The tasks given as its `context` and `worktree`."""
+        """Return the tasks that are given as this task's `context` and `worktree`."""
         agent = task.merger if isinstance(task, MergeTree) else task
         if not isinstance(agent, AgentTask):
             return {}
@@ -25,7 +25,7 @@ class Wiring:
         return {
             name: source
             for name in ("context", "worktree")
-            # As a graph's default, it does not apply to that task itself.
+            # A task that is the graph's default context or worktree does not depend on itself.
             if isinstance(source := options.get(name), Task) and source is not task
         }
 
@@ -37,7 +37,7 @@ class Wiring:
     def ancestry(
         self, terminals: Iterable[Task[Any]], known: Container[Task[Any]] = ()
     ) -> list[Task[Any]]:
-        """The terminals and their ancestors, less those `known`, each after all it needs."""
+        """Return `terminals` and their ancestors, except those `known`, in dependency order."""
         order: dict[Task[Any], None] = {}
         path: dict[Task[Any], None] = {}
         stack: list[Iterator[Task[Any]]] = [iter(terminals)]
@@ -59,7 +59,7 @@ class Wiring:
 
 
 class Names:
-    """Gives out labels, numbering those that repeat."""
+    """A source of unique task names, which numbers the labels that repeat."""
 
     def __init__(self) -> None:
         self._taken: set[str] = set()

@@ -1,4 +1,4 @@
-"""`cowo.land`: the node, and its result."""
+"""`cowo.land`, the task that merges agents' git changes into a branch, and its result."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -30,11 +30,11 @@ class Landing:
 
     branch: str
     commit: str | None
-    """The last that passed. None if there was nothing to land, and the branch does not exist."""
+    """The last commit that passed, or None if nothing was to land and the branch does not exist."""
     landed: list[git.Changes[Any]]
     """The changes that the branch has, each as it was after any repairs."""
     rejected: dict[str, str]
-    """Why the others are left out, by their branch. A task that failed is here by its name."""
+    """The reason for each change left out, by its branch, or by its task's name if that failed."""
     unchanged: list[git.Changes[Any]] = field(default_factory=list)
     """The results of the agents that changed nothing. Their answers may say why."""
     # This is not a field, so that it stays out of comparisons and of the journal's keys.
@@ -55,7 +55,9 @@ class Landing:
         if self.flaky:
             summary += f"\nFlaky: {', '.join(self.flaky)}"
         reasons = [f"{name}: {why}" for name, why in self.rejected.items()]
-        answers = [f"Changed nothing: {headline(as_text(it.value), 200)}" for it in self.unchanged]
+        answers = [
+            f"Changed nothing: {headline(as_text(result.value), 200)}" for result in self.unchanged
+        ]
         return "\n\n".join([summary, *reasons, *answers])
 
 
@@ -83,7 +85,8 @@ class Land(Operation[Landing]):
         for label, options in agents.items():
             if not options.get("worktree"):
                 raise InvalidArgument(f"land takes changes, and {label!r} has no worktree=")
-        cwd = next((it["cwd"] for it in agents.values() if "cwd" in it), self._options(scope).cwd)
+        folders = (options["cwd"] for options in agents.values() if "cwd" in options)
+        cwd = next(folders, self._options(scope).cwd)
         await in_thread(self._require_movable, cwd, join=True)
 
     async def perform(self, node: Node, inputs: list[Input], scope: Scope) -> Landing:
@@ -96,13 +99,15 @@ class Land(Operation[Landing]):
             raise work.stopped_by
         landed = [candidate.change.latest for candidate in candidates if candidate.landed]
         rejected = {}
-        for candidate in (each for each in candidates if not each.landed):
+        for candidate in candidates:
+            if candidate.landed:
+                continue
             latest = candidate.change.latest.branch
             branch = latest if self.settings.squash else candidate.change.first.branch
             whereabouts = f"\nIts last repair is on {latest}." if latest != branch else ""
             rejected[str(branch)] = reason_for(candidate) + whereabouts
         rejected |= dict(_failures_before(node))
-        unchanged = [each for each in changes if not each.changed]
+        unchanged = [change for change in changes if not change.changed]
         return Landing(self.settings.into, commit, landed, rejected, unchanged, work.flaky)
 
     def _options(self, scope: Scope) -> Options:
@@ -127,7 +132,7 @@ def land(
     when: Callable[[Ups], Any] | None = None,
     join: Join = "succeeded",
 ) -> Task[Landing]:
-    """A merge queue for the upstream changes, or lists of them. Your checkout is not touched.
+    """Make a merge queue for the upstream changes, or lists of them. Your checkout is untouched.
 
     Args:
         into: A branch that is not checked out. It is made from HEAD if missing, and moves only to
@@ -146,16 +151,18 @@ def land(
 
 
 def results_before(node: Node) -> Iterator[tuple[Node, Any]]:
-    """Each upstream result, with its node. A command gives None, and then what it ran on."""
+    """Yield each upstream result with its node. A command yields None, then what it ran on."""
     for source, passes in node.upstream.items():
         if passes:
             yield from _results_of(source)
 
 
 def _results_of(node: Node) -> Iterator[tuple[Node, Any]]:
-    def is_command(it: Node) -> bool:
-        is_gate = isinstance(it.task, Gate)
-        return isinstance(it.task, CommandBase) or (is_gate and any(map(is_command, it.upstream)))
+    def is_command(source: Node) -> bool:
+        is_gate = isinstance(source.task, Gate)
+        return isinstance(source.task, CommandBase) or (
+            is_gate and any(map(is_command, source.upstream))
+        )
 
     if isinstance(node.task, Each) and node.parts is not None:
         for part in filter(None, node.parts):
@@ -191,7 +198,7 @@ def _changes_before(node: Node) -> list[git.Changes[Any]]:
 
 
 def _failures_before(node: Node) -> Iterator[tuple[str, str]]:
-    """The tasks that would have given it a change."""
+    """Yield the name and reason of each failed task that would have given `node` a change."""
     pending = [source for source, passes in node.upstream.items() if passes]
     for source in pending:
         if source.parts is not None:

@@ -1,6 +1,8 @@
 """Running a merge queue's check, and telling a real failure from a flaky test.
 
-Each run is recorded, so that a resumed queue takes the same course without running the check.
+The base is the commit that changes are merged onto. A site is a folder, with its worktree set-up,
+in which the check runs. Each result is recorded in the journal, so that a resumed queue takes the
+same course without running the check.
 """
 
 import re
@@ -37,17 +39,17 @@ class FailedRun:
 
     @property
     def names(self) -> list[str]:
-        """What to call the failure if it proves flaky."""
+        """The names under which to report the failure if it proves flaky."""
         return self.tests or [headline(self.complaint.strip().rpartition("\n")[2], 200).unmasked]
 
 
 class Checker:
-    """One check, on the commits of one queue."""
+    """The runner of one check on the commits of one merge queue."""
 
     def __init__(
         self, check: Callable[..., Any], sites: Sequence[Site], branch: str, scope: Scope
     ) -> None:
-        """Waits for the disk. The check runs in each of the `sites`."""
+        """Prepare a check that runs in each of the `sites`. This blocks on the disk."""
         self.flaky: set[str] = set()
         """The tests that have both failed and passed on the same files."""
         self._check = check
@@ -64,15 +66,15 @@ class Checker:
         self._trusts_earlier_failures = True
 
     def distrust_earlier_failures(self) -> None:
-        """From now on, run again what failed before the run was resumed."""
+        """Make later checks run again what failed before the run was resumed."""
         self._trusts_earlier_failures = False
 
     async def failure(
         self, commit: str, base: str, changes: Sequence[git.Changes[Any]], *, to_blame: bool
     ) -> FailedRun | None:
-        """How the check fails on `commit`, which is `base` with `changes`. None if it passes.
+        """Return how the check fails on `commit`, which is `base` with `changes`, or None.
 
-        A failure is run again if it is to be blamed on someone, or shows a test for the first time.
+        A failing check is run again if someone is to be blamed, or a test fails for the first time.
         """
         key = await in_thread(self._key_for, commit, base, join=True)
         if not (failed := await self._run_once(key, commit, base, changes)):
@@ -119,7 +121,7 @@ class Checker:
         return bool(tests) and self.flaky.issuperset(tests)
 
     def _key_of_passing(self, commit: str) -> str:
-        """The key of a record that says that the commit is sound, and so can serve as a base."""
+        """Return the key of the record that says the commit passed, and so can serve as a base."""
         return digest("land base", self._key, self._repo.git.tree(commit))
 
     def _key_for(self, commit: str, base: str) -> str:
@@ -152,7 +154,8 @@ class Checker:
     async def _run(
         self, commit: str, base: str, changes: Sequence[git.Changes[Any]]
     ) -> FailedRun | None:
-        run, task = self._scope.run, self._scope.task
+        run = self._scope.run
+        task = self._scope.task
         assert task
         what = f"with {len(changes)} more of the changes" if changes else "the base"
         run.emit(Noted(run.id, task.id, task.name, f"Checking {commit:.12}, {what}"))
@@ -166,7 +169,7 @@ class Checker:
     async def _run_at(
         self, commit: str, base: Base, changes: Sequence[git.Changes[Any]]
     ) -> tuple[str | None, str, list[str]]:
-        """The complaint, all the output that bears on it, and the tests that failed."""
+        """Run the check at one site. Return its complaint, relevant output and failed tests."""
         scope = self._scope
         if command := self._command:
             outcome = await run_on(command, commit, base, scope)
@@ -183,7 +186,7 @@ class Checker:
 
 
 def _suspects(output: str, changes: Sequence[git.Changes[Any]]) -> list[int]:
-    """The positions of the changes with a file that the output names, also as in `test_NAME`.
+    """Return the positions of the changes with a file that the output names, even as `test_NAME`.
 
     This only decides the order of the checks. Output that names them all tells nothing.
     """
@@ -197,5 +200,5 @@ def _suspects(output: str, changes: Sequence[git.Changes[Any]]) -> list[int]:
         is_relative = any(file.split("/", at)[-1] in paths for at in range(1, file.count("/") + 1))
         return file in tails or is_relative or f"test_{PurePosixPath(file).stem}" in parts
 
-    named = [at for at, each in enumerate(changes) if any(map(is_named, each.files))]
+    named = [at for at, change in enumerate(changes) if any(map(is_named, change.files))]
     return named if len(named) < len(changes) else []

@@ -1,4 +1,7 @@
-"""Sending a change that cannot land back to the agent that wrote it."""
+"""Sending a change that cannot be merged back to its author, the agent that wrote it.
+
+The tip is the last commit of the target branch that passed the check.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -24,15 +27,15 @@ class Change:
     latest: git.Changes[Any]
     author: Snapshot | None
     repairs: list[git.Changes[Any]] = field(default_factory=list)
-    """What its author has returned, each time that it was sent back."""
+    """The versions that the author returned, one for each time the change was sent back."""
     objection: str | None = None
-    """Why `latest` is not fit even to be checked."""
+    """The reason, if any, why `latest` is not fit even to be checked."""
     unmarked: str | None = None
-    """Its last version before `latest` that had no conflict markers."""
+    """The commit of the last version before `latest` that had no conflict markers."""
     markers: list[str] | None = None
-    """The files of `latest` that have some. None until that has been looked into."""
+    """The files of `latest` that have conflict markers, or None until they have been searched."""
     setback: str | None = None
-    """Why its repair came to nothing, or why it was never queued."""
+    """The reason, if any, why a repair came to nothing or the change was never queued."""
 
 
 @dataclass(frozen=True)
@@ -41,12 +44,12 @@ class Repairer:
     into: str
     scope: Scope
     combine: Callable[[str, git.Changes[Any]], tuple[str, list[str]]]
-    """Gives the tree of a commit with a change, and the files in it that conflict."""
+    """The function that applies a change to a commit, giving the tree and conflicting files."""
     repairs_are_diffs: bool
-    """Whether only a change's diff lands. A repair then serves on any tip, not just its own."""
+    """True if only a change's diff lands. A repair then serves on any tip, not just its own."""
 
     async def repair(self, tip: str, candidate: Candidate[Change]) -> bool:
-        """Have the author mend the change on `tip`. False if the author withdraws it."""
+        """Have the author mend the change on `tip`. Return False if the author withdraws it."""
         change = candidate.change
         assert change.author
         with git.file_errors("prepare a repair"):
@@ -62,7 +65,7 @@ class Repairer:
         return True
 
     def _brief(self, tip: str, candidate: Candidate[Change]) -> tuple[git.Changes[None], str]:
-        """The change merged with `tip`, conflict markers and all, and what to tell its author."""
+        """Return the change merged with `tip`, markers and all, and the prompt for its author."""
         change = candidate.change
         journal = self.scope.run.journal
         if self.repairs_are_diffs:
@@ -98,15 +101,19 @@ class Repairer:
         if not (record := journal.wait_for(Journal.record, key)):
             complaint = candidate.problem and candidate.problem.complaint
             prompt = _repair_prompt(self.into, files, latest.files, complaint or None, parents)
-            journal.wait_for(Journal.save, key, record := Record("accepted", prompt))
+            record = Record("accepted", prompt)
+            journal.wait_for(Journal.save, key, record)
         return start, record.answer
 
 
 def commit_once(
     repo: git.Repository, scope: Scope, tree: str, parents: list[str], message: str
 ) -> str:
-    """Made again, a commit would have another date, and so would outdate all that rests on it."""
-    # Two parents decide the tree.
+    """Make a commit, or return the one that the journal recorded for the same inputs.
+
+    A new commit would have another date and hash, and so would outdate all that rests on it.
+    """
+    # A merge's parents determine its tree, so its key leaves the tree out.
     key = digest("land commit", parents if len(parents) > 1 else [*parents, tree], message)
     record = scope.run.journal.wait_for(Journal.record, key)
     if record and (commit := repo.git.find(record.answer)):
@@ -117,7 +124,7 @@ def commit_once(
 
 
 def reason_for(candidate: Candidate[Change]) -> str:
-    """Why the change was rejected."""
+    """Return the explanation of why the change was rejected."""
     change = candidate.change
     problem = candidate.problem or Problem()
     parts = [

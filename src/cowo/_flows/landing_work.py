@@ -1,4 +1,7 @@
-"""What a merge queue does to git, with the check and with the authors.
+"""The git operations, checks and repairs that carry out a merge queue's decisions.
+
+A change's author is the agent that wrote it. The tip is the last commit that passed the check. A
+wave is the changes that one start of the run added to the queue.
 
 Each merge, check and request for a repair is recorded. A resumed run starts from where the branch
 was before its first merge, and so reaches the same commits without doing any of that again.
@@ -40,9 +43,9 @@ class Settings:
     cwd: Path | None
     squash: bool = False
     screen: Callable[[Change], Awaitable[None]] | None = None
-    """Sees each version of a change first. It may trim `latest`, and set an `objection`."""
+    """A hook that sees each version first, and may trim its `latest` or set its `objection`."""
     message: Callable[[Change], str] | None = None
-    """Gives the message of a squashed commit, in place of that of the agent's own."""
+    """A function that gives a squashed commit's message, in place of the agent's own."""
 
 
 class _BranchMoved(Exception):
@@ -53,14 +56,14 @@ class LandingWork:
     def __init__(
         self, settings: Settings, changes: list[git.Changes[Any]], options: Options, scope: Scope
     ) -> None:
-        """Waits for git."""
+        """Queue the changes and find the commit to build on. This blocks on git."""
         runtime = scope.run.runtime
         self.stopped_by: CowoError | None = None
-        """What kept a repair from being made, such as the end of the budget."""
+        """The error that kept a repair from being made, such as the end of the budget."""
         self._settings = settings
         self._scope = scope
         self._shared = worktrees_of(scope.run)
-        changed = [each for each in changes if each.changed]
+        changed = [change for change in changes if change.changed]
         sites = self._shared.sites_of(changed or changes, options, settings.cwd)
         sites = sites or [Site(options, git.Worktree())]
         self._repo, _ = self._shared.pool.locate(sites[0].options.cwd)
@@ -75,12 +78,12 @@ class LandingWork:
         self._blamed_earlier: set[Candidate[Change]] = set()
 
         self._candidates: dict[str, Candidate[Change]] = {}
-        for each in changed:
-            author = None if runtime.rehearsal else self._shared.authors.get(each.commit)
-            candidate = Candidate(Change(each, each, author), settings.repairs if author else 0)
-            self._candidates.setdefault(each.commit, candidate)
+        for change in changed:
+            author = None if runtime.rehearsal else self._shared.authors.get(change.commit)
+            candidate = Candidate(Change(change, change, author), settings.repairs if author else 0)
+            self._candidates.setdefault(change.commit, candidate)
         self._heed_user()
-        bases = [each.base for each in changes] or [self._repo.head()]
+        bases = [change.base for change in changes] or [self._repo.head()]
         self._line = git.StraightLine(self._target, bases) if settings.squash else None
         self._start, self._replaceable = self._starting_point(bases)
         self._tip = self._start
@@ -165,7 +168,7 @@ class LandingWork:
         self._taken_off = {step.change for step in self._target.taken_off()}
 
     def _starting_point(self, bases: list[str]) -> tuple[str, set[str]]:
-        """The commit to build on, and the commits of an earlier start that may be replaced."""
+        """Return the commit to build on, and an earlier start's commits that may be replaced."""
         target = self._target
         settled = self._shared.callers - {self._caller}
         if self._line:
@@ -177,7 +180,7 @@ class LandingWork:
         return start, {step.commit for step in steps if is_outdated}
 
     async def _waves(self) -> list[list[Candidate[Change]]]:
-        """Changes that a resume adds come after the rest, whose commits then stay as they were."""
+        """Group the changes into waves. A resume's go last, so earlier commits stay the same."""
         wanted = dict(self._candidates)
         for commit in wanted.keys() & self._taken_off:
             wanted.pop(commit).change.setback = TAKEN_OFF
@@ -221,7 +224,9 @@ class LandingWork:
         start = self._start
         is_idle = self._line and tip == start and not self._replaceable
         if exists and is_idle:
-            start = tip = exists  # A branch that is behind HEAD does not catch up for nothing.
+            # With nothing to land, a branch that is behind HEAD stays where it is.
+            start = exists
+            tip = exists
         else:
             await in_thread(self._move, tip, True, join=True)
         run = self._scope.run
@@ -286,7 +291,7 @@ class LandingWork:
     def _tidy_branches(self) -> None:
         """Leave only the last version of each rejected change on a branch of its own."""
         journal = self._scope.run.journal
-        rejected = [each.change.latest for each in self._candidates.values() if not each.landed]
+        rejected = [entry.change.latest for entry in self._candidates.values() if not entry.landed]
         wanted = {version.branch for version in rejected}
         done = []
         for change in (candidate.change for candidate in self._candidates.values()):
@@ -294,7 +299,7 @@ class LandingWork:
             key = digest("land repair branches", change.first.commit)
             record = journal.wait_for(Journal.record, key)
             repairs = record.answer if record else {}
-            repairs |= {each.branch: each.commit for each in change.repairs if each.changed}
+            repairs |= {fix.branch: fix.commit for fix in change.repairs if fix.changed}
             if change.repairs:
                 journal.wait_for(Journal.save, key, Record("accepted", repairs))
             done += [
@@ -302,7 +307,9 @@ class LandingWork:
                 for branch, commit in repairs.items()
             ]
             done += [change.first, *change.repairs]
-        git.retire_branches(self._repo, [each for each in done if each.branch not in wanted])
+        git.retire_branches(
+            self._repo, [version for version in done if version.branch not in wanted]
+        )
         git.restore_branches(self._repo, rejected)
 
     def _mark(self, candidates: list[Candidate[Change]]) -> None:

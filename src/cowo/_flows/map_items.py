@@ -1,4 +1,4 @@
-"""What `cowo.map` takes as its items: any iterable, or the rows of a data frame."""
+"""Reading the items of `cowo.map`, which are any iterable or the rows of a data frame."""
 
 import math
 from collections.abc import AsyncIterable, Iterable, Iterator, Mapping
@@ -26,7 +26,7 @@ class FrameItems:
 
 
 def checked_items(items: Any) -> Items:
-    """Return the items in the order in which they are asked, or raise if there are none such."""
+    """Return the items in the order in which they are asked, or raise if they are not iterable."""
     if isinstance(items, set | frozenset):
         return sorted(items, key=as_text)
     # Only what comes from a data frame library pays for importing narwhals.

@@ -9,7 +9,7 @@ _SECONDS_BETWEEN_EVENTS = 0.5
 
 
 class Progress:
-    """Reports the counts soon after they change, but not once for each of a million items."""
+    """A map's counts, which are reported soon after they change, but not for every item."""
 
     def __init__(self, scope: Scope, total: int | None) -> None:
         self.done = 0

@@ -1,4 +1,8 @@
-"""Taking a stream of items through a question, a bounded number at a time."""
+"""Asking one question about each of a stream of items, a bounded number at a time.
+
+Items with an answer in the journal are not asked again. The others go to the model in batches, and
+an item whose batch gave no acceptable answer is then asked alone.
+"""
 
 import asyncio
 import contextlib
@@ -34,7 +38,7 @@ from cowo._flows.map_progress import Progress
 from cowo._reuse.claims import branch
 from cowo._runtime.scope import Scope
 
-# More than one, so that a slow request does not leave the other slots idle.
+# Several batches are read ahead for each concurrent agent, so a slow one leaves no others idle.
 _BATCHES_AHEAD_PER_SLOT = 4
 _ITEMS_PER_LOOKUP = 64
 _SUSPICIOUS_FAILURES_IN_A_ROW = 20
@@ -52,7 +56,10 @@ class PendingItem:
 
 
 class Mapper:
-    """Hands each entry to `deliver` once it has an outcome. It then counts until `make_room`."""
+    """The driver of one map, which passes each item to `deliver` once it has an outcome.
+
+    A delivered item counts against the read-ahead limit until the consumer calls `make_room`.
+    """
 
     def __init__(
         self, question: Question, scope: Scope, deliver: Callable[[PendingItem], None]
@@ -123,14 +130,16 @@ class Mapper:
                 self._until_stopped(items) if isinstance(items, AsyncIterable) else _each_of(items)
             )
             async for item in source:
-                chunk.append(entry := PendingItem(index))
+                entry = PendingItem(index)
+                chunk.append(entry)
                 index += 1
                 try:
                     entry.item = text_of(item)
                 except InvalidArgument as error:
                     entry.outcome = error
                 if len(chunk) == size:
-                    full, chunk = chunk, []
+                    full = chunk
+                    chunk = []
                     await self._take(full)
                     size = self._chunk_size(items)
                     await self._wait_for_room(size)
@@ -149,7 +158,7 @@ class Mapper:
         return self._batch * max(1, batches)
 
     async def _until_stopped(self, items: AsyncIterable[Any]) -> AsyncIterator[Any]:
-        """The source may have nothing more for a long time, which must not hold up a failure."""
+        """Yield items until `stop_reading`, which also interrupts a wait for a slow source."""
         source = aiter(items)
         while not self._stopped:
             try:
@@ -170,7 +179,7 @@ class Mapper:
             if self._in_hand < room:
                 return
             if self._next_batch and self._next_batch[0].index + room <= self._read_so_far:
-                self._send_batch()  # Recorded items have piled up behind it.
+                self._send_batch()  # Recorded items have piled up behind this partial batch.
             self._room.clear()
             await self._room.wait()
 
@@ -203,7 +212,8 @@ class Mapper:
             self._start(list(some), self._reuse(some))
 
     def _send_batch(self) -> None:
-        entries, self._next_batch = self._next_batch, []
+        entries = self._next_batch
+        self._next_batch = []
         if entries:
             alone = len(entries) == 1
             self._start(
@@ -219,7 +229,7 @@ class Mapper:
 
     @contextlib.contextmanager
     def _failing(self, entries: Sequence[PendingItem]) -> Iterator[None]:
-        """What the block raises is the outcome of those entries that have none."""
+        """Make an error from the block the outcome of those entries that have none yet."""
         try:
             yield
         except (Exception, asyncio.CancelledError) as error:
@@ -271,12 +281,13 @@ class Mapper:
         try:
             texts = await self._question.ask_together([entry.item for entry in entries], name)
         except (TransientError, UnknownModel):
-            raise  # Not the items' doing.
+            raise  # The items are not the cause, so asking them alone would not help.
         except (AgentError, InvalidArgument):
             texts = [None] * len(entries)
         answers = dict(zip(entries, texts, strict=True))
-        # Recorded before they are judged, as a check may raise. A resume judges them again.
-        await self._question.record({e.item: it for e, it in answers.items() if it is not None})
+        # Answers are recorded before their check, which may raise. A resume checks them again.
+        answered = {entry.item: text for entry, text in answers.items() if text is not None}
+        await self._question.record(answered)
         for entry, answer in (await self._accept_or_ask_alone(answers)).items():
             self._settle(entry, answer)
 
@@ -299,7 +310,7 @@ class Mapper:
             answer = await self._question.ask_alone(entry.item, name)
             await self._question.record({entry.item: answer.text})
             self._settle(entry, answer)
-        else:  # The leaf keeps its record, and may have the answer even after a fatal error.
+        else:  # The agent call keeps its own record, which may answer even after a fatal error.
             self._settle(entry, await self._question.ask_alone(entry.item, name))
 
     def _settle(

@@ -73,7 +73,7 @@ class _Plan:
 
 @public
 class Map(Coroutine[Any, Any, list[T]], Generic[T]):
-    """Made by `cowo.map`. Await it for all the values, or take them one by one with `async for`."""
+    """The result of `cowo.map`. Await it for all values, or take each in turn with `async for`."""
 
     def __init__(self, plan: _Plan, items: Items) -> None:
         self._plan = plan
@@ -94,30 +94,39 @@ class Map(Coroutine[Any, Any, list[T]], Generic[T]):
             self._awaited.close()
 
     async def __aiter__(self) -> AsyncGenerator[T]:
-        plan, items = self._plan, self._take_items()
+        plan = self._plan
+        items = self._take_items()
         ready: dict[int, Answer | Exception | None] = {}
         changed = asyncio.Event()
         failures: dict[int, Exception] = {}
         mapper: Mapper
 
         def deliver(entry: PendingItem) -> None:
-            outcome = ready[entry.index] = entry.outcome
+            outcome = entry.outcome
+            ready[entry.index] = outcome
             changed.set()
             if isinstance(outcome, Exception) and (
                 not plan.return_exceptions or fatal_part(outcome)
             ):
                 failures[entry.index] = outcome
-                mapper.cancel() if plan.fail_fast else mapper.stop_reading()
+                if plan.fail_fast:
+                    mapper.cancel()
+                else:
+                    mapper.stop_reading()
 
         async def produce(scope: Scope) -> None:
             nonlocal mapper
             mapper = Mapper(plan.question(scope), scope, deliver)
             await mapper.run(items)
             if failures:
-                answers = {at: it.value for at, it in ready.items() if isinstance(it, Answer)}
+                answers = {
+                    index: result.value
+                    for index, result in ready.items()
+                    if isinstance(result, Answer)
+                }
                 raise one_error(failures, answers)
 
-        # In a task of its own, so that the loop's body does not run as a part of the map.
+        # The map has its own task, so that the caller's loop body does not run as a part of it.
         producer = asyncio.create_task(as_task(plan.name, produce, "map"))
         producer.add_done_callback(lambda _: changed.set())
         index = 0
@@ -138,12 +147,14 @@ class Map(Coroutine[Any, Any, list[T]], Generic[T]):
 
     def _coroutine(self) -> Coroutine[Any, Any, list[T]]:
         if self._awaited is None:
-            plan, items = self._plan, self._take_items()
+            plan = self._plan
+            items = self._take_items()
             self._awaited = as_task(plan.name, lambda scope: plan.all_of(items, scope), "map")
         return self._awaited
 
     def _take_items(self) -> Items:
-        items, self._items = self._items, None
+        items = self._items
+        self._items = None
         if items is None:
             raise InvalidArgument(
                 "a map can be awaited or iterated only once", agent=self._plan.name
@@ -266,7 +277,8 @@ def map(
     checks.positive("batch", batch)
     checks.flag("same_batch", same_batch)
     if items is _UPSTREAM:
-        when, join = options.pop("when", None), options.pop("join", "all")
+        when = options.pop("when", None)
+        join = options.pop("join", "all")
     given = validated(options)
     name = checked_name(prompt, given.get("label"))
     policies = return_exceptions, fail_fast, same_batch

@@ -18,7 +18,7 @@ class Problem:
     markers: Sequence[str] = ()
     """The files to which the change adds conflict markers."""
     complaint: str | None = None
-    """What a check said of the change."""
+    """The check's complaint about the change."""
 
 
 @dataclass(eq=False)
@@ -39,17 +39,17 @@ class Failure(Generic[Change]):
 
     complaint: str
     suspects: Sequence[Candidate[Change]] = ()
-    """Those of the batch whose files the check's output names."""
+    """The changes in the batch whose files the check's output names."""
 
 
 class Work(Protocol[Change]):
     async def merge(self, tip: str, candidate: Candidate[Change]) -> str | Problem:
-        """Return a commit with both, which is `tip` if that has the change already."""
+        """Merge the change onto `tip`. Return the commit (`tip` if it has it) or the problem."""
 
     async def check(
         self, commit: str, batch: Sequence[Candidate[Change]], *, to_blame: bool
     ) -> Failure[Change] | None:
-        """Check the commit, which is the tip with `batch`. Raises if the tip fails too.
+        """Check the commit, which is the tip with `batch`. Raise if the tip fails too.
 
         With `to_blame`, a failure is held against the last of the batch, so it must be no fluke.
         """
@@ -75,12 +75,12 @@ class MergeQueue(Generic[Change]):
             suspects: list[Candidate[Change]] = []
             await self._land(candidates, len(candidates), suspects)
             await self._land(suspects, 1, None)
-            troubled = [each for each in candidates if await self._is_left_out(each)]
-            now, later = _by_turns([each for each in troubled if each.repairs_left])
+            troubled = [entry for entry in candidates if await self._is_left_out(entry)]
+            now, later = _now_and_later([entry for entry in troubled if entry.repairs_left])
             for candidate in now:
                 candidate.repairs_left -= 1
             again = {*await self._work.repair(self.tip, now), *later}
-            candidates = [each for each in troubled if each in again]
+            candidates = [entry for entry in troubled if entry in again]
 
     async def _land(
         self,
@@ -96,7 +96,7 @@ class MergeQueue(Generic[Change]):
             failure = await self._check(batch, commits, len(batch))
             if failure and failure.suspects and set_aside is not None:
                 set_aside += failure.suspects
-                pending = [each for each in pending if each not in failure.suspects]
+                pending = [entry for entry in pending if entry not in failure.suspects]
                 continue
             good, failure = await self._bisect(batch, commits) if failure else (len(batch), None)
             if commits[good] != self.tip:
@@ -109,17 +109,22 @@ class MergeQueue(Generic[Change]):
                 pending = pending[size:]
                 size *= 2
                 continue
-            # Those behind a culprit are merged again, as they may have conflicted with it alone.
+            # Later changes are merged again, as they may have conflicted only with the culprit.
             pending = pending[pending.index(batch[good]) :]
             if failure:
                 pending.pop(0).problem = Problem(complaint=failure.complaint)
-                if (culprits := culprits + 1) > 1:  # Then a large batch is bound to fail again.
+                culprits += 1
+                if culprits > 1:  # With several culprits, a large batch is likely to fail again.
                     size = max(1, (total - len(pending)) // culprits)
 
     async def _merged(
         self, candidates: list[Candidate[Change]]
     ) -> tuple[list[Candidate[Change]], list[str]]:
-        """Those that merge, and the commits with none, the first, the first two, ... of them."""
+        """Merge the candidates in order.
+
+        Return those that merge, and the resulting commits. `commits[n]` is the tip with the first
+        `n` of them.
+        """
         batch = []
         commits = [self.tip]
         for candidate in candidates:
@@ -141,11 +146,12 @@ class MergeQueue(Generic[Change]):
     async def _bisect(
         self, batch: list[Candidate[Change]], commits: list[str]
     ) -> tuple[int, Failure[Change] | None]:
-        """How many of a failed batch can land, and the next one's failure unless it was a fluke."""
+        """Return how many of a failed batch can land, and the next one's failure if it repeats."""
         good = 0
         bad = len(batch)
         while bad - good > 1:
-            if await self._check(batch, commits, middle := (good + bad) // 2):
+            middle = (good + bad) // 2
+            if await self._check(batch, commits, middle):
                 bad = middle
             else:
                 good = middle
@@ -153,7 +159,10 @@ class MergeQueue(Generic[Change]):
         return good if failure else bad, failure
 
     async def _is_left_out(self, candidate: Candidate[Change]) -> bool:
-        """A change that builds on this one may have brought it in. If not, update its conflicts."""
+        """Return True if the change has not landed, and bring its conflicts up to date.
+
+        A change that builds on this one may have brought it in.
+        """
         if candidate.landed:
             return False
         merged = await self._work.merge(self.tip, candidate)
@@ -166,10 +175,10 @@ class MergeQueue(Generic[Change]):
         return not candidate.landed
 
 
-def _by_turns(
+def _now_and_later(
     candidates: list[Candidate[Change]],
 ) -> tuple[list[Candidate[Change]], list[Candidate[Change]]]:
-    """Two authors who mend the same file at once would conflict again, so the second one waits."""
+    """Split repairs into those for now and for later, so no two mend the same conflicting file."""
     now = []
     later = []
     busy: set[str] = set()

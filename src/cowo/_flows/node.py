@@ -1,4 +1,9 @@
-"""A task while its graph runs, and what its upstream lets it do."""
+"""A node is a task while its graph runs.
+
+Its upstream nodes decide whether it runs, and on what. `each` and `merge_tree` nodes expand into
+further nodes, their parts. `Node.upstream` says of each edge whether it passes a result, or only
+orders the two tasks.
+"""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -25,13 +30,13 @@ class Node:
     dependants: list["Node"] = field(default_factory=list)
     waiting_for: int = 0
     depth: int = 0
-    """How many agents lie on the longest path from here to the end."""
+    """The length of the longest path from here to the end of the graph, not counting gates."""
     parts: "list[Node | None] | None" = None
-    """What it has expanded into. None stands for an item that was already skipped."""
+    """The nodes that this one expanded into. None stands for an item that was already skipped."""
     forkable: bool = False
     snapshot: Snapshot | None = None
     effects: str = ""
-    """A digest of what it and its ancestors may have changed in the world."""
+    """A digest of what this node and its ancestors may have changed, such as files."""
     _digest: str | None = None
 
     @property
@@ -43,7 +48,7 @@ class Node:
         return self.run.state == "done"
 
     def outcome(self) -> Any:
-        """Its result, or SKIPPED, or its error; for a failed `each`, a list of those."""
+        """Return the result, error or SKIPPED. For a failed `each`, return a list of those."""
         if self.done:
             return self.run.result
         if isinstance(self.task, Each) and self.parts is not None:
@@ -52,7 +57,7 @@ class Node:
 
     def result_digest(self, hashed: Callable[..., str]) -> str:
         if self._digest is None and self.parts is not None:
-            # From its parts, since a join may take some of them although the whole has failed.
+            # Hash the parts, since a join may take some of them although the whole has failed.
             self._digest = digest([part and part.result_digest(hashed) for part in self.parts])
         elif self._digest is None:
             try:
@@ -67,7 +72,7 @@ class Node:
 
     @contextlib.contextmanager
     def tracking_effects(self, *, repeated: bool = True) -> Iterator[None]:
-        """What the agents that the block calls may have changed becomes a part of its effects."""
+        """Add to `effects` whatever the agents called in the block may have changed."""
         with tracking(self.effects, repeated=repeated) as effects:
             yield
         self.inherit_effects([], own=digest(effects.made) if effects.made else "")
@@ -86,7 +91,9 @@ def inputs_for(node: Node) -> list[Input] | Skip:
     """Decide, once all upstream tasks have ended, whether the node runs and on what."""
     lenient = node.task.join == "succeeded"
     inputs: list[Input] = []
-    cause, usable, vetoed = None, not node.upstream, False
+    cause = None
+    usable = not node.upstream
+    vetoed = False
     for source, passes in node.upstream.items():
         error = source.run.error
         cause = cause or error

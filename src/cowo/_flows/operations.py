@@ -10,14 +10,14 @@ T = TypeVar("T", covariant=True)
 
 
 class Operation(Task[T]):
-    """A node that brings its own code. It holds no slot, and its agents show as its children."""
+    """A task that runs its own code, outside the concurrency limit. Its agents are its children."""
 
     keeps_conversations: ClassVar[bool] = False
-    """Whether the agents that feed it must stay forkable, those of an `each` included."""
+    """True if the conversations of upstream agents, even in an `each`, must stay forkable."""
     __slots__ = ()
 
     async def refuse_early(self, scope: Scope) -> None:
-        """Raise now what is bound to be raised, before the tasks in front of it are paid for."""
+        """Raise now any error that is certain, before earlier tasks are paid for."""
 
     async def perform(self, node: Node, inputs: list[Input], scope: Scope) -> T:
         raise NotImplementedError

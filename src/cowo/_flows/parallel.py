@@ -1,4 +1,4 @@
-"""Fan-out in ordinary code."""
+"""`parallel` and `pipeline`, which run many calls at once from ordinary async code."""
 
 import asyncio
 import functools

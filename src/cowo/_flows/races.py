@@ -1,4 +1,8 @@
-"""`join="first"`: which upstream task wins, and which tasks nothing needs after that."""
+"""Deciding which upstream task wins a `join="first"`, and cancelling what is then not needed.
+
+The competing tasks are rivals. The winner is recorded in the journal, so that a resumed run picks
+the same one.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
@@ -20,22 +24,22 @@ class _Race:
     key: str
     rivals: list[Task[Any]]
     recorded: Task[Any] | None = None
-    """The winner of an earlier start. It runs alone, unless it fails this time."""
+    """The winner from before the run was resumed. It runs alone, unless it fails this time."""
     running: dict[Node, None] = field(default_factory=dict)
     """The rivals that have entered and not lost. Once one has won, only that one."""
     put_off: dict[Task[Any], bool] = field(default_factory=dict)
     """The edges from the rivals that the recorded winner has displaced."""
     saved: Future[None] | None = None
-    """The winner, on its way to the journal."""
+    """The pending write of the winner to the journal."""
 
 
 class Races:
-    """A race ends by removing the losers' edges, so that the task is then like any other."""
+    """The races of one graph. A race ends by removing the losers' edges from the joining task."""
 
     def __init__(self, wiring: Wiring, run: Run, cancel: Callable[[Node, str], None]) -> None:
         self.terminals: set[Task[Any]] = set()
         self.dropped: set[Node] = set()
-        """Those that were cancelled because nothing needs them."""
+        """The nodes that were cancelled because nothing needs them."""
         self._wiring = wiring
         self._run = run
         self._cancel = cancel
@@ -51,17 +55,20 @@ class Races:
                 key = digest(content, self._run.occurrences.claim(content))
                 new.append(self._races.setdefault(task, _Race(key, rivals)))
         if new:
-            records = await self._run.journal.call(lambda it: [it.record(r.key) for r in new])
+            records = await self._run.journal.call(
+                lambda journal: [journal.record(race.key) for race in new]
+            )
             for race, record in zip(new, records, strict=True):
                 race.recorded = race.rivals[record.answer] if record else None
 
     def begin(self, node: Node) -> None:
-        """For a node that has just been given its edges."""
+        """Start the node's race, if it has one, once the node has been given its edges."""
         if (race := self._races.get(node.task)) is None or node.ended:
             return
         rivals = set(race.rivals)
         race.running = {source: None for source in node.upstream if source.task in rivals}
-        if recorded := next((one for one in race.running if one.task is race.recorded), None):
+        recorded = next((rival for rival in race.running if rival.task is race.recorded), None)
+        if recorded:
             race.put_off = {
                 source.task: node.upstream[source] for source in race.running if source != recorded
             }
@@ -74,42 +81,49 @@ class Races:
             self._keep_only(source, dependant, race)
 
     def losers(self, node: Node) -> list[Node]:
-        """For a node whose upstream tasks have all ended: its rivals, if none of them won."""
+        """Return the node's rivals if none won. Its upstream tasks must all have ended."""
         race = self._races.get(node.task)
-        return [] if not race or any(one.done for one in race.running) else list(race.running)
+        return [] if not race or any(rival.done for rival in race.running) else list(race.running)
 
     def reopen(self, node: Node) -> dict[Task[Any], bool]:
-        """After the recorded winner has lost: the edges from the rivals that may now try."""
+        """Return the edges from the rivals that may try now that the recorded winner has lost."""
         race = self._races[node.task]
-        if any(fatal_part(one.run.error) for one in race.running if one.run.error):
+        if any(fatal_part(rival.run.error) for rival in race.running if rival.run.error):
             return {}
-        edges, race.put_off, race.recorded = race.put_off, {}, None
+        edges = race.put_off
+        race.put_off = {}
+        race.recorded = None
         return edges
 
     async def record_winner(self, node: Node) -> None:
-        """Wait until the journal has it."""
+        """Wait until the winner of the node's race is in the journal."""
         if (race := self._races.get(node.task)) and race.saved:
             await result_of(race.saved)
 
     def _rivals(self, task: Task[Any]) -> list[Task[Any]]:
-        """Those that pass it a result or, if none does, all. What it builds on is always needed."""
+        """Return the upstream tasks that pass `task` a result or, if none does, all of them.
+
+        Its `context` and `worktree` tasks are always needed, so they are never rivals.
+        """
         needed = self._wiring.option_dependencies(task).values()
         edges = {up: passes for up, passes in task.upstream.items() if up not in needed}
         return [up for up, passes in edges.items() if passes] or list(edges)
 
     def _identity(self, task: Task[Any]) -> str:
-        """The same in every start, whatever order the fan-outs expand in."""
+        """Return a hash of the task that is stable across resumes, however fan-outs are ordered."""
         known = self._identities
-        for each in self._wiring.ancestry([task], known=known):
-            prompt = each.prompt if isinstance(each, AgentTask) else None
-            before = [known[up] for up in self._wiring.upstream(each)]
-            known[each] = digest(each.heading, prompt if isinstance(prompt, str) else None, before)
+        for ancestor in self._wiring.ancestry([task], known=known):
+            prompt = ancestor.prompt if isinstance(ancestor, AgentTask) else None
+            before = [known[up] for up in self._wiring.upstream(ancestor)]
+            known[ancestor] = digest(
+                ancestor.heading, prompt if isinstance(prompt, str) else None, before
+            )
         return known[task]
 
     def _keep_only(self, winner: Node, node: Node, race: _Race) -> None:
         losers = [source for source in race.running if source is not winner]
         race.running = {winner: None}
-        # At once, as the task that takes its result may have long to wait for other things.
+        # Record the winner now, as the joining task may have long to wait for other things.
         record = Record("accepted", race.rivals.index(winner.task))
         race.saved = self._run.journal.queue(Journal.save, race.key, record)
         for loser in losers:

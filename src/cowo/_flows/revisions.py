@@ -1,4 +1,6 @@
-"""Work that a gate sends back to its agents.
+"""Revising work that a gate has sent back to the agents that made it, its authors.
+
+A gate is a task that waits for a person's approval, and a node is a task while its graph runs.
 
 A revision is a copy of a node with the new result. It takes the original's place for the gate and
 for all that comes after the gate. Other tasks keep the original, so timing decides nothing,
@@ -18,20 +20,20 @@ from cowo._flows.parallel import parallel
 from cowo._flows.tasks import SKIPPED, AgentTask, Each, Gate, Step, Task
 from cowo._runtime.scope import Scope
 
-# Keys hash this text.
+# This text is hashed into journal keys, so changing it would outdate recorded revisions.
 _SENT_BACK = "A reviewer sent your work back:\n{}\n\nRevise it, and answer again in full."
 
 _Versions = Mapping[Task[Any], frozenset[Node]]
-"""For each task, the versions of its work that gates have approved."""
+"""The versions of each task's work that gates have approved."""
 
 
 class Revisions:
     def __init__(self, perform: Callable[[Node, list[Input]], Awaitable[None]]) -> None:
         self._perform = perform
         self._approved: dict[Task[Any], _Versions] = {}
-        """For the tasks that come after an approval."""
+        """The approved versions that apply to each task that comes after an approval."""
         self._revised: dict[tuple[Node, Node, str], Node] = {}
-        """By gate, author and feedback, which may be sent again if a part of its round fails."""
+        """The revisions by gate, author and feedback, kept in case a failed round is repeated."""
 
     def apply(self, node: Node, parent: Node | None) -> None:
         """Give a node whose upstream tasks have ended the versions that were approved before it."""
@@ -49,7 +51,7 @@ class Revisions:
         self._approved[gate.task] = {**self._approved.get(gate.task, {}), **seen}
 
     def authors_of(self, gate: Node) -> list[Node]:
-        """The agents whose results reach a gate: directly, or through fan-outs and steps."""
+        """Return the agents whose results reach a gate, directly or through fan-outs and steps."""
         agents = [node for node in self._sources_of(gate) if isinstance(node.task, AgentTask)]
         return sorted((node for node in agents if node.done), key=lambda node: node.run.id)
 
@@ -61,7 +63,8 @@ class Revisions:
             raise InvalidArgument("the agent that the feedback was for no longer reaches the gate")
 
         async def revised(author: Node) -> Node:
-            if (asked := (gate, author, feedback)) not in self._revised:
+            asked = (gate, author, feedback)
+            if asked not in self._revised:
                 self._revised[asked] = await _revised(author, feedback)
             return self._revised[asked]
 
@@ -76,7 +79,7 @@ class Revisions:
         gate.inherit_effects(list(gate.upstream))
 
     def _refuse_old_versions(self, node: Node, versions: _Versions) -> None:
-        """Those that reach it through other tasks, where no revision can take their place."""
+        """Raise if work that was sent back reaches `node` by way of other tasks' results."""
         for up, passes in node.upstream.items():
             if self._approved.get(up.task) is versions:
                 continue
@@ -87,7 +90,7 @@ class Revisions:
                     _approved_version(passed_on, versions)
 
     def _sources_of(self, gate: Node) -> dict[Node, list[Node]]:
-        """The nodes from a gate back to its agents, each with those that its result is made of."""
+        """Return the nodes from a gate back to its agents, each with the nodes that feed it."""
         sources: dict[Node, list[Node]] = {}
         stack = [gate]
         while stack:
@@ -127,7 +130,8 @@ class Revisions:
 
 async def _revised(author: Node, feedback: str) -> Node:
     assert author.snapshot
-    prompt, name = _SENT_BACK.format(feedback), f"{author.run.name} (revised)"
+    prompt = _SENT_BACK.format(feedback)
+    name = f"{author.run.name} (revised)"
     result, snapshot = await follow_up(author.snapshot, author.run.result, prompt, name=name)
     copy = replace(author, run=replace(author.run, result=result), snapshot=snapshot, _digest=None)
     copy.inherit_effects([], own=snapshot.history_hash)
@@ -140,13 +144,15 @@ def _used(node: Node) -> list[Node]:
 
 
 def _require_current(source: Node, versions: _Versions) -> None:
-    """An approval of revised work says nothing for what was made of the version before it."""
-    seen, stack = {source}, [source]
+    """Raise if `source` was made from a version of some work other than the approved one."""
+    seen = {source}
+    stack = [source]
     while stack:
         if not (node := stack.pop()).done:
             continue
         if node.task not in versions:
-            stack += (new := {*_used(node), *filter(None, node.parts or ())} - seen)
+            new = {*_used(node), *filter(None, node.parts or ())} - seen
+            stack += new
             seen |= new
         elif node not in versions[node.task]:
             raise InvalidArgument(

@@ -1,4 +1,9 @@
-"""Starting each task the moment its own inputs are ready and there is room for it."""
+"""Starting each task of a graph the moment its inputs are ready and there is room for it.
+
+A node is a task while its graph runs. `each` and `merge_tree` nodes expand into further nodes,
+their parts. A race is a `join="first"`, whose losers are cancelled. A slot is a place in a
+concurrency limit.
+"""
 
 import asyncio
 import heapq
@@ -28,7 +33,7 @@ from cowo._runtime.scope import Scope, entered
 
 
 @dataclass(slots=True)
-class _Lane:
+class _ReadyQueue:
     """Ready tasks that wait for the same limiter. They have no coroutine until they start."""
 
     limiter: Limiter
@@ -47,12 +52,12 @@ class Scheduler:
         self._names = Names()
         self._once_keys: set[str] = set()
         self._group = TaskGroup()
-        self._agents = _Lane(scope.limiter)
-        self._threads = _Lane(Limiter(THREADS))
-        self._others = _Lane(Limiter(math.inf))
+        self._agents = _ReadyQueue(scope.limiter)
+        self._threads = _ReadyQueue(Limiter(THREADS))
+        self._others = _ReadyQueue(Limiter(math.inf))
         self._forkable: list[str] = []
         self._known: set[Task[Any]] = set()
-        """Those that have a node. One that lost a race gets a new one, if it is needed again."""
+        """The tasks that have a node. A race's loser gets a new node if it is needed again."""
         self._parents: dict[Node, Node] = {}
         self._executing: dict[Node, asyncio.Task[None]] = {}
         self._races = Races(wiring, scope.run, self._drop)
@@ -89,13 +94,14 @@ class Scheduler:
         return added
 
     def _start(self, added: list[Node]) -> list[Node]:
-        """Once it is known what needs the new nodes: those of them that wait for no other."""
+        """Begin the new nodes' races, and return the nodes that wait for no other."""
         for node in reversed(added):
             self._races.begin(node)
         return [node for node in added if not node.waiting_for]
 
     def _node(self, task: Task[Any], parent: Node | None) -> Node:
-        nodes, name = self.nodes, self._names.unique(task.label)
+        nodes = self.nodes
+        name = self._names.unique(task.label)
         upstream = {nodes[up]: passes for up, passes in self._wiring.upstream(task).items()}
         option_dependencies = {
             role: nodes[up] for role, up in self._wiring.option_dependencies(task).items()
@@ -104,15 +110,18 @@ class Scheduler:
         run = self._scope.run.add_task(
             name, task.kind, ids, parent.run if parent else self._scope.task
         )
-        node = nodes[task] = self.by_name[name] = Node(task, run, upstream, option_dependencies)
+        node = Node(task, run, upstream, option_dependencies)
+        nodes[task] = node
+        self.by_name[name] = node
         node.effects = parent.effects if parent else ""
         self._known.add(task)
         if parent:
             self._parents[node] = parent
         self._wait_for(upstream, node)
         # What an each() will build on is not known yet, but it is mostly what feeds it.
-        for source in upstream if _keeps_conversations(task) or isinstance(task, Each) else ():
-            source.forkable = True
+        if _keeps_conversations(task) or isinstance(task, Each):
+            for source in upstream:
+                source.forkable = True
         if context := option_dependencies.get("context"):
             context.forkable = True
         return node
@@ -135,7 +144,7 @@ class Scheduler:
                 queue += self._freed_by(node)
 
     def _settles(self, node: Node, losers: list[Node]) -> bool:
-        """End the node if it has nothing to run, and queue it otherwise."""
+        """End the node and return True if it has nothing to run. Otherwise queue it."""
         try:
             self._revisions.apply(node, self._parents.get(node))
         except InvalidArgument as error:
@@ -145,7 +154,8 @@ class Scheduler:
             self._collect(node)
             return True
         causes = (loser.run.error for loser in losers if loser.run.error)
-        if isinstance(inputs := Skip(next(causes, None)) if losers else inputs_for(node), Skip):
+        inputs = Skip(next(causes, None)) if losers else inputs_for(node)
+        if isinstance(inputs, Skip):
             node.run.error = inputs.cause
             node.run.move_to("skipped")
             return True
@@ -167,21 +177,25 @@ class Scheduler:
         return [dependant for dependant in node.dependants if not dependant.waiting_for]
 
     def _enqueue(self, node: Node, inputs: list[Input]) -> None:
-        task, lane, priority = node.task, self._others, 0.0
+        task = node.task
+        lane = self._others
+        priority = 0.0
         if isinstance(task, AgentTask):
-            lane, priority = self._agents, options_of(task).get("priority", 0)
+            lane = self._agents
+            priority = options_of(task).get("priority", 0)
         elif isinstance(task, Step) and not task.is_async:
-            lane, priority = self._threads, task.priority
+            lane = self._threads
+            priority = task.priority
         heapq.heappush(lane.ready, (-priority, -node.depth, node.run.id, node, inputs))
         if not lane.draining:
             lane.draining = True
             self._group.start(self._drain(lane))
 
-    async def _drain(self, lane: _Lane) -> None:
+    async def _drain(self, lane: _ReadyQueue) -> None:
         while lane.ready:
             slot = Slot(lane.limiter, priority=-lane.ready[0][0])
             await slot.take()
-            # Chosen only now, since a more urgent task may have come up during the wait.
+            # The node is chosen only now, as a more urgent task may have come up during the wait.
             *_, node, inputs = heapq.heappop(lane.ready)
             member = self._group.start(self._execute(node, inputs, slot))
             member.add_done_callback(lambda _, slot=slot: slot.release())  # type: ignore[misc]
@@ -227,7 +241,8 @@ class Scheduler:
     ) -> list[Node]:
         """End the node or, if it expands, return the nodes that can start."""
         inputs = inputs if _only_quotes_inputs(node.task) else own_copy(inputs)
-        task, ups = node.task, [value for _, value in inputs]
+        task = node.task
+        ups = [value for _, value in inputs]
         node.inherit_effects(list(node.upstream))
         if task.join == "first":
             await self._races.record_winner(node)
@@ -263,7 +278,7 @@ class Scheduler:
     async def _expand(self, node: Node, ends: list[Task[Any] | None]) -> list[Node]:
         terminals = [task for task in ends if task]
         await self._prepare(self._wiring.ancestry(terminals, known=self._known))
-        # Again, since another expansion may have added some of them meanwhile.
+        # Look again, since another expansion may have added some of them meanwhile.
         tasks = self._wiring.ancestry(terminals, known=self._known)
         self._refuse_deadlock(
             node, [*terminals, *(up for t in tasks for up in self._wiring.upstream(t))]
@@ -279,15 +294,17 @@ class Scheduler:
         return unblocked if node.waiting_for else [*unblocked, node]
 
     def _refuse_deadlock(self, node: Node, needed: list[Task[Any]]) -> None:
-        """An expansion cannot wait for a task that waits for the expansion."""
+        """Raise if the node's expansion needs a task that is itself waiting for the node."""
         pending = {self.nodes[t] for t in needed if t in self._known and not self.nodes[t].ended}
-        seen, stack = {node}, [node]
+        seen = {node}
+        stack = [node]
         while stack and pending:
             if (current := stack.pop()) in pending:
                 raise InvalidArgument(
                     f"the graph has a cycle: its tasks need {current.run.name!r}, which needs them"
                 )
-            stack += (fresh := set(current.dependants) - seen)
+            fresh = set(current.dependants) - seen
+            stack += fresh
             seen |= fresh
 
     def _collect(self, node: Node) -> None:

@@ -1,4 +1,8 @@
-"""Running a step."""
+"""Running a step, which is a graph task that calls a plain Python function.
+
+A step with a `once=` key has its result recorded in the journal, and does not run again on a
+resume. `ups` are the upstream results, and a slot is a place in a concurrency limit.
+"""
 
 import asyncio
 import inspect
@@ -51,9 +55,10 @@ def _start(task: TaskRun, run: Run) -> None:
 
 
 async def _run_once(step: Step[Any], ups: Ups, task: TaskRun, scope: Scope, slot: Slot) -> Any:
-    run, key = scope.run, digest("once", step.once)
+    run = scope.run
+    key = digest("once", step.once)
     may_be_recorded = run.resumed or key in run.once_steps
-    while (other := run.claim_once(key, task)) is not task:  # It is in another graph of the run.
+    while (other := run.claim_once(key, task)) is not task:  # Another graph is running it.
         if other in scope.tasks:
             raise InvalidArgument(f"the step once={step.once!r} runs a graph with the same key")
         may_be_recorded = True
@@ -80,7 +85,7 @@ def _why_again(key: str, record: Record, task: TaskRun, run: Run) -> str:
     if key in run.reuse.interrupted_steps:
         flaw = "Ctrl-C came while it ran a command, which may not have finished"
     choices = run.reuse.choices
-    is_named = task.name in choices.redo  # Not if it merely follows: once is once.
+    is_named = task.name in choices.redo  # Following a redone task does not redo a once step.
     decision = decide(Evidence(True, flaw, redo=is_named, on_outdated=choices.outdated))
     if decision.action == "stop":
         reusing.stop(run, {task.name: decision})
@@ -90,7 +95,9 @@ def _why_again(key: str, record: Record, task: TaskRun, run: Run) -> str:
 
 
 async def _run_and_record(step: Step[Any], key: str, ups: Ups, run: Run, slot: Slot) -> Any:
-    journal, children, results = run.journal, _children_ended(), []
+    journal = run.journal
+    children = _children_ended()
+    results = []
 
     def record(value: Any, queue: Callable[..., Future[None]]) -> _Recording | Awaitable[Any]:
         if inspect.isawaitable(value):
@@ -105,7 +112,7 @@ async def _run_and_record(step: Step[Any], key: str, ups: Ups, run: Run, slot: S
         if step.is_async:
             outcome = step.function(ups)
         else:
-            # Recorded on its own thread, and waited for, so that Ctrl-C cannot come in between.
+            # The step's own thread records the result, so that Ctrl-C cannot come in between.
             outcome = await in_thread(
                 lambda: record(step.function(ups), journal.queue_from_thread), join=True
             )
@@ -124,7 +131,7 @@ async def _run_and_record(step: Step[Any], key: str, ups: Ups, run: Run, slot: S
 
 
 def _children_ended() -> int:
-    """A number that rises whenever a child process has ended."""
+    """Return a number that rises whenever a child process has ended."""
     return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
 
 
@@ -132,7 +139,7 @@ def _record_of(value: Any, run: Run) -> Record:
     try:
         return Record("accepted", run.reuse.facts.stored(stored_values.store(value)))
     except Exception as error:
-        # It has had its effect, so it must not run again even so.
+        # The step has had its effect, so it must not run again although its result is lost.
         return Record("accepted", details={"lost": f"{type(value).__name__}: {error}"})
 
 

@@ -1,4 +1,8 @@
-"""The nodes of a graph, and the edges between them. Building them runs nothing."""
+"""The tasks of a graph, and the edges between them.
+
+Building them runs nothing. `ups` is the list of a task's upstream results, in the order that their
+edges were declared.
+"""
 
 import enum
 import inspect
@@ -64,7 +68,7 @@ class Skipped(enum.Enum):
 
 
 SKIPPED: Final = Skipped.SKIPPED
-"""Stands where the result of a skipped task would."""
+"""The value that stands in for the result of a skipped task."""
 
 
 @public
@@ -77,11 +81,11 @@ class Task(TaskBase, Generic[T]):
     def __init__(self, label: str, when: Callable[[Ups], Any] | None, join: Join) -> None:
         self.label = str(require_text("label", label))
         self.heading = label.unmasked if isinstance(label, Headline) else label
-        """The label as prompts and keys have it."""
+        """The label without secrets masked, as it is used in prompts and journal keys."""
         self.when = None if when is None else takes_ups("when", when)
         self.join: Join = checks.one_of(*get_args(Join))("join", join)
         self.upstream: dict[Task[Any], bool] = {}
-        """In the order declared, each with whether it passes its result."""
+        """The upstream tasks in the order declared, each with whether it passes its result."""
 
     def after(self, *tasks: "Task[Any] | Sequence[Task[Any]]") -> Self:
         """Wait for `tasks`, without taking their results."""
@@ -145,7 +149,7 @@ class Task(TaskBase, Generic[T]):
         **options: Unpack[TaskOptions],
     ) -> "Task[Changes[Any]]": ...
     def then(self, prompt: PromptFrom[T], **options: Any) -> "Task[Any]":
-        """An agent that comes after this task. A function gets this task's typed result."""
+        """Add an agent after this task. A prompt function gets this task's typed result."""
         return self >> Continuation.of(prompt, "task", **options)
 
     @overload
@@ -196,7 +200,7 @@ class AgentTask(Task[T]):
         self.prompt = prompt
         self.options = options
         self.defaults = defaults
-        """Those of the `defaults` block that it was made in."""
+        """The options of the `cowo.defaults` block in which the task was made."""
 
     @classmethod
     def of(
@@ -215,7 +219,7 @@ class AgentTask(Task[T]):
 
 
 class Continuation(AgentTask[T]):
-    """Made by `then`. Its prompt function takes the one upstream result, and not a list."""
+    """An agent task made by `then`, whose prompt function takes one result and not a list."""
 
     takes_one_input = True
     __slots__ = ()
