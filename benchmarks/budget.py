@@ -8,7 +8,7 @@ from collections.abc import Generator
 from dataclasses import dataclass
 
 from benchmarks.harness import Bench, table
-from cowo._admission.accounts import Request
+from cowo._admission.accounts import BudgetRequest
 from cowo._admission.machine import MOST_INPUT, Machine
 from cowo._backend import Ask
 from cowo._backend.sampling import LONGEST_OUTPUT_TOKENS
@@ -18,7 +18,7 @@ MODEL = "simulated"
 PRICE = Price(input=2, cached=0.1, output=10, cache_write=2.5)
 PREAMBLE = 10_000
 # An agent yields the seconds that it sleeps, or the request whose decision it waits for.
-Agent = Generator[float | Request, None, None]
+Agent = Generator[float | BudgetRequest, None, None]
 
 
 @dataclass
@@ -68,12 +68,12 @@ class Simulation:
     def run(self) -> Outcome:
         order = itertools.count()
         due = [(0.0, next(order), self._slot()) for _ in range(self.slots)]
-        waiting: dict[Request, Agent] = {}
+        waiting: dict[BudgetRequest, Agent] = {}
         while due:
             self.now, _, agent = heapq.heappop(due)
             self.machine.set_time(self.now)
             match next(agent, None):
-                case Request() as request:
+                case BudgetRequest() as request:
                     waiting[request] = agent
                 case float(seconds):
                     heapq.heappush(due, (self.now + seconds, next(order), agent))
