@@ -18,7 +18,7 @@ async def main() -> dict[str, str]:
         pool = system.pool("definers", size=3, lean=True, check=sabotage, max_restarts=5)
 
         async def define(word: str) -> str:
-            # The message that crashes an actor is not delivered again: that is up to its asker.
+            # The message that crashes an actor is not delivered again, so the asker retries.
             while True:
                 try:
                     return await pool.ask(f"Define in one sentence: {word}")

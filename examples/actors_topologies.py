@@ -1,4 +1,4 @@
-"""Fan-out, a pipeline and a DAG, each with the built-in and as actors that tell each other.
+"""This example builds a fan-out, a pipeline and a DAG twice: with built-ins, and with actors.
 
 Both ways send the same prompts, so a model that is deterministic gives the same results.
 """
@@ -32,7 +32,7 @@ def merge(texts: list[str]) -> str:
 def stage(
     agents: cowo.Actor, prompt: Callable[[str], str], following: cowo.Actor
 ) -> Callable[[Item], Awaitable[None]]:
-    """A handler that has an agent work on an item, and passes the result on."""
+    """Return a handler that has an agent work on an item, and passes the result on."""
 
     async def handle(item: Item) -> None:
         text = await agents.ask(prompt(item.text))
@@ -77,7 +77,8 @@ async def pipeline() -> list[str]:
 async def pipeline_of_actors() -> list[str]:
     results: list[Item] = []
     async with cowo.actors() as system:
-        agents, sink = agents_of(system), system.spawn("sink", results.append)
+        agents = agents_of(system)
+        sink = system.spawn("sink", results.append)
         second = system.pool("shorten", stage(agents, shorten, sink), size=3)
         await feed(system.pool("explain", stage(agents, explain, second), size=3))
     return in_order(results)
@@ -98,7 +99,8 @@ async def graph_of_actors() -> str:
             await last.tell(Item(index=0, text=await agents.ask(merge(in_order(inputs)))))
 
     async with cowo.actors() as system:
-        agents, sink = agents_of(system), system.spawn("sink", results.append)
+        agents = agents_of(system)
+        sink = system.spawn("sink", results.append)
         last = system.spawn("shorten", stage(agents, shorten, sink))
         merger = system.spawn("merge", join)
         await feed(system.pool("explain", stage(agents, explain, merger), size=3))

@@ -27,7 +27,7 @@ def migrate(module):
     return task(f"In {module}: {args.change}", label=module, worktree=tree, check=tests)
 
 
-# No agent is paid unless the tests pass to begin with.
+# The tests run first, so that no tokens are spent if they already fail.
 sound = cowo.command(args.tests, network=args.network, worktree=tree)
 find = task(
     f"List the modules that need this: {args.change}", schema=list[str], sandbox="read-only"

@@ -1,4 +1,4 @@
-"""Two procedures for a support desk, and an agent that uses them.
+"""Define two procedures for a support desk, and give them to an agent as tools.
 
 python examples/procedures.py "Order A-17 came broken. I paid $42 nine days ago."
 cowo procedure list examples/procedures.py

@@ -1,4 +1,7 @@
-"""Worktrees and merges over the git CLI. Blocking, and safe across threads and processes."""
+"""This package manages worktrees and merges through the git CLI.
+
+Its functions block, and are safe to call from several threads and processes.
+"""
 
 import lazy_loader
 

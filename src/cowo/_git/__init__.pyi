@@ -1,3 +1,5 @@
+"""This stub lists the names that the package imports on first use."""
+
 from ._changes import (
     Changes as Changes,
     CommandResult as CommandResult,

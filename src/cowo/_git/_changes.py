@@ -1,4 +1,4 @@
-"""What a worktree agent returns."""
+"""This module defines `Changes`, the result of an agent that worked in a git worktree."""
 
 import importlib
 from dataclasses import InitVar, dataclass, field
@@ -24,12 +24,12 @@ _DIFF_CONFIG = {
 
 @public
 class CommandResult(NamedTuple):
-    """What `Changes.run` gives."""
+    """The exit code and output of a command that `Changes.run` ran."""
 
     exit_code: int | None
-    """None if the command ran out of time."""
+    """The exit code, or None if the command timed out."""
     output: str
-    """What it wrote to stdout and stderr."""
+    """The text that the command wrote to stdout and stderr."""
 
 
 @public
@@ -38,22 +38,22 @@ class Changes(Generic[T]):
     """An agent's answer, and what it changed in its worktree."""
 
     value: T
-    """The answer."""
+    """The agent's answer."""
     repo: Path
     base: str
-    """The commit it started from."""
+    """The commit that the agent started from."""
     commit: str
-    """The commit it ended on."""
+    """The commit that holds the agent's finished work."""
     branch: str | None
     """The branch that holds the work, or None if nothing changed."""
     kept: Path | None = None
     """The worktree's folder, if it holds something that git did not save."""
     # These are not fields, so that they stay out of comparisons and of the journal's keys.
     worktree: InitVar[Worktree | None] = None
-    """How its worktree was prepared. Work that builds on it gets the same."""
+    """The settings that prepared the worktree. Work that builds on this one inherits them."""
     if TYPE_CHECKING:  # A type checker would not let an InitVar be read.
         label: str | None = None
-        """The name of the task that made it."""
+        """The name of the task that made these changes."""
     else:
         label: InitVar[str | None] = None
 
@@ -67,7 +67,7 @@ class Changes(Generic[T]):
 
     @property
     def diff(self) -> str:
-        """The changes as text to read: binary files are only named."""
+        """Return the changes as a patch for reading, in which binary files are only named."""
         if not self.changed:
             return ""
         git = Git(self.repo, config=_DIFF_CONFIG)
@@ -77,7 +77,7 @@ class Changes(Generic[T]):
 
     @property
     def files(self) -> list[str]:
-        """The paths added, changed or removed, from the top of the repository."""
+        """Return the paths added, changed or removed, relative to the top of the repository."""
         if not self.changed:
             return []
         git = Git(self.repo)
@@ -88,7 +88,7 @@ class Changes(Generic[T]):
 
         The options are `network`, `sandbox`, `timeout` and `label`, as for `cowo.command`.
         """
-        # It is imported by name, since commands are in a layer above this one.
+        # The module is imported by name, since commands are in a layer above this one.
         commands = importlib.import_module("cowo._flows.command_nodes")
         result: CommandResult = await commands.run_on_changes(self, line, options)
         return result
@@ -100,12 +100,15 @@ class Changes(Generic[T]):
 
 @dataclass(frozen=True)
 class Conflicted(Changes[None]):
-    """A merge with conflict markers in it. Work on it replaces it, so that none is in history."""
+    """A merge commit whose files still contain conflict markers.
+
+    The commit that resolves the conflict replaces this one, so that no marker enters the history.
+    """
 
     parents: list[str] = field(default_factory=list)
 
 
 def recipe_of(source: Any) -> Worktree:
-    """How to prepare a worktree, given the value of `worktree=`."""
+    """Return the worktree settings that a value of the `worktree=` option implies."""
     recipe = getattr(source, "worktree", None) if isinstance(source, Changes) else source
     return recipe if isinstance(recipe, Worktree) else Worktree()

@@ -1,4 +1,4 @@
-"""Running git, whatever the environment and the user's config say."""
+"""This module runs git, overriding the user's settings and variables that would interfere."""
 
 import os
 import re
@@ -41,7 +41,7 @@ COWO_IDENTITY = {
 
 @dataclass(frozen=True)
 class Git:
-    """Git, run in one folder."""
+    """A runner of git commands in one folder. Calling it returns the command's output."""
 
     cwd: Path
     env: Mapping[str, str] = field(default_factory=dict)
@@ -51,7 +51,7 @@ class Git:
         return os.fsdecode(self.run(*args, stdin=stdin).stdout).removesuffix("\n")
 
     def entries(self, *args: str) -> list[str]:
-        """The output of a command that was given `-z`."""
+        """Run a command that has the `-z` option, and return its NUL-separated entries."""
         return self(*args).split("\0")[:-1]
 
     def with_env(self, **env: str) -> Self:
@@ -81,7 +81,7 @@ class Git:
         return done
 
     def find(self, revision: str) -> str | None:
-        """The id of the commit that `revision` names, if any."""
+        """Return the id of the commit that `revision` names, or None if there is none."""
         if "\0" in revision:
             return None
         name = f"{revision}^{{commit}}"
@@ -90,12 +90,13 @@ class Git:
         return commit if commit.isalnum() else None
 
     def objects(self, *names: str) -> list[str | None]:
-        """The id of each, or None if it is missing."""
+        """Return the object id for each name, with None for an object that is missing."""
         asked = os.fsencode("".join(f"{name}\n" for name in names))
         lines = self("cat-file", "--batch-check=%(objectname)", stdin=asked).splitlines()
         return [line if line.isalnum() else None for line in lines]
 
     def describe(self, commit: str, form: str) -> str:
+        """Return details of a commit in a `git log` format, such as "%s" for its subject."""
         return self("rev-list", "-1", "--no-commit-header", f"--format={form}", commit, "--")
 
     def tree(self, commit: str) -> str:
@@ -110,7 +111,8 @@ class Git:
         env["PATH"] = os.pathsep.join(p for p in os.get_exec_path(env) if p.startswith("/"))
         inherited = int(env.get("GIT_CONFIG_COUNT") or 0)
         for index, (key, value) in enumerate({**_CONFIG, **self.config}.items(), inherited):
-            env[f"GIT_CONFIG_KEY_{index}"], env[f"GIT_CONFIG_VALUE_{index}"] = key, value
+            env[f"GIT_CONFIG_KEY_{index}"] = key
+            env[f"GIT_CONFIG_VALUE_{index}"] = value
             env["GIT_CONFIG_COUNT"] = str(index + 1)
         env.update(LC_ALL="C", GIT_OPTIONAL_LOCKS="0", GIT_TERMINAL_PROMPT="0")
         return {**env, **self.env}

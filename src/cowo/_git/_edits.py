@@ -1,4 +1,4 @@
-"""Listing what a commit did to each file, and making a commit of some of those edits."""
+"""This module lists a commit's edits file by file, and makes a commit from some of them."""
 
 import dataclasses
 import re
@@ -15,12 +15,13 @@ from cowo._git._staging import joined
 
 T = TypeVar("T")
 
-_EXECUTABLE, _REGULAR = "100755", "100644"
+_EXECUTABLE = "100755"
+_REGULAR = "100644"
 _BACKUP = re.compile(r"(\.(bak|backup|orig|rej|old|tmp|sw[op])|\.\w+-e|~)$")
 
 
 @dataclass(frozen=True)
-class Version:
+class FileVersion:
     """A file as one commit has it. `path` is relative to the top of the repository."""
 
     path: str
@@ -28,7 +29,7 @@ class Version:
     blob: str
 
     def text(self, git: Git) -> str:
-        """The file's content. A link or a submodule has none."""
+        """Return the file's content, or "" for a symbolic link or a submodule."""
         if self.mode not in (_EXECUTABLE, _REGULAR):
             return ""
         return git.run("cat-file", "blob", self.blob).stdout.decode(errors="replace")
@@ -38,17 +39,17 @@ class Version:
 class Edit:
     """One file before and after. A new file has no `old`, and a deleted one has no `new`."""
 
-    old: Version | None
-    new: Version | None
+    old: FileVersion | None
+    new: FileVersion | None
 
     @property
     def paths(self) -> list[str]:
-        """The file's path, or both paths if it was moved."""
+        """Return the file's path, or its old and new paths if it was moved."""
         return list(dict.fromkeys(version.path for version in (self.old, self.new) if version))
 
     @property
     def makes_backup(self) -> bool:
-        """Whether the file gains a name that editors and `sed -i` give to their backups."""
+        """Return True if the file gains a name that editors and `sed -i` give to backups."""
         was_one, is_one = (side and _BACKUP.search(side.path) for side in (self.old, self.new))
         return bool(is_one and not was_one)
 
@@ -63,7 +64,7 @@ class Edit:
 
 
 def edits_between(git: Git, old: str, new: str) -> list[Edit]:
-    """The edits that lead from one commit or tree to another."""
+    """Return the edits that lead from one commit or tree to another."""
     options = "-r", "-z", "--raw", "--no-abbrev", "--find-renames"
     entries = iter(git.entries("diff-tree", *options, old, new, "--"))
     edits = []
@@ -71,16 +72,19 @@ def edits_between(git: Git, old: str, new: str) -> list[Edit]:
         old_mode, new_mode, old_blob, new_blob, state = entry.removeprefix(":").split()
         old_path = next(entries)
         new_path = next(entries) if state.startswith("R") else old_path
-        before = None if state == "A" else Version(old_path, old_mode, old_blob)
-        after = None if state == "D" else Version(new_path, new_mode, new_blob)
+        before = None if state == "A" else FileVersion(old_path, old_mode, old_blob)
+        after = None if state == "D" else FileVersion(new_path, new_mode, new_blob)
         edit = Edit(before, after)
-        # Git takes a backup for the moved file, since it is more like the original.
+        # Git can report a rename to the backup, which resembles the original most. Split that up.
         edits += [Edit(before, None), Edit(None, after)] if before and edit.makes_backup else [edit]
     return _with_rewritten_moves(edits)
 
 
 def _with_rewritten_moves(edits: list[Edit]) -> list[Edit]:
-    """Git sees no move in a file that was also much changed, so match such files by name."""
+    """Turn a deletion and an addition with the same file stem into one move.
+
+    Git does not detect the move of a file whose content also changed a lot.
+    """
     deleted = {PurePosixPath(edit.paths[0]).stem: edit for edit in edits if not edit.new}
     paired = dict.fromkeys(edits)
     for added in (edit for edit in edits if not edit.old and not edit.makes_backup):
@@ -91,7 +95,7 @@ def _with_rewritten_moves(edits: list[Edit]) -> list[Edit]:
 
 
 def part_of(repo: Repository, changes: Changes[T], edits: Sequence[Edit]) -> Changes[T]:
-    """`changes` with only those edits. The same edits always give the same commit."""
+    """Return `changes` reduced to `edits`. The same edits always give the same commit id."""
     removed = [f"0 {edit.old.blob}\t{edit.old.path}" for edit in edits if edit.old]
     written = [f"{edit.new.mode} {edit.new.blob}\t{edit.new.path}" for edit in edits if edit.new]
     with tempfile.TemporaryDirectory(prefix="cowo-index-", dir=repo.common_dir) as scratch:

@@ -1,4 +1,4 @@
-"""Looking at and removing files that an agent wrote, without following its links."""
+"""This module inspects the files that an agent wrote, without following its symbolic links."""
 
 import os
 import time
@@ -19,7 +19,7 @@ _CACHE_FOLDERS = {
     ".tox",
     ".turbo",
 }
-# Only what git ignores is ever judged by these names, so a folder of sources is never meant.
+# These names are matched only against paths that git ignores, so they never match source folders.
 _BUILD_FOLDERS = (
     *("build", "_build", "dist", "out", "target", "bin", "obj", "coverage", "htmlcov"),
     *(".build", ".cache", ".eggs", ".gradle", ".next", ".nuxt", ".parcel-cache", ".svelte-kit"),
@@ -39,16 +39,18 @@ _CACHE_FILES = (
 
 
 def is_inside(path: Path, top: Path) -> bool:
-    """Whether no link on the way to `path` leads out of `top`."""
+    """Return True if the folder of `path` is inside `top` once links are resolved."""
     return Path(os.path.realpath(path.parent)).is_relative_to(top)
 
 
 def is_cache_folder(path: Path) -> bool:
-    return path.name in _CACHE_FOLDERS or any((path / it).is_file() for it in _CACHE_MARKERS)
+    return path.name in _CACHE_FOLDERS or any(
+        (path / marker).is_file() for marker in _CACHE_MARKERS
+    )
 
 
 def holds_work(path: Path) -> bool:
-    """Whether a file or folder is, or has in it, anything but caches and build output."""
+    """Return True if `path` is, or contains, anything other than caches and build output."""
     if not is_real_folder(path):
         return not path.name.endswith(_CACHE_FILES + _BUILD_FILES)
     if path.name == ".git" or os.path.lexists(path / ".git"):
@@ -58,7 +60,10 @@ def holds_work(path: Path) -> bool:
 
 
 def signatures(top: Path, name: str) -> Iterator[tuple[str, int]]:
-    """For `name` and all below it, a number that any write changes. It is 0 for a folder."""
+    """Yield the path and signature of `name` and of everything below it.
+
+    A file's signature is its ctime, which every write changes. A folder's signature is 0.
+    """
     path = top / name
     if not is_real_folder(path):
         yield name, path.lstat().st_ctime_ns
@@ -73,5 +78,9 @@ def signatures(top: Path, name: str) -> Iterator[tuple[str, int]]:
 
 
 def wait_for_next_second() -> None:
-    """Git and Python's bytecode cache tell a file's versions apart by whole seconds."""
+    """Sleep until the clock reaches the next whole second.
+
+    Git and Python's bytecode cache compare file times in whole seconds, so they can miss a second
+    write within the same second.
+    """
     time.sleep(1.02 - time.time() % 1)  # File times lag the clock by up to a tick.

@@ -1,8 +1,8 @@
-"""Running git, outside the sandbox, on a folder that an agent wrote.
+"""This module makes it safe to run git, outside the sandbox, on a folder that an agent wrote.
 
-The user's filters must run, or secrets would be committed in the clear. But a filter such as
-`./strip.sh` or `python -m strip` would run the agent's version of that file. So filters run in
-the user's checkout.
+The user's git filters must run, or secrets would be committed unencrypted. But a filter such as
+`./strip.sh` or `python -m strip` would run the agent's version of that file. So filters run in the
+user's checkout.
 """
 
 import os
@@ -15,17 +15,18 @@ from cowo._git._command import Git
 from cowo._git._repository import Repository
 
 _FILTER_SETTING = re.compile(r"(filter\..*)\.(clean|smudge|process)")
-# It runs nothing from its folder, and cuts a file short if another of that name is there.
+# Git LFS stays in the worktree. It runs no program from its folder, and in the checkout it would
+# truncate a file if another file of that name were there.
 _GIT_LFS = re.compile(r'("?/[^"\s]*/|"?)git[- ]lfs"?( [\w%-]+)*')
 _CONFIG = {
     "core.trustctime": "true",
     "core.checkStat": "default",
-    "core.preloadIndex": "false",  # Its threads only cost time, with many worktrees at work.
+    "core.preloadIndex": "false",  # Preloading threads only cost time with many worktrees.
 }
 
 
 def guarded_git(repo: Repository, folder: Path, git_dir: Path) -> Git:
-    """Git that ignores the folder's `.git`, and runs no program that is in the folder."""
+    """Return a `Git` that ignores the folder's `.git` and runs no program from the folder."""
     config = dict(_CONFIG)
     for key, command in repo.settings.items():
         if (setting := _FILTER_SETTING.fullmatch(key)) and command:
@@ -42,13 +43,14 @@ def guarded_git(repo: Repository, folder: Path, git_dir: Path) -> Git:
         "GIT_DIR": str(git_dir),
         "GIT_WORK_TREE": str(folder),
         "COWO_CHECKOUT": str(repo.root),
-        "COWO_SCRATCH": str(git_dir),  # Not the system's temp folder, where agents can write.
+        "COWO_SCRATCH": str(git_dir),  # Agents can write to the system's temp folder.
         "COWO_WORKTREE": str(folder),
     }
     return Git(folder, env, config)
 
 
 def _in_checkout(command: str, action: str) -> str:
+    """Wrap a filter's command so that it runs in the user's checkout."""
     users_settings = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
     prefix = (
         f"unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE; export GIT_CONFIG_COUNT={users_settings}; "

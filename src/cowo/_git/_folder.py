@@ -1,4 +1,7 @@
-"""A folder that git knows as a worktree, with a further one for each submodule."""
+"""This module registers a folder as a git worktree, with a nested one for each submodule.
+
+A worktree's *record* is its private git dir, under `.git/worktrees` in the repository.
+"""
 
 import os
 import re
@@ -23,26 +26,26 @@ _MORE_IN_A_RECORD = {
     "extensions.refstorage",
     "extensions.worktreeconfig",
 }
-"""With these settings, a worktree's record is more than three plain files."""
+"""A record needs more than three plain files under these settings, so git must create it."""
 
 
-class Folder:
+class WorktreeFolder:
     def __init__(self, repo: Repository, path: Path, git_dir: Path) -> None:
         self.repo = repo
         self.path = path
         self.git_dir = git_dir
         self.git = guarded_git(repo, path, git_dir)
-        self.submodules: dict[str, Folder] = {}
+        self.submodules: dict[str, WorktreeFolder] = {}
 
     @classmethod
     def register(cls, repo: Repository, path: Path, head: str, index: Path | None = None) -> Self:
-        """Tell git of a folder, which may have files already. `head` is a full ref or a commit."""
+        """Register a possibly non-empty folder as a worktree. `head` is a full ref or commit."""
         with repo.lock():
             git_dir = _new_record(repo, head)
             (git_dir / "gitdir").write_bytes(bytes(path / ".git") + b"\n")
         if index:
             shutil.move(index, git_dir / "index")
-        if "filter.git-crypt.clean" in repo.settings:  # It looks for its key in the git dir.
+        if "filter.git-crypt.clean" in repo.settings:  # git-crypt reads its key from the git dir.
             own_git_dir = Path(repo.git("rev-parse", "--absolute-git-dir"))
             (git_dir / "git-crypt").symlink_to(own_git_dir / "git-crypt")
         folder = cls(repo, path, git_dir)
@@ -51,7 +54,7 @@ class Folder:
 
     @classmethod
     def reopen(cls, repo: Repository, path: Path, head: str) -> Self:
-        """Go on with the files that an earlier process left."""
+        """Open a worktree that an earlier process left, keeping its files."""
         if git_dir := repo.git_dir_of(path):
             folder = cls(repo, path, git_dir)
             for stale in git_dir.glob("*.lock"):
@@ -62,11 +65,11 @@ class Folder:
             folder.git("read-tree", "HEAD")
         for name, inner, _ in folder._submodules_of_checkout():
             if git_dir := inner.git_dir_of(path / name):
-                folder.submodules[name] = Folder.reopen(inner, path / name, "HEAD")
+                folder.submodules[name] = WorktreeFolder.reopen(inner, path / name, "HEAD")
         return folder
 
     def check_out(self, commit: str) -> None:
-        """Make the tracked files those of `commit`."""
+        """Reset the tracked files to `commit`, in submodules too."""
         self.git("read-tree", "--reset", "-u", commit)
         for name, inner, wanted in self._submodules_of_checkout():
             if not inner.git.find(wanted):
@@ -77,18 +80,19 @@ class Folder:
             if folder := self.submodules.get(name):
                 folder.git("update-ref", "--no-deref", "HEAD", wanted)
             else:
-                folder = self.submodules[name] = Folder.register(inner, self.path / name, wanted)
+                folder = WorktreeFolder.register(inner, self.path / name, wanted)
+                self.submodules[name] = folder
             folder.check_out(wanted)
 
-    def with_submodules(self, prefix: str = "") -> Iterator[tuple[str, "Folder"]]:
-        """Each folder, the innermost first, with what comes before the paths in it."""
+    def with_submodules(self, prefix: str = "") -> Iterator[tuple[str, "WorktreeFolder"]]:
+        """Yield the path prefix and folder of each submodule, innermost first, then this one."""
         for name, folder in self.submodules.items():
             if is_real_folder(folder.path) and is_inside(folder.path, self.path):
                 yield from folder.with_submodules(f"{prefix}{name}/")
         yield prefix, self
 
     def untracked(self, git: Git | None = None) -> list[str]:
-        """The outermost files and folders that the index does not have, ignored ones too.
+        """Return the outermost files and folders that are not in the index, even ignored ones.
 
         Git's own list would leave out pipes, sockets and anything named `.git`.
         """
@@ -107,11 +111,13 @@ class Folder:
     def has_filtered_files(self) -> bool:
         keys = (key for key in self.repo.settings if key.startswith("filter."))
         names = {key.removeprefix("filter.").rpartition(".")[0] for key in keys}
-        wanted = [f":(attr:filter={it})" for it in names if re.fullmatch(r"[\w-]+", it, re.ASCII)]
+        wanted = [
+            f":(attr:filter={name})" for name in names if re.fullmatch(r"[\w-]+", name, re.ASCII)
+        ]
         return bool(wanted and self.git("ls-files", "--", *wanted))
 
     def relink(self) -> None:
-        """Put back the `.git` file, so that git is safe for whoever visits the folder next."""
+        """Rewrite the `.git` file, which an agent may have altered, so git is safe to run here."""
         link = self.path / ".git"
         if not is_real_folder(link):
             link.unlink(missing_ok=True)
@@ -139,7 +145,7 @@ class Folder:
                     yield from self._others(f"{name}/", tracked, folders)
 
     def _submodules_of_checkout(self) -> Iterator[tuple[str, Repository, str]]:
-        """The name, repository and commit of those that the user's checkout has too."""
+        """Yield the path, repository and commit of each submodule that the user has checked out."""
         if not (self.repo.root / ".gitmodules").exists():
             return
         for entry in self.git.entries("ls-files", "-z", "--stage"):
@@ -151,7 +157,7 @@ class Folder:
 
 
 def _new_record(repo: Repository, head: str) -> Path:
-    """A worktree's private git dir, which is yet to name its folder."""
+    """Create a worktree's private git dir. The caller then points it at the folder."""
     if _MORE_IN_A_RECORD.isdisjoint(repo.settings):
         # `git worktree add` would read every other worktree's record, with the repository locked.
         git_dir = repo.common_dir / "worktrees" / f"cowo-{secrets.token_hex(6)}"

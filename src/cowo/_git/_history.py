@@ -1,4 +1,4 @@
-"""The lines by which cowo knows its own commits again."""
+"""This module defines the commit message trailers by which cowo recognises its own commits."""
 
 from cowo._git._command import Git
 
@@ -7,7 +7,10 @@ MERGE_TRAILER = "Cowo-Merge"
 
 
 def last_own_commit(git: Git, commit: str) -> str:
-    """Going back from `commit`, the first that the user made, or has taken into their HEAD."""
+    """Return the user's latest commit, following first parents back from `commit`.
+
+    A commit counts as the user's if it has no cowo trailer, or if their HEAD contains it.
+    """
     trailers = f"%(trailers:key={WORK_TRAILER},key={MERGE_TRAILER},separator=%x20)"
     options = "--first-parent", "--no-commit-header", f"--format=%H,%P,{trailers}"
     for line in git("rev-list", *options, commit, "^HEAD", "--").splitlines():

@@ -1,4 +1,7 @@
-"""Clearing away the branches and worktrees of agents whose work is safe elsewhere."""
+"""This module clears away the branches and worktrees of agents whose work is safe elsewhere.
+
+To *retire* a branch is to move it out of `refs/heads`, so that `git branch` no longer lists it.
+"""
 
 import os
 from collections.abc import Iterable
@@ -13,11 +16,14 @@ from cowo._git._repository import Repository
 from cowo._git._worktree import BASE_REFS, KEPT_MARKER
 
 _RETIRED_REFS = "refs/cowo/retired/"
-"""A branch that is out of sight. Git must not collect its commit while its run can be resumed."""
+"""Retired branches live here, so that git keeps their commits while a run can be resumed."""
 
 
 def landed_branches(repo: Repository, *, delete: bool = False) -> list[str]:
-    """Those that a branch of the user's contains, and that no worktree has checked out."""
+    """Return the agents' branches that one of the user's branches contains.
+
+    A branch that a worktree has checked out is left out. With `delete`, the others are deleted.
+    """
     git = repo.git
     with repo.lock():
         agents = _agents_branches(repo)
@@ -38,7 +44,7 @@ def landed_branches(repo: Repository, *, delete: bool = False) -> list[str]:
 
 
 def retire_branches(repo: Repository, done: Iterable[Changes[Any]]) -> None:
-    """Take the branches of these changes out of the user's list, unless they are in use."""
+    """Retire the branches of these changes, except those that have moved or are in use."""
     with repo.lock():
         agents = _agents_branches(repo)
         branches = _branches(repo)
@@ -57,7 +63,7 @@ def retire_branches(repo: Repository, done: Iterable[Changes[Any]]) -> None:
 
 
 def restore_branches(repo: Repository, wanted: Iterable[Changes[Any]]) -> None:
-    """Give each of these changes its branch, if that was retired or has never been made."""
+    """Create the branch of each of these changes, if it was retired or never existed."""
     with repo.lock():
         branches = _branches(repo)
         orders = []
@@ -69,7 +75,7 @@ def restore_branches(repo: Repository, wanted: Iterable[Changes[Any]]) -> None:
 
 
 def forget_retired_branches(repo: Repository, run_ids: Iterable[str]) -> None:
-    """Let git collect the work of runs that have been deleted."""
+    """Delete the retired branches of deleted runs, so that git can collect their commits."""
     prefixes = [branch_prefix(run_id) for run_id in run_ids]
     prefixes += [prefix.replace("/", "-", 1) for prefix in prefixes]
     if patterns := [_RETIRED_REFS + prefix for prefix in prefixes]:
@@ -78,7 +84,7 @@ def forget_retired_branches(repo: Repository, run_ids: Iterable[str]) -> None:
 
 
 def kept_worktrees(repo: Repository, *, delete: bool = False) -> list[Path]:
-    """The folders of finished agents that stayed because of files which git did not save."""
+    """Return, and optionally delete, finished worktrees kept for files that git did not save."""
     folders = []
     with repo.lock():
         for marker in sorted(repo.common_dir.glob(f"cowo/*/{KEPT_MARKER}")):
@@ -98,7 +104,7 @@ def _agents_branches(repo: Repository) -> set[str]:
 
 
 def _branches(repo: Repository) -> dict[str, tuple[str, bool]]:
-    """Each branch's commit, and whether a worktree has it checked out."""
+    """Return each branch's commit, and whether a worktree has the branch checked out."""
     form = "--format=%(objectname) %(refname:lstrip=2) %(if)%(worktreepath)%(then)busy%(end)"
     rows = map(str.split, repo.git("for-each-ref", form, "refs/heads").splitlines())
     return {name: (commit, bool(busy)) for commit, name, *busy in rows}

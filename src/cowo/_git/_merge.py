@@ -1,4 +1,8 @@
-"""Merging branches without a checkout."""
+"""This module merges branches without a checkout.
+
+A *rehearsal* is a trial run that moves no branch. It records in the dict `rehearsed` the commit
+that each branch would have reached.
+"""
 
 import os
 from collections.abc import Iterable
@@ -36,11 +40,12 @@ def merge(
     rehearsed: Rehearsed | None,
     caller: Caller,
 ) -> Merge:
-    """With `rehearsed`, the result is noted there, and no branch moves."""
+    """Merge each change into the branch `into`, leaving out those that conflict."""
     items = _validated(changes)
     results = [item for item in items if isinstance(item, Changes)]
     repo = Repository.containing(Path(cwd or (results[0].repo if results else Path.cwd())))
-    git, target = repo.git, Target(repo, into, rehearsed)
+    git = repo.git
+    target = Target(repo, into, rehearsed)
     sources = [
         (item, resolve(repo.root, as_rehearsed(repo.root, item, rehearsed)))
         if isinstance(item, str)
@@ -69,22 +74,26 @@ def merge(
 
 
 def as_rehearsed(cwd: Path, revision: str, rehearsed: Rehearsed | None) -> str:
-    """So that the rest of a rehearsal can build on a branch that it only pretended to make."""
+    """Return the commit that a rehearsal recorded for this branch, or else `revision` itself."""
     if not rehearsed:
         return revision
     return rehearsed.get((Repository.containing(cwd).common_dir, revision), revision)
 
 
 def _without_abandoned(target: Target, caller: Caller, wanted: list[str], bases: list[str]) -> str:
-    """The branch, made again without what an earlier start of the run merged and has replaced."""
-    repo, git = target.repo, target.repo.git
+    """Return the branch's tip, rebuilt without merges of changes that the run no longer wants.
+
+    A resumed run can have replaced a change that it merged before, as when a task was edited.
+    """
+    repo = target.repo
+    git = target.repo.git
     steps = target.since_first_merge(caller, bases)
     if not (stale := target.abandoned(steps, caller, wanted)):
         return target.tip() or repo.head()
     tip = stale[0].parents[0]
     for step in steps[steps.index(stale[0]) :]:
         if len(step.parents) == 1:
-            continue  # A `land` that squashes made it, and will make it again.
+            continue  # `land(squash=True)` made this commit, and will make it again.
         change = step.parents[1]
         if not any(git.is_ancestor(dropped.parents[1], change) for dropped in stale):
             tree, files = merge_trees(repo, tip, change)

@@ -1,4 +1,4 @@
-"""Merging two commits without a checkout, and finding conflict markers in the result."""
+"""This module merges two commits without a checkout, and finds conflict markers in the result."""
 
 import os
 import re
@@ -17,7 +17,7 @@ _INNER_MARKER = "^(={7}\r?$|[|]{7} )"
 
 
 def merge_trees(repo: Repository, ours: str, theirs: str) -> tuple[str, list[str]]:
-    """The merged tree, and the files in it that conflict."""
+    """Merge two commits, and return the resulting tree and the files in it that conflict."""
     options = "--write-tree", "--no-messages", "-z"
     done = repo.git.run("merge-tree", *options, ours, theirs, ok=(0, 1))
     if not done.stdout:
@@ -27,7 +27,7 @@ def merge_trees(repo: Repository, ours: str, theirs: str) -> tuple[str, list[str
     for entry in entries:
         details, _, name = entry.partition("\t")
         versions[name].append(details.split())
-    if done.returncode and not versions:  # Such as a folder that one side split in two.
+    if done.returncode and not versions:  # Some conflicts, like a split folder, name no file.
         return tree, ["."]
     for name, sides in list(versions.items()):
         is_submodule = [mode for mode, *_ in sides] == [SUBMODULE_MODE] * 3
@@ -42,10 +42,10 @@ def merge_trees(repo: Repository, ours: str, theirs: str) -> tuple[str, list[str
 def files_with_markers(
     git: Git, tree: str, tip: str, own: str, conflicted: Collection[str] = ()
 ) -> list[str]:
-    """Those in which `tree`, a merge of `own` into `tip`, would add a conflict marker.
+    """Return the files to which `tree`, a merge of `own` into `tip`, adds a conflict marker.
 
-    A line of `=` is also a heading's underline, so it counts only in a file that had a conflict,
-    and only if neither side wrote it.
+    A line of `=` can also underline a heading, so it counts only in a file that had a conflict, and
+    only if neither side wrote it.
     """
     found = _gaining(git, _OUTER_MARKER, tip, tree)
     if conflicted:
@@ -55,7 +55,7 @@ def files_with_markers(
 
 
 def _gaining(git: Git, pattern: str, old: str, new: str) -> set[str]:
-    """The files in which a line that matches is added."""
+    """Return the files that gain a line matching `pattern` between `old` and `new`."""
     options = "-r", "--text", "--find-renames", f"-G{pattern}"
     entries = iter(git.entries("diff-tree", "-z", "--name-status", *options, old, new))
     gaining = set()
@@ -68,7 +68,10 @@ def _gaining(git: Git, pattern: str, old: str, new: str) -> set[str]:
 
 
 def _merged_submodule(folder: Path, ours: str, theirs: str) -> str | None:
-    """Git itself merges two versions of a submodule only if one contains the other."""
+    """Merge two commits of a submodule, and return the merge commit, or None if that fails.
+
+    Git does this by itself only if one of the commits contains the other.
+    """
     if not (folder / ".git").exists():
         return None
     repo = Repository.containing(folder)
@@ -77,7 +80,7 @@ def _merged_submodule(folder: Path, ours: str, theirs: str) -> str | None:
     tree, conflicts = merge_trees(repo, ours, theirs)
     if conflicts:
         return None
-    ref = f"refs/cowo/merged/{ours:.16}-{theirs:.16}"  # Or git would collect it.
+    ref = f"refs/cowo/merged/{ours:.16}-{theirs:.16}"  # The ref keeps git from pruning it.
     if not (commit := repo.git.find(ref)):
         commit = repo.commit(tree, [ours, theirs], f"Merge {theirs:.12}")
         repo.git("update-ref", ref, commit)

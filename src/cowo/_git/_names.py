@@ -1,4 +1,4 @@
-"""Branch names from any text."""
+"""This module builds valid git branch names from arbitrary text."""
 
 import hashlib
 import re
@@ -7,12 +7,12 @@ _LONGEST_PART = 48
 
 
 def branch_name(run_id: str, label: str, key: str) -> str:
-    """`cowo/<run>/<label>-<key[:8]>`, without whatever git would refuse."""
+    """Return `cowo/<run>/<label>-<key[:8]>`, without the characters that git would refuse."""
     return f"{branch_prefix(run_id)}/{_last_part(label, key)}"
 
 
 def branch_beside(branch: str, label: str, key: str) -> str:
-    """A name for another branch of the same run."""
+    """Return a name for another branch of the run that `branch` belongs to."""
     return f"{branch.rpartition('/')[0]}/{_last_part(label, key)}"
 
 
@@ -29,7 +29,10 @@ def _slug(text: str) -> str:
 
 
 def _unique_slug(text: str) -> str:
-    """Two texts never get the same slug, or one agent would continue the other's branch."""
+    """Return a slug for `text`, with a hash appended if the slug differs from the text.
+
+    If two texts shared a slug, one agent would continue another's branch.
+    """
     slug = _slug(text)
     if slug and slug == text:
         return slug

@@ -1,4 +1,7 @@
-"""Giving a worktree the checkout's npm packages, with its own code for the workspace's."""
+"""This module links the npm packages of the user's checkout into a worktree.
+
+Workspace packages, whose source is in the repository, link to the worktree's own code instead.
+"""
 
 import json
 import os
@@ -8,14 +11,14 @@ from pathlib import Path
 from cowo._errors import GitError
 
 _OWN_LINKS = (".bin", "@")
-"""Folders that hold links to packages, and so are made anew and not linked to."""
+"""Folders with these prefixes hold links to packages, so their entries are linked one by one."""
 _CACHES = (".cache", ".tmp", ".vite")
-"""Folders that tools write to, which a sandbox could not do through a link."""
+"""Tools write to these folders. They are not linked, as a sandbox cannot write through a link."""
 _INSTALLS = {"pnpm-lock.yaml": "pnpm install", "yarn.lock": "yarn install"}
 
 
 def mirror_packages(checkout: Path, worktree: Path, names: list[str]) -> None:
-    """Make each of these `node_modules` a folder of links to the checkout's packages."""
+    """Fill each `node_modules` folder in `names` with links to the checkout's packages."""
     workspace: set[str] = set()
     installed: list[Path] = []
     for name in names:
@@ -33,7 +36,7 @@ def mirror_packages(checkout: Path, worktree: Path, names: list[str]) -> None:
     for package in installed if workspace else ():
         # Node looks for a package's dependencies beside its real folder, which is in the checkout.
         if needed := workspace & _dependencies(package):
-            locks = (it for lock, it in _INSTALLS.items() if (checkout / lock).exists())
+            locks = (install for lock, install in _INSTALLS.items() if (checkout / lock).exists())
             raise GitError(
                 f"The installed package {package.name} uses {min(needed)} from your checkout, so "
                 "tests in a worktree would not see an agent's changes to it. Give each worktree "

@@ -1,8 +1,12 @@
-"""A run's worktree folders. One that is no longer needed is cleaned, and serves the next agent.
+"""This module keeps a run's pool of worktree folders, which are cleaned and reused by agents.
 
-A folder keeps its path for life, since a set-up writes that path into its files. A link, named
-for a branch, is made once a folder is ready and removed before it is cleaned. So a crash never
-leaves half a checkout, whose missing files would look like an agent's deletions.
+A *spare* is a cleaned folder that waits for the next agent. A *preparation* is what makes a fresh
+checkout usable: copied files, links and set-up commands.
+
+A folder never moves, since set-up commands write its path into its files. A symbolic link, named
+after a branch, marks a folder as holding that branch's work. The link is made once the folder is
+ready and removed before it is cleaned. So a crash never leaves a linked partial checkout, whose
+missing files would look like an agent's deletions.
 """
 
 import fcntl
@@ -20,7 +24,7 @@ from typing import IO
 from cowo._concurrency.cores import CORES
 from cowo._errors import GitError
 from cowo._folders import is_real_folder, remove
-from cowo._git._folder import Folder
+from cowo._git._folder import WorktreeFolder
 from cowo._git._history import last_own_commit
 from cowo._git._prepared import PreparedFolder, state_of
 from cowo._git._preparing import Preparation
@@ -37,7 +41,7 @@ class Pool:
         """`home` holds the folders, and `links` the links to those that hold an agent's work."""
         self.links = links
         self.checkouts: dict[Path, Path] = {}
-        """For each folder, the checkout that it stands for."""
+        """This maps each worktree folder to the user's checkout that it was made from."""
         self._home = home
         self._name = secrets.token_hex(4)
         self._numbers = itertools.count(1)
@@ -47,17 +51,17 @@ class Pool:
         """A locked file, which tells other processes that this one's folders are in use."""
         self._places: dict[Path, tuple[Repository, str]] = {}
         self._spares: list[tuple[PreparedFolder, bool]] = []
-        """Each with whether its preparation is intact."""
+        """Each spare folder is paired with a flag that says whether its preparation is intact."""
         self._closed = False
 
     def locate(self, cwd: Path) -> tuple[Repository, str]:
-        """The repository that `cwd` is in, and the way from its top to `cwd`."""
+        """Return the repository that contains `cwd`, and the path of `cwd` relative to its top."""
         with self._mutex:
             if cwd not in self._places:
                 require_git("A worktree", FOR_WORKTREES)
                 repo = Repository.containing(cwd)
                 subfolder = os.path.relpath(cwd.resolve(), repo.root)
-                if repo.signs_commits:  # Better to fail now than after the agent has been paid.
+                if repo.signs_commits:  # A bad signing key should fail before tokens are spent.
                     repo.commit(repo.git.tree(repo.head()), [], "Try the signing key")
                 self._home = self._home.resolve()
                 self._remove_leftovers(repo)
@@ -76,19 +80,20 @@ class Pool:
         stop: threading.Event,
         ref: str | None = None,
     ) -> PreparedFolder:
-        """A folder with the files of `commit`. `stop` cuts a set-up short."""
+        """Return a prepared folder with the files of `commit`. Setting `stop` aborts a set-up."""
         repo = preparation.repo
         with ExitStack() as on_failure:
-            with self._turn(preparation, stop) as (spare, is_ready):
+            with self._wait_for_spare(preparation, stop) as (spare, is_ready):
                 path = spare.path if spare else self._home / f"{self._name}-{next(self._numbers)}"
                 on_failure.callback(_destroy, repo, path)
                 path.mkdir(exist_ok=True)
                 self.checkouts[path] = repo.root
                 index = spare.state / "index" if spare else None
-                folder = Folder.register(repo, path, ref or commit, index)
+                folder = WorktreeFolder.register(repo, path, ref or commit, index)
                 on_failure.callback(folder.unregister)
                 prepared = spare or PreparedFolder(folder, preparation)
-                prepared.folder, prepared.preparation = folder, preparation
+                prepared.folder = folder
+                prepared.preparation = preparation
                 if is_fresh := not (is_ready and prepared.has_current_copies()):
                     prepared.prepare(commit, stop)
                 else:
@@ -99,7 +104,7 @@ class Pool:
         return prepared
 
     def reopen(self, preparation: Preparation, path: Path, ref: str) -> PreparedFolder:
-        prepared = PreparedFolder(Folder.reopen(preparation.repo, path, ref), preparation)
+        prepared = PreparedFolder(WorktreeFolder.reopen(preparation.repo, path, ref), preparation)
         self.checkouts[path] = preparation.repo.root
         prepared.make_state()
         prepared.undo_check()
@@ -109,9 +114,10 @@ class Pool:
     def give_back(
         self, prepared: PreparedFolder, strays: list[str] | None = None, *, is_saved: bool = False
     ) -> None:
-        """Whatever is in the folder is thrown away.
+        """Discard a folder's changes and keep it as a spare, or delete it if it is not reusable.
 
-        `strays` spares looking for those again, and `is_saved` reading the files again.
+        A caller that has already listed the folder's untracked leftovers passes them as `strays`.
+        `is_saved` says that the files match the index, so git need not read them again.
         """
         spare = None
         if prepared.reusable and not self._closed:
@@ -130,15 +136,18 @@ class Pool:
         _destroy(prepared.folder.repo, prepared.path)
 
     def close(self) -> None:
-        """Remove the spare folders, and from now on each that is given back."""
+        """Delete the spare folders. A folder that is given back later is deleted at once."""
         with self._mutex:
             self._closed = True
-            spares, self._spares = self._spares, []
+            spares = self._spares
+            self._spares = []
         with suppress(OSError):  # A later run will try again.
-            # Processes, since no thread can be started once Python is shutting down.
+            # This uses processes, since no thread can be started once Python is shutting down.
             paths = [str(spare.path) for spare, _ in spares]
             commands = (["rm", "-rf", "--", *paths[at::CORES]] for at in range(CORES)[: len(paths)])
-            for process in [subprocess.Popen(it, stderr=subprocess.DEVNULL) for it in commands]:
+            for process in [
+                subprocess.Popen(command, stderr=subprocess.DEVNULL) for command in commands
+            ]:
                 process.wait()
             for spare, _ in spares:
                 _destroy(spare.folder.repo, spare.path)
@@ -148,7 +157,7 @@ class Pool:
 
     @contextmanager
     def at_work(self) -> Iterator[None]:
-        """Around work on a folder that keeps a core busy."""
+        """Count the enclosed block as work on a folder that keeps one CPU core busy."""
         with self._mutex:
             self._at_work += 1
         try:
@@ -159,13 +168,13 @@ class Pool:
                 self._mutex.notify(self._at_work < CORES)
 
     @contextmanager
-    def _turn(
+    def _wait_for_spare(
         self, preparation: Preparation, stop: threading.Event
     ) -> Iterator[tuple[PreparedFolder | None, bool]]:
-        """The best spare, if any, and whether it is prepared already.
+        """Wait for a free core or a prepared spare. Yield the best spare and whether it is ready.
 
-        None is prepared while the cores are busy with other folders, as one of those may be on
-        its way back. Whoever waits takes a prepared one as soon as it is given back.
+        The spare is None if there is none. No folder is prepared while all cores are busy with
+        other folders, since one of those may be about to become a prepared spare, which is cheaper.
         """
 
         def is_ready(spare: tuple[PreparedFolder, bool]) -> bool:
@@ -178,7 +187,9 @@ class Pool:
                         raise GitError("The worktree's set-up was stopped.")
                     self._mutex.wait(_POLL_SECONDS)
                 self._claim_home()
-                usable = [it for it in self._spares if it[0].folder.repo == preparation.repo]
+                usable = [
+                    spare for spare in self._spares if spare[0].folder.repo == preparation.repo
+                ]
                 if best := max(usable, key=is_ready, default=None):
                     self._spares.remove(best)
                 stack.enter_context(self.at_work())
@@ -192,8 +203,10 @@ class Pool:
             fcntl.flock(self._owner, fcntl.LOCK_EX)
 
     def _remove_leftovers(self, repo: Repository) -> None:
-        """Of processes that were killed. A folder that has a link holds work, and stays."""
-        abandoned = [it for it in self._home.glob("*-*") if not is_in_use(it)]
+        """Delete the folders and records of killed processes. A linked folder holds work, and
+        stays.
+        """
+        abandoned = [path for path in self._home.glob("*-*") if not is_in_use(path)]
         linked = {link.resolve() for link in self.links.glob("*")}
         for path in abandoned:
             if is_real_folder(path) and path not in linked:
@@ -211,7 +224,7 @@ class Pool:
 
 
 def is_in_use(folder: Path) -> bool:
-    """Whether the run that made the folder is still live."""
+    """Return True if the run that made the folder is still running."""
     try:
         with folder.with_name(f"{folder.name.partition('-')[0]}.lock").open() as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -1,7 +1,12 @@
-"""A prepared folder: telling an agent's work from what the set-up and checks left.
+"""This module tells an agent's work in a worktree from what set-up commands and checks left.
 
-What must outlast a crash is in a folder of state, inside the repository's `.git`, which a sandbox
-can read and cannot write.
+The *preparation* is what makes a fresh checkout usable: copied files, links and set-up commands. A
+*check* is the user's test of an agent's work, and may write files of its own. A *stray* is a path
+that git does not track and the preparation did not add. A file's *signature* is its ctime, and a
+folder's is 0.
+
+Whatever must survive a crash is kept in a state folder inside the repository's `.git`, which a
+sandbox can read but cannot write.
 """
 
 import json
@@ -22,7 +27,7 @@ from cowo._git._files import (
     signatures,
     wait_for_next_second,
 )
-from cowo._git._folder import Folder
+from cowo._git._folder import WorktreeFolder
 from cowo._git._preparing import Preparation
 from cowo._git._python import virtualenv_in
 from cowo._git._setup_edits import SetupEdits
@@ -30,19 +35,19 @@ from cowo._git._staging import differing, joined, new_files, spare_index
 
 
 class PreparedFolder:
-    def __init__(self, folder: Folder, preparation: Preparation) -> None:
+    def __init__(self, folder: WorktreeFolder, preparation: Preparation) -> None:
         self.folder = folder
         self.path = folder.path
         self.preparation = preparation
         self.state = state_of(folder.repo.common_dir, folder.path)
         self.reusable = False
-        """Whether this process has seen all that was done in it."""
+        """The folder is reusable if this process prepared it and it has no submodules."""
         self.environment: dict[str, str] = {}
         """The variables that make a command use the worktree's code and programs."""
         self.has_virtualenv = False
         self._edits = SetupEdits(self.path, self.state / "edits")
         self._added: dict[str, int] = {}
-        """What the preparation added, with its signatures."""
+        """This maps each path that the preparation added to its signature."""
         self._sources: dict[str, int] = {}
         self._written: set[str] = set()
         with suppress(FileNotFoundError):
@@ -56,11 +61,14 @@ class PreparedFolder:
         self.state.mkdir(parents=True, exist_ok=True)
         (self.state / "folder.new").write_bytes(bytes(self.path))
         (self.state / "folder.new").replace(self.state / "folder")
-        (self.state / "checkout").write_bytes(bytes(self.folder.repo.root))  # For sitecustomize.py.
+        (self.state / "checkout").write_bytes(
+            bytes(self.folder.repo.root)
+        )  # sitecustomize reads it.
 
     def prepare(self, commit: str, stop: threading.Event) -> None:
-        """Fill it for the first time, or again for another preparation."""
-        preparation, folder = self.preparation, self.folder
+        """Check out the files and run the preparation, after removing any earlier one's files."""
+        preparation = self.preparation
+        folder = self.folder
         for name in [*self._added, *self._edits.names]:
             self._remove(name)
         remove(self.state)
@@ -76,19 +84,19 @@ class PreparedFolder:
         self.reusable = not (folder.repo.root / ".gitmodules").exists()
 
     def switch(self, commit: str) -> None:
-        """Have the tracked files of `commit`, beside what the preparation made."""
+        """Check out `commit`, keeping the files and edits that the preparation made."""
         self.folder.check_out(commit)
         self._edits.apply(self.folder.git)
 
     def settle(self, commit: str, *, is_fresh: bool) -> None:
-        """The last steps to `commit`, which may wait for the clock."""
+        """Finish moving the folder to `commit`. This may sleep for file times to move on."""
         if is_fresh and self.preparation.recipe.setup:
-            wait_for_next_second()  # It may have compiled files that are about to change.
+            wait_for_next_second()  # The set-up may have compiled files that are about to change.
             if self.preparation.commit != commit:
                 self.switch(commit)
         folders = [folder for _, folder in self.folder.with_submodules()]
         if commit not in self.folder.repo.unfiltered and any(
-            it.has_filtered_files() for it in folders
+            folder.has_filtered_files() for folder in folders
         ):
             # Git filters a file again if it is as new as the index, and a sandbox may not let it.
             wait_for_next_second()
@@ -105,16 +113,18 @@ class PreparedFolder:
         self.has_virtualenv = virtualenv_in(self.cwd, self.path) is not None
 
     def has_current_copies(self) -> bool:
-        """Whether what it copied from the checkout is still the same there."""
+        """Return True if no file copied from the user's checkout has changed there since."""
         try:
             root = self.folder.repo.root
-            return all((root / it).lstat().st_ctime_ns == was for it, was in self._sources.items())
+            return all(
+                (root / name).lstat().st_ctime_ns == was for name, was in self._sources.items()
+            )
         except OSError:
             return False
 
     @contextmanager
-    def staged(self, prefix: str, folder: Folder) -> Iterator[tuple[str, Path]]:
-        """The agent's work in one of the folders as a tree, and an index that holds that."""
+    def staged(self, prefix: str, folder: WorktreeFolder) -> Iterator[tuple[str, Path]]:
+        """Stage the agent's work in the worktree or a submodule, and yield its tree and index."""
         with spare_index(folder.git, folder.git_dir) as index:
             edited = set() if prefix else self._edits.stage_without(index.git)
             self._written.update(
@@ -123,9 +133,11 @@ class PreparedFolder:
             yield index.write_tree(), index.path
 
     def strays(self) -> list[str]:
-        """What is neither tracked nor the preparation's."""
+        """Return the paths that git does not track and the preparation did not add."""
         pending = [
-            prefix + name for prefix, it in self.folder.with_submodules() for name in it.untracked()
+            prefix + name
+            for prefix, folder in self.folder.with_submodules()
+            for name in folder.untracked()
         ]
         found = []
         while pending:
@@ -136,13 +148,18 @@ class PreparedFolder:
         return found
 
     def is_work(self, stray: str) -> bool:
-        around = (self.path / it for it in Path(stray).parents if str(it) in self._added)
+        around = (
+            self.path / parent for parent in Path(stray).parents if str(parent) in self._added
+        )
         return holds_work(self.path / stray) and not any(map(is_cache_folder, around))
 
     def clean(self, strays: Iterable[str]) -> bool:
-        """Remove all that was written since it was prepared. False if the preparation is spoilt."""
+        """Remove what was written since the preparation, and return True if that is intact."""
         # Git would keep a changed file that a filter turns into the same blob as before.
-        for name in [*strays, *(it for it in self._written if not is_real_folder(self.path / it))]:
+        for name in [
+            *strays,
+            *(path for path in self._written if not is_real_folder(self.path / path)),
+        ]:
             self._remove(name)
         self._written.clear()
         try:
@@ -156,7 +173,7 @@ class PreparedFolder:
             return False
 
     def remember_before_check(self) -> None:
-        """Note how it is now. Until `undo_check`, even in a later process, nothing else counts."""
+        """Record the folder's state, so that `undo_check` can restore it, even after a crash."""
         before = self.state / "before-check"
         before.mkdir(parents=True, exist_ok=True)
         for number, (prefix, folder) in enumerate(self.folder.with_submodules()):
@@ -167,11 +184,12 @@ class PreparedFolder:
         (before / "others.new").replace(before / "others.json")
 
     def undo_check(self) -> None:
+        """Undo a check's writes, if `remember_before_check` has recorded the state before it."""
         before = self.state / "before-check"
         if (before / "others.json").exists():
             others = set(json.loads((before / "others.json").read_bytes()))
             for prefix, folder, git in self._indexes(before):
-                if changed := [it for it in differing(git) if it not in folder.submodules]:
+                if changed := [path for path in differing(git) if path not in folder.submodules]:
                     git("checkout-index", "--force", "-z", "--stdin", stdin=joined(changed))
                 for name in new_files(git):
                     if prefix + name not in self._added:
@@ -182,7 +200,7 @@ class PreparedFolder:
             (before / "others.json").unlink()
         remove(before)
 
-    def _indexes(self, before: Path) -> Iterator[tuple[str, Folder, Git]]:
+    def _indexes(self, before: Path) -> Iterator[tuple[str, WorktreeFolder, Git]]:
         for number, (prefix, folder) in enumerate(self.folder.with_submodules()):
             index = before / f"index-{number}"
             if not index.exists():
@@ -190,7 +208,7 @@ class PreparedFolder:
             yield prefix, folder, folder.git.with_env(GIT_INDEX_FILE=str(index))
 
     def _outside_indexes(self, before: Path) -> Iterator[str]:
-        """All untracked paths, but for those inside caches, which can be very many."""
+        """Yield all untracked paths except those inside caches, which can be very many."""
         for prefix, folder, git in self._indexes(before):
             pending = [prefix + name for name in folder.untracked(git)]
             while pending:

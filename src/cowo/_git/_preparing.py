@@ -1,4 +1,8 @@
-"""Making a fresh worktree behave like the checkout: its ignored files, packages and set-up."""
+"""This module prepares a fresh worktree to behave like the user's checkout.
+
+It copies or links ignored files, provides Python and npm packages, and runs set-up commands. The
+*recipe* is the user's `Worktree` settings, and `top` is always the worktree's root folder.
+"""
 
 import glob
 import hashlib
@@ -30,7 +34,7 @@ _SETUP_ENV = {
     # Hard links would let one agent's edit reach a package cache, and so every other worktree.
     "UV_LINK_MODE": "copy",
     "npm_config_package_import_method": "clone-or-copy",
-    # Or `pip install -e .` would point a Python that all share at one worktree.
+    # Otherwise `pip install -e .` would point a shared Python at one worktree.
     "PIP_REQUIRE_VIRTUALENV": "1",
 }
 _OUTPUT_SHOWN = 4000
@@ -39,7 +43,10 @@ _POLL_SECONDS = 0.05
 
 @dataclass(frozen=True)
 class Preparation:
-    """A recipe, for one folder of one repository. Worktrees with equal ones are interchangeable."""
+    """A recipe applied to one folder of one repository.
+
+    Worktrees with equal preparations are interchangeable.
+    """
 
     repo: Repository
     subfolder: str
@@ -48,19 +55,24 @@ class Preparation:
     """The commit that the set-up runs on, if there is a set-up."""
 
     def apply(self, top: Path, state: Path, stop: threading.Event) -> dict[str, int]:
-        """Prepare `top`. Returns the signatures of the files that were copied from the checkout."""
-        root, recipe = self.repo.root, self.recipe
+        """Prepare `top`, and return the ctime of each file that was copied from the checkout."""
+        root = self.repo.root
+        recipe = self.recipe
         options = "--others", "--ignored", "--exclude-standard", "--directory"
-        ignored = [it.removesuffix("/") for it in self.repo.git.entries("ls-files", "-z", *options)]
+        ignored = [
+            entry.removesuffix("/") for entry in self.repo.git.entries("ls-files", "-z", *options)
+        ]
         ignored = [name for name in ignored if is_real_folder((top / name).parent)]
-        copied, linked = self._required("copy", recipe.copy), self._required("link", recipe.link)
-        ignored = [it for it in ignored if not any(map(Path(it).is_relative_to, copied + linked))]
+        copied = self._required("copy", recipe.copy)
+        linked = self._required("link", recipe.link)
+        ignored = [
+            name for name in ignored if not any(map(Path(name).is_relative_to, copied + linked))
+        ]
 
         copied += [name for name in ignored if Path(name).name in _INSTRUCTIONS]
         copied += self._adopt_virtualenvs(top, state, ignored)
-        packages = [
-            it for it in linked + ignored * (not recipe.setup) if _is_node_modules(root / it)
-        ]
+        candidates = linked if recipe.setup else linked + ignored
+        packages = [name for name in candidates if _is_node_modules(root / name)]
         if not recipe.setup and any(Path(name).name == ".pnp.cjs" for name in ignored):
             raise GitError(
                 "Yarn's Plug'n'Play install works only in the checkout, so no test could run in a "
@@ -78,10 +90,13 @@ class Preparation:
             env = inherited_environment() | _SETUP_ENV | self.environment(top, state)
             env.pop("UV_PROJECT_ENVIRONMENT", None)
             _run_setup(line, top / self.subfolder, env, recipe.timeout, stop)
-        return {path: it for name in copied for path, it in signatures(root, name) if it}
+        return {path: ctime for name in copied for path, ctime in signatures(root, name) if ctime}
 
     def brought(self) -> Callable[[str, bool], bool]:
-        """Tells whether a path of the checkout, tracked or not, comes by `copy` or `link`."""
+        """Return a function that tells whether `copy` or `link` brings a path into a worktree.
+
+        The function takes a path in the checkout, and whether git tracks that path.
+        """
         copied = {name for pattern in self.recipe.copy for name in self._matches(pattern)}
         either = copied | {name for pattern in self.recipe.link for name in self._matches(pattern)}
 
@@ -92,8 +107,9 @@ class Preparation:
         return is_brought
 
     def copied_content(self) -> dict[str, str]:
-        """A hash of each file that `copy` names."""
-        root, hashes = self.repo.root, {}
+        """Return a hash of each file that the recipe's `copy` names."""
+        root = self.repo.root
+        hashes = {}
         for name in (name for pattern in self.recipe.copy for name in self._matches(pattern)):
             for file in (root / name, *(root / name).rglob("*")):
                 if file.is_file():
@@ -103,7 +119,7 @@ class Preparation:
         return hashes
 
     def environment(self, top: Path, state: Path) -> dict[str, str]:
-        """The variables that make a command use the worktree's code and programs."""
+        """Return the variables that make a command use the worktree's code and programs."""
         paths = {name: list(self._moved_entries(name, top)) for name in _SEARCH_PATHS}
         paths["PYTHONPATH"].insert(0, str(python.STARTUP))
         env = {"COWO_WORKTREE": str(top)}
@@ -113,8 +129,10 @@ class Preparation:
         if own:
             paths["PATH"].insert(0, str(own / "bin"))
             env["VIRTUAL_ENV"] = str(own)
-        values = {name: os.pathsep.join(dict.fromkeys(it)) for name, it in paths.items()}
-        return env | {name: it for name, it in values.items() if it != os.environ.get(name, "")}
+        values = {name: os.pathsep.join(dict.fromkeys(entries)) for name, entries in paths.items()}
+        return env | {
+            name: value for name, value in values.items() if value != os.environ.get(name, "")
+        }
 
     def _moved_entries(self, variable: str, top: Path) -> Iterator[str]:
         for entry in os.environ[variable].split(os.pathsep) if os.environ.get(variable) else ():
@@ -124,7 +142,7 @@ class Preparation:
             yield entry
 
     def _matches(self, pattern: str) -> list[str]:
-        """From the top of the repository."""
+        """Return the paths that match a glob pattern, relative to the top of the repository."""
         cwd = self.repo.root / self.subfolder
         found = [pattern]
         if not (cwd / pattern).exists():
@@ -144,7 +162,10 @@ class Preparation:
         return names
 
     def _adopt_virtualenvs(self, top: Path, state: Path, ignored: list[str]) -> list[str]:
-        """Stand in for the user's virtualenvs. Returns generated modules that the project needs."""
+        """Make stand-ins for the user's virtualenvs that import the project from the worktree.
+
+        Return the git-ignored Python modules that must be copied for the project to be importable.
+        """
         root = self.repo.root
         installs: list[Path] = []
         if active := python.active_virtualenv():
@@ -153,7 +174,7 @@ class Preparation:
                 python.make_stand_in(active, state / "venv")
         if self.recipe.setup:
             return []
-        # The project's own may be another, which commands then call by its path.
+        # The project's virtualenv may not be the active one. Commands then call it by its path.
         own = python.virtualenv_in(root / self.subfolder, root)
         name = str(own.relative_to(root)) if own else None
         if own and name in ignored and (found := python.editable_installs(own, root)):
@@ -164,7 +185,7 @@ class Preparation:
             return []
         modules = [name for name in ignored if (top / name).with_name("__init__.py").exists()]
         compiled = [name for name in modules if name.endswith(".so")]
-        compiled += [it.name for it in installs if it.name.endswith("_editable_loader.py")]
+        compiled += [file.name for file in installs if file.name.endswith("_editable_loader.py")]
         if compiled:
             line = "uv sync" if (root / "uv.lock").exists() else "python -m pip install -e ."
             raise GitError(
@@ -187,7 +208,7 @@ def _destination(top: Path, name: str) -> Path:
 
 
 def _link(source: Path, link: Path) -> None:
-    """A folder may be partly tracked, as with `data/.gitkeep`. Then the rest is linked."""
+    """Link to `source`. In a partly tracked folder, link only the entries that are missing."""
     if is_real_folder(link) and source.is_dir():
         for entry in source.iterdir():
             _link(entry, link / entry.name)

@@ -1,4 +1,4 @@
-"""Python in a worktree: the packages of the user's virtualenv, and the worktree's own code."""
+"""This module lets Python in a worktree use the user's packages with the worktree's own code."""
 
 import os
 import re
@@ -26,23 +26,26 @@ def active_virtualenv() -> Path | None:
 
 def virtualenv_in(*folders: Path) -> Path | None:
     candidates = (folder / name for folder in folders for name in _USUAL_NAMES)
-    return next((it for it in candidates if (it / "pyvenv.cfg").is_file()), None)
+    return next((folder for folder in candidates if (folder / "pyvenv.cfg").is_file()), None)
 
 
 def editable_installs(virtualenv: Path, checkout: Path) -> list[Path]:
-    """The files by which it imports from the checkout."""
+    """Return the files that make `virtualenv` import code from the user's checkout."""
     mention = re.compile(re.escape(bytes(checkout)) + rb"""(/|["'\s]|$)""")
     files = (
-        file for site in _sites(virtualenv) for it in _EDITABLE_FILES for file in site.glob(it)
+        file
+        for site in _sites(virtualenv)
+        for pattern in _EDITABLE_FILES
+        for file in site.glob(pattern)
     )
     return [file for file in files if file.is_file() and mention.search(file.read_bytes())]
 
 
 def make_stand_in(original: Path, stand_in: Path) -> None:
-    """A virtualenv that imports all that `original` has, but the project from the worktree.
+    """Create a virtualenv with the packages of `original` and the worktree's project code.
 
-    Unlike PYTHONPATH, it holds when a command sets that itself. And what is installed into it
-    leaves the user's own virtualenv as it is.
+    Unlike PYTHONPATH, this still works when a command sets that variable itself. Installing into
+    the stand-in also leaves the user's own virtualenv unchanged.
     """
     (stand_in / "bin").mkdir(parents=True)
     shutil.copy(original / "pyvenv.cfg", stand_in)
@@ -52,9 +55,10 @@ def make_stand_in(original: Path, stand_in: Path) -> None:
     for program in (original / "bin").iterdir():
         _add_program(program, stand_in / "bin" / program.name)
     for site in _sites(original):
-        (own_site := stand_in / site.relative_to(original)).mkdir(parents=True)
+        own_site = stand_in / site.relative_to(original)
+        own_site.mkdir(parents=True)
         (own_site / "_cowo_startup.py").symlink_to(STARTUP / "sitecustomize.py")
-        # Named to be read last, so that what is installed here comes first.
+        # The .pth file is named to be read last, so that packages installed here come first.
         # The path has a line of its own too, by which pip knows to hide it from a build.
         code = f"site.addsitedir({str(site)!a}); _cowo_startup.redirect_imports()"
         lines = f"{site}\nimport site, _cowo_startup; {code}\n"
@@ -63,7 +67,10 @@ def make_stand_in(original: Path, stand_in: Path) -> None:
 
 @contextmanager
 def redirecting_subprocesses() -> Iterator[None]:
-    """Around the user's own code, which starts programs with this process's environment."""
+    """Make Python subprocesses that start in a worktree import from it, during the block.
+
+    This changes `os.environ`, because the user's own code starts programs with that environment.
+    """
     global _checks_running
     with _lock:
         _checks_running += 1

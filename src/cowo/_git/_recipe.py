@@ -1,4 +1,4 @@
-"""How the user wants a worktree prepared."""
+"""This module defines `Worktree`, the user's settings (or *recipe*) for preparing a worktree."""
 
 import os
 import shlex
@@ -56,20 +56,20 @@ class Worktree:
 
 
 def combined(recipes: Iterable[Worktree]) -> Worktree:
-    """One that has all that any of them has."""
+    """Return a recipe with the commands and paths of all `recipes`, and the longest timeout."""
     distinct = list(dict.fromkeys(recipes))
     if len(distinct) < 2:
         return distinct[0] if distinct else Worktree()
     return Worktree(
-        setup=list(dict.fromkeys(line for it in distinct for line in it.setup)),
-        copy=list(dict.fromkeys(path for it in distinct for path in it.copy)),
-        link=list(dict.fromkeys(path for it in distinct for path in it.link)),
-        timeout=max(it.timeout for it in distinct),
+        setup=list(dict.fromkeys(line for recipe in distinct for line in recipe.setup)),
+        copy=list(dict.fromkeys(path for recipe in distinct for path in recipe.copy)),
+        link=list(dict.fromkeys(path for recipe in distinct for path in recipe.link)),
+        timeout=max(recipe.timeout for recipe in distinct),
     )
 
 
 def seen_from_elsewhere(recipe: Worktree, way: str) -> Worktree:
-    """The same preparation, for another folder. `way` leads from that to the recipe's own."""
+    """Rewrite a recipe for another folder. `way` is the path from there to the recipe's folder."""
     if way == ".":
         return recipe
     return Worktree(
@@ -85,8 +85,8 @@ def _texts(name: str, value: Any) -> tuple[str, ...]:
         return ()
     is_list = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
     items = (
-        os.fspath(it) if isinstance(it, os.PathLike) else it
-        for it in (value if is_list else [value])
+        os.fspath(item) if isinstance(item, os.PathLike) else item
+        for item in (value if is_list else [value])
     )
     texts = tuple(require_text(name, item) for item in items)
     if any("\0" in text for text in texts):

@@ -1,4 +1,4 @@
-"""The caller's repository, and its records of worktrees."""
+"""This module reads and locks the user's git repository, and makes commits in it."""
 
 import fcntl
 import os
@@ -15,10 +15,15 @@ from cowo._errors import GitError
 from cowo._git._command import COWO_IDENTITY, Git
 
 _FIELDS_BEFORE_PATH = {"1": 8, "u": 10, "?": 1}
-"""In a line of `git status`: of a changed, an unmerged and an untracked file."""
+"""This counts the fields before the path in a `git status --porcelain=2` line.
+
+The keys mark a changed, an unmerged and an untracked file.
+"""
 
 
-class _Look:
+class _CachedStatus:
+    """The latest result of `git status`, and the time at which that command began."""
+
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.began = -1
@@ -33,7 +38,7 @@ class Repository:
     """The `.git` folder that all worktrees share."""
     unfiltered: set[str] = field(default_factory=set, compare=False, repr=False)
     """The commits that are known to have no filtered files."""
-    _last_look: _Look = field(default_factory=_Look, compare=False, repr=False)
+    _cached_status: _CachedStatus = field(default_factory=_CachedStatus, compare=False, repr=False)
 
     @classmethod
     def containing(cls, cwd: Path) -> Self:
@@ -47,7 +52,7 @@ class Repository:
 
     @cached_property
     def settings(self) -> dict[str, str]:
-        """The user's git config, as it was when first asked for."""
+        """Return the user's git config, which is read once."""
         entries = (entry.partition("\n") for entry in self.git.entries("config", "--list", "-z"))
         return {key: value if has_value else "true" for key, has_value, value in entries}
 
@@ -72,7 +77,7 @@ class Repository:
             raise
 
     def repeatable_commit(self, tree: str, parents: list[str], message: str) -> str:
-        """Unsigned, and with a fixed author and date, so that the same content has the same id."""
+        """Make an unsigned commit with a fixed author and date, so equal content has one id."""
         date = f"@{self.git.describe(parents[0], '%ct')} +0000"
         git = self.git.with_env(**COWO_IDENTITY, GIT_AUTHOR_DATE=date, GIT_COMMITTER_DATE=date)
         options = "--no-gpg-sign", f"-m{message}", *(f"-p{parent}" for parent in parents)
@@ -87,7 +92,7 @@ class Repository:
         return self.git if known else self.git.with_env(**COWO_IDENTITY)
 
     def commits_of(self, *refs: str) -> dict[str, str]:
-        """The commit of each of these refs that exists."""
+        """Return the commit of each of these refs that exists."""
         lines = self.git("for-each-ref", "--format=%(refname) %(objectname)", *refs).splitlines()
         return {ref: commit for ref, commit in map(str.split, lines) if ref in refs}
 
@@ -97,20 +102,23 @@ class Repository:
         raise GitError(f"{self.root} has no commits to start from. Make a first commit.")
 
     def status(self) -> tuple[str, dict[str, bool]]:
-        """HEAD, and whether each uncommitted path is tracked.
+        """Return HEAD's commit, and a dict that says whether each uncommitted path is tracked.
 
-        Threads that ask at the same time share one look.
+        Threads that ask at the same time share one run of `git status`.
         """
-        asked, last = time.monotonic_ns(), self._last_look
+        asked = time.monotonic_ns()
+        last = self._cached_status
         with last.lock:
             if last.began < asked:
                 began = time.monotonic_ns()
-                last.status, last.began = self._look(), began
+                last.status = self._read_status()
+                last.began = began
             return last.status
 
-    def _look(self) -> tuple[str, dict[str, bool]]:
+    def _read_status(self) -> tuple[str, dict[str, bool]]:
         options = "--branch", "--no-ahead-behind", "--no-renames", "--untracked-files=all"
-        head, paths = "", {}
+        head = ""
+        paths = {}
         for entry in self.git.entries("status", "--porcelain=2", "-z", *options):
             if entry.startswith("# branch.oid "):
                 head = entry.split()[-1]
@@ -134,7 +142,7 @@ class Repository:
                 fcntl.flock(file, fcntl.LOCK_UN)  # A forked child may share the descriptor.
 
     def worktrees(self) -> dict[Path, Path]:
-        """The folder of each linked worktree, by its private git dir."""
+        """Map the private git dir of each linked worktree to that worktree's folder."""
         folders = {}
         for git_dir in self.common_dir.glob("worktrees/*"):
             with suppress(OSError):
@@ -143,5 +151,5 @@ class Repository:
         return folders
 
     def git_dir_of(self, folder: Path) -> Path | None:
-        """From the repository's own records, as an agent can rewrite the folder's `.git`."""
+        """Return a worktree's git dir, without trusting its `.git`, which an agent can rewrite."""
         return next((key for key, path in self.worktrees().items() if path == folder), None)

@@ -1,4 +1,4 @@
-"""Choosing the commit that a worktree starts from."""
+"""This module chooses the commit that a worktree starts from."""
 
 import logging
 import os
@@ -21,9 +21,10 @@ def starting_point(
     uncommitted: Literal["refuse", "include", "ignore"],
     is_brought: Callable[[str, bool], bool] = lambda path, is_tracked: False,
 ) -> str:
-    """HEAD, or with "include" a snapshot of the checkout on top of it.
+    """Return HEAD's commit or, with "include", a snapshot of the uncommitted changes on top of it.
 
-    What `is_brought` to the worktree in another way is neither refused nor in the snapshot.
+    `is_brought` picks out the paths that are copied or linked into the worktree. Those are neither
+    refused nor put in the snapshot.
     """
     if uncommitted not in ("refuse", "include", "ignore"):
         raise InvalidArgument(
@@ -46,7 +47,7 @@ def starting_point(
 
 
 def resolve(cwd: Path, revision: str) -> str:
-    """The commit id of a branch, tag or commit."""
+    """Return the commit id of a branch, tag or commit."""
     if commit := Git(cwd).find(revision):
         return commit
     raise GitError(
@@ -55,7 +56,7 @@ def resolve(cwd: Path, revision: str) -> str:
 
 
 def has_commit(cwd: Path, commit: str) -> bool:
-    """Whether the commit is there. It is not if the repository itself is gone."""
+    """Return True if the commit exists, and False if it or the whole repository is gone."""
     try:
         return Git(cwd).find(commit) is not None
     except GitError:
@@ -66,16 +67,18 @@ def _snapshot(repo: Repository, head: str, left_out: set[str]) -> str:
     with spare_index(repo.git, Path(repo.git("rev-parse", "--absolute-git-dir"))) as index:
         index.stage_everything(not_new=left_out, already_staged=left_out)
         tree = index.write_tree()
-    git, message = repo.git, "Snapshot of uncommitted changes"
+    git = repo.git
+    message = "Snapshot of uncommitted changes"
     if tree == git.tree(head):
         return head
     snapshot = repo.repeatable_commit(tree, [head], message)
     if not repo.signs_commits:
         return snapshot
-    ref = f"refs/cowo/signed/{snapshot}"  # Two signatures of one commit differ.
+    ref = f"refs/cowo/signed/{snapshot}"  # Signing again would give another id, so keep this one.
     with repo.lock():
         if not (signed := git.find(ref)):
-            git("update-ref", ref, signed := repo.commit(tree, [head], message))
+            signed = repo.commit(tree, [head], message)
+            git("update-ref", ref, signed)
     return signed
 
 

@@ -1,6 +1,7 @@
-"""What a worktree's preparation did to tracked files, as when `npm install` rewrites a lock file.
+"""This module tracks the edits that preparing a worktree made to tracked files.
 
-The agent sees these edits. They are taken out again of what is committed.
+For example, `npm install` may rewrite a lock file. The agent sees such edits, but they are left out
+of what is committed.
 """
 
 import json
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from cowo._git._command import Git
 from cowo._git._files import is_inside
-from cowo._git._folder import Folder
+from cowo._git._folder import WorktreeFolder
 from cowo._git._staging import differing, joined
 
 
@@ -21,8 +22,8 @@ class SetupEdits:
         with suppress(FileNotFoundError):
             self.names = json.loads((store / "names.json").read_bytes())
 
-    def record(self, folder: Folder) -> None:
-        """Keep each edited file as it was and as it is. Whatever else differs is put back."""
+    def record(self, folder: WorktreeFolder) -> None:
+        """Store each edited file's old and new content, and revert deletions and the like."""
         self._store.mkdir()
         changed = [name for name in differing(folder.git) if name not in folder.submodules]
         edited = {name: (self._top / name).read_bytes() for name in changed if self._is_file(name)}
@@ -39,6 +40,7 @@ class SetupEdits:
             inner.check_out("HEAD")
 
     def apply(self, git: Git) -> None:
+        """Make the recorded edits again, after another commit has been checked out."""
         for number, name in enumerate(self.names):
             if self._is_file(name):
                 (self._top / name).write_bytes(self._carried(git, number, "before", "after"))
@@ -56,14 +58,14 @@ class SetupEdits:
         return staged
 
     def _carried(self, git: Git, number: int, old: str, new: str) -> bytes:
-        """The file with the step from `old` to `new` made in it, except where that conflicts."""
+        """Return a file's content with the edit from `old` to `new` applied, where it fits."""
         file = self._top / self.names[number]
         start, end = (self._store / f"{number}.{version}" for version in (old, new))
         if (content := file.read_bytes()) == start.read_bytes():
             return end.read_bytes()
         files = map(str, (file, start, end))
         merged = git.run("merge-file", "--stdout", "--ours", *files, ok=(0, 255))
-        return content if merged.returncode else merged.stdout  # It refuses binary files.
+        return content if merged.returncode else merged.stdout  # Git refuses binary files.
 
     def _is_file(self, name: str) -> bool:
         path = self._top / name

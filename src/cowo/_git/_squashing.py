@@ -1,4 +1,4 @@
-"""Applying changes to a straight line of commits, as a cherry-pick would, without a checkout."""
+"""This module applies changes to a linear history, like a cherry-pick without a checkout."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -20,12 +20,12 @@ class StraightLine:
         self._target = target
         self._repo = target.repo
         self._before_all = self._repo.git("merge-base", "--octopus", *sorted(set(bases)))
-        # For each commit of the line: its parent, and the agents' commits that it brought in.
+        # This maps each commit to its parent and to the agents' commits that it brought in.
         self._brought: dict[str, tuple[str | None, list[str]]] = {}
         self._commits: dict[str, list[str]] = {}
 
     def holds(self, tip: str) -> set[str]:
-        """The agents' commits whose work `tip` has."""
+        """Return the agents' commits whose work `tip` contains."""
         if tip not in self._brought:
             steps = self._target.steps(tip, [self._before_all])
             self._brought[tip] = None, [step.change for step in steps if step.change]
@@ -37,15 +37,15 @@ class StraightLine:
         return held
 
     def apply(self, tip: str, changes: Changes[Any]) -> tuple[str, list[str]]:
-        """The tree of `tip` with the diff of `changes` applied, and the files that conflict."""
+        """Return the tree of `tip` with `changes` applied, and the files that conflict."""
         # Git finds the common ancestor by itself, so the files of `tip` are given these parents.
-        # Of a change that builds on one which has landed, only the rest is then applied.
+        # If the change builds on one that the branch holds, only its new part is then applied.
         landed = sorted(self.holds(tip).intersection(self._commits_of(changes)))
         ours = self._repo.repeatable_commit(f"{tip}^{{tree}}", [changes.base, *landed], tip)
         return merge_trees(self._repo, ours, changes.commit)
 
     def extend(self, tip: str, commit: str, versions: Sequence[Changes[Any]]) -> None:
-        """Note that `commit` adds a change to `tip`. `versions` are its first and its latest."""
+        """Record that `commit` adds a change to `tip`, given its first and latest `versions`."""
         brought = [own for changes in versions for own in self._commits_of(changes)]
         self._brought[commit] = tip, brought
 

@@ -1,4 +1,4 @@
-"""Turning a folder's files into a git tree."""
+"""This module turns a folder's files into a git tree, using a temporary copy of the index."""
 
 import os
 import shutil
@@ -28,21 +28,25 @@ class SpareIndex:
     def stage_everything(
         self, *, not_new: Container[str] = (), already_staged: Container[str] = ()
     ) -> list[str]:
-        """Like `git add --all`, which would run git in nested repositories, under their config.
+        """Stage every change, and return the staged paths.
 
-        Files in `not_new` are staged only if they are tracked. Returns the paths that it staged.
+        Files in `not_new` are staged only if they are tracked. `git add --all` is not used, because
+        it would run git in nested repositories, under their config.
         """
         changed = {
-            path: it for path, it in differing(self.git).items() if path not in already_staged
+            path: diff for path, diff in differing(self.git).items() if path not in already_staged
         }
-        deleted = [path for path, it in changed.items() if it.state == "D"]
-        written = [path for path, it in changed.items() if it.state != "D"]
-        # An edit may have kept a file's size and second. So git is made to forget those.
-        edited = [f"{it.mode},{it.blob},{path}" for path, it in changed.items() if it.state == "M"]
-        forget = [argument for it in edited for argument in ("--cacheinfo", it)]
+        deleted = [path for path, diff in changed.items() if diff.state == "D"]
+        written = [path for path, diff in changed.items() if diff.state != "D"]
+        # An edit may keep a file's size and timestamp, so `--cacheinfo` clears git's copy of those.
+        edited = [
+            f"{diff.mode},{diff.blob},{path}" for path, diff in changed.items() if diff.state == "M"
+        ]
+        forget = [argument for info in edited for argument in ("--cacheinfo", info)]
         run = self._vouched
         if len(edited) > _MOST_ARGUMENTS:
-            run, forget = self.git, []
+            run = self.git
+            forget = []
         if deleted:
             run("update-index", "--force-remove", "-z", "--stdin", stdin=joined(deleted))
         written += [path for path in new_files(self.git) if path not in not_new]
@@ -52,28 +56,28 @@ class SpareIndex:
         return deleted + written
 
     def write_tree(self) -> str:
-        """After `stage_everything`."""
+        """Write the index as a tree, and return its id. Call `stage_everything` first."""
         return self._vouched("write-tree")
 
     def _vouched(self, *args: str, stdin: bytes = b"") -> str:
         vouch_for(self.path)
         output = self.git(*args, stdin=stdin)
-        os.utime(self.path, (self._began, self._began))  # Later edits are for git to find.
+        os.utime(self.path, (self._began, self._began))  # Git must still detect later edits.
         return output
 
 
 @contextmanager
 def spare_index(git: Git, git_dir: Path) -> Iterator[SpareIndex]:
-    # Not in the system's temp folder, where sandboxed agents can write.
+    # The system's temp folder is avoided, because sandboxed agents can write there.
     with tempfile.TemporaryDirectory(prefix="cowo-index-", dir=git_dir) as scratch:
         yield SpareIndex(git, git_dir / "index", Path(scratch))
 
 
 def vouch_for(index: Path) -> None:
-    """Tell git's next command that the files have just been compared with the index.
+    """Date the index in the future, so that git's next command trusts its cached file details.
 
-    Otherwise each command reads every file that is from the index's second or later: after a
-    checkout, all of them.
+    Call this only when the files have just been compared with the index. Otherwise git rereads each
+    file that is as new as the index, which after a checkout is all of them.
     """
     with suppress(FileNotFoundError):
         os.utime(index, (time.time() + _DAY,) * 2)
@@ -84,11 +88,11 @@ class Difference(NamedTuple):
     """Git's letter for how a file differs."""
     mode: str
     blob: str
-    """With `mode`, what the index has."""
+    """The file's blob id in the index. `mode` comes from the index too."""
 
 
 def differing(git: Git) -> dict[str, Difference]:
-    """The tracked files that may differ from the index."""
+    """Return the tracked files that may differ from the index."""
     entries = git.entries("diff-files", "-z", "--raw", "--no-abbrev", "--ignore-submodules=dirty")
     details = (entry.removeprefix(":").split() for entry in entries[::2])
     differences = (Difference(state, mode, blob) for mode, _, blob, _, state in details)
@@ -96,11 +100,11 @@ def differing(git: Git) -> dict[str, Difference]:
 
 
 def new_files(git: Git) -> list[str]:
-    """Those that are neither tracked nor ignored."""
+    """Return the files that are neither tracked nor ignored."""
     untracked = git.entries("ls-files", "-z", "--others", "--exclude-standard")
-    return [path for path in untracked if not path.endswith("/")]  # Not repositories.
+    return [path for path in untracked if not path.endswith("/")]  # Skip nested repositories.
 
 
 def joined(paths: Iterable[str]) -> bytes:
-    """Paths as a command with `-z --stdin` reads them."""
+    """Encode paths as input for a git command with `-z --stdin`."""
     return os.fsencode("\0".join(paths))

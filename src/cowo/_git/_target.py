@@ -1,4 +1,10 @@
-"""The branch that changes are merged into, and the merges that a run has made on it before."""
+"""This module manages the branch that changes are merged into, and reads its history.
+
+Each commit that cowo adds has a trailer naming the run, the call and the change. A resumed run uses
+those to find its earlier work. A *step* is a commit on the branch's first-parent history. A
+*rehearsal* is a trial run that only records where branches would move. A *repair* is an agent's fix
+to a change that conflicted or failed its check.
+"""
 
 import itertools
 import os
@@ -14,22 +20,22 @@ from cowo._git._version import FOR_MERGES, require_git
 from cowo._text import headline
 
 Rehearsed = dict[tuple[Path, str], str]
-"""Where a rehearsal's merges would have left each branch."""
+"""This maps a repository and a branch name to the commit that a rehearsal would leave it at."""
 _REFLOG_MESSAGE = "cowo"
 _REVERT = "This reverts commit "
 
 
 @dataclass(frozen=True)
 class Caller:
-    """Who merges. It is the same when the run is resumed, and is written in each merge commit."""
+    """The run and the call within it that ask for a merge. Both stay the same on a resume."""
 
     run: str
     call: str
     given: set[str] = field(default_factory=set, compare=False)
-    """All that the run has asked to have on the branch, since it last started."""
+    """The commits that this call has asked to merge since the run last started."""
 
     def signed(self, message: str, change: str) -> str:
-        """The message, with the line by which `Target.steps` knows who brought in which change."""
+        """Return the message with a trailer that names this caller and the change."""
         return f"{message.strip()}\n\n{MERGE_TRAILER}: {self.run} {self.call} {change}"
 
 
@@ -38,7 +44,7 @@ NOBODY = Caller("-", "-")
 
 @dataclass(frozen=True)
 class Step:
-    """A commit on the branch's own line of history."""
+    """A commit on the branch's first-parent history."""
 
     commit: str
     parents: list[str]
@@ -52,7 +58,7 @@ class Step:
 
 class Target:
     def __init__(self, repo: Repository, name: str, rehearsed: Rehearsed | None) -> None:
-        """With `rehearsed`, the branch's moves are only noted there."""
+        """Refer to the branch `name`. If `rehearsed` is given, moves are only recorded there."""
         require_git("Merging", FOR_MERGES)
         if not isinstance(name, str) or not repo.is_branch_name(name):
             raise InvalidArgument(f'into must be a branch name such as "migrated", not {name!r}.')
@@ -85,7 +91,7 @@ class Target:
                 raise GitError(f"Git allows no branch {self.name!r} beside your branch {other!r}.")
 
     def move(self, commit: str, old: str | None) -> None:
-        """Under the repository's lock."""
+        """Move the branch from `old` to `commit`. The caller must hold the repository's lock."""
         self.require_movable()
         if self._rehearsed is None:
             options = "-m", _REFLOG_MESSAGE, "--create-reflog", "--no-deref"
@@ -94,13 +100,13 @@ class Target:
             self._rehearsed[self.repo.common_dir, self.name] = commit
 
     def message(self, branch: str, change: str, caller: Caller) -> str:
-        """For the commit that merges `change`, or a repaired version of it."""
+        """Return the message for the commit that merges `change`, or a repaired version of it."""
         subject = self.repo.git.describe(change, "%s")
         text = f"Merge: {headline(subject, 65)}\n\nMerge {branch} into {self.name}."
         return caller.signed(text, change)
 
     def steps(self, tip: str, without: Iterable[str]) -> list[Step]:
-        """The oldest first, leaving out what the commits `without` contain."""
+        """Return the steps up to `tip`, oldest first, except those that `without` contain."""
         form = f"--format=%H,%P,%(trailers:key={MERGE_TRAILER},valueonly,separator=%x20)"
         options = "--first-parent", "--reverse", "--no-commit-header", form, "--stdin"
         wanted = "\n".join([tip, *(f"^{commit}" for commit in without)]).encode()
@@ -114,7 +120,7 @@ class Target:
         return steps
 
     def since_first_merge(self, caller: Caller, bases: Iterable[str]) -> list[Step]:
-        """The caller's first merge and all after it. What the changes build on does not count."""
+        """Return the caller's first merge and all later steps, except those in `bases`."""
         if caller == NOBODY or not (tip := self.tip()):
             return []
         steps = self.steps(tip, bases)
@@ -122,10 +128,10 @@ class Target:
         return steps[first:]
 
     def replaceable(self, run: str, settled: Collection[Caller] = ()) -> list[Step]:
-        """The run's steps that it may make anew: those that HEAD lacks, but for `settled` calls'.
+        """Return the run's steps that it may redo: those not in HEAD nor from a `settled` call.
 
-        There are none once the user has changed the branch, as that could undo the user's work.
-        Nor are there any if the run has made merge commits, whose work it may not be given again.
+        There are none once the user has changed the branch, as that could undo the user's work. Nor
+        are there any if the run has made merge commits, whose work it may not be given again.
         """
         if not (tip := self.tip()) or self.is_changed_by_user(run):
             return []
@@ -135,24 +141,24 @@ class Target:
         return [step for step in own if step.caller not in settled]
 
     def start_before(self, replaceable: list[Step]) -> str:
-        """The commit to build on, in place of those steps. It is HEAD if that is further on."""
+        """Return the commit to build on when redoing those steps, or HEAD if that is ahead."""
         head = self.repo.head()
         start = replaceable[0].parents[0] if replaceable else self.tip() or head
         return head if self.repo.git.is_ancestor(start, head) else start
 
     def holds_only_others_work(self, run: str) -> bool:
-        """Whether the branch has commits that HEAD lacks, and the run has never added to it."""
+        """Return True if the branch has commits that HEAD lacks, and the run never added to it."""
         steps = self.steps(tip, ["HEAD"]) if (tip := self.tip()) else []
         is_own = any(step.is_by(run) for step in steps) or self.is_changed_by_user(run)
         return bool(steps) and not is_own
 
     def is_changed_by_user(self, run: str) -> bool:
-        """Whether the user has moved the branch since the run first added to it."""
+        """Return True if the user has moved the branch since the run first added to it."""
         tips = (before for before, _ in self.moves_by_user())
         return any(step.is_by(run) for tip in tips for step in self.steps(tip, ["HEAD"]))
 
     def taken_off(self) -> list[Step]:
-        """The steps of any run that the user has dropped from the branch, or reverted on it."""
+        """Return the steps of any run that the user has dropped from the branch or reverted."""
         if not (tip := self.tip()):
             return []
         present = self.steps(tip, ["HEAD"])
@@ -169,7 +175,7 @@ class Target:
         return [step for step in [*dropped, *reverted] if step.change]
 
     def moves_by_user(self) -> list[tuple[str, str]]:
-        """From the reflog: the tip before and after each move by the user since cowo's first."""
+        """Return the tip before and after each of the user's moves since cowo's first move."""
         if not self.repo.git.find(self._ref):
             return []
         options = "--walk-reflogs", "--no-show-signature", "--format=%H %gs"
@@ -189,9 +195,9 @@ class Target:
         wanted: Collection[str],
         is_settled: Collection[Caller] = (),
     ) -> list[Step]:
-        """The caller's merges of changes that it is no longer given, as after a task was edited.
+        """Return the caller's merges of changes that it no longer wants, as after a task's edit.
 
-        They can be taken off the branch only if all on top of them can be merged again.
+        Raise `GitError` if `steps` has a commit that cannot be made again once those are removed.
         """
         git = self.repo.git
         if caller != NOBODY:  # Calls in a loop may get their changes in another order this time.

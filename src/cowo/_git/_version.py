@@ -1,4 +1,4 @@
-"""The oldest versions of git that cowo can work with."""
+"""This module checks that the installed git is new enough for cowo."""
 
 import re
 import shutil

@@ -1,4 +1,4 @@
-"""One agent's worktree and branch, from opening to removal."""
+"""This module manages one agent's worktree and branch, from opening to removal."""
 
 import secrets
 import threading
@@ -12,7 +12,7 @@ from cowo._folders import is_real_folder, remove
 from cowo._git._changes import Changes, Conflicted
 from cowo._git._command import file_errors
 from cowo._git._edits import Edit, edits_between
-from cowo._git._folder import Folder
+from cowo._git._folder import WorktreeFolder
 from cowo._git._history import WORK_TRAILER
 from cowo._git._pool import Pool
 from cowo._git._prepared import PreparedFolder
@@ -21,15 +21,17 @@ from cowo._git._revisions import resolve
 from cowo._text import digest, first_few, printable
 
 BASE_REFS = "refs/cowo/base/"
-"""Below this, each agent's branch has a ref to the commit that it started from."""
+"""Each agent's branch has a ref under this prefix to the commit that it started from."""
 KEPT_MARKER = "kept"
-"""A file in the state of a folder whose work is saved, and which stays only for its ignored files
-or nested repositories. It holds the path of the link to the folder."""
+"""This file marks a worktree that is kept only for its ignored files or nested repositories.
+
+The file is in the worktree's state folder, and holds the path of the link to the worktree.
+"""
 _FILES_NAMED = 20
 
 
 class AgentWorktree:
-    """A folder and a branch that belong to one agent. Made by `open`."""
+    """A folder and a branch that belong to one agent. Call `open` to create them."""
 
     base: str
     prepared: PreparedFolder
@@ -47,7 +49,7 @@ class AgentWorktree:
         self._closed = False
         self._refs = self._repo.commits_of(self._ref, self._base_ref)
         self.existed = self._ref in self._refs
-        """Whether an earlier attempt left this branch to go on from."""
+        """This is True if an earlier attempt at the agent's task left this branch behind."""
 
     @property
     def folder(self) -> Path:
@@ -60,7 +62,7 @@ class AgentWorktree:
     def open(
         self, start: str, base: str | None = None, stop: threading.Event | None = None
     ) -> Self:
-        """Fill it from the commit `start`, or go on with what an earlier attempt left."""
+        """Check out the commit `start`, or continue with what an earlier attempt left."""
         with file_errors(f"open a worktree for {self.branch}"):
             earlier = self._link.resolve()
             has_files = earlier.is_dir() and any(earlier.iterdir())
@@ -134,7 +136,7 @@ class AgentWorktree:
                         (self.prepared.state / KEPT_MARKER).write_bytes(bytes(self._link))
                         return self.folder
                 except (GitError, OSError):
-                    return self.folder  # What cannot be read cannot be shown to be saved.
+                    return self.folder  # An unreadable folder may hold unsaved work.
             self._unlink()
             self._closed = True
             self._pool.give_back(self.prepared, strays, is_saved=bool(saved))
@@ -146,7 +148,7 @@ class AgentWorktree:
 
     @contextmanager
     def _staged(self, parent: str) -> Iterator[tuple[str, Path, list[Edit]]]:
-        """The work as a tree, an index that holds it, and its edits since the commit `parent`."""
+        """Yield the work's tree, an index that holds it, and its edits since `parent`."""
         top = self.prepared.folder
         with self.prepared.staged("", top) as (tree, index):
             edits = edits_between(top.git, parent, tree)
@@ -160,29 +162,35 @@ class AgentWorktree:
             yield tree, index, edits
 
     def _prepare_branch(self, start: str, base: str, earlier: Path | None) -> str:
-        """Make sure of the branch and of the base it was first given. Returns its commit."""
-        git, root = self._repo.git, self._repo.root
-        tip, recorded = self._refs.get(self._ref), self._refs.get(self._base_ref)
+        """Create the branch if need be, record its original base, and return its commit."""
+        git = self._repo.git
+        root = self._repo.root
+        tip = self._refs.get(self._ref)
+        recorded = self._refs.get(self._base_ref)
         if earlier and not recorded:
             raise GitError(
                 f"{earlier} has files but is not the worktree of {self.branch}. Move it away."
             )
         if recorded and (tip or earlier):
-            base = start = recorded
+            base = recorded
+            start = recorded
         elif tip:
             base = git("merge-base", tip, resolve(root, base))
         self.base = base
         for ref in (self._ref, self._base_ref):
             with suppress(FileNotFoundError, NotADirectoryError):  # Reftables have no such files.
                 (self._repo.common_dir / f"{ref}.lock").unlink()
-        orders = f"update {self._base_ref} {base}\n" + f"create {self._ref} {start}\n" * (not tip)
+        orders = f"update {self._base_ref} {base}\n"
+        if not tip:
+            orders += f"create {self._ref} {start}\n"
         with self._repo.lock():
             git("update-ref", "--stdin", stdin=orders.encode())
         return tip or start
 
-    def _commit_submodule(self, prefix: str, folder: Folder, message: str) -> None:
-        """To a branch of the same name in the submodule, where the user's checkout can see it."""
-        git, head = folder.git, folder.git("rev-parse", "HEAD")
+    def _commit_submodule(self, prefix: str, folder: WorktreeFolder, message: str) -> None:
+        """Commit a submodule's changes to a branch of the same name in the user's submodule."""
+        git = folder.git
+        head = folder.git("rev-parse", "HEAD")
         with self.prepared.staged(prefix, folder) as (tree, index):
             if tree != git.tree(head):
                 head = folder.repo.commit(tree, [head], message)

@@ -116,7 +116,8 @@ async def migrate(job: Migration, *, stop_at_plan: bool) -> None:
         return found.value
 
     async def edit(group: list[Place]) -> cowo.Changes[PlaceReport]:
-        first, *others = files = [file for place in group for file in place.files]
+        files = [file for place in group for file in place.files]
+        first, *others = files
         prompt = CHANGE.format(files=", ".join(files), change=change, details=details(group))
         if earlier := group[0].after:
             prompt += BUILDS_ON.format(files=", ".join(earlier))
@@ -140,7 +141,7 @@ async def migrate(job: Migration, *, stop_at_plan: bool) -> None:
 
 
 def details(places: list[Place]) -> str:
-    """What is known of each place, beyond the change itself."""
+    """Return the prompt text that gives each place's own task, for the places that have one."""
     return "".join(
         f"\nIn {', '.join(place.files)}:\n{textwrap.indent(place.task, '  ')}\n"
         for place in places

@@ -1,4 +1,4 @@
-"""Makes a Python that works in a worktree import from there, and not from the user's checkout.
+"""This module makes Python in a worktree import from there, and not from the user's checkout.
 
 An editable install names the checkout by its full path. Python runs this file as it starts, since
 cowo puts its folder on PYTHONPATH. It does nothing outside a worktree. It runs in the project's own
@@ -20,7 +20,7 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
 class WorktreeFinder:
-    """Asks the other finders, and moves what they find in the checkout to the worktree."""
+    """An import finder that redirects modules found in the user's checkout to the worktree."""
 
     def __init__(self, checkout: str, worktree: str) -> None:
         self._checkout = checkout + os.sep
@@ -36,13 +36,15 @@ class WorktreeFinder:
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        specs = (it.find_spec(name, path, target) for it in later if hasattr(it, "find_spec"))
+        specs = (
+            finder.find_spec(name, path, target) for finder in later if hasattr(finder, "find_spec")
+        )
         spec = next(filter(None, specs), None)
         if spec is None:
             return None
         if not spec.has_location or not spec.origin:
             folders = list(spec.submodule_search_locations or ())
-            if folders != list(map(self.moved, folders)):  # A namespace package.
+            if folders != list(map(self.moved, folders)):  # This is a namespace package.
                 spec.submodule_search_locations = list(map(self.moved, folders))
             return spec
         origin = self.moved(spec.origin)
@@ -59,7 +61,7 @@ class WorktreeFinder:
         return spec_from_file_location(name, origin)
 
     def _is_installed(self, path: str) -> bool:
-        """Whether it is part of a Python or a virtualenv that happens to lie in the checkout."""
+        """Return True if `path` is in a Python or virtualenv that lies inside the checkout."""
         while path.startswith(self._checkout):
             if path in (sys.base_prefix, _HERE) or os.path.exists(path + "/pyvenv.cfg"):
                 return True
@@ -68,7 +70,7 @@ class WorktreeFinder:
 
 
 def _worktree_around(path: str) -> "tuple[str, str] | None":
-    """The checkout and the worktree, if `path` is in a worktree of cowo's."""
+    """Return the checkout and the worktree if `path` is in a cowo worktree, or else None."""
     while path != os.path.dirname(path):
         try:
             with open(path + "/.git", "rb") as link:
@@ -83,18 +85,19 @@ def _worktree_around(path: str) -> "tuple[str, str] | None":
 def redirect_imports() -> None:
     if any(type(finder).__name__ == WorktreeFinder.__name__ for finder in sys.meta_path):
         return
-    arguments = [it for it in getattr(sys, "argv", ()) if it.startswith("/")]
+    arguments = [arg for arg in getattr(sys, "argv", ()) if arg.startswith("/")]
     places = [os.environ.get("COWO_WORKTREE", "/"), os.getcwd(), *arguments]
     found = next(filter(None, map(_worktree_around, places)), None)
     if found:
-        os.environ["COWO_WORKTREE"] = found[1]  # For its children, wherever they start.
+        os.environ["COWO_WORKTREE"] = found[1]  # Child processes may start elsewhere.
         finder = WorktreeFinder(*found)
-        sys.path[:] = [it for old in sys.path for it in dict.fromkeys([finder.moved(old), old])]
+        sys.path[:] = [path for old in sys.path for path in dict.fromkeys([finder.moved(old), old])]
         sys.meta_path.insert(0, finder)
 
 
 def _run_hidden_sitecustomize() -> None:
-    spec = PathFinder.find_spec("sitecustomize", [it for it in sys.path if it != _HERE])
+    """Run the environment's own `sitecustomize`, which this file shadows."""
+    spec = PathFinder.find_spec("sitecustomize", [path for path in sys.path if path != _HERE])
     if spec and spec.loader:
         from importlib.util import module_from_spec
 

@@ -1,1 +1,1 @@
-"""What `cowo migrate` needs besides its prompts: places, guards, landing and the summary."""
+"""This package holds the machinery of `cowo migrate`, whose prompts are in `jobs/migrate.py`."""

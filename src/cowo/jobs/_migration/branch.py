@@ -1,4 +1,7 @@
-"""The branch that a migration builds, as the migration sees it. Every method waits for git."""
+"""This module reads the git branch that a migration builds, and tracks where agents start.
+
+The *working folder* is the folder that the user ran the migration in. Every method blocks on git.
+"""
 
 import os
 from collections.abc import Iterable
@@ -14,20 +17,23 @@ from cowo._text import digest, first_few
 _FILES_NAMED = 5
 
 
-class Branch:
+class MigrationBranch:
     def __init__(self, name: str, cwd: Path, run: Run) -> None:
         shared = worktrees_of(run)
         self.repo, subfolder = shared.pool.locate(cwd)
         self.prefix = "" if subfolder == "." else f"{subfolder}/"
-        """The way from the top of the repository to the working folder."""
+        """The working folder's path from the top of the repository, with a final slash, or ""."""
         self._subfolder = subfolder
         self._run = run
         self._signature = shared.signature()
         self._target = git.Target(self.repo, name, None)
         self._target.require_movable()
         self.start_ref = f"refs/cowo/start/{self._signature}"
-        """Where agents start. Their keys hold this name and no commit, so finished work stays
-        valid when the base moves on, while an agent that runs again starts from the new base."""
+        """The ref that agents start from.
+
+        The keys of their saved results hold this name and not a commit. So finished work stays
+        valid when the base moves on, while an agent that runs again starts from the new base.
+        """
         self.tip = self._target.start_before(self._target.replaceable(self._signature))
         """The commit that the migration has reached."""
 
@@ -39,9 +45,10 @@ class Branch:
             )
 
     def first_base(self, own_input: Path | None, recipe: git.Worktree) -> str:
-        """The commit on which the run first began.
+        """Return the commit on which the run first began, even after a resume.
 
-        At that time nothing may be uncommitted, but for `own_input` and what the recipe copies.
+        At that first start, only the file `own_input` and what `recipe` copies or links may be
+        uncommitted.
         """
         key = digest("migration base", self._target.name)
         record = self._run.journal.wait_for(Journal.record, key)
@@ -64,7 +71,7 @@ class Branch:
         return self.tip
 
     def advance(self, commit: str) -> None:
-        """Have agents start from `commit`."""
+        """Make later agents start from `commit`."""
         self.repo.git("update-ref", self.start_ref, commit)
         self.tip = commit
 
@@ -76,7 +83,7 @@ class Branch:
         return [os.path.relpath(f"/{path}", f"/{self.prefix}") for path in paths]
 
     def sizes(self, commit: str) -> dict[str, int]:
-        """The size of each file in and below the working folder, by its path from there."""
+        """Return the size of each file under the working folder, by its path from there."""
         rows = (row.split("\t", 1) for row in self.repo.git.entries("ls-tree", "-rlz", commit))
         return {
             path.removeprefix(self.prefix): int(size)
@@ -85,23 +92,23 @@ class Branch:
         }
 
     def has_had(self, file: str) -> bool:
-        """Whether the branch has the file, or once had it: a review can fault its deletion."""
+        """Return True if the branch has or once had the file. A review can fault a deletion."""
         path = f":(literal){self.prefix}{file}"
         return bool(self.repo.git("rev-list", "--max-count=1", self.tip, "--", path))
 
     def files_changed(self) -> list[str]:
-        """The files that the run's commits on the branch edit."""
+        """Return the files that this run's commits on the branch edit."""
         steps = self._target.steps(self.tip, ["HEAD"])
         return self._files_of([step for step in steps if step.is_by(self._signature)])
 
     def files_done(self, goal_line: str) -> list[str]:
-        """The files that other runs' commits on the branch edit, if their message has that line."""
+        """Return the files edited by other runs' commits whose message has `goal_line`."""
         undone = self._target.taken_off()
         steps = [step for step in self._target.steps(self.tip, ["HEAD"]) if step not in undone]
         return self._files_of(self._by_others(steps), goal_line)
 
     def files_taken_off(self, goal_line: str, *, by_this_run_too: bool) -> list[str]:
-        """The same for the commits that the user has dropped or reverted."""
+        """Return the files edited by commits with `goal_line` that the user has undone."""
         steps = self._target.taken_off()
         return self._files_of(steps if by_this_run_too else self._by_others(steps), goal_line)
 

@@ -1,4 +1,7 @@
-"""Getting places without an agent: from a command's output, or from a review's findings."""
+"""This module reads a migration's places from a command's output or a review's findings.
+
+A *place* is a file, or several that must change together. Here each place is one file.
+"""
 
 import codecs
 import os
@@ -19,9 +22,9 @@ from cowo.jobs._review.findings import Finding
 
 _LINES_QUOTED = 20
 _LONGEST_QUOTE = 300
-# As in "--> a.py:1:2" from ruff and rustc, "[warn] a.js" from prettier, and black's words.
+# Tools put these before a path: "-->" (ruff, rustc), "[warn]" (prettier), "would reformat" (black).
 _LEAD = re.compile(r"(-->|\[\w+\]|would reformat:?|Would \w+:)\s+")
-# After the path comes the end, ":12: message" or "(12,3): message".
+# A path is followed by the end of the line, by ":12: message" or by "(12,3): message".
 _END_OF_PATH = re.compile(r":|\(\d|$")
 # Grep exits with 1 if it finds nothing, and xargs then with 123.
 _FOUND_NOTHING = (1, 123)
@@ -37,7 +40,7 @@ NOT_RUN = (None, 126, 127)
 
 
 def places_printed(outcome: Outcome, files: Container[str], prefix: str) -> list[Place]:
-    """One place for each of `files` that a line of the command's output starts with.
+    """Return a place for each of `files` that starts a line of the command's output.
 
     `prefix` leads from the top of the repository to the folder that `files` are relative to.
     """
@@ -92,7 +95,7 @@ class _Review(BaseModel):
 def read_review(
     path: Path, is_known: Callable[[str], bool], prefix: str
 ) -> tuple[list[Place], list[str]]:
-    """One place for each file with findings, and the files whose review did not finish."""
+    """Return a place for each file with findings, and the files whose review did not finish."""
     review = read_report(path, _Review, "--from")
     by_file: dict[str, list[str]] = defaultdict(list)
     for finding in review.findings:

@@ -1,4 +1,4 @@
-"""Telling scratch files, and the loss of a test, from the edits that a migration wants."""
+"""This module detects two unwanted kinds of edit: adding a scratch file, and losing a test."""
 
 import re
 from collections.abc import Container
@@ -30,12 +30,12 @@ _EXCLUSION = re.compile(
 
 
 def is_scratch(edit: git.Edit, wanted: Container[str]) -> bool:
-    """Whether the edit adds a backup, or a file that is not among the `wanted` paths."""
+    """Return True if the edit adds a backup, or a file that is not among the `wanted` paths."""
     return edit.makes_backup or (edit.old is None and edit.paths[0] not in wanted)
 
 
 def loses_a_test(repo: git.Repository, edit: git.Edit) -> bool:
-    """Whether the edit removes, empties or skips a test, as far as its text shows."""
+    """Return True if the edit removes, empties or skips a test, as far as its text shows."""
     old, new = (
         _COMMENT.sub("", version.text(repo.git)) if version else ""
         for version in (edit.old, edit.new)

@@ -1,4 +1,10 @@
-"""The bookkeeping of a migration: what to do next, landing it, and what has come of it."""
+"""This module keeps the books of a migration: what to do next, and what has come of it.
+
+A *place* is a file, or several that must change together. A *look* is a search for the places that
+still need the change, and a *round* works on the places that one look found. To *land* a change is
+to check it and put it on the migration's branch. A place that stays unfinished is *left*. A
+*rehearsal* is a trial run that calls no model.
+"""
 
 import dataclasses
 import functools
@@ -26,15 +32,18 @@ from cowo._flows.parallel import parallel
 from cowo._journal.journal import Journal, Record
 from cowo._runtime.scope import Scope, current_scope
 from cowo._text import digest, first_few
-from cowo.jobs._migration.branch import Branch
+from cowo.jobs._migration.branch import MigrationBranch
 from cowo.jobs._migration.finding import places_printed, read_review
 from cowo.jobs._migration.outcome import MigrationOutcome, MigrationPlan, PlaceOutcome
 from cowo.jobs._migration.pieces import Pieces, require_unquoted_files
 from cowo.jobs._migration.places import Place, PlaceReport, in_groups, in_stages
-from cowo.jobs._migration.progress import Progress, Standing
+from cowo.jobs._migration.progress import MigrationProgress, Standing
 
 Finder = Callable[[str | None], Awaitable[list[Place]]]
-"""Has an agent list the places. For a look at the result, it is given the id of that tree."""
+"""A function that has an agent list the places.
+
+Its argument is None at first, and later the id of the git tree that the migration has reached.
+"""
 
 _MOST_ROUNDS = 5
 _REPAIRS = 2
@@ -59,7 +68,7 @@ class Migration:
     builds_on_branch: bool = False
     network: bool = False
     worktree: git.Worktree = dataclasses.field(default_factory=git.Worktree)
-    """How to prepare a worktree. Once entered, it also starts from all that has landed."""
+    """The worktree settings for agents. Inside `async with`, they start from all landed work."""
     outcome: MigrationOutcome | MigrationPlan | None = dataclasses.field(default=None, init=False)
     findings: list[Place] = dataclasses.field(default_factory=list, init=False)
     """The places of the review, if there is one."""
@@ -71,7 +80,7 @@ class Migration:
             raise InvalidArgument("--find and --from both name the places; give one of them")
         require_unquoted_files(self.quick_check or "")
         self._tests = command(self.check, network=self.network)
-        self._progress = Progress()
+        self._progress = MigrationProgress()
         self._flaky: set[str] = set()
         self._notes: list[str] = []
         self._lost_tests: set[str] = set()
@@ -120,11 +129,11 @@ class Migration:
         return isinstance(self.outcome, MigrationOutcome) and not self.outcome.is_done
 
     def changed_files(self) -> list[str]:
-        """The files that have changed so far, or the first of very many."""
+        """Return the files that have changed so far, cut short if there are very many."""
         return first_few(sorted({*self._progress.changed, *self._fixed_earlier}), _FILES_LISTED)
 
     def tries_at(self, place: Place) -> int:
-        """How many agents have worked on the place so far."""
+        """Return the number of agents that have worked on the place so far."""
         return max(self._progress.tries[file] for file in place.files)
 
     async def next_round(self, finder: Finder) -> list[Place]:
@@ -154,7 +163,7 @@ class Migration:
         return places if self._rounds <= _MOST_ROUNDS else []
 
     async def stop_at_plan(self, places: Sequence[Place]) -> bool:
-        """Make the places the `outcome`, unless an earlier start of the run has shown them."""
+        """Make the plan the `outcome` and return True, unless the run has already shown it."""
         journal = self._scope.run.journal
         key = digest("migration plan", self.change, places)
         was_shown = await journal.call(Journal.record, key)
@@ -166,7 +175,7 @@ class Migration:
         return True
 
     def groups(self, stage: Sequence[Place]) -> list[list[Place]]:
-        """The places for each agent. A place that builds on an unfinished one is left."""
+        """Return one group of places for each agent, without those that need unfinished work."""
         ready = []
         for place in stage:
             earlier = [file for file in place.after if file not in place.files]
@@ -180,14 +189,14 @@ class Migration:
     async def land(
         self, groups: Sequence[list[Place]], results: Sequence[git.Changes[PlaceReport] | Exception]
     ) -> None:
-        """Land what the agents of these groups made. An agent that failed has its error there."""
+        """Land the agents' work. `results` has each group's changes, or its agent's error."""
         finished = []
         for group, result in zip(groups, results, strict=True):
             if isinstance(result, Exception):
                 self._note_failure(group, result)
             else:
                 finished.append((group, result))
-        cuts = await parallel(in_thread(self._cut, *each, join=True) for each in finished)
+        cuts = await parallel(in_thread(self._cut, *pair, join=True) for pair in finished)
         changes: list[git.Changes[PlaceReport]] = []
         for (_, result), (parts, untouched) in zip(finished, cuts, strict=True):
             changes += parts
@@ -202,7 +211,8 @@ class Migration:
         run = self._scope.run
         options = Options.resolve(current_defaults(), run.runtime.env)
         self._site = Site(options, self.worktree)
-        self._branch = branch = Branch(self.into, options.cwd, run)
+        branch = MigrationBranch(self.into, options.cwd, run)
+        self._branch = branch
         if not self.builds_on_branch:
             branch.refuse_others_work()
         self._first_base = branch.first_base(self.review, self.worktree)
@@ -241,21 +251,25 @@ class Migration:
                     return found
             return []
         if is_first and self.review:
-            untried = [each for each in self.findings if each.files[0] not in self._fixed_earlier]
+            untried = [
+                place for place in self.findings if place.files[0] not in self._fixed_earlier
+            ]
             if untried or not self.findings:
                 return untried
         elif is_first:
             return await finder(None)
         found = await finder(await in_thread(self._branch.repo.git.tree, commit, join=True))
         for place in found:  # An agent that tries again needs the review's own words too.
-            findings = [each.task for each in self.findings if each.files[0] in place.files]
+            findings = [
+                finding.task for finding in self.findings if finding.files[0] in place.files
+            ]
             place.task = "\n\n".join(filter(None, [*findings, place.task])) or None
         return found
 
     async def _run_find(self, line: str, commit: str, scope: Scope) -> list[Place]:
         assert scope.task
         scope.task.move_to("running")
-        if self._is_rehearsal and self.worktree.setup:  # It may need what the set-up installs.
+        if self._is_rehearsal and self.worktree.setup:  # --find may need the set-up to have run.
             return []
         finder = command(line, network=self.network).command_line
         outcome = await run_on(finder, commit, Base(self._site, commit), scope)
@@ -263,7 +277,11 @@ class Migration:
         return places_printed(outcome, files, self._branch.prefix)
 
     def _grouped(self, places: Sequence[Place]) -> list[list[Place]]:
-        """A review's findings are not alike, and a second try deserves an agent's whole mind."""
+        """Group the places for agents.
+
+        A place gets its own agent if it comes from a review, whose findings have little in common,
+        or if it has been tried before and so needs an agent's full attention.
+        """
         alone = [place for place in places if self.review or self.tries_at(place)]
         others = [place for place in places if not (self.review or self.tries_at(place))]
         return [[place] for place in alone] + in_groups(others, self._sizes)

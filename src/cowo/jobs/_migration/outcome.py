@@ -1,4 +1,8 @@
-"""What a migration has come to, and the forms in which that is shown."""
+"""This module defines the result and the plan of a migration, and shows them as text or Markdown.
+
+A *place* is a file, or several that must change together. A place has *landed* if its change is on
+the migration's branch, and is *left* if it still needs the change.
+"""
 
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -16,7 +20,7 @@ _NAMES_SHOWN = 20
 
 @dataclass(frozen=True)
 class PlaceOutcome:
-    """How one place ended."""
+    """The final status of one place."""
 
     files: list[str]
     status: Literal["landed", "not needed", "left"]
@@ -36,9 +40,9 @@ class MigrationOutcome:
     scratch: list[str] = field(default_factory=list)
     """The files that agents left behind, and that were thrown away."""
     notes: list[str] = field(default_factory=list)
-    """What agents thought that the user should know."""
+    """The remarks that agents made for the user."""
     stopped: str | None = None
-    """Why the migration ended early, if it did."""
+    """The reason why the migration ended early, if it did."""
     lost_tests: list[str] = field(default_factory=list)
     """The files that were places themselves, and lost a test or an assertion."""
 
@@ -94,7 +98,7 @@ class MigrationPlan:
     """The result of `cowo migrate --plan`."""
 
     groups: Sequence[Sequence[Place]]
-    """The places of each agent."""
+    """The places, in one group for each agent."""
     run_id: str
 
     def __str__(self) -> str:

@@ -1,4 +1,10 @@
-"""Cutting an agent's work into a change for each place, and screening those before they land."""
+"""This module cuts an agent's work into one commit for each place, and screens those commits.
+
+A *place* is a file, or several that must change together. To *land* a change is to put it on the
+migration's branch. A *repair* is an agent's later version of a change that was rejected. *Scratch*
+files are backups, and new files that the agent did not declare. The *quick check* is the user's
+command for testing one place.
+"""
 
 import dataclasses
 import os
@@ -18,7 +24,7 @@ from cowo._flows.landing_repairs import Change
 from cowo._journal.journal import Journal, Record
 from cowo._runtime.scope import current_scope
 from cowo._text import digest, headline, printable, shortened
-from cowo.jobs._migration.branch import Branch
+from cowo.jobs._migration.branch import MigrationBranch
 from cowo.jobs._migration.finding import NOT_RUN
 from cowo.jobs._migration.guards import is_scratch, loses_a_test
 from cowo.jobs._migration.places import Place, PlaceReport
@@ -34,9 +40,12 @@ class Piece:
 
     places: list[Place]
     declared: set[str]
-    """The files outside its places that its author has said belong to it."""
+    """The files outside the piece's places that its agent reported as part of it."""
     lost_tests: list[str] | None = None
-    """The files of its places in which its first version loses a test, as the change may ask."""
+    """The files of the piece's places that lose a test in its first version.
+
+    That loss is allowed, since the migration may ask for it.
+    """
 
     @property
     def files(self) -> list[str]:
@@ -44,9 +53,11 @@ class Piece:
 
 
 class Pieces:
-    """The pieces of one migration. Paths are relative to the working folder, as places' are."""
+    """The pieces of one migration. Paths are relative to the folder that it was started in."""
 
-    def __init__(self, branch: Branch, site: Site, quick_check: CommandLine | None) -> None:
+    def __init__(
+        self, branch: MigrationBranch, site: Site, quick_check: CommandLine | None
+    ) -> None:
         self.scratch: set[str] = set()
         self.flaky: set[str] = set()
         self._repo = branch.repo
@@ -62,7 +73,7 @@ class Pieces:
     def cut(
         self, group: Sequence[Place], work: git.Changes[PlaceReport]
     ) -> tuple[list[git.Changes[PlaceReport]], list[Place]]:
-        """A change for each place that the agent changed, and the other places. Waits for git."""
+        """Return a change for each edited place, and the untouched places. This blocks on git."""
         pieces = [Piece([place], work.value.other_files(place.files)) for place in group]
         whole = Piece(list(group), {file for piece in pieces for file in piece.declared})
         edits, is_trimmed = self._without_scratch(work, whole)
@@ -87,7 +98,7 @@ class Pieces:
         return changes, untouched
 
     async def screen(self, change: Change) -> None:
-        """Trim the change's latest version, and object to it if it must not land."""
+        """Drop scratch files from a change, and set its `objection` if it must not land."""
         change.objection = await in_thread(self._guard, change, join=True)
         if self._quick_check and not change.objection:
             change.objection = await self._quick_complaint(self._quick_check, change)
@@ -101,7 +112,7 @@ class Pieces:
                 raise CommandFailed(f"--quick-check did not work: {outcome.complaint}")
 
     def message(self, change: Change, goal: str) -> str:
-        """The commit message. `goal` is the change as the user described it."""
+        """Return the commit message. `goal` is the change as the user described it."""
         piece = self.of(change)
         # A repair's author tends to describe only the repair.
         report: PlaceReport = change.first.value
@@ -121,7 +132,7 @@ class Pieces:
     def _without_scratch(
         self, work: git.Changes[PlaceReport], piece: Piece
     ) -> tuple[list[git.Edit], bool]:
-        """The edits that are to be kept, and whether there were others."""
+        """Return the edits to keep, and whether any scratch files were dropped."""
         wanted = {os.path.normpath(self._prefix + file) for file in [*piece.files, *piece.declared]}
         edits = git.edits_between(self._repo.git, work.base, work.commit)
         scratch = [edit for edit in edits if is_scratch(edit, wanted)]
@@ -129,6 +140,7 @@ class Pieces:
         return [edit for edit in edits if edit not in scratch], bool(scratch)
 
     def _guard(self, change: Change) -> str | None:
+        """Drop scratch files from the change, and return an objection to it, or None."""
         piece = self.of(change)
         piece.declared |= change.latest.value.other_files(piece.files)
         edits, is_trimmed = self._without_scratch(change.latest, piece)
@@ -160,7 +172,8 @@ class Pieces:
         base = Base(self._site, latest.base)
         outcome = await run_on(command, latest.commit, base, scope)
         if not _passes(outcome):
-            first, outcome = outcome, await run_on(command, latest.commit, base, scope)
+            first = outcome
+            outcome = await run_on(command, latest.commit, base, scope)
             if _passes(outcome):
                 self.flaky.update(first.failed_tests or [command.line])
         complaint = None if _passes(outcome) else sendable(str(outcome.complaint))
@@ -170,7 +183,7 @@ class Pieces:
         return complaint
 
     def _files_now(self, change: Change) -> list[str]:
-        """The files of the change's places that exist after it, under their new names."""
+        """Return the files of the change's places that exist after it, under their new names."""
         files = dict.fromkeys(self.of(change).files)
         for edit in git.edits_between(self._repo.git, change.latest.base, change.latest.commit):
             old, *moved_to = self._local(edit.paths)
@@ -183,7 +196,10 @@ class Pieces:
 
 
 def require_unquoted_files(line: str) -> None:
-    """Inside the user's quotes, ours would not keep a file's name from being run as code."""
+    """Refuse a command that has `{files}` inside quotes or a here-document.
+
+    There, cowo's own quoting would not keep a file's name from being run as code.
+    """
     parts = line.split("{files}")
     for end in range(1, len(parts)):
         before = "FILES".join(parts[:end])
@@ -206,6 +222,6 @@ def _on_files(template: CommandLine, files: list[str]) -> CommandLine:
 
 
 def _passes(outcome: Outcome) -> bool:
-    """`pytest {files}` has nothing to say about a file without tests, yet exits with an error."""
+    """Return True if the check passed, or if pytest failed only because it found no tests."""
     has_no_tests = outcome.exit_code == _PYTEST_FOUND_NO_TESTS and "no tests ran" in outcome.output
     return outcome.complaint is None or has_no_tests

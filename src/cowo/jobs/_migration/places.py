@@ -1,6 +1,6 @@
-"""The places of a migration, their order, and which of them share an agent.
+"""This module defines the places of a migration, their order, and which of them share an agent.
 
-A *place* is a file, or several files that must change together. It lands as one commit.
+A *place* is a file, or several files that must change together. Each becomes one commit.
 """
 
 import graphlib
@@ -13,7 +13,7 @@ from typing import Literal
 from pydantic import BaseModel, Field, field_validator
 
 _MOST_PLACES_PER_AGENT = 8
-# About 40,000 tokens, if the agent reads every file whole.
+# This is about 40,000 tokens, if the agent reads every file whole.
 _MOST_BYTES_PER_AGENT = 160_000
 
 
@@ -66,7 +66,7 @@ class PlaceReport(BaseModel):
 
 
 def check_places(places: list[Place], folder: Path) -> str | None:
-    """As a `check` for the agent that finds the places: what is wrong with its list, if any."""
+    """Return what is wrong with an agent's list of places, or None. Use it as a `check`."""
     counts = Counter(file for place in places for file in place.files)
     if repeated := [file for file, count in counts.items() if count > 1]:
         return f"These are in two places: {repeated}. Join those places."
@@ -115,7 +115,7 @@ def in_groups(places: Sequence[Place], sizes: Mapping[str, int]) -> list[list[Pl
         for place in kind:
             size = sizes.get(place.files[0], 0)
             if size > _MOST_BYTES_PER_AGENT // 2:
-                groups.insert(0, [place])  # It takes the longest, so it starts first.
+                groups.insert(0, [place])  # A large file takes longest, so it starts first.
                 continue
             if size > room or len(groups[-1]) == _MOST_PLACES_PER_AGENT:
                 groups.append([])

@@ -1,4 +1,8 @@
-"""Where each file of a migration stands, and which files get another try. There is no I/O here."""
+"""This module tracks the state of each file in a migration, and decides which get another try.
+
+A *place* is a file, or several that must change together. A change has *landed* once it is on the
+migration's branch. A place is *left* if it still needs the change. There is no I/O here.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -15,20 +19,21 @@ _MOST_FRUITLESS_TRIES = 2
 
 @dataclass(eq=False)
 class Standing:
-    """Where the files of one place stand."""
+    """The current state that the files of one place share."""
 
     fault: str | None
-    """Why the place is left, or None if it is done."""
+    """The reason why the place is left, or None if it is done."""
     remark: str = ""
-    """What its agent said."""
+    """The agent's own summary of its work on the place."""
     is_final: bool = False
-    """Whether a further agent would be a waste, as after a change that repairs could not mend."""
+    """This is True if another agent would be a waste, as when a change could not be repaired."""
     other_files: list[str] = field(default_factory=list)
     is_half_made: bool = False
-    """Whether a change landed that its agent called incomplete. A search may not see the rest."""
+    """This is True if a landed change is incomplete, by its agent's word. A search may miss that.
+    """
 
 
-class Progress:
+class MigrationProgress:
     def __init__(self) -> None:
         self.changed: set[str] = set()
         """The files that a landed commit edits."""
@@ -46,7 +51,10 @@ class Progress:
             self._standings[file] = standing
 
     def note_found(self, found: Sequence[Place], *, is_exact: bool) -> None:
-        """Record what a look at the branch found. An exact look also clears the other files."""
+        """Record the places that a search of the branch says still need the change.
+
+        An exact search (`--find`) also marks other files as done, unless they are half made.
+        """
         wanted = {file for place in found for file in place.files}
         for file, standing in self._standings.items():
             if is_exact and file not in wanted and not standing.is_half_made:
@@ -59,7 +67,7 @@ class Progress:
                 self._standings.setdefault(file, waiting)
 
     def keep_off(self, files: Iterable[str]) -> None:
-        """Leave alone those of the files that are not done, as the user has undone their change."""
+        """Stop trying those of `files` that are not done, as the user has undone their change."""
         for file in files:
             if (standing := self._standings.get(file)) and standing.fault:
                 self._standings[file] = Standing(TAKEN_OFF, is_final=True)
