@@ -1,4 +1,4 @@
-"""Errors and warnings that come of the user's set-up, each with its fix."""
+"""Errors and warnings that are caused by the user's set-up, each worded with how to fix it."""
 
 import functools
 import logging
@@ -9,7 +9,7 @@ from cowo._errors import CodexUnavailable, CowoError, RequestRejected
 log = logging.getLogger("cowo")
 
 TESTED_CODEX = "0.173"
-"""The minor version of codex to which pyproject.toml holds the bundled one."""
+"""The minor version of codex that cowo is tested with, and that pyproject.toml pins."""
 FULL_DISK = re.compile("disk is full|No space left on device|Disk quota exceeded")
 MAKE_ROOM = "make room in CODEX_HOME, COWO_HOME and the temporary folder"
 _SANDBOX_FIX = (
@@ -22,6 +22,7 @@ _NEEDS_LOGIN = re.compile("auth(orization|entication)? ?required|not logged in|4
 
 
 def sandbox_failure(said: str) -> CodexUnavailable:
+    """Return the error for a sandbox that did not start. `said` is its error output."""
     if FULL_DISK.search(said):
         return CodexUnavailable(f"the sandbox cannot start, as a disk is full; {MAKE_ROOM}")
     about_a_path = re.search("symlink|Can't (mkdir|mount tmpfs|create)", said)
@@ -36,6 +37,7 @@ def config_failure(said: str) -> CodexUnavailable:
 
 
 def mcp_login(server: str, said: str) -> str | None:
+    """Return advice to log in, or None if the MCP server's error `said` is about something else."""
     if not _NEEDS_LOGIN.search(said):
         return None
     return f"the MCP server {server!r} needs a login: run `cowo login --mcp {server}`"
@@ -43,7 +45,7 @@ def mcp_login(server: str, said: str) -> str | None:
 
 @functools.cache
 def warn_if_untested(user_agent: str) -> None:
-    """`user_agent` is the server's, which begins with "cowo/" and its own version."""
+    """Warn once if codex is not the tested version. Its user agent starts with "cowo/VERSION"."""
     version = user_agent.partition("/")[2].partition(" ")[0]
     if not version.startswith(f"{TESTED_CODEX}."):
         log.warning(
@@ -65,7 +67,7 @@ def warn_of_silent_log() -> None:
 
 @functools.cache
 def warn_of_unknown_model(model: str) -> None:
-    if model == "scripted":  # It is the made-up model of `cowo.testing`.
+    if model == "scripted":  # This is the made-up model of `cowo.testing`.
         return
     log.warning(
         "This codex does not know the model %r, and gives it generic instructions, tools and "
@@ -75,6 +77,7 @@ def warn_of_unknown_model(model: str) -> None:
 
 
 def explained(error: RequestRejected) -> CowoError:
+    """Add advice to an error that a broken sandbox or a missing MCP login has caused."""
     if found := _SANDBOX_FAILED.search(error.message):
         return sandbox_failure(found[0])
     if (found := _MCP_FAILED.search(error.message)) and (fix := mcp_login(found[1], error.message)):

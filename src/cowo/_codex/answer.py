@@ -1,4 +1,9 @@
-"""Which of a turn's messages make up its answer."""
+"""Choosing which of the model's messages make up a turn's answer.
+
+A turn is a prompt and all the work up to its answer. The answer is the turn's partial answers
+(messages whose phase is "partial_answer") followed by its final message. Every other message is a
+remark, which is only shown as progress.
+"""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -7,21 +12,24 @@ from cowo._backend import Json
 from cowo._codex import items
 
 
-class Answer:
+class AnswerBuilder:
     def __init__(self, earlier: Sequence[Json], remark: Callable[[str], None]) -> None:
-        """`earlier` is the history of a turn that is carried on. `remark` gets other messages."""
+        """Start with the partial answers in `earlier`, the history of a turn that is being resumed.
+
+        `remark` is called with the text of each message that is not part of the answer.
+        """
         self._remark = remark
         this_turn = itertools.takewhile(lambda item: item.get("role") != "user", reversed(earlier))
         self._parts = [items.text_of(item) for item in this_turn if _is_part(item)][::-1]
-        """The partial answers so far. They stand, whatever follows."""
+        """The partial answers so far. Later messages never cancel them."""
         self._last = ""
         """The message that ends the answer, if the turn ends now."""
         self._candidates: list[Json] = []
-        """The current response's messages."""
+        """The current response's messages, which are not yet classed as answer or remark."""
 
     @property
     def text(self) -> str:
-        # A request that is tried again may repeat a part, and so may the final message.
+        # A retried request may repeat a partial answer, and so may the final message.
         parts = [part for part in dict.fromkeys(self._parts) if not _repeats(self._last, part)]
         return "\n\n".join([*parts, self._last]) if self._last else ""
 
@@ -32,13 +40,19 @@ class Answer:
             self._candidates.append(message)
 
     def restore_text(self, raw: Json) -> None:
-        """Codex cuts a message at `<oai-mem-citation>`, even where no citation follows."""
+        """Restore a message's full text from the provider's raw item.
+
+        Codex cuts a message at `<oai-mem-citation>`, even where no citation follows.
+        """
         for message in self._candidates:
             if message["id"] == raw.get("id") and not message.get("memoryCitation"):
                 message["text"] = items.text_of(raw)
 
     def choose(self) -> None:
-        """Of a response that called no tool: the last message marked as final, or the last."""
+        """Pick the final message from a response that called no tool.
+
+        The last message that is marked as final wins. If none is marked, the last message does.
+        """
         if said := [message for message in self._candidates if message["text"].strip()]:
             last = ([m for m in said if m.get("phase") == "final_answer"] or said)[-1]
             if not _is_part(last):
@@ -47,7 +61,7 @@ class Answer:
             self._last = last["text"]
 
     def withdraw(self) -> None:
-        """The turn goes on, so nothing that has been said was its last message."""
+        """Treat no message so far as the final one, because the turn goes on."""
         self.withdraw_last()
         self.drop_candidates()
 
@@ -70,5 +84,5 @@ def _is_part(message: Json) -> bool:
 
 
 def _repeats(text: str, part: str) -> bool:
-    """Whole lines only: "1" is not repeated by "12 more"."""
+    """Return True if `text` contains `part` as whole lines, so "12 more" does not repeat "1"."""
     return f"\n{part.strip()}\n" in f"\n{text.strip()}\n"

@@ -1,4 +1,9 @@
-"""The backend that runs turns on a local app-server."""
+"""The backend that runs agents' turns on a local codex app-server.
+
+A turn is a prompt and all the work up to its answer. A conversation is an agent's history, and a
+thread is the object in codex that holds it. A `Profile` says which model and provider a thread
+would use, as worked out from the agent's options and codex's config.
+"""
 
 import asyncio
 import contextlib
@@ -25,16 +30,18 @@ from cowo._codex import (
     services,
     settings,
 )
-from cowo._codex.pool import Pool
+from cowo._codex.pool import ServerPool
 from cowo._codex.server import Server
 from cowo._codex.threads import Threads
-from cowo._codex.turn import Turn
+from cowo._codex.turn import TurnRunner
 from cowo._errors import AgentError, AuthError, NoAnswer, RequestRejected, ServerDied
 
 _PROFILE_TRIES = 3
 
 
-class _Known(NamedTuple):
+class _CachedProfile(NamedTuple):
+    """The latest profile, which is valid for the same spec and environment until it expires."""
+
     spec: ThreadSpec
     env: Mapping[str, str]
     expires: float
@@ -46,9 +53,9 @@ class CodexBackend:
         self, env: Mapping[str, str] = os.environ, streams: Callable[[], Streams] = Streams
     ) -> None:
         self._env = env
-        self.pool = Pool(env, streams)
+        self.pool = ServerPool(env, streams)
         self._conversations: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._last_profile: _Known | None = None
+        self._last_profile: _CachedProfile | None = None
 
     async def server(self) -> Server:
         async with self.pool.using() as threads:
@@ -61,6 +68,7 @@ class CodexBackend:
         return await self._profile(spec)
 
     def known_profile(self, spec: ThreadSpec) -> Profile | None:
+        """Return the cached profile for `spec` without asking codex, or None if there is none."""
         if (last := self._last_profile) and last.spec == spec and time.monotonic() < last.expires:
             return last.profile if last.env is self.pool.env.usable() else None
         return None
@@ -89,6 +97,7 @@ class CodexBackend:
         return await commands.run(await self.server(), spec, command, timeout, cwd)
 
     async def steer(self, conversation: str, text: str) -> bool:
+        """Add a user message to a running turn, and return True if codex accepted it."""
         for threads in self.pool.running:
             if thread := threads.by_conversation.get(conversation):
                 message = {
@@ -110,22 +119,28 @@ class CodexBackend:
         await self.pool.aclose()
 
     def _lock_for(self, conversation: str) -> asyncio.Lock:
-        """Needed because a caller that is cancelled twice returns before its turn has ended."""
+        """Return the lock that keeps a conversation to one turn at a time.
+
+        A caller that is cancelled twice returns before its turn has ended, and could start another.
+        """
         return self._conversations.setdefault(conversation, asyncio.Lock())
 
     async def _run_turn(self, threads: Threads, request: TurnRequest, observer: Observer) -> None:
         settings.check_effort(request)
-        server, watch = threads.server, obstacles.CommandWatch(observer)
+        server = threads.server
+        watch = obstacles.CommandWatch(observer)
         await routes.require_temperature(server, request.spec, request.effort)
         skipped_before = len(server.skipped_config)
         write_preamble = functools.partial(preamble.write, threads, request, observer)
         thread = await threads.for_turn(request, write_preamble)
-        if skipped := server.skipped_config[skipped_before:]:  # A thread reads the rules anew.
+        # Codex rereads its config and rules for each new thread, and skips them if they are
+        # invalid.
+        if skipped := server.skipped_config[skipped_before:]:
             await threads.release(request.conversation)
             raise advice.config_failure(skipped[0])
         await obstacles.require_sandbox(server, request.spec)
         try:
-            await Turn(threads, thread, request, watch).run()
+            await TurnRunner(threads, thread, request, watch).run()
         except NoAnswer:
             if reason := server.hook_objections.get(thread.id):
                 raise RequestRejected(f"a codex hook stopped the turn: {reason}") from None
@@ -139,10 +154,12 @@ class CodexBackend:
 
     async def _profile(self, spec: ThreadSpec) -> Profile:
         async with self.pool.using(spec) as threads:
-            server, env = threads.server, self.pool.env.usable()
-            config, expires = await server.config(spec.cwd), server.configs_expire
+            server = threads.server
+            env = self.pool.env.usable()
+            config = await server.config(spec.cwd)
+            expires = server.configs_expire
             profile = await _profile_of(spec, server, config)
-            self._last_profile = _Known(spec, env, expires, profile)
+            self._last_profile = _CachedProfile(spec, env, expires, profile)
             return profile
 
 
@@ -155,7 +172,8 @@ async def _profile_of(spec: ThreadSpec, server: Server, config: Json) -> Profile
     model = spec.model or spec.config.get("model") or config.get("model")
     provider = await server.provider(spec)
     name = provider if isinstance(provider, str) else provider.base_url
-    # Codex's own default model is left out, or an upgrade would make every run pay again.
+    # The identity is hashed into the keys of saved results. Codex's default model is left out of
+    # it, or an upgrade that changes the default would make every run pay again.
     identity = {"model": model, "provider": provider}
     if await permissions.is_read_only_by_config(spec, config, server.env):
         identity["sandbox"] = "read-only"
@@ -164,5 +182,5 @@ async def _profile_of(spec: ThreadSpec, server: Server, config: Json) -> Profile
     if provider == "openai" and not await server.knows_model(model):
         advice.warn_of_unknown_model(model)
     output_limit = await routes.strict_output_limit(server, spec)
-    set_here = {key: it for key, it in (config | spec.config).items() if it is not None}
+    set_here = {key: value for key, value in (config | spec.config).items() if value is not None}
     return Profile(model, identity, name, project_docs.file_names(set_here), output_limit)

@@ -1,4 +1,4 @@
-"""Where codex is, and what it starts with."""
+"""Finding the codex program, and the tools that are bundled with it."""
 
 import os
 import shutil
@@ -24,6 +24,6 @@ def find_binary(env: Mapping[str, str]) -> str:
 
 
 def with_bundled_tools(env: Mapping[str, str]) -> dict[str, str]:
-    """Add `rg`, which codex's prompts rely on, behind the caller's own programs."""
+    """Return `env` with the bundled `rg`, which codex's prompts rely on, at the end of PATH."""
     folders = [env.get("PATH", os.defpath), codex_cli_bin.bundled_path_dir()]
     return {**env, "PATH": os.pathsep.join(str(folder) for folder in folders if folder)}

@@ -1,6 +1,7 @@
-"""A copy of codex's catalogue of models, for lean threads.
+"""A copy of codex's catalogue of models, with the models' extra tools removed.
 
-A model's entry there adds 10 kB of tools to every request, and no setting removes them.
+The copy is for lean threads (`lean=True`), which go without codex's own instructions and tools. A
+model's entry in the catalogue adds 10 kB of tools to every request, and no setting removes them.
 """
 
 import json
@@ -23,14 +24,17 @@ _WITHOUT_TOOLS: Json = {
     "apply_patch_tool_type": None,
     "experimental_supported_tools": [],
     "supports_search_tool": False,
-    # Lean threads use none of these, and codex reads the whole file for each thread.
+    # Lean threads do not use the two fields below, and codex reads the whole file for each thread.
     "base_instructions": "",
     "model_messages": None,
 }
 
 
 def is_among(model: str, names: tuple[str, ...]) -> bool:
-    """Match as codex does, to which "openai/gpt-6-sol-2026-01-01" is "gpt-6-sol"."""
+    """Return True if `model` is one of `names`, ignoring a provider prefix or a suffix.
+
+    Codex matches names in this way: to it, "openai/gpt-6-sol-2026-01-01" is "gpt-6-sol".
+    """
     return model in names or model.rpartition("/")[2].startswith(names)
 
 
@@ -42,7 +46,11 @@ class LeanCatalogue:
         self._lock = anyio.Lock(fast_acquire=True)
 
     async def path_for(self, model: str, users_own: str | None) -> str | None:
-        """None if it lacks the model, which codex may know from a newer catalogue."""
+        """Return the path of the copy, or None if the catalogue does not list `model`.
+
+        Codex may know such a model from a newer catalogue. `users_own` is the path of a catalogue
+        that the user has configured, which is copied in place of the bundled one.
+        """
         async with self._lock:
             if users_own not in self._copies:
                 self._copies[users_own] = await in_thread(self._copy, users_own)
@@ -62,7 +70,7 @@ class LeanCatalogue:
                 )
             )
             models = [entry | _WITHOUT_TOOLS for entry in json.loads(original)["models"]]
-            # Not in the temporary folder, where agents could change it.
+            # The copy stays out of the temporary folder, where agents could change it.
             path = cowo_home(self._env) / "catalogues" / f"{digest(models)}.json"
             path.parent.parent.mkdir(0o700, parents=True, exist_ok=True)
             path.parent.mkdir(exist_ok=True)

@@ -1,6 +1,7 @@
-"""One command in an agent's sandbox, with no model.
+"""Running one command in an agent's sandbox, without calling a model.
 
-It goes through `codex sandbox`, as the server's `command/exec` takes no profile of one's own.
+The command goes through `codex sandbox`, because the app-server's `command/exec` does not accept a
+custom permission profile.
 """
 
 import contextlib
@@ -27,7 +28,7 @@ from cowo._errors import CodexUnavailable, InvalidArgument
 
 _KEPT_AT_EACH_END = 1_000_000
 _DRAIN_SECONDS = 2
-# What codex gives the commands of a turn.
+# Codex sets these variables for an agent's commands, so they are set here to get the same output.
 _PLAIN_OUTPUT = {
     **dict.fromkeys(("LANG", "LC_ALL", "LC_CTYPE"), "C.UTF-8"),
     **dict.fromkeys(("PAGER", "GH_PAGER", "GIT_PAGER"), "cat"),
@@ -39,6 +40,8 @@ _PLAIN_OUTPUT = {
 
 
 class _Output:
+    """A command's output, of which only the start and the end are kept if it is very long."""
+
     def __init__(self) -> None:
         self._bytes = bytearray()
         self._left_out = 0
@@ -97,7 +100,9 @@ async def _run_in(
     except OSError as error:
         raise CodexUnavailable(f"cannot run {arguments[0]}: {error}") from None
 
-    stdout, stderr, exit_code = _Output(), _Output(), None
+    stdout = _Output()
+    stderr = _Output()
+    exit_code = None
     try:
         async with anyio.create_task_group() as pipes:
             pipes.start_soon(stdout.collect, process.stdout)
@@ -121,7 +126,7 @@ async def _run_in(
 
 
 def shell() -> str:
-    """The one that codex chooses: the user's own, if it knows it."""
+    """Return the shell that codex would choose: the user's if codex supports it, or else bash."""
     with contextlib.suppress(KeyError):
         own = pwd.getpwuid(os.getuid()).pw_shell
         if Path(own).name in ("bash", "zsh", "sh"):
@@ -130,6 +135,10 @@ def shell() -> str:
 
 
 def _script(command: str | Sequence[str], env: dict[str, str], cwd: str, mark: str) -> bytes:
+    """Return a shell script that sets `env` and runs `command`.
+
+    The script first prints `mark` to stderr, which proves that the sandbox has started.
+    """
     words = [shell(), "-c", command] if isinstance(command, str) else list(command)
     env = {**env, orphans.MARK: mark}
     exported = [f"{name}={value}" for name, value in env.items() if _is_shell_name(name)]
@@ -155,7 +164,11 @@ async def _send(stdin: ByteStream, script: bytes) -> None:
 
 
 async def _exit_code(process: Process) -> int:
-    """Some versions of `wait()` also wait for the pipes, which a stray child may hold open."""
+    """Wait for the process to exit, and return its exit code.
+
+    This polls, because some versions of `wait()` also wait for the pipes, which a stray child may
+    hold open.
+    """
     while process.returncode is None:
         with anyio.move_on_after(0.1):
             await process.wait()

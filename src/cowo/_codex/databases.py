@@ -1,8 +1,9 @@
 """Giving each app-server SQLite databases of its own, which keep no log.
 
-In the user's codex home, they would gain 50 to 300 kB of log rows for each agent, with its prompts
-and answers, whatever RUST_LOG says. Empty ones will not do, since codex would first index all the
-user's past sessions into them. So each server gets a copy of a blank set that is marked as indexed.
+The databases in the user's codex home would gain 50 to 300 kB of log rows for each agent, with its
+prompts and answers, whatever RUST_LOG says. An empty folder will not do, since codex would first
+index all the user's past sessions into new databases. So each server gets a copy of a blank set
+that is already marked as indexed.
 """
 
 import contextlib
@@ -26,7 +27,10 @@ _DROP_LOG_ROWS = "CREATE TRIGGER no_rows BEFORE INSERT ON logs BEGIN SELECT RAIS
 
 
 def install(folder: Path | None, binary: str, env: Mapping[str, str]) -> Json:
-    """Put the databases in the server's folder, and return the setting that names them. Blocks."""
+    """Put the databases in the server's folder, and return the setting that points codex at them.
+
+    This function blocks.
+    """
     if folder is None:
         return {}
     own = folder / "databases"
@@ -46,7 +50,10 @@ def install(folder: Path | None, binary: str, env: Mapping[str, str]) -> Json:
 
 
 def _make_blank(blank: Path, folder: Path, binary: str, env: Mapping[str, str]) -> None:
-    """Archive the databases that codex makes in an empty home. With no input, it ends at once."""
+    """Save as the zip file `blank` the databases that codex creates in an empty home.
+
+    The app-server is started with its stdin closed, so it creates them and exits at once.
+    """
     draft = folder / "draft"
     home = folder / "empty-home"
     home.mkdir()

@@ -1,4 +1,7 @@
-"""Questions for codex that cost no tokens. What an agent can do is found by trying it."""
+"""The checks behind `cowo doctor`, none of which costs tokens.
+
+What an agent can read, write and reach is found by running commands in its sandbox.
+"""
 
 import functools
 import os
@@ -28,7 +31,7 @@ except OSError: print("no")
 
 
 class Diagnosis:
-    """Each method returns a line for the user, or raises a `CowoError`."""
+    """A set of checks, each of which returns a line for the user or raises a `CowoError`."""
 
     def __init__(
         self,
@@ -61,12 +64,12 @@ class Diagnosis:
     async def config(self) -> str:
         server = await self.backend.server()
         await server.config(self.spec.cwd)
-        if slips := [each for each in server.config_warnings if "unrecognized" in each]:
+        if slips := [text for text in server.config_warnings if "unrecognized" in text]:
             raise CodexUnavailable(" ".join(" ".join(slips).split()))
         return f"codex knows every setting in {self._shown([Path(server.real_home)])}"
 
     async def credential(self) -> str:
-        """Which one a turn would use. Raises AuthError if there is none."""
+        """Say which credential an agent would use, or raise AuthError if there is none."""
         server = await self.backend.server()
         provider = await server.provider(self.spec)
         providers.require_credential(provider, server.credential, server.env)
@@ -81,7 +84,8 @@ class Diagnosis:
 
     async def model(self) -> str:
         profile = await self.backend.profile(self.spec)
-        await routes.provider_settings(await self.backend.server(), self.spec)  # It may refuse.
+        # This call is made only because it raises if the provider cannot be used with this model.
+        await routes.provider_settings(await self.backend.server(), self.spec)
         return profile.model
 
     async def sandbox(self) -> str:
@@ -104,7 +108,7 @@ class Diagnosis:
         return await self._try(_WRITE, "write to", usual, [home for home in homes if home != cwd])
 
     async def network(self) -> str:
-        """Tried on a port of our own, so that nothing leaves this machine."""
+        """Say whether a command can connect to a port that is opened here on loopback."""
         async with await anyio.create_tcp_listener(local_host="127.0.0.1") as listener:
             port = str(listener.extra(SocketAttribute.local_port))
             program = [sys.executable, "-I", "-c", _CONNECT, port]
@@ -128,6 +132,10 @@ class Diagnosis:
         return "; ".join(parts) or "none holds a secret"
 
     async def _try(self, action: str, verb: str, usual: list[Path], private: list[Path]) -> str:
+        """Run the shell code `action` on each path in the sandbox, and say where it succeeded.
+
+        Raise if it succeeded on a `private` path, unless the agent has full access.
+        """
         paths = [
             path for path in dict.fromkeys(usual + private) if await in_thread(Path(path).exists)
         ]

@@ -1,7 +1,8 @@
-"""Finding a project's `.env` files that hold a secret, to hide them from agents. All of it blocks.
+"""Finding a project's `.env` files that hold a secret, to hide them from agents.
 
-A file counts if git ignores it, which is how a project says that it is private. Outside a
-repository, the files in the folder itself count.
+A *candidate* is a file that is named like a `.env` file and that git ignores, which is how a
+project says that it is private. Outside a repository, every such file directly in the folder is a
+candidate. All functions here block.
 """
 
 import contextlib
@@ -37,10 +38,11 @@ class _Project:
         self._lock = threading.Lock()
         self._listed_at = -math.inf
         self._files: frozenset[Path] = frozenset()
-        """Every candidate that was ever listed, since an agent can edit .gitignore."""
+        """Every candidate that was ever listed. None is dropped, as an agent can edit .gitignore.
+        """
 
     def candidates(self, env: Mapping[str, str]) -> frozenset[Path]:
-        """List the files as they are now. All who ask before a listing begins share it."""
+        """Return the current candidates. Callers that ask before a listing begins share it."""
         asked_at = time.monotonic()
         with self._lock:
             if self._listed_at <= asked_at:
@@ -72,7 +74,7 @@ def find(folders: Iterable[Path], env: Mapping[str, str]) -> list[Path]:
 
 
 def report(hidden: Iterable[Path]) -> None:
-    """Tell the user of each file once, as a test suite that loads it will now fail."""
+    """Warn once about each hidden file, because a test suite that loads it will now fail."""
     with _reporting:
         new = sorted(set(hidden) - _reported)
         _reported.update(new)
@@ -113,7 +115,7 @@ def _ignored(root: Path, env: Mapping[str, str]) -> Iterator[Path]:
 
 
 def _candidates_in(folders: Iterable[Path], most_deep_folders: int) -> Iterator[Path]:
-    """Look in `folders`, and in a limited number of folders below them, the nearest first."""
+    """Yield the candidates in `folders` and in a limited number of subfolders, nearest first."""
     queue = list(map(str, folders))
     most_folders = len(queue) + most_deep_folders
     for folder in queue:
@@ -125,7 +127,10 @@ def _candidates_in(folders: Iterable[Path], most_deep_folders: int) -> Iterator[
 
 @functools.lru_cache(maxsize=4 * _MOST_DEEP_FOLDERS)
 def _contents(folder: str, _changed_at: int) -> tuple[list[Path], list[str]]:
-    """Return a folder's candidates and subfolders. It is listed again only once it has changed."""
+    """Return a folder's candidates and subfolders.
+
+    `_changed_at` is only part of the cache key, so that a changed folder is listed again.
+    """
     with os.scandir(folder) as listing:
         entries = [entry for entry in listing if entry.name not in _NOT_THE_USERS_OWN]
     files = [Path(entry) for entry in entries if _NAME.fullmatch(entry.name)]
@@ -137,7 +142,7 @@ def _text_of(path: Path) -> str:
     with contextlib.suppress(OSError):
         if path.is_file():  # A virtualenv is often called .env.
             with path.open("rb") as file:
-                # Without its zeros, UTF-16 reads as ASCII.
+                # Removing the zero bytes makes a UTF-16 file readable as ASCII.
                 return file.read(_MOST_BYTES).replace(b"\0", b"").decode(errors="replace")
     return ""
 

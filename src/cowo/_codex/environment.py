@@ -1,4 +1,4 @@
-"""The variables that the server gets, and those that an agent's commands get."""
+"""The environment variables that the app-server gets, and those that an agent's commands get."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from cowo._secrets import is_secret, without_secret_parts
 from cowo._text import encodable
 
 STAND_IN = "hidden"
-"""What commands see in place of a secret inside a longer value."""
+"""The text that commands see in place of a secret inside a longer value."""
 
 _LOOPBACK = ("localhost", "127.0.0.1", "127.0.0.0/8", "0.0.0.0", "::1")
 # Shells run start-up files even for one command, and those often export secrets.
@@ -29,27 +29,32 @@ _GIT_SETTING = re.compile(r"GIT_CONFIG_(COUNT|(KEY|VALUE)_\d+)")
 
 
 class Live:
-    """Variables that the program may change at any time."""
+    """A cached view of environment variables that the program may change at any time."""
 
     def __init__(self, env: Mapping[str, str]) -> None:
         self._env = env
-        # The dict behind os.environ compares a hundred times faster.
-        self._tables = [getattr(each, "_data", each) for each in getattr(env, "maps", [env])]
+        # Comparing the dict behind os.environ is a hundred times faster than comparing os.environ.
+        self._tables = [getattr(table, "_data", table) for table in getattr(env, "maps", [env])]
         self._seen: list[dict[object, object]] = []
         self._usable: dict[str, str] = {}
 
     def usable(self) -> dict[str, str]:
         if self._tables != self._seen:
             seen = list(map(dict, self._tables))
-            self._usable, self._seen = usable(self._env), seen
+            self._usable = usable(self._env)
+            self._seen = seen
         return self._usable
 
 
 def usable(env: Mapping[str, str]) -> dict[str, str]:
-    """Without what is not UTF-8: with one such variable, codex can start no command at all."""
+    """Return a copy of `env` without the variables and PATH entries that are not UTF-8.
+
+    A single such variable keeps codex from starting any command.
+    """
     kept = {name: value for name, value in env.items() if _is_utf8(name + value)}
     kept["PATH"] = os.pathsep.join(filter(_is_utf8, os.get_exec_path(env)))
-    if kept.get("CODEX_HOME"):  # It may be relative, and the server has another working folder.
+    # CODEX_HOME is made absolute, because the server has another working folder.
+    if kept.get("CODEX_HOME"):
         kept["CODEX_HOME"] = str(codex_home(kept))
     elif env.get("CODEX_HOME"):
         raise InvalidArgument("codex cannot use a CODEX_HOME that is not UTF-8")
@@ -57,7 +62,7 @@ def usable(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def for_server(env: Mapping[str, str]) -> dict[str, str]:
-    """What the server needs changed. Commands get the caller's own values back."""
+    """Return the variables to change for the server alone. Commands get the caller's values."""
     direct = ",".join(filter(None, dict.fromkeys(map(env.get, ("NO_PROXY", "no_proxy")))))
     # A loopback provider's prompts and key must not go to a proxy.
     direct = direct if direct == "*" else ",".join(filter(None, [direct, *_LOOPBACK]))
@@ -65,7 +70,7 @@ def for_server(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def find_secrets(env: Mapping[str, str]) -> dict[str, str | None]:
-    """Each variable that holds a secret, with what may be shown in its place, if anything."""
+    """Map each variable that holds a secret to a harmless value, or to None if it must be unset."""
     found: dict[str, str | None] = {}
     for name, value in env.items():
         if _GIT_SETTING.fullmatch(name):  # Git does not start if one of these is missing.
@@ -76,7 +81,8 @@ def find_secrets(env: Mapping[str, str]) -> dict[str, str | None]:
         elif is_secret(name, value):
             found[name] = None
             continue
-        # Kept, as pip without its index or curl without its proxy would go elsewhere.
+        # A value that only contains a secret is kept with that part masked. Without their index or
+        # proxy URL, pip and curl would connect to somewhere else.
         if (harmless := without_secret_parts(value, STAND_IN)) != value:
             found[name] = harmless
     return found
@@ -89,7 +95,11 @@ def policy(
     policies: Sequence[Json],
     given: Mapping[str, str],
 ) -> Json:
-    """A `shell_environment_policy` that adds to the user's `policies`. `given` is `env=`."""
+    """Return the `shell_environment_policy` that decides which variables an agent's commands get.
+
+    The policy adds to the user's own `policies`. It hides `secrets`, gives the `server_only`
+    variables their values from `env` again, and sets `given`, which holds the agent's `env=`.
+    """
     users_policy = overlay(*policies)
     filters = overlay(*map(_filters, policies))
     excluded = {*secrets, *(name for name in server_only if name not in env)}
@@ -109,14 +119,18 @@ def policy(
     if "PATH" in values:
         values = with_bundled_tools(values)
     filters |= {name.lower(): "exclude" for name in sorted(excluded)}
-    if "include" in filters.values():  # Codex applies these last, to what is set as well.
+    # Codex applies "include" filters last, even to the variables that the policy sets.
+    if "include" in filters.values():
         filters |= {name.lower(): "include" for name in values}
     others = {key: value for key, value in users_policy.items() if key in _OTHER_KEYS}
     return {**others, "filters": filters, "set": values}
 
 
 def _filters(users_policy: Json) -> dict[str, str]:
-    """`filters` replaces `exclude` and `include_only`, and ignores the case of its patterns."""
+    """Return a policy's rules as one `filters` table, with its patterns in lower case.
+
+    In codex, `filters` replaces `exclude` and `include_only`, and ignores case.
+    """
     filters = dict.fromkeys(users_policy.get("include_only", ()), "include")
     filters |= dict.fromkeys(users_policy.get("exclude", ()), "exclude")
     filters |= users_policy.get("filters", {})
@@ -124,7 +138,7 @@ def _filters(users_policy: Json) -> dict[str, str]:
 
 
 def _passes(name: str, users_policy: Json, filters: Mapping[str, str]) -> bool:
-    """Whether the user's own policy lets commands inherit the variable."""
+    """Return True if the user's own policy lets commands inherit the variable."""
     inherit = users_policy.get("inherit", "all")
     if inherit == "none" or (inherit == "core" and name not in _CORE):
         return False

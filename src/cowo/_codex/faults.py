@@ -1,4 +1,4 @@
-"""Codex's errors, translated into cowo's. Nothing else reads an error code."""
+"""Translating codex's errors into cowo's exceptions. No other module interprets error codes."""
 
 import datetime
 import json
@@ -32,7 +32,8 @@ _BY_CODE: dict[str, type[errors.CowoError]] = {
     "httpConnectionFailed": errors.ProviderUnreachable,
     "responseStreamConnectionFailed": errors.ProviderUnreachable,
 }
-# Codex gives these the code "other". The first that matches the start of the message counts.
+# Codex gives these errors the code "other", so they are told apart by how their message starts. The
+# first pattern that matches wins.
 _BY_MESSAGE: dict[str, type[errors.CowoError]] = {
     "stream disconnected|request timed out|Incomplete response": errors.ProviderError,
     r"Failed to refresh token: 4(?!08|29)\d\d|workspace routing .*unauthorized": errors.AuthError,
@@ -40,7 +41,7 @@ _BY_MESSAGE: dict[str, type[errors.CowoError]] = {
     "Missing environment variable": errors.AuthError,
     f".*(billing_hard_limit_reached|{SPENDING_LIMIT})": errors.UsageLimitReached,
 }
-# The provider's own codes for faults that do not pass, which codex takes for ones that do.
+# These are the provider's codes for permanent errors that codex mistakes for temporary ones.
 _FINAL: dict[str, type[errors.CowoError]] = {
     "usage_limit_reached|billing_not_active|billing_hard_limit_reached": errors.UsageLimitReached,
     SPENDING_LIMIT: errors.UsageLimitReached,
@@ -48,8 +49,8 @@ _FINAL: dict[str, type[errors.CowoError]] = {
     "model_not_found": errors.UnknownModel,
     r"(\w+_)?image(_\w+)?|data_residency_mismatch": errors.RequestRejected,
 }
-_PASSING_STATUSES = 408, 409
-# Codex takes some of these for a cut stream, and tries again.
+_TRANSIENT_STATUSES = 408, 409
+# Codex mistakes some of these errors for a dropped stream, and would retry them.
 _UNUSABLE = re.compile(
     "(Incomplete response returned, reason: (content_filter|max_output_tokens)"
     "|failed to parse ResponseCompleted).*"
@@ -72,10 +73,12 @@ _ADVICE: dict[type[errors.CowoError], str] = {
 
 
 def from_turn(error: Json, resets_at: float | None = None) -> errors.CowoError:
+    """Return the exception for a turn's error. `resets_at` is when the usage limit resets."""
     if rejection := unusable_response(error):
         return rejection
     message = error.get("message") or "the turn failed"
-    kind, explanation = _kind(error, message), error.get("misalignment") or {}
+    kind = _kind(error, message)
+    explanation = error.get("misalignment") or {}
     message = _own_words(_ABOUT_THE_GATEWAY.sub("", message))
     if details := error.get("additionalDetails") or explanation.get("detailedExplanation"):
         message = f"{message} ({details})"
@@ -86,7 +89,7 @@ def from_turn(error: Json, resets_at: float | None = None) -> errors.CowoError:
 
 
 def unusable_response(error: Json) -> errors.CowoError | None:
-    """A response that was paid for and is of no use. Another try would end the same way."""
+    """Return an exception if the response was paid for but useless, and a retry would be too."""
     if found := _PROMPT_CUT.search(cause_of(error)):
         return errors.ContextTooLong(f"{found[0]}; give the server a longer context")
     found = _UNUSABLE.search(cause_of(error))
@@ -98,13 +101,17 @@ def is_cut_by_output_limit(error: Json) -> bool:
 
 
 def from_provider(candidates: Sequence[Json]) -> errors.CowoError | None:
-    """The error to stop with, if no try can succeed, whichever of the provider's errors it was."""
+    """Return an exception to stop with, if retrying cannot help, or else None.
+
+    `candidates` are the provider's errors of which one caused the failure. They must all be
+    permanent and of the same kind, since it is not known which one it was.
+    """
     failures = [_if_final(error) for error in candidates]
     return failures[-1] if len(set(map(type, failures))) == 1 else None
 
 
 def from_response(response: Response) -> errors.CowoError | None:
-    """For a response that codex has taken as complete."""
+    """Return an exception if a response that codex took as complete was refused, cut or failed."""
     if response.refusal:
         return errors.NoAnswer(f"the model refused: {response.refusal}")
     reason = f": {response.reason}" if response.reason else ""
@@ -116,7 +123,10 @@ def from_response(response: Response) -> errors.CowoError | None:
 
 
 def refuses_encrypted_history(error: Json) -> bool:
-    """Reasoning and summaries are bound to an account or, with Claude, to the text before them."""
+    """Return True if the provider rejected the encrypted reasoning or summaries in the history.
+
+    Such items are bound to one account or, with Claude, to the text before them.
+    """
     return bool(_ENCRYPTED.search(cause_of(error)))
 
 
@@ -140,7 +150,7 @@ def is_overload(error: Json) -> bool:
 
 
 def reset_time(rate_limits: Json) -> float | None:
-    """When the last of the account's used-up windows opens again."""
+    """Return the time at which all of the account's used-up rate-limit windows have reset."""
     windows = [rate_limits.get(name) or {} for name in ("primary", "secondary")]
     full = [window for window in windows if window.get("usedPercent", 0) >= 100]
     return max((window["resetsAt"] for window in full if window.get("resetsAt")), default=None)
@@ -148,10 +158,10 @@ def reset_time(rate_limits: Json) -> float | None:
 
 def _kind(error: Json, message: str) -> type[errors.CowoError]:
     if status := status_of(error):
-        passes = status >= 500 or status in _PASSING_STATUSES
+        is_transient = status >= 500 or status in _TRANSIENT_STATUSES
         known = {401: errors.AuthError, 402: errors.UsageLimitReached, 429: errors.RateLimited}
         known[UNREACHABLE_STATUS] = errors.ProviderUnreachable
-        return known.get(status, errors.ProviderError if passes else errors.RequestRejected)
+        return known.get(status, errors.ProviderError if is_transient else errors.RequestRejected)
     info = error.get("codexErrorInfo")
     if (code := next(iter(info)) if isinstance(info, dict) else info) in _BY_CODE:
         return _BY_CODE[code]
@@ -160,7 +170,8 @@ def _kind(error: Json, message: str) -> type[errors.CowoError]:
 
 
 def _if_final(error: Json) -> errors.CowoError | None:
-    message, code = str(error.get("message")), str(error.get("code") or error.get("type"))
+    message = str(error.get("message"))
+    code = str(error.get("code") or error.get("type"))
     if (sizes := _OVER_THE_RATE_LIMIT.search(message)) and int(sizes[2]) > int(sizes[1]):
         advice = "send less at once, use another model, or have the account's limit raised"
         return errors.RequestRejected(f"{message.rstrip('.')}; {advice}")
@@ -172,7 +183,8 @@ def _error(kind: type[errors.CowoError], message: str, resets_at: float | None) 
     failure = kind(f"{message.rstrip('.')}; {_ADVICE[kind]}" if kind in _ADVICE else message)
     if isinstance(failure, errors.UsageLimitReached):
         failure.resets_at = resets_at
-        # The message's time is about this very error, but has no seconds.
+        # The time in the message belongs to this very error, but has no seconds. So `resets_at` is
+        # used only if it falls within that minute.
         if minute := _reset_minute(message):
             failure.resets_at = resets_at if 0 <= (resets_at or 0) - minute < 60 else minute + 59
         elif resets_at:
@@ -182,7 +194,7 @@ def _error(kind: type[errors.CowoError], message: str, resets_at: float | None) 
 
 
 def _reset_minute(message: str) -> float | None:
-    """Codex words it in local time, with no date if it is today."""
+    """Parse the reset time in a message. Codex gives local time, with no date if it is today."""
     if not (found := _RESET.search(message)):
         return None
     month, day, year, hour, minute, half = found.groups()
@@ -194,7 +206,7 @@ def _reset_minute(message: str) -> float | None:
 
 
 def _own_words(message: str) -> str:
-    """For a 400, codex gives the whole body."""
+    """Return the provider's own message. For a 400, codex reports the whole JSON body."""
     try:
         error = json.loads(message)["error"]
         return f"{error['message']} ({error['code']})" if error.get("code") else error["message"]

@@ -1,8 +1,8 @@
-"""Keeping the server from running git by itself.
+"""Keeping the codex app-server from running git by itself.
 
-On every turn it runs `git status` and three more commands, only to describe the repository to the
-provider. That is slow in a large one, and runs clean filters, which an agent may have edited,
-outside the sandbox. No setting turns it off.
+On every turn the server runs `git status` and three more commands, only to describe the repository
+to the provider. That is slow in a large repository. It also runs git's clean filters, which an
+agent may have edited, outside the sandbox. No setting turns it off.
 """
 
 import os
@@ -17,7 +17,12 @@ _FIRST_SETTING_OF_CODEX = "safe.bareRepository=explicit"
 
 
 def install(folder: Path | None, env: Mapping[str, str]) -> dict[str, str]:
-    """Blocks. Returns the server's PATH. The user's hooks and MCP servers still reach their git."""
+    """Write a `git` wrapper into `folder`, and return a PATH that has the wrapper first.
+
+    The wrapper fails for codex's own calls, which it knows by their first `-c` setting. Other
+    calls, such as those of the user's hooks and MCP servers, reach the real git. This function
+    blocks.
+    """
     if not (folder and (git := shutil.which("git", path=env["PATH"]))):
         return {}
     script = f'#!/bin/sh\n[ "$2" != {_FIRST_SETTING_OF_CODEX} ] && exec {shlex.quote(git)} "$@"\n'

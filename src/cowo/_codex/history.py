@@ -1,4 +1,8 @@
-"""A thread's history, kept so that another thread can be built from it."""
+"""Keeping a thread's history, so that another thread can be built from it.
+
+A history is a list of *raw items*: messages, reasoning, tool calls and tool outputs in the format
+of the Responses API.
+"""
 
 import base64
 import json
@@ -12,7 +16,8 @@ from cowo._text import shortened
 
 _METADATA = "internal_chat_message_metadata_passthrough"
 _ENCRYPTED_FIELDS = "encrypted_content", "encrypted_function_args"
-_PROMPT_CHARS_KEPT = 256_000  # Codex keeps 64,000 tokens of them, at four bytes each.
+# Codex keeps 64,000 tokens of prompts when it compacts a history, at four bytes a token.
+_PROMPT_CHARS_KEPT = 256_000
 
 
 def _message(role: str, text: str) -> Json:
@@ -28,7 +33,10 @@ _SUMMARY_LOST = _message(
 
 
 def from_raw(raw: Json) -> list[Json]:
-    """A raw item as it can be put on another thread. Nothing for context that codex adds anew."""
+    """Return a list of the raw item, in a form that can be put on another thread.
+
+    The list is empty for context that codex adds to every thread by itself.
+    """
     if raw.get("role") in ("developer", "system") or raw["type"] == "configuration_update":
         return []
     if raw.get("role") == "user":
@@ -42,7 +50,7 @@ def from_raw(raw: Json) -> list[Json]:
 def with_project_docs(request: TurnRequest, docs: str) -> list[Json] | None:
     """Return the history with AGENTS.md in the prompts that had it on the original thread.
 
-    None if no prompt, old or new, can carry it, so that codex must read it itself.
+    Return None if no prompt, old or new, can carry the text, so that codex must read the file.
     """
     history = list(request.history)
     for place, item in enumerate(request.history):
@@ -56,7 +64,7 @@ def with_project_docs(request: TurnRequest, docs: str) -> list[Json] | None:
 
 
 def read_images(paths: Iterable[str]) -> dict[str, Json]:
-    """By path, as parts of a message."""
+    """Read image files, and return each one as a part of a message, by its path."""
     parts = {}
     for path in paths:
         data = base64.b64encode(Path(path).read_bytes()).decode()
@@ -66,7 +74,11 @@ def read_images(paths: Iterable[str]) -> dict[str, Json]:
 
 
 def from_fork(item: Json, images: Mapping[str, Json]) -> list[Json]:
-    """A fork sends no raw items. These stand for its messages, and for its actions in outline."""
+    """Return raw items that stand in for one of a forked thread's items.
+
+    Codex reports no raw items for a fork. Its messages are rebuilt whole, and its tool calls only
+    in outline.
+    """
     if item["type"] == "userMessage":
         parts = project_docs.left_out_of(item["content"])
         text = "\n".join(part["text"] for part in parts if part["type"] == "text")
@@ -89,8 +101,9 @@ def from_fork(item: Json, images: Mapping[str, Json]) -> list[Json]:
 
 
 def compacted(history: list[Json], summary: list[Json]) -> list[Json]:
-    """What codex keeps of a history that it has summarised: the latest prompts."""
-    kept, room = [], _PROMPT_CHARS_KEPT
+    """Return the history as compaction leaves it: the latest prompts, and then the summary."""
+    kept = []
+    room = _PROMPT_CHARS_KEPT
     for prompt in reversed([item for item in history if item.get("role") == "user"]):
         if room > 0:
             content = [
@@ -103,7 +116,7 @@ def compacted(history: list[Json], summary: list[Json]) -> list[Json]:
 
 
 def without_last_response(history: list[Json]) -> list[Json]:
-    """Of a response that called no tool."""
+    """Return the history without its last response, which must not have called a tool."""
     kept = list(history)
     while kept and (kept[-1].get("role") == "assistant" or kept[-1]["type"] == "reasoning"):
         kept.pop()
@@ -111,9 +124,10 @@ def without_last_response(history: list[Json]) -> list[Json]:
 
 
 def without_encrypted(history: list[Json]) -> list[Json]:
-    """One step towards a history that any account can use: reasoning goes, or else summaries.
+    """Remove some encrypted content, as a step towards a history that any account can use.
 
-    Ids go too, since OpenAI refuses a known message that comes without its reasoning.
+    The first call removes reasoning. If there is none left, a call replaces the summaries. Ids are
+    removed too, since OpenAI refuses a known message that comes without its reasoning.
     """
     plain = [
         item if item["type"] == "compaction" else _without(item, "id", *_ENCRYPTED_FIELDS)

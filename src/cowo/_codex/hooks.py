@@ -1,12 +1,13 @@
 """The two hooks through which codex asks before each model request, and reports after it.
 
-Codex waits for the first hook, and sends the request when that ends in any way at all. So the
-hook never ends by itself. It announces its process on one named pipe, and then waits for a line
-on another, the gate of its thread. If cowo dies, no line comes. If the hook is killed, codex
-still waits for the end of its stderr, which cowo holds open too, where /proc allows that.
+Codex waits for the first hook, and sends the request when that hook ends in any way at all. So the
+hook never ends by itself. It announces its process on one named pipe, and then waits for a line on
+another, the *gate* of its thread. If cowo dies, no line comes. If the hook is killed, codex still
+waits for the end of its stderr, which cowo holds open too, where /proc allows that.
 
-The second hook copies its input to stderr, which codex hands back in a notification. Both use
-only the shell's built-ins, as a further process would double their cost.
+The second hook copies its input, which has the request's token usage, to stderr. Codex hands that
+back in a notification. Both hooks use only the shell's built-ins, as a further process would double
+their cost.
 """
 
 import asyncio
@@ -36,7 +37,7 @@ _FIELDS = "".join(
 _BEFORE = (
     f"read -r input; {_FIELDS}"
     'echo "$turn_id $$ $model" 1<>"$folder/announcements"; '
-    # Opening a pipe that has no writer would block for ever, so it is its own for a moment.
+    # Opening a pipe that has no writer would block for ever, so the hook is briefly its own writer.
     'gate="$folder/$thread_id"; '
     'until [ -p "$gate" ] && exec 3<>"$gate" 4<"$gate" 3>&- && read -r _ <&4; '
     "do [ $PPID != 1 ] && kill -0 $PPID || exit; sleep 0.05; done"
@@ -47,19 +48,19 @@ Rpc = Callable[[str, Json], Awaitable[Json]]
 
 
 class Waiting(NamedTuple):
-    """A hook that holds a request."""
+    """A running hook process that is holding a model request back."""
 
     pid: int
     model: str
 
 
 class Hooks:
-    """Those of one server."""
+    """The hooks of one app-server."""
 
     def __init__(self, folder: ServerFolder) -> None:
-        """Blocks, to make a pipe in the server's folder."""
+        """Make the pipe for announcements in the server's folder. This blocks."""
         self.trust: Json = {}
-        """What a thread needs in `hooks.state` for them to run."""
+        """The entries that a thread needs in `hooks.state` for codex to trust and run the hooks."""
         self._folder = folder.path
         self._broken = folder.problem
         self._checked: dict[str, str | None] = {}
@@ -72,7 +73,7 @@ class Hooks:
                 self._broken = f"no named pipe can be made in {self._folder} ({error.strerror})"
 
     def settings(self) -> Json:
-        """For the server's command line. The user's own hooks run beside these."""
+        """Return the settings that install the hooks. The user's own hooks run beside them."""
         if self._broken:
             return {}
         before = f"folder={shlex.quote(str(self._folder))}; {_BEFORE}"
@@ -97,7 +98,11 @@ class Hooks:
         self._folder = None
 
     async def why_not_run(self, rpc: Rpc, thread_id: str, config: object) -> str | None:
-        """Why they will not run on that thread, if they will not. `config` decides that."""
+        """Return the reason why the hooks will not run on a thread, or None if they will.
+
+        `config` holds the settings that decide this, and is the key under which the result is
+        cached.
+        """
         if self._broken:
             return self._broken
         if (key := digest(config)) not in self._checked:
@@ -114,12 +119,12 @@ class Hooks:
             self._checked[key] = None if len(running) == 2 else reason
         return self._checked[key]
 
-    async def open_gate(self, thread_id: str) -> "Gate":
+    async def open_gate(self, thread_id: str) -> "HookGate":
         try:
             path = (self._folder or Path(os.devnull)) / thread_id
-            with anyio.CancelScope(shield=True):  # The descriptor must reach its owner.
+            with anyio.CancelScope(shield=True):  # A cancellation here would leak the descriptor.
                 descriptor = await in_thread(_make_pipe, path)
-            return Gate(path, descriptor)
+            return HookGate(path, descriptor)
         except OSError as error:
             raise ServerDied(f"the folder of cowo's hooks cannot be used: {error}") from None
 
@@ -137,7 +142,7 @@ class Hooks:
                 self._waiting[turn_id].put_nowait(Waiting(int(pid), model))
 
 
-class Gate:
+class HookGate:
     """The pipe on which one thread's hooks wait."""
 
     def __init__(self, path: Path, descriptor: int) -> None:
@@ -146,7 +151,7 @@ class Gate:
         self._outputs = contextlib.ExitStack()
 
     def hold(self, hook: Waiting) -> None:
-        """Keep its request back even if the hook is killed."""
+        """Keep the hook's stderr open, so that its request waits even if the hook is killed."""
         with contextlib.suppress(OSError):
             self._outputs.enter_context(_opened(f"/proc/{hook.pid}/fd/2"))
 
@@ -155,12 +160,12 @@ class Gate:
         self._outputs.close()
 
     def reset(self) -> None:
-        """Take back a line that a killed hook did not read, which would let the next one by."""
+        """Drain a line that a killed hook did not read, which would release the next request."""
         with contextlib.suppress(BlockingIOError):
             os.read(self._descriptor, 64)
 
     async def aclose(self) -> None:
-        """Only once the thread's turn has ended."""
+        """Close and remove the pipe. Call this only after the thread's turn has ended."""
         self._outputs.close()
         os.close(self._descriptor)
         await tidy_up(self._path.unlink)

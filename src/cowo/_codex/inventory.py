@@ -1,4 +1,4 @@
-"""The tools that codex itself can give an agent: its own, and those of MCP servers."""
+"""Listing the tools that codex can give an agent: its built-in ones, and those of MCP servers."""
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field, replace
@@ -21,7 +21,7 @@ class McpTool:
     name: str
     description: str
     read_only: bool
-    """Whether its server says that it changes nothing."""
+    """True if the MCP server says that the tool changes nothing."""
 
 
 @dataclass(slots=True)
@@ -29,16 +29,21 @@ class Inventory:
     web_search: bool
     mcp_tools: list[McpTool] = field(default_factory=list)
     broken: dict[str, str] = field(default_factory=dict)
-    """Why each server that gave no list did not."""
+    """The error of each MCP server that could not list its tools, by the server's name."""
 
 
 async def take_inventory(server: Server, spec: ThreadSpec, wanted: set[str] | None) -> Inventory:
-    """Start the spec's MCP servers, and the user's enabled ones among `wanted` (None is all)."""
+    """Start MCP servers and list their tools.
+
+    The servers are those of `spec`, and those in the user's config that are enabled and named in
+    `wanted`. If `wanted` is None, all the enabled ones are started.
+    """
     config = await server.config(spec.cwd)
-    params.mcp_servers(spec, config)  # Refuses a name that the config lacks.
+    params.mcp_servers(spec, config)  # This raises for a server that the config lacks.
     provider = await server.provider(spec)
     search_is_on = spec.config.get("web_search", config.get("web_search")) != "disabled"
-    # It runs on OpenAI's servers. Elsewhere codex leaves it out, or the provider ignores it.
+    # Web search runs on OpenAI's servers. Elsewhere codex leaves it out, or the provider ignores
+    # it.
     inventory = Inventory(web_search=search_is_on and provider == "openai")
     servers: dict[str, Json] = {
         name: {}
@@ -48,7 +53,8 @@ async def take_inventory(server: Server, spec: ThreadSpec, wanted: set[str] | No
     if not (servers := servers | spec.mcp):
         return inventory
 
-    # Only a thread sees a project's own servers, and starts no others than it is given.
+    # A thread is needed, because only a thread sees a project's own MCP servers and can be limited
+    # to the chosen ones.
     optional = {name: {**settings, "required": False} for name, settings in servers.items()}
     shared = (await params.thread_params(server, replace(spec, mcp=optional))).shared
     thread = (await server.request("thread/start", {**shared, "ephemeral": True}))["thread"]["id"]
@@ -65,7 +71,7 @@ async def take_inventory(server: Server, spec: ThreadSpec, wanted: set[str] | No
 
 
 def only_built_ins(config: Json, *, shell: bool, web_search: bool) -> Json:
-    """The agent options that take away those of codex's own tools that are not asked for."""
+    """Return agent options that remove the built-in tools which were not asked for."""
     config = config if web_search else config | _NO_SEARCH
     if shell:
         return {"config": config}

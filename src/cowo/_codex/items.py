@@ -1,4 +1,8 @@
-"""Reading the items that a turn reports."""
+"""Reading the items that codex reports during a turn.
+
+An `item` is codex's description of a message, command or edit. A `raw` item is an entry of the
+model's own input or output, in the format of the Responses API.
+"""
 
 import json
 import re
@@ -26,8 +30,8 @@ CARRY_ON: Json = {
         }
     ],
 }
-# Marks a history whose provider reports no usage. Never sent to codex. Such a history is rebuilt
-# instead of forked, since a fork's requests show only through their usage.
+# This item marks a history whose provider reports no usage, and is never sent to codex. Such a
+# history is rebuilt instead of forked, since cowo sees a fork's requests only through their usage.
 UNMETERED: Json = {"type": "cowo_unmetered"}
 
 
@@ -42,7 +46,7 @@ def usage_of(tokens: Json) -> Usage:
 
 
 def is_call(raw: Json) -> bool:
-    """Whether codex runs it, and sends another request. The provider runs some tools itself."""
+    """Return True for a tool call that codex runs, as opposed to one that the provider runs."""
     return raw["type"] in _LOCAL_CALLS and raw.get("execution") != "server"
 
 
@@ -55,23 +59,30 @@ def text_of(raw: Json) -> str:
 
 
 def action_of(item: Json, *, finished: bool) -> Action | None:
+    """Describe a command, edit or other tool call as an `Action`. Return None for other items."""
     kind: Literal["command", "edit", "tool", "search", "subagent"]
     output = ""
     match item["type"]:
         case "commandExecution":
-            kind, summary, output = "command", item["command"], item.get("aggregatedOutput") or ""
+            kind = "command"
+            summary = item["command"]
+            output = item.get("aggregatedOutput") or ""
         case "fileChange":
-            kind, summary = "edit", ", ".join(change["path"] for change in item["changes"])
+            kind = "edit"
+            summary = ", ".join(change["path"] for change in item["changes"])
         case "dynamicToolCall" | "mcpToolCall":
             name = ".".join(filter(None, [item.get("server"), item["tool"]]))
-            kind, summary = "tool", f"{name}({json.dumps(item['arguments'], ensure_ascii=False)})"
+            kind = "tool"
+            summary = f"{name}({json.dumps(item['arguments'], ensure_ascii=False)})"
             parts = item.get("contentItems") or (item.get("result") or {}).get("content") or []
             texts = (part.get("text", "[not text]") for part in parts)
             output = "\n".join(texts) or (item.get("error") or {}).get("message", "")
         case "webSearch":
-            kind, summary = "search", item["query"]
+            kind = "search"
+            summary = item["query"]
         case "collabAgentToolCall" | "subAgentActivity":
-            kind, summary = "subagent", item.get("tool") or item["agentPath"]
+            kind = "subagent"
+            summary = item.get("tool") or item["agentPath"]
         case _:
             return None
     if not finished:

@@ -1,4 +1,4 @@
-"""Telling the masking about the secrets in codex's login and config."""
+"""Registering the secrets in codex's login and config, so that cowo masks them in its output."""
 
 import contextlib
 import json
@@ -14,7 +14,7 @@ _NAMES_A_VARIABLE = ("env_key", "bearer_token_env_var", "env_key_instructions", 
 
 
 def learn_logins(env: Mapping[str, str]) -> None:
-    """Reads the disk."""
+    """Register the secrets in codex's login files and in `env`. This function blocks."""
     for name in ("auth.json", ".credentials.json"):
         with contextlib.suppress(OSError, ValueError, InvalidArgument):
             content = json.loads((codex_home(env) / name).read_bytes())

@@ -1,4 +1,8 @@
-"""A view of codex's home without its AGENTS.md, which no setting keeps out of a thread."""
+"""A view of codex's home without its AGENTS.md, for lean agents.
+
+A lean agent (`lean=True`) goes without codex's own instructions and tools. No setting keeps the
+home's AGENTS.md out of a thread, so such agents get a server whose home is a folder of links.
+"""
 
 import contextlib
 import re
@@ -12,14 +16,15 @@ from cowo._text import digest
 
 _INSTRUCTIONS = ("AGENTS.md", "AGENTS.override.md")
 _OWN_STATE = re.compile(r"\.sqlite|^(tmp|log|sessions)$")
-# Linked even before they exist, so that a login is refreshed in one place, under one lock.
+# These files are linked even before they exist, so that a login is refreshed in one place, under
+# one lock.
 _LOGIN = ("auth.json", "auth.lock")
 
 
 def prepare(env: Mapping[str, str], config: Json) -> Path | None:
-    """A folder of links, for the server of lean agents. None if they share the usual server."""
+    """Make the folder of links and return it, or return None if the usual home must do."""
     real = codex_home(env).resolve()
-    # A keyring files the login under the home's path.
+    # A keyring stores the login under the home's path, so another home would not find it.
     in_keyring = config.get("cli_auth_credentials_store") in ("keyring", "auto")
     if in_keyring or not any((real / name).is_file() for name in _INSTRUCTIONS):
         return None

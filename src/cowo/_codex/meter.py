@@ -1,7 +1,10 @@
-"""One turn's model requests, its sub-agents' included: each asks first, and is billed after.
+"""Metering a turn's model requests, including those of its sub-agents.
 
-A request usually waits for admission in codex's hook. On a strict route it waits at the gateway's
-turnstile instead, where its size is known. Its bill comes from the second hook either way.
+Each request waits for *admission*, which is the observer's permission under the budget and the rate
+limits, and is billed afterwards. It usually waits in a hook that codex runs before every request.
+Under a strict spending cap it waits at the *turnstile* instead: a holding point in cowo's local
+HTTP gateway, where the request's size is known. Either way, its token usage comes from a second
+hook that codex runs after the request.
 """
 
 import contextlib
@@ -28,42 +31,44 @@ from cowo._usage import Usage
 
 log = logging.getLogger("cowo")
 
-# After any other failure the provider had not accepted the request, and bills nothing.
+# These errors mean that the provider had accepted the request, and may bill it. After any other
+# failure it bills nothing.
 _ACCEPTED = re.compile(
     r"stream disconnected|Incomplete response|timed out|while reading the server"
 )
 _NOT_CONNECTED = re.compile(r"error sending request|Connection refused|failed to lookup address")
 _TIERS = {"priority": "fast", "default": None}
 _BRIEF_HOLD_SECONDS = 0.1
-"""A shorter wait is not worth waking the turn for, to restart its idle timeout."""
-# For a response that reports no usage. Prose has about 4, and a cap should err on the safe side.
+"""A wait for admission that is longer than this wakes the turn, to restart its idle timeout."""
+# This estimates the tokens of a response that reports no usage. Prose has about 4 bytes a token,
+# but a cap should err on the safe side.
 _CAUTIOUS_BYTES_PER_TOKEN = 3
 _PREAMBLE_BYTES = {False: 48_000, True: 1_500}
-"""Codex's own instructions and tools, by whether the agent is lean."""
+"""The size of codex's own instructions and tools, by whether the agent has `lean=True`."""
 
 
 @dataclass(slots=True)
 class _Metered:
-    """A thread, as far as its requests go."""
+    """The metering state of one thread: the agent's own, or a sub-agent's."""
 
     id: str
     model: str
     unbilled_bytes: int = 0
-    """What has joined its history since the last bill."""
+    """The size of what has been added to the thread's history since the last bill."""
     billed_tokens: int = 0
-    """That bill's total, all of which the next request repeats."""
+    """The last bill's total, all of which the next request sends again as input."""
     response_bytes: int = 0
     turn_id: str = ""
-    gate: hooks.Gate | None = None
+    gate: hooks.HookGate | None = None
     admitting: anyio.CancelScope | None = None
-    """Set from the start of a hook until its request is let through."""
+    """The scope of the task that seeks admission. It is set while a request is being held."""
     sent_contents: Contents | None = None
-    """What its latest request held, if that passed the turnstile."""
+    """The contents of the thread's latest request, if that went through the turnstile."""
     billed_contents: tuple[Contents, int] | None = None
-    """The same for the latest that reported its usage, with the total of that."""
+    """The contents and total tokens of the latest such request that reported its usage."""
     sent: Ask | None = None
     completed: bool = False
-    """Whether the request that was `sent` has completed, with no usage."""
+    """True if the request in `sent` has completed without reporting any usage."""
     settled_by_hook: bool = False
 
 
@@ -81,9 +86,9 @@ class Meter:
         on_change: Callable[[], None],
     ) -> None:
         self.refusal: CowoError | None = None
-        """Once there is one, no further request is let through."""
+        """The error with which a request was refused. Once it is set, none is let through."""
         self.is_bypassed = False
-        """Whether a request has got out although there is a refusal."""
+        """True if a refused request was sent anyway, because its hook failed."""
         self._server = server
         self._thread = thread
         self._request = request
@@ -100,16 +105,20 @@ class Meter:
 
     @property
     def held(self) -> int:
-        """How many requests have not been let through."""
-        return sum(bool(each.admitting) for each in self._threads.values())
+        """The number of requests that are waiting for admission."""
+        return sum(bool(thread.admitting) for thread in self._threads.values())
 
     @property
     def has_requests_in_flight(self) -> bool:
-        return any(each.sent for each in self._threads.values())
+        return any(thread.sent for thread in self._threads.values())
 
     async def start(self) -> None:
-        """Before the turn starts."""
-        server, spec = self._server, self._request.spec
+        """Prepare to hold requests. Call this before the turn starts.
+
+        If codex will not run the hooks, the whole turn is admitted here, as one unmetered request.
+        """
+        server = self._server
+        spec = self._request.spec
         users = await server.config(spec.cwd)
         config = {**users, **spec.config}
         self._context_window = config.get("model_context_window")
@@ -122,26 +131,30 @@ class Meter:
             server.plan.require_left(self._request.reserve)
         decisive = users.get("features"), users.get("hooks"), spec.config
         if reason := await server.hooks.why_not_run(server.request, self._thread.id, decisive):
-            await self._observer.admit(ask := self._ask(self._own, unmetered=reason))
+            ask = self._ask(self._own, unmetered=reason)
+            await self._observer.admit(ask)
             self._send(self._own, ask)
         else:
             self._own.gate = await server.hooks.open_gate(self._thread.id)
 
     def read(self, method: str, params: Json) -> None:
         if (thread := self._threads.get(thread_id := params["threadId"])) is None:
-            thread = self._threads[thread_id] = _Metered(thread_id, self._thread.model)
+            thread = _Metered(thread_id, self._thread.model)
+            self._threads[thread_id] = thread
         match method:
             case "hook/started" | "hook/completed" if hooks.is_ours(run := params["run"]):
                 is_before = run["eventName"] == "preModelRequest"
                 if method == "hook/started" and is_before:
                     self._hook_started(thread, params)
                 elif method == "hook/completed" and params["turnId"] == thread.turn_id:
-                    (self._hook_ended if is_before else self._reported)(thread, run)
+                    handle = self._hook_ended if is_before else self._reported
+                    handle(thread, run)
             case "rawResponseItem/completed" if history.from_raw(item := params["item"]):
                 is_response = item.get("role") == "assistant" or item["type"] == "reasoning"
                 if is_response or items.is_call(item):
                     thread.response_bytes += size_of(item)
-                elif thread.turn_id or thread is not self._own:  # Its prompt has been counted.
+                # The agent's own prompt arrives before its first request, and is already counted.
+                elif thread.turn_id or thread is not self._own:
                     thread.unbilled_bytes += size_of(item)
             case "rawResponse/completed":
                 self._response_completed(thread, params.get("usage"))
@@ -155,7 +168,9 @@ class Meter:
         self._closing = True
 
     async def aclose(self) -> None:
-        """Once nothing of the turn is running."""
+        """Bill the requests that never reported, and close the pipes. Call this after the turn
+        ends.
+        """
         for thread in self._threads.values():
             self._settle_unreported(thread)
             self._server.hooks.forget(thread.turn_id)
@@ -233,13 +248,15 @@ class Meter:
             return
         if self._turnstile:
             self._start_admitting(thread, self._admit_at_turnstile)
-        else:  # The hook could not start, so the request has left.
+        else:  # The hook ended before admission, so codex has sent the request.
             self._stop_admitting(thread)
             said = " ".join(entry["text"] for entry in run["entries"]) or run["status"]
             self._escaped(thread, f"the hook that asks before a request failed ({said})")
 
     def _escaped(self, thread: _Metered, reason: str) -> None:
-        self._send(thread, ask := self._ask(thread, unmetered=reason))
+        """Record a request that went out without admission, and ask whether the turn may go on."""
+        ask = self._ask(thread, unmetered=reason)
+        self._send(thread, ask)
         if not self._closing:
             self._tasks.start_soon(self._go_on_without_hook, ask)
 
@@ -247,17 +264,20 @@ class Meter:
         try:
             await self._observer.admit(ask)
         except CowoError as error:
-            # Its cause, such as a deleted folder, may be this agent's alone.
-            is_hooks = isinstance(error, CodexUnavailable)
-            self.refusal = self.refusal or (AgentError(error.message) if is_hooks else error)
+            # CodexUnavailable would stop every agent, but the cause, such as a deleted folder, may
+            # affect only this one.
+            hook_failed = isinstance(error, CodexUnavailable)
+            self.refusal = self.refusal or (AgentError(error.message) if hook_failed else error)
             self.is_bypassed = True
             self._on_change()
 
     def _reported(self, thread: _Metered, run: Json) -> None:
+        """Bill a request from the report of the hook that runs after it."""
         report = _report_in(run)
         if report is None or (ask := thread.sent) is None:
             return
-        tokens, error = report["token_usage"], report["error"] or ""
+        tokens = report["token_usage"]
+        error = report["error"] or ""
         if thread is self._own:
             self._thread.response_id = report["response_id"]
             self._thread.output_limit.last_written = tokens["output_tokens"] if tokens else 0
@@ -274,9 +294,11 @@ class Meter:
                 thread.billed_contents = thread.sent_contents, usage.total
             thread.settled_by_hook = report["status"] == "completed"
             if report["kind"] != "sampling":  # Compaction leaves only its own output.
-                thread.billed_tokens, thread.unbilled_bytes = 0, usage.output * BYTES_PER_TOKEN
+                thread.billed_tokens = 0
+                thread.unbilled_bytes = usage.output * BYTES_PER_TOKEN
         elif report["status"] == "completed":
-            thread.completed = True  # It is counted by size, once all its items have come.
+            # The request is billed by its size later, once all of its items have arrived.
+            thread.completed = True
         elif report["status"] == "failed" and (
             not _ACCEPTED.search(error) or _NOT_CONNECTED.search(error)
         ):
@@ -285,7 +307,7 @@ class Meter:
             self._bill(thread, ask, None)
 
     def _response_completed(self, thread: _Metered, tokens: Json | None) -> None:
-        """This is the bill only where the hook gave none."""
+        """Bill a request from codex's own notification, unless the hook has already billed it."""
         if thread.settled_by_hook:
             thread.settled_by_hook = False
             return
@@ -325,25 +347,31 @@ class Meter:
         )
 
     def _name(self, model: str) -> str:
-        """The thread's own name for its model may start with its provider."""
+        """Return the name to bill `model` under, keeping the thread's provider prefix."""
         return self._thread.model if self._thread.model.endswith(f"/{model}") else model
 
     def _send(self, thread: _Metered, ask: Ask) -> None:
-        thread.sent, thread.settled_by_hook, thread.response_bytes = ask, False, 0
+        thread.sent = ask
+        thread.settled_by_hook = False
+        thread.response_bytes = 0
         self._observer.notice(Sent(ask))
 
     def _bill(self, thread: _Metered, ask: Ask, usage: Usage | None) -> None:
         for _ in range(self._thread.log.responses().take_dropped(thread.id)):
             dropped = self._ask(thread, unmetered="codex repeats a dropped request by itself")
             self._observer.notice(Billed(dropped.model, None, dropped))
-        thread.sent, thread.completed = None, False
+        thread.sent = None
+        thread.completed = False
         if usage and usage.total:
-            thread.billed_tokens, thread.unbilled_bytes, thread.response_bytes = usage.total, 0, 0
+            thread.billed_tokens = usage.total
+            thread.unbilled_bytes = 0
+            thread.response_bytes = 0
         self._observer.notice(Billed(ask.model, usage, ask))
         if self.refusal:
             self._on_change()
 
     def _by_size(self, thread: _Metered) -> Usage:
+        """Estimate the usage of a request that reported none, from the bytes sent and received."""
         _warn_once(thread.model)
         preamble = 0 if thread.billed_tokens else _PREAMBLE_BYTES[self._request.spec.lean]
         sent = (
@@ -354,7 +382,7 @@ class Meter:
 
 
 def _report_in(run: Json) -> Json | None:
-    """The shell's start-up files may have written to stderr first."""
+    """Return the JSON report in a hook's stderr, skipping what shell start-up files wrote first."""
     for entry in run["entries"]:
         with contextlib.suppress(ValueError):
             report: Json = json.loads(entry["text"][entry["text"].index('{"kind":') :])

@@ -1,6 +1,7 @@
 """Keeping the tokens in the user's .npmrc from agents, while its other settings still work.
 
-The file is hidden, and npm and Yarn are pointed at a copy without them. All of it blocks.
+The file is hidden, and npm and Yarn are pointed at a copy without the tokens. All functions here
+block.
 """
 
 import contextlib
@@ -26,11 +27,11 @@ _FROM_A_VARIABLE = re.compile(r"[^=]*=\s*[\"']?\$\{\w+\??\}[\"']?\s*")
 class Npmrc(NamedTuple):
     path: Path
     harmless: str
-    """Its text without the tokens."""
+    """The file's text without the tokens."""
 
 
 def with_tokens(env: Mapping[str, str]) -> Npmrc | None:
-    """The user's .npmrc, if it holds a token."""
+    """Return the user's .npmrc if it holds a token, or else None."""
     named = next(filter(None, map(env.get, _VARIABLES)), None)
     path = Path(user_home(env) or "/", named or ".npmrc")
     try:
@@ -46,14 +47,14 @@ def with_tokens(env: Mapping[str, str]) -> Npmrc | None:
 
 
 def variables(env: Mapping[str, str], cwd: Path, readable: Collection[str]) -> dict[str, str]:
-    """The variables that point npm at the copy. Empty if the user's own file is not hidden."""
+    """Return the variables that point npm at the copy, or none if the user's file is not hidden."""
     npmrc = with_tokens(env)
     if npmrc is None or any(Path(path).resolve() == npmrc.path for path in readable):
         return {}
     # Every agent can read codex's home, and none can write there.
     copy = codex_home(env) / f"cowo-npmrc-{digest(npmrc.harmless)[:12]}"
     if not copy.exists():
-        with contextlib.suppress(OSError):  # Then npm has its defaults.
+        with contextlib.suppress(OSError):  # Without the copy, npm uses its defaults.
             with tempfile.NamedTemporaryFile(dir=copy.parent, delete=False) as draft:
                 draft.write(npmrc.harmless.encode())
             Path(draft.name).replace(copy)

@@ -1,4 +1,4 @@
-"""What a turn looked at and did, in full, so that a resume can tell whether its answer holds."""
+"""Reporting all that a turn looked at and did, so a resume can tell if its answer still holds."""
 
 import json
 import os
@@ -13,15 +13,18 @@ _RESULT = re.compile(r"Process exited with code (-?\d+)\n(?:.*\n)*?Output:\n")
 
 
 class Observations:
-    """Codex reports no item for a command that failed as if the sandbox had stopped it.
+    """A reader that turns one turn's notifications into `Observed` signals.
 
-    Such a command is recovered from the model's call, or else reported as unknown.
+    Codex reports no item for a command that failed as if the sandbox had stopped it. Such a command
+    is recovered from the model's raw tool call, or else reported as unknown.
     """
 
     def __init__(self, cwd: str, *, forked: bool, notice: Callable[[Observed], None]) -> None:
-        self._cwd, self._forked, self._notice = cwd, forked, notice
+        self._cwd = cwd
+        self._forked = forked
+        self._notice = notice
         self._calls: dict[str, Json] = {}
-        """The model's calls that have had neither an item nor a result."""
+        """The model's tool calls for which codex has reported neither an item nor a result yet."""
         self._commands = 0
         self._has_items = False
         self._totals: Json | None = None
@@ -34,11 +37,14 @@ class Observations:
                 self._item(params["item"], reported_at, finished=method == "item/completed")
             case "rawResponseItem/completed":
                 self._raw_item(params["item"])
-            case "thread/tokenUsage/updated" if self._forked:  # A fork sends no raw items.
+            # A forked thread reports no raw tool calls. If one of its requests is billed without
+            # any item, the model may have made a call that cannot be seen.
+            case "thread/tokenUsage/updated" if self._forked:
                 totals = params["tokenUsage"]["total"]
                 if totals != self._totals and not self._has_items:
                     self._notice(Observed("unknown"))
-                self._totals, self._has_items = totals, False
+                self._totals = totals
+                self._has_items = False
 
     def _item(self, item: Json, reported_at: float | None, *, finished: bool) -> None:
         self._calls.pop(item["id"], None)
@@ -71,11 +77,12 @@ class Observations:
             self._notice(Observed("call", text.replace("\\", " "), self._cwd))
         elif (call := self._calls.pop(raw.get("call_id", ""), None)) is None:
             return
-        elif call["name"] == "exec":  # JavaScript, which calls the tools.
+        elif call["name"] == "exec":  # The `exec` tool runs JavaScript that calls other tools.
             if call["input"].count("exec_command") > self._commands - call["commands_before"]:
                 self._notice(Observed("unknown"))
         elif call["name"] == "exec_command" and (result := _RESULT.search(str(raw["output"]))):
-            arguments, output = json.loads(call["arguments"]), raw["output"][result.end() :]
+            arguments = json.loads(call["arguments"])
+            output = raw["output"][result.end() :]
             cwd = Path(self._cwd, arguments.get("workdir") or "")
             command = shlex.join(["sh", "-c", arguments["cmd"]])
             self._notice(
@@ -86,7 +93,7 @@ class Observations:
 def outlined(
     call_id: str, prompt: str, commands: Sequence[tuple[str, str]], answer: str
 ) -> list[Json]:
-    """A history for a turn that ran elsewhere, from its commands with their outputs."""
+    """Build a history for a turn that ran elsewhere, from its commands and their outputs."""
 
     def message(role: str, kind: str, text: str) -> Json:
         return {"type": "message", "role": role, "content": [{"type": kind, "text": text}]}

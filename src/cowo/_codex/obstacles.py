@@ -1,4 +1,4 @@
-"""Noticing that a turn's commands cannot start, which codex reports as a completed turn."""
+"""Detecting that an agent's commands cannot start. Codex reports such a turn as completed."""
 
 from typing import Any
 
@@ -14,7 +14,10 @@ _PROBE_SECONDS = 30
 
 
 class CommandWatch:
-    """Passes signals on, but holds back an answer that follows a failed command."""
+    """An observer that passes signals on, but holds back an answer that follows a failed command.
+
+    The caller releases the answer once it has checked that commands can start at all.
+    """
 
     def __init__(self, observer: Observer) -> None:
         self.held: Answered | None = None
@@ -34,7 +37,10 @@ class CommandWatch:
 
 
 async def require_sandbox(server: Server, spec: ThreadSpec) -> None:
-    """Before anything is spent, and once for all agents with the same rights and folder."""
+    """Raise if the agent's sandbox cannot start, before any tokens are spent.
+
+    A successful check is shared by all agents with the same rights and folder.
+    """
     if not params.uses_profile(spec):
         return
     key = digest(spec.cwd, spec.sandbox, spec.readable, spec.config)
@@ -45,7 +51,10 @@ async def require_sandbox(server: Server, spec: ThreadSpec) -> None:
 
 
 async def require_commands_to_start(server: Server, spec: ThreadSpec) -> None:
-    """Try one in the agent's sandbox, and one from the server, whose own files may be gone."""
+    """Raise if commands cannot start, either in the agent's sandbox or from the server.
+
+    The server is tried separately, because its own files may have been deleted since it started.
+    """
     policy = "dangerFullAccess" if spec.sandbox == "full-access" else "readOnly"
     from_server = {
         "command": [commands.shell(), "-c", ":"],
@@ -59,7 +68,8 @@ async def require_commands_to_start(server: Server, spec: ThreadSpec) -> None:
         if not reason:
             reply = await server.request("command/exec", from_server)
             reason = reply["exitCode"] and reply["stderr"]
-    except TransientError:  # It says nothing of the turn, whose answer is paid for.
+    # A temporary failure of this check is no reason to discard an answer that is paid for.
+    except TransientError:
         return
     except CowoError as error:
         reason = error.message

@@ -1,4 +1,4 @@
-"""Ending the commands that a server has left behind."""
+"""Killing the commands that an app-server has left behind."""
 
 import contextlib
 from pathlib import Path
@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     import psutil
 
 MARK = "COWO_SERVER_ID"
-"""A variable that every command inherits from its server."""
+"""The environment variable that marks a process as started by a given server."""
 
 
 def kill_all(mark: str) -> None:
@@ -21,9 +21,10 @@ def kill_all(mark: str) -> None:
 
 
 def kill_stray_sandboxes(mark: str) -> None:
-    """Bubblewrap, if it is ended just as it starts, has not yet arranged to die with its parent.
+    """Kill the sandboxes that carry `mark` and have lost their parent.
 
-    Only Linux has this sandbox, and the process namespaces by which it is recognised.
+    If bubblewrap is ended just as it starts, it has not yet arranged to die with its parent. Only
+    Linux has this sandbox, and the process namespaces by which it is recognised.
     """
     import psutil
 

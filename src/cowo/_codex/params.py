@@ -1,4 +1,6 @@
-"""The parameters of codex's requests, built from a spec or a turn."""
+"""Building the parameters of `thread/start`, `thread/fork` and `turn/start` from an agent's
+options.
+"""
 
 import functools
 import re
@@ -27,18 +29,20 @@ _LEAN: Json = {
     "project_doc_max_bytes": 0,
     "features.shell_tool": False,
 }
-# These go through the permission profile and the environment's policy instead.
+# These settings are not passed on as given. They are merged into the permission profile and the
+# environment policy that cowo builds.
 _APPLIED_BY_COWO = ("default_permissions", "sandbox_mode", "shell_environment_policy")
 _STOP_HOOK = re.compile(r":stop:\d+:\d+$")
 
 
 class ThreadParams(NamedTuple):
     shared: Json
-    """What `thread/start` and `thread/fork` have in common."""
+    """The parameters that `thread/start` and `thread/fork` have in common."""
     project_docs: str
     """The text of AGENTS.md, if cowo can send it in place of codex's search for it."""
 
     def without_search(self) -> Json:
+        """Return the shared parameters, with codex's own search for AGENTS.md turned off."""
         return {**self.shared, "config": self.shared["config"] | project_docs.NO_SEARCH}
 
 
@@ -46,22 +50,25 @@ async def thread_params(
     server: Server, spec: ThreadSpec, scratch: Path | None = None
 ) -> ThreadParams:
     sandbox = await sandbox_settings(server, spec, scratch, with_profile=uses_profile(spec))
-    users, given = await server.config(spec.cwd), nested(spec.config)
+    users = await server.config(spec.cwd)
+    given = nested(spec.config)
     ours = {
         **(_CODE_ONLY if spec.code_only else {}),
         **(_LEAN if spec.lean else {}),
         "agents.enabled": spec.subagents,
-        "default_permissions": ":read-only",  # Codex wants one wherever a profile is defined.
+        # Codex requires a default wherever a permission profile is defined.
+        "default_permissions": ":read-only",
         "mcp_servers": mcp_servers(spec, users),
         "hooks.state": _hook_states(server, users) | server.hooks.trust,
     }
     docs = project_docs.ProjectDocs({})
     if uses_profile(spec):
-        cwd, profile = Path(spec.cwd), sandbox["permissions"][permissions.PROFILE]
+        cwd = Path(spec.cwd)
+        profile = sandbox["permissions"][permissions.PROFILE]
         can_read = functools.partial(permissions.surely_allows_reading, profile, cwd)
         docs = await in_thread(project_docs.find, cwd, overlay(users, given), can_read)
     if not spec.subagents:
-        ours["features.multi_agent_v2"] = False  # It would win over `agents.enabled`.
+        ours["features.multi_agent_v2"] = False  # This feature would override `agents.enabled`.
     config = overlay(
         nested(ours),
         {name: value for name, value in given.items() if name not in _APPLIED_BY_COWO},
@@ -92,20 +99,23 @@ async def sandbox_settings(
 ) -> Json:
     """Return the settings that decide what a command can see and do.
 
-    A thread whose turns never name the profile goes without it, as it is slow to build and parse.
+    `with_profile=False` leaves out the permission profile, which is slow to build and parse, for a
+    thread whose turns never use it.
     """
-    users, given = await server.config(spec.cwd), nested(spec.config)
+    users = await server.config(spec.cwd)
+    given = nested(spec.config)
     keys = providers.key_variables(users, given, {"mcp_servers": spec.mcp})
     variables = {**spec.env, orphans.MARK: server.connection.process.mark}
     if scratch:
         variables["TMPDIR"] = str(scratch)
     secrets = server.secrets | dict.fromkeys(keys)
-    policies = [each.get("shell_environment_policy", {}) for each in (users, given)]
+    policies = [layer.get("shell_environment_policy", {}) for layer in (users, given)]
 
     def from_disk() -> Json:
         if not Path(spec.cwd).is_dir():
             raise InvalidArgument(f"the folder {spec.cwd!r} no longer exists")
-        settings, for_npm = {}, {}
+        settings = {}
+        for_npm = {}
         if with_profile and spec.sandbox != "full-access":
             config = overlay(users, given)
             profile = permissions.profile(spec, config, server.env, server.binary, scratch)
@@ -142,13 +152,18 @@ def _sandbox_for_turn(spec: ThreadSpec) -> Json:
 
 
 def uses_profile(spec: ThreadSpec) -> bool:
-    """Not an agent with no tool that can touch a file: a profile starts a sandbox on each turn."""
+    """Return True if the agent's turns run under cowo's permission profile.
+
+    An agent with full access needs none. Nor does one with no tool that can touch a file, for which
+    a profile would only start a needless sandbox on each turn.
+    """
     features = nested(spec.config).get("features", {})
     has_tools = not spec.lean or spec.mcp or spec.subagents or any(features.values())
     return bool(has_tools) and spec.sandbox != "full-access"
 
 
 def mcp_servers(spec: ThreadSpec, user_config: Json) -> Json:
+    """Return settings that enable the agent's MCP servers and disable the user's other ones."""
     known = user_config.get("mcp_servers") or {}
     servers: Json = {name: {"enabled": False} for name in known}
     for name, settings in spec.mcp.items():
@@ -168,10 +183,12 @@ def mcp_servers(spec: ThreadSpec, user_config: Json) -> Json:
 
 
 def _hook_states(server: Server, user_config: Json) -> Json:
-    """The user's trust in their hooks, less Stop hooks, whose reply would replace the answer."""
+    """Return the user's hook states with Stop hooks disabled, as they could replace the answer."""
     states = {}
     for key, state in user_config.get("hooks", {}).get("state", {}).items():
-        if server.stand_in_home and key.startswith(server.real_home):  # Keys begin with a path.
+        # A key begins with the path of the hook's file, which differs if the server has another
+        # home.
+        if server.stand_in_home and key.startswith(server.real_home):
             key = server.stand_in_home + key.removeprefix(server.real_home)
         states[key] = {**state, "enabled": False} if _STOP_HOOK.search(key) else state
     return states

@@ -1,4 +1,8 @@
-"""An agent's permission profile: at each path, the lesser of the user's rights and cowo's."""
+"""Building the permission profile that tells codex's sandbox what an agent may read and write.
+
+At each path, the profile grants the lesser of what the user's codex config allows and what cowo
+allows.
+"""
 
 import contextlib
 import functools
@@ -21,7 +25,8 @@ _ORDER = ("deny", "read", "write")
 _WORKSPACE = ":workspace_roots"
 _PROTECTED = (".git", ".codex", ".agents")
 _GLOB = re.compile(r"[*?\[\]]")
-_ROOT, _TMP = Path("/"), Path("/tmp")
+_ROOT = Path("/")
+_TMP = Path("/tmp")
 _BUILT_IN: dict[str, Json] = {
     ":read-only": {":root": "read"},
     ":workspace": {
@@ -39,9 +44,11 @@ _Pairs = tuple[tuple[Path, str], ...]
 
 @dataclass(slots=True)
 class _Rights:
+    """The access ("deny", "read" or "write") at some paths. The deepest matching path applies."""
+
     paths: dict[Path, str] = field(default_factory=dict)
     patterns: Json = field(default_factory=dict)
-    """Entries that name no one path, such as globs and ":minimal"."""
+    """Entries that do not name a single path, such as globs and ":minimal"."""
 
     def at(self, path: Path) -> str:
         return self.stated_at(path) or "deny"
@@ -60,7 +67,10 @@ class _Rights:
 def profile(
     spec: ThreadSpec, config: Json, env: Mapping[str, str], binary: str, scratch: Path | None = None
 ) -> Json:
-    """`config` is the user's, with the agent's `config=` laid over it. Looks at the disk."""
+    """Return an agent's permission profile. This function blocks.
+
+    `config` is the user's codex config, with the agent's `config=` laid over it.
+    """
     cwd = Path(spec.cwd).resolve()
     users_profile = _users_profile(config)
     users = _users_rights(users_profile, cwd, env)
@@ -72,7 +82,8 @@ def profile(
     if users.at(codex := _folder_of(binary)) == "deny":
         users.paths[codex] = "read"  # Codex runs itself inside the sandbox.
 
-    writable, network = [], spec.network
+    writable = []
+    network = spec.network
     if spec.sandbox == "workspace-write":
         asked = nested(spec.config).get("sandbox_workspace_write", {})
         network = network or asked.get("network_access", False)
@@ -85,15 +96,17 @@ def profile(
         users.paths[scratch] = "write"
         writable.append(scratch)
 
-    # Under a denied folder, Linux's sandbox can open one that is writable throughout. That spares
-    # a worktree an entry for each of its neighbours, which every request would list.
+    # On Linux, the sandbox can expose a folder inside a denied one, if all of it is writable. So
+    # for a worktree, COWO_HOME can be denied as a whole. Otherwise each neighbour of the worktree
+    # needs a denial of its own, and every model request would list them all.
     readable = [Path(path).resolve() for path in spec.readable]
     opens = sys.platform == "linux" and cwd in writable and users.is_all_writable(cwd)
     granted = [] if opens and not readable else [cwd, *readable]
     private = private_paths.find(env, granted, _env_files(cwd, readable, env))
     if cwd in private.cowo_homes:
         raise InvalidArgument(f"{str(cwd)!r} is COWO_HOME, which agents may not see; move it")
-    # Whoever can write to these can approve a gate, or have a hook run outside the sandbox.
+    # An agent that could write to these folders could forge a person's approval, or install a hook
+    # that runs outside the sandbox.
     guarded = dict.fromkeys([*private.cowo_homes, *private.codex_homes], "read")
     guarded |= dict.fromkeys(private.hidden, "deny")
     entries = _entries(cwd, tuple(writable), tuple(guarded.items()), tuple(users.paths.items()))
@@ -104,7 +117,10 @@ def profile(
 
 
 def surely_allows_reading(profile: Json, cwd: Path, path: Path) -> bool:
-    """False also where the profile has globs or other entries that only codex can judge."""
+    """Return True if the profile certainly lets an agent read `path`.
+
+    The result is False if the profile has globs or other entries that only codex can judge.
+    """
     named = {":root": _ROOT, _WORKSPACE: cwd}
     rights = _Rights()
     for name, entry in profile["filesystem"].items():
@@ -116,7 +132,7 @@ def surely_allows_reading(profile: Json, cwd: Path, path: Path) -> bool:
 
 
 async def is_read_only_by_config(spec: ThreadSpec, config: Json, env: Mapping[str, str]) -> bool:
-    """Whether the user's config keeps an agent from writing where cowo's default would let it."""
+    """Return True if the user's config forbids the writes that cowo's default would allow."""
     if spec.sandbox != "workspace-write" or spec.sandbox_given:
         return False
     users_profile = _users_profile(overlay(config, nested(spec.config)) if spec.config else config)
@@ -158,7 +174,8 @@ def _users_rights(users_profile: Json, cwd: Path, env: Mapping[str, str]) -> _Ri
         scoped = value if isinstance(value, dict) else {".": value}
         if not isinstance(value, dict) and (glob := _GLOB.search(key)):
             folder = key[: glob.start()].rpartition("/")[0]
-            key, scoped = folder or "/", {key[len(folder) + 1 :]: value}
+            scoped = {key[len(folder) + 1 :]: value}
+            key = folder or "/"
         for base in bases[key] if key in bases else [_absolute(key, cwd, env)]:
             for below, access in scoped.items():
                 access = "deny" if access == "none" else access
@@ -184,13 +201,18 @@ def _users_rights(users_profile: Json, cwd: Path, env: Mapping[str, str]) -> _Ri
 
 @functools.lru_cache(maxsize=64)
 def _entries(cwd: Path, writable: tuple[Path, ...], guarded: _Pairs, allowed: _Pairs) -> Json:
-    """Each in the form `{base: {".": access}}`, in which no character makes a path a glob."""
-    users, ours = _Rights(dict(allowed)), _our_rights(cwd, writable, dict(guarded))
-    # Codex protects these by itself, but not against an entry that names them.
+    """Return the profile's filesystem entries.
+
+    Each has the form `{base: {".": access}}`, in which codex never reads the path as a glob.
+    """
+    users = _Rights(dict(allowed))
+    ours = _our_rights(cwd, writable, dict(guarded))
+    # Codex keeps these folders read-only by itself, unless an entry of the user's names them.
     for path in (root / name for root in writable for name in _PROTECTED):
-        if path not in writable and any(each.is_relative_to(path) for each in users.paths):
+        if path not in writable and any(named.is_relative_to(path) for named in users.paths):
             ours.limit(path, "read")
-    paths, names = _intersection(users, ours), {_ROOT: ":root", cwd: _WORKSPACE}
+    paths = _intersection(users, ours)
+    names = {_ROOT: ":root", cwd: _WORKSPACE}
     return {names.get(path, str(path)): {".": access} for path, access in paths.items()}
 
 
@@ -211,7 +233,8 @@ def _intersection(users: _Rights, ours: _Rights) -> dict[Path, str]:
         if users.stated_at(path) is None and ours.at(path) != "deny":
             continue
         access = _lesser(users.at(path), ours.at(path))
-        # Repeats are left out: a denial within a denial keeps codex's sandbox from starting.
+        # An entry that repeats its parent's access is left out, because a denial within a denial
+        # keeps codex's sandbox from starting.
         if access == "write" or access != both.stated_at(path):
             both.paths[path] = access
     return both.paths
@@ -231,10 +254,11 @@ def _temp_folders(config: Json, env: Mapping[str, str]) -> Iterator[Path]:
 
 
 def _env_files(cwd: Path, readable: list[Path], env: Mapping[str, str]) -> list[Path]:
-    """The project's files to hide. Those in a worktree were put there on purpose, and are not."""
+    """Return the project's `.env` files to hide. A worktree's copies were asked for, and stay."""
     twins = _checkout_and_worktree(cwd, env)
     folders = {next(_counterparts(cwd, twins), cwd)}
-    with contextlib.suppress(OSError):  # The program's own project, if its folder still exists.
+    # The project that the program runs in counts too, if its folder still exists.
+    with contextlib.suppress(OSError):
         folders.add(Path.cwd())
     homes = private_paths.cowo_homes(env)
     hidden = [
@@ -249,7 +273,7 @@ def _env_files(cwd: Path, readable: list[Path], env: Mapping[str, str]) -> list[
 
 
 def _checkout_and_worktree(cwd: Path, env: Mapping[str, str]) -> tuple[Path, ...]:
-    """Nothing, unless `cwd` is in one of cowo's worktrees."""
+    """Return the main checkout and the worktree if `cwd` is in a worktree of cowo's, or else ()."""
     for folder in (cwd, *cwd.parents):
         if (link := folder / ".git").is_file():
             if not any(map(cwd.is_relative_to, private_paths.cowo_homes(env))):
@@ -261,9 +285,10 @@ def _checkout_and_worktree(cwd: Path, env: Mapping[str, str]) -> tuple[Path, ...
 
 
 def _counterparts(path: Path, twins: tuple[Path, ...]) -> Iterator[Path]:
-    for one, other in zip(twins[::-1], twins, strict=True):
-        if path.is_relative_to(one):
-            yield other / path.relative_to(one)
+    """Yield the path that matches `path` in the other of a checkout and its worktree, if any."""
+    for root, other_root in zip(twins[::-1], twins, strict=True):
+        if path.is_relative_to(root):
+            yield other_root / path.relative_to(root)
             return
 
 
@@ -273,5 +298,5 @@ def _absolute(path: str, cwd: Path, env: Mapping[str, str]) -> Path:
     return (cwd / path).resolve()
 
 
-def _lesser(one: str, other: str) -> str:
-    return min(one, other, key=_ORDER.index)
+def _lesser(first: str, second: str) -> str:
+    return min(first, second, key=_ORDER.index)

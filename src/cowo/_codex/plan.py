@@ -1,4 +1,4 @@
-"""How much of a ChatGPT plan's windows has been used."""
+"""Tracking how much of a ChatGPT plan's allowance is used, in each of its rate-limit windows."""
 
 import contextlib
 import time
@@ -10,7 +10,7 @@ from cowo._codex.hooks import Rpc
 from cowo._errors import AgentError, UsageLimitReached
 
 
-class Plan:
+class PlanUsage:
     def __init__(self) -> None:
         self._windows: dict[tuple[str | None, str], Json] = {}
         self._first_reading = anyio.Lock(fast_acquire=True)
@@ -22,7 +22,10 @@ class Plan:
                 self._windows[rate_limits.get("limitId"), name] = window
 
     async def read_once(self, rpc: Rpc) -> None:
-        """Every response brings the figures too, so a failure costs only the first check."""
+        """Ask codex for the plan's usage, the first time that this is called.
+
+        A failure is ignored, because every model response brings the same figures.
+        """
         async with self._first_reading:
             if not self._has_read:
                 with contextlib.suppress(AgentError):
@@ -30,7 +33,7 @@ class Plan:
                 self._has_read = True
 
     def require_left(self, reserve: float) -> None:
-        """Raise unless more than that share of every window is unused."""
+        """Raise UsageLimitReached unless every window has more than the share `reserve` left."""
         now = time.time()
         reached = [
             window

@@ -1,4 +1,4 @@
-"""The servers that are running. Usually there is one."""
+"""Starting, sharing and replacing app-servers. Usually just one is running."""
 
 import contextlib
 from collections import Counter
@@ -18,15 +18,19 @@ from cowo._secrets import is_secret
 _RESTART_PAUSE_SECONDS = 5
 
 
-class Pool:
-    """A server reads its keys as it starts. When one changes, new turns get a new server, and
-    the old one ends with its last turn."""
+class ServerPool:
+    """The running servers, each represented by its `Threads`.
+
+    A server reads its API keys as it starts. When a key changes, new turns get a new server, and
+    the old server ends with its last turn. Agents with `lean=True` may get a second server, whose
+    codex home has no AGENTS.md.
+    """
 
     def __init__(self, env: Mapping[str, str], streams: Callable[[], Streams]) -> None:
         self.env = environment.Live(env)
         self._streams = streams
         self._current: dict[Path | None, Threads] = {}
-        """By codex home. None is the user's own."""
+        """The server that new turns get, by codex home. The key None stands for the user's home."""
         self._lean_home: tuple[Server, Path | None] | None = None
         self._users: Counter[Threads] = Counter()
         self._refused: set[Threads] = set()
@@ -52,7 +56,7 @@ class Pool:
             await self._close_if_unused(threads)
 
     def note_refused_credential(self, threads: Threads) -> None:
-        """A long-lived program may sign in before its next try."""
+        """Mark a server to be replaced, since the user may sign in before the next try."""
         self._refused.add(threads)
 
     async def aclose(self) -> None:
@@ -64,13 +68,16 @@ class Pool:
     async def _connect(self, home: Path | None, spec: ThreadSpec | None) -> Threads:
         if self._closed:
             raise CodexUnavailable("cowo is shutting down")
-        env, old = self.env.usable(), self._current.get(home)
+        env = self.env.usable()
+        old = self._current.get(home)
         if old and old.server.connection.alive:
-            # Not while it has turns, or each of many refused agents would start a server.
+            # A server whose credential was refused is replaced only when idle. Otherwise each of
+            # many refused agents would start a server.
             refused = old in self._refused and not self._users[old]
             if not refused and not _has_other_keys(old.server, env, spec):
                 return old
-        new = self._current[home] = Threads(await self._start(env, home))
+        new = Threads(await self._start(env, home))
+        self._current[home] = new
         if old and not old.server.connection.alive:
             await new.delete_leftovers(old)
         if old:

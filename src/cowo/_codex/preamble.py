@@ -1,10 +1,11 @@
 """Giving a rebuilt thread the same preamble as its original, ahead of the history.
 
 The *preamble* is what codex tells the model about its sandbox and surroundings. Codex writes it
-when the thread first gets any item, from the settings of its last turn. Before any turn, those say
-"read-only", and a thread that starts writable would mark its repository as trusted. So a rebuilt
-thread first takes an empty turn, whose request is refused before it leaves. Its prefix then
-matches the provider's prompt cache, and the reasoning that Claude has bound to that prefix.
+when the thread first gets any item, from the settings of the thread's last turn. Before any turn
+those settings say "read-only", because a thread that started writable would mark its repository as
+trusted. So a thread that is rebuilt from a saved history first takes an empty turn, whose request
+is refused before it is sent. The start of its requests then matches the original's, which the
+provider's prompt cache and Claude's signed reasoning both require.
 """
 
 import contextlib
@@ -13,7 +14,7 @@ from typing import Any
 
 from cowo._backend import Allowance, Ask, Billed, Observer, Signal, TurnRequest
 from cowo._codex.threads import Thread, Threads
-from cowo._codex.turn import Turn
+from cowo._codex.turn import TurnRunner
 from cowo._errors import CowoError, Postponed
 
 _OWN_REQUEST_NUMBER = -2
@@ -22,9 +23,10 @@ _OWN_REQUEST_NUMBER = -2
 async def write(threads: Threads, request: TurnRequest, observer: Observer, thread: Thread) -> None:
     empty = replace(request, prompt=None, history=(), reserve=0)
     thread.cut_off = False
-    # The turn ends in the refusal. The real turn meets any other fault again, and reports it.
+    # This turn is meant to fail with the refusal. If it fails for another reason, the real turn
+    # will meet that error too, and report it.
     with contextlib.suppress(CowoError):
-        await Turn(threads, thread, empty, _RefusingObserver(observer)).run()
+        await TurnRunner(threads, thread, empty, _RefusingObserver(observer)).run()
     thread.cut_off = True
 
 
@@ -33,7 +35,8 @@ class _RefusingObserver:
         self._observer = observer
 
     def notice(self, signal: Signal) -> None:
-        if isinstance(signal, Billed) and signal.ask:  # A hook that cannot start lets one out.
+        # If the hook that holds requests fails, the request is sent after all, and must be billed.
+        if isinstance(signal, Billed) and signal.ask:
             ask = replace(signal.ask, number=_OWN_REQUEST_NUMBER)
             self._observer.notice(replace(signal, ask=ask))
 

@@ -1,4 +1,4 @@
-"""The files that agents may not read unless they are granted. Looks at the disk."""
+"""Finding the files that agents may not read unless they are given access. All functions block."""
 
 import contextlib
 import functools
@@ -23,8 +23,9 @@ _MOVED_BY = """
     AWS_SHARED_CREDENTIALS_FILE AWS_WEB_IDENTITY_TOKEN_FILE AZURE_CONFIG_DIR CLOUDSDK_CONFIG
     GH_CONFIG_DIR GNUPGHOME GOOGLE_APPLICATION_CREDENTIALS KUBECONFIG NETRC PGPASSFILE
 """.split()  # noqa: SIM905
-# Not the whole folder, as skills are in it. The config may hold tokens, and the sessions anything.
-# A database's -shm file holds only page numbers, and each denial slows every command.
+# Only these parts of codex's home are hidden, because agents need the skills in it. The config may
+# hold tokens, and the sessions may hold anything. A database's -shm file stays visible, since it
+# holds only page numbers and each denial slows every command.
 _IN_CODEX_HOME = re.compile(
     r"(auth|account).*\.json|credential|secret|token|^\.env$|config\.toml|^shell_snapshots$"
     r"|sessions$|^history\.jsonl$|\.sqlite(?!-shm)|^log$"
@@ -32,7 +33,7 @@ _IN_CODEX_HOME = re.compile(
 
 
 def codex_homes(env: Mapping[str, str]) -> list[Path]:
-    """The one in use and the usual one, which differ under a scripted model for one."""
+    """Return the codex home in use and `~/.codex`, which differ if CODEX_HOME is set."""
     usual = [home / ".codex"] if (home := user_home(env)) else []
     return _existing([codex_home(env), *usual])
 
@@ -49,17 +50,22 @@ class Private(NamedTuple):
     cowo_homes: list[Path]
     codex_homes: list[Path]
     hidden: list[Path]
-    """Only paths that exist: for others, codex may put an empty file in their place."""
+    """The paths to deny. All exist, since codex may create an empty file at a missing one."""
 
 
 def find(env: Mapping[str, str], granted: Collection[Path], also: Iterable[Path] = ()) -> Private:
-    """`also` has further files to hide, with links resolved."""
-    cowos, codexes = cowo_homes(env), codex_homes(env)
+    """Find the private paths, except those in `granted`.
+
+    `also` lists further files to hide, with their links resolved.
+    """
+    cowos = cowo_homes(env)
+    codexes = codex_homes(env)
     secrets = [path for home in codexes for path in _codex_secrets(home)]
     paths = dict.fromkeys([*cowos, *_existing(_key_stores(env)), *secrets, *also])
     around = {folder for path in granted for folder in path.parents}
     denied = [part for path in paths for part in _apart_from(granted, around, path)]
-    # With no denial at all, codex runs a command that a saved rule allows outside the sandbox.
+    # With no denial at all, codex would run outside the sandbox any command that a saved rule
+    # allows. So one harmless file is denied if nothing else is.
     return Private(cowos, codexes, denied or [codex_home(env).resolve() / "installation_id"])
 
 
@@ -68,7 +74,7 @@ def _key_stores(env: Mapping[str, str]) -> Iterator[Path]:
         yield from _usual_key_stores(home, env.get("XDG_CONFIG_HOME", ".config"))
     if env_file := env.get(ENV_FILE):
         yield Path(env_file)
-    # The usual .npmrc has its tokens even while a variable points npm at another.
+    # ~/.npmrc still holds its tokens while a variable points npm at another file.
     for variables in (env, {"HOME": env.get("HOME", "")}):
         if tokens := npmrc.with_tokens(variables):
             yield tokens.path
@@ -80,11 +86,13 @@ def _key_stores(env: Mapping[str, str]) -> Iterator[Path]:
 @functools.lru_cache(maxsize=4)
 def _usual_key_stores(home: Path, config_folder: str) -> list[Path]:
     folders = home / ".config", home / config_folder
-    return [home / name for name in IN_HOME] + [it / name for it in folders for name in IN_CONFIG]
+    return [home / name for name in IN_HOME] + [
+        base / name for base in folders for name in IN_CONFIG
+    ]
 
 
 def _codex_secrets(home: Path) -> Iterator[Path]:
-    """`home` is resolved."""
+    """Yield the private files in a codex home, whose path must be resolved already."""
     with contextlib.suppress(OSError), os.scandir(home) as entries:
         for entry in entries:
             if _IN_CODEX_HOME.search(entry.name):
@@ -93,8 +101,11 @@ def _codex_secrets(home: Path) -> Iterator[Path]:
 
 
 def _apart_from(granted: Collection[Path], around: set[Path], path: Path) -> Iterator[Path]:
-    """On Linux, codex cannot open a path for reading under a denied folder. So this denies all
-    that is beside it. `around` has the folders that hold a granted path."""
+    """Yield the paths to deny in order to hide all of `path` but the `granted` paths.
+
+    On Linux, codex cannot make a path readable under a denied folder. So a folder that contains a
+    granted path is not denied itself, but its other children are. `around` holds those folders.
+    """
     if path in granted:
         return
     if path not in around:
@@ -113,11 +124,11 @@ def _children(folder: Path) -> list[Path]:
 
 
 def _existing(paths: Iterable[Path]) -> list[Path]:
-    """Resolved, because codex's sandbox does not start if a denied path is a symbolic link."""
+    """Return the paths that exist, resolved: codex's sandbox fails if a denied path is a link."""
     real = {path for path in paths if os.access(path, os.F_OK) and not _is_placeholder(path)}
     return sorted({path.resolve() for path in real})
 
 
 def _is_placeholder(path: Path) -> bool:
-    """While a command runs, codex's sandbox keeps these, empty, in each writable folder."""
+    """Return True for an empty folder that codex's sandbox creates while a command runs."""
     return path.name in (".aws", ".codex") and not _children(path)

@@ -1,4 +1,4 @@
-"""The app-server as an operating-system process."""
+"""Starting and stopping the codex app-server's operating-system process."""
 
 import contextlib
 import uuid
@@ -28,7 +28,9 @@ class ServerProcess:
         mark: str,
     ) -> None:
         assert process.stdout
-        self.stdin, self.stdout, self.log = stdin, process.stdout, log
+        self.stdin = stdin
+        self.stdout = process.stdout
+        self.log = log
         self._guard = contextlib.ExitStack()
         self._guard.enter_context(kept_from_forks(stdin.extra(SocketAttribute.raw_socket).fileno()))
         self.pid = process.pid
@@ -45,8 +47,9 @@ class ServerProcess:
         env = {**env, orphans.MARK: mark}
         log = server_log.ServerLog()
         try:
-            # Ctrl-C must not reach it, since on SIGINT codex abandons its commands. It still ends
-            # with Python, even after kill -9. The caller's folder may be removed during a run.
+            # `start_process` keeps Ctrl-C from the server, which on SIGINT would abandon its
+            # commands. The server still ends with Python, even after kill -9, because its stdin
+            # closes. It runs in "/" because the caller's folder may be removed during a run.
             with log.writer:
                 process, stdin = await start_process(command, stderr=log.writer, env=env, cwd="/")
         except BaseException as error:
@@ -57,7 +60,7 @@ class ServerProcess:
         return cls(process, stdin, log, mark)
 
     def sweep_soon(self) -> None:
-        """Look for a sandbox that outlived an interrupt because it was just starting."""
+        """Schedule a search for sandboxes that survived an interrupt because they were starting."""
         self._has_interrupted_turns = True
         self._sweep_due.set()
 

@@ -1,9 +1,9 @@
 """Getting a project's AGENTS.md files to the model.
 
-Under a profile that hides any path, codex starts three or more sandboxes in each new thread to
-read them, which costs more CPU than all else in a short turn. So cowo reads the files by codex's
-rules and sends them ahead of the prompt. Wherever that could differ in effect from codex's own
-reading, codex keeps the job.
+Under a permission profile that hides any path, codex starts three or more sandboxes in each new
+thread to read these files, which costs more CPU than all else in a short turn. So cowo reads the
+files by codex's rules and sends them ahead of the prompt. Wherever the effect could differ from
+that of codex's own reading, codex is left to read them.
 """
 
 import contextlib
@@ -19,8 +19,9 @@ from cowo._text import MAX_PROMPT_CHARS
 
 NO_SEARCH: Json = {"project_doc_max_bytes": 0}
 
-# Codex's own heading follows this. A message that began with that heading would be taken for
-# codex's own context, and dropped with its prompt when the history is compacted.
+# This sentence goes before the heading that codex gives AGENTS.md. Codex would take a message that
+# began with that heading for its own context, and drop it, prompt and all, when it compacts the
+# history.
 _OPENING = "First come the project's instructions, and then the task.\n\n"
 _DEFAULT_MAX_BYTES = 32 * 1024
 # Compaction keeps about the last 80 kB of prompts, so the instructions must recur within those.
@@ -32,7 +33,7 @@ class ProjectDocs(NamedTuple):
     settings: Json
     """The settings under which codex finds the files by itself."""
     text: str = ""
-    """What cowo can send in place of that search. Empty if only codex can do the job."""
+    """The text that cowo can send in place of that search, or "" if codex must read the files."""
 
 
 def file_names(config: Json) -> tuple[str, ...]:
@@ -40,10 +41,13 @@ def file_names(config: Json) -> tuple[str, ...]:
 
 
 def find(cwd: Path, config: Json, can_read: Callable[[Path], bool]) -> ProjectDocs:
-    """Look at the disk. `can_read` says whether the agent's sandbox is sure to allow a path."""
+    """Find and read the AGENTS.md files that apply in `cwd`. This function blocks.
+
+    `can_read` says whether the agent's sandbox is sure to allow a path.
+    """
     markers = config.get("project_root_markers", [".git"])
     folders = [cwd, *cwd.parents]
-    root = next((each for each in folders if any(_marks(each / name) for name in markers)), cwd)
+    root = next((path for path in folders if any(_marks(path / name) for name in markers)), cwd)
     names = "AGENTS.override.md", *file_names(config)
     files = [
         file
@@ -55,13 +59,14 @@ def find(cwd: Path, config: Json, can_read: Callable[[Path], bool]) -> ProjectDo
 
     settings: Json = {}
     if root != cwd:
-        # The sandbox shows an empty .git in a writable cwd, at which the search would stop. This
-        # marker climbs to "/" and back down, so it exists from no folder deeper than the root.
+        # The sandbox shows an empty .git in a writable cwd, which codex would take for the
+        # project's root. So codex is given another root marker: a relative path that climbs from
+        # the real root to "/" and back down, and that therefore exists from no deeper folder.
         climb = [".."] * len(root.parents)
         settings = {"project_root_markers": [str(Path(*climb, *root.parts[1:]))]}
     try:
         body = _read(files, config.get("project_doc_max_bytes", _DEFAULT_MAX_BYTES), can_read)
-    except (OSError, RuntimeError):  # The second is a loop of links.
+    except (OSError, RuntimeError):  # A loop of symbolic links raises RuntimeError.
         return ProjectDocs(settings)
     if not body:
         return ProjectDocs(NO_SEARCH)
@@ -74,7 +79,10 @@ def find(cwd: Path, config: Json, can_read: Callable[[Path], bool]) -> ProjectDo
 
 
 def is_due(text: str, request: TurnRequest) -> bool:
-    """Whether to send `text` with this turn: the first, and again before compaction drops it."""
+    """Return True if `text` must be sent with this turn's prompt.
+
+    It goes with the first prompt, and again before compaction could drop the last copy.
+    """
     if not text or request.prompt is None or len(text + request.prompt) > MAX_PROMPT_CHARS:
         return False
     before = size_of([item for item in request.history if item.get("role") == "user"])
@@ -83,13 +91,17 @@ def is_due(text: str, request: TurnRequest) -> bool:
 
 
 def left_out_of(parts: list[Json]) -> list[Json]:
-    """A prompt's parts without the instructions, which a new thread gets anew."""
+    """Return a prompt's parts without AGENTS.md, which a new thread is given afresh."""
     has_them = len(parts) > 1 and parts[0].get("text", "").startswith(_OPENING)
     return parts[1:] if has_them else parts
 
 
 def _matters_who_reads(body: str, config: Json) -> bool:
-    """Codex loads the skills that a prompt names, shows prompts to hooks, and heeds distrust."""
+    """Return True if sending AGENTS.md in the prompt could differ from codex reading it.
+
+    Codex loads the skills that a prompt mentions, shows prompts to the user's hooks, and treats
+    untrusted projects differently.
+    """
     has_prompt_hook = any(
         ":user_prompt_submit:" in key for key in config.get("hooks", {}).get("state", ())
     )
@@ -103,7 +115,8 @@ def _read(files: Sequence[Path], room: int, can_read: Callable[[Path], bool]) ->
     texts = []
     for file in files:
         real = file.resolve()
-        # An administrator's denials are not in the profile, so a link may lead only to Markdown.
+        # An administrator's denials are not in the profile, so `can_read` does not know them. To be
+        # safe, a link is followed only to a file of the same name or to a Markdown file.
         if not can_read(real) or (real.name != file.name and real.suffix != ".md"):
             raise PermissionError(file)
         with open(real, "rb", opener=_open_without_links) as opened:
@@ -115,7 +128,10 @@ def _read(files: Sequence[Path], room: int, can_read: Callable[[Path], bool]) ->
 
 
 def _open_without_links(path: str, flags: int) -> int:
-    """Open a part at a time, as another agent may swap any part for a link to a hidden file."""
+    """Open `path` one component at a time, without following links.
+
+    Another agent could swap any component for a link to a hidden file.
+    """
     descriptor = os.open("/", flags)
     for name in Path(path).parts[1:]:
         parent = descriptor

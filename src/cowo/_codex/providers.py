@@ -1,4 +1,4 @@
-"""Which service a thread talks to, and with which key."""
+"""Choosing the model provider that a thread talks to, and the API key that it uses."""
 
 import os
 import re
@@ -19,15 +19,20 @@ _OPENAI_KEYS = ("OPENAI_API_KEY", "CODEX_API_KEY")
 _LOCAL_PORTS = {"ollama": 11434, "lmstudio": 1234}
 _BUILT_INTO_CODEX = (_OPENAI, "amazon-bedrock", "amazon-bedrock-runtime", *_LOCAL_PORTS)
 _SECRET_IN_A_QUERY = ("sig", "signature", "code", "pwd")
-"""Besides the names that look secret anywhere."""
+"""Query parameters that hold a secret, besides those whose names look secret anywhere."""
 _WORDS_IN_CAPITALS = re.compile(r"[A-Z0-9]{,16}(_[A-Z0-9]{,16})*")
 
 _declared_keys: set[str] = set()
-"""For the whole process, as one provider's key must be hidden from another's agents too."""
+"""The variables that hold providers' keys. The set is global, to hide every key from every agent.
+"""
 
 
 def declare(name: str, value: object) -> str | Provider:
-    """The provider that a name, a `URL`, a `URL#KEY_VARIABLE` or a `Provider` stands for."""
+    """Parse a provider's name, a `URL`, a `URL#KEY_VARIABLE` or a `Provider`.
+
+    The key's variable is recorded, to be hidden from agents. `name` is the option to name in
+    errors.
+    """
     if not isinstance(value, Provider):
         text = require_text(name, value).strip()
         if "://" not in text and "#" not in text:
@@ -39,7 +44,7 @@ def declare(name: str, value: object) -> str | Provider:
     _require_url(name, url)
     if key_env := value.key_env or after_url:
         if not _names_a_variable(key_env):
-            # Not quoted, since it may be the key itself.
+            # The message does not quote the value, since that may be the key itself.
             raise InvalidArgument(
                 f"{name}: give the name of the key's variable, not the key: "
                 "a variable that is set, or a name like MY_KEY, with no $"
@@ -57,11 +62,12 @@ def choose(
         return declare("provider", named)
     key_env = openai_key_variable(env)
     if base_url := env.get("OPENAI_BASE_URL", "").strip():
-        # As a provider of its own it gets the key at most, never a ChatGPT login's token.
+        # The URL becomes a separate provider, so that it is never sent a ChatGPT login's token.
         return declare("OPENAI_BASE_URL", Provider(base_url, key_env))
     in_keyring = user_config.get("cli_auth_credentials_store") in ("keyring", "auto")
     if usual != _OPENAI and key_env and not (has_login_file or in_keyring):
-        # The server asked for no credential when it started, so it was not handed the key.
+        # The server's default provider needed no OpenAI credential, so the server was not signed in
+        # with the key. A separate provider reads the key from its variable.
         return Provider(openai_url(user_config), key_env)
     return _OPENAI
 
@@ -71,7 +77,7 @@ def openai_url(config: Json) -> str:
 
 
 def is_litellms(provider: str | Provider, config: Json) -> bool:
-    """Whether the provider is a name that codex does not know, and so is left to LiteLLM."""
+    """Return True if the provider is a name that codex does not know, which is left to LiteLLM."""
     known = (*_BUILT_INTO_CODEX, *config.get("model_providers", ()))
     return isinstance(provider, str) and provider not in known
 
@@ -112,7 +118,7 @@ def entry(provider: Provider) -> Json:
     """Return a URL's settings as an entry under `model_providers`."""
     # Codex merges entries of one name, which would add a user's headers or login to this one.
     name = f"cowo-{digest(provider)[:8]}"
-    # It also appends its path to whatever it is given, so a query must go separately.
+    # Codex appends its path to the base URL, so a query string must be given separately.
     base_url, _, query = provider.base_url.partition("?")
     result: Json = {"name": name, "base_url": base_url, "wire_api": "responses"}
     if query:
@@ -123,7 +129,7 @@ def entry(provider: Provider) -> Json:
 
 
 def key_variables(*configs: Json) -> list[str]:
-    """Those of every provider and MCP server, however innocent their names."""
+    """Return the variables that hold a provider's or MCP server's key, whatever their names."""
     found = (
         value
         for config in configs
@@ -140,7 +146,11 @@ def _leaves(table: Json, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[st
 
 
 def _names_a_variable(text: object) -> bool:
-    """Many keys are identifiers too. A variable may be unset as yet, as in a rehearsal."""
+    """Return True if `text` looks like the name of a variable, and not like a key.
+
+    Many keys are valid identifiers too. So the variable must be set or, as it need not be in a dry
+    run, be named with short words in capitals.
+    """
     if not (isinstance(text, str) and text.isidentifier()):
         return False
     return text in os.environ or bool(_WORDS_IN_CAPITALS.fullmatch(text))
@@ -152,7 +162,7 @@ def _require_url(name: str, url: str) -> None:
         is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         is_valid = False
-    # Errors, journals and reports quote the URL.
+    # A URL must hold no secret, because errors, journals and reports quote it.
     if "@" in url.partition("://")[2].partition("/")[0] or _has_secret_query(url):
         raise InvalidArgument(f"{name}: put the key in a variable, not in the URL")
     if not is_valid or url.split() != [url]:

@@ -1,6 +1,8 @@
-"""What providers have sent to one server, kept until the turn that it belongs to asks for it.
+"""The provider events that one server has logged, kept until the turn that they belong to asks.
 
-The events of all turns come mixed, and only ids tell whose each is.
+The events of all turns arrive mixed together, and only their ids tell which turn each belongs to.
+*Compaction* is codex's replacing of a long history by a summary, which OpenAI sends as an encrypted
+item and other providers as a message.
 """
 
 import itertools
@@ -13,7 +15,8 @@ from dataclasses import dataclass, field
 from cowo._backend import Json
 
 _CUT_AT = "<oai-mem-citation>"
-_KEPT = 4096  # Nobody asks about a warm-up, or about a sub-agent's response.
+# Old entries must be dropped, because no turn ever takes a warm-up's or a sub-agent's response.
+_KEPT = 4096
 _ERRORS_KEPT = 64
 _COMPACTION_SECONDS = 60
 _ERROR_SECONDS = 2
@@ -23,11 +26,11 @@ _ERROR_SECONDS = 2
 class Response:
     status: str = "completed"
     reason: str = ""
-    """Why it is incomplete, or has failed."""
+    """The reason why the response is incomplete or has failed."""
     output: list[Json] = field(default_factory=list)
-    """Its messages and compaction items."""
+    """The response's messages and compaction items."""
     position: float = float("inf")
-    """Among all the events."""
+    """The place of the response's last event in the order of all events."""
 
     @property
     def is_only_text(self) -> bool:
@@ -41,8 +44,10 @@ class Response:
 
 @dataclass(slots=True)
 class _Compaction:
+    """An item that is, or may be, the summary from a compaction."""
+
     item: Json | None
-    """None once it is no longer certain which item this is."""
+    """The item, or None once it is no longer certain which turn it belongs to."""
     position: int
     at: float = field(default_factory=time.monotonic)
 
@@ -50,16 +55,16 @@ class _Compaction:
 class Responses:
     def __init__(self) -> None:
         self.has_seen_one = False
-        """Whether the end of any response has been read from the server's log."""
+        """True once the end of any response has been read from the server's log."""
         self._positions = itertools.count()
         self._by_id: dict[str, Response] = {}
-        """By the id of a response, or of a message that has no response of its own yet."""
+        """Responses by their id. A cut or refused message is also kept alone, under its own id."""
         self._compactions: list[_Compaction] = []
-        """Those that no turn has taken."""
+        """The encrypted summaries that no turn has taken yet."""
         self._messages: dict[str, _Compaction] = {}
-        """By id, the messages that no turn has been told of. One may be a fork's summary."""
+        """The messages that codex has reported to no turn, by id. One may be a fork's summary."""
         self._has_compactions = False
-        """Whether a provider has sent an encrypted summary, which no message must stand in for."""
+        """True once a provider has sent an encrypted summary. No message is then taken for one."""
         self._errors: deque[tuple[float, Json]] = deque(maxlen=_ERRORS_KEPT)
         self._unconnected = 0
         self._dropped: Counter[str] = Counter()
@@ -69,7 +74,7 @@ class Responses:
         match event:
             case {"type": "response.output_item.done", "item": {"type": "compaction"} as item}:
                 oldest = time.monotonic() - _COMPACTION_SECONDS
-                self._compactions = [each for each in self._compactions if each.at > oldest]
+                self._compactions = [kept for kept in self._compactions if kept.at > oldest]
                 self._has_compactions = True
                 self._compactions.append(_Compaction(item, position))
             case {"type": "response.output_item.done", "item": {"type": "message"} as item}:
@@ -93,7 +98,11 @@ class Responses:
                 self._errors.append((time.monotonic(), error | {"status": status}))
 
     def add_failed_try(self, entry: Json) -> None:
-        """An HTTP request with no reply. If it never connected, a nameless entry says so first."""
+        """Count a log entry about an HTTP request that got no reply.
+
+        A request that never connected costs nothing, and is not counted. Codex logs that fact just
+        before, in an entry that names no thread.
+        """
         if entry.get("is_connect"):
             self._unconnected += 1
         elif self._unconnected:
@@ -102,49 +111,54 @@ class Responses:
             self._dropped[thread_id] += 1
 
     def take_dropped(self, thread_id: str) -> int:
-        """How many of its requests were sent, and then lost their connection before any reply."""
+        """Return and reset the number of a thread's requests that were sent but got no reply."""
         return self._dropped.pop(thread_id, 0)
 
     def take(self, response_id: str | None, message_ids: Iterable[str]) -> Response:
-        """Not every provider repeats the output in its last event, hence the messages' ids."""
+        """Remove and return a response.
+
+        Its messages' ids are needed because not every provider repeats the output in its last
+        event.
+        """
         response = self._by_id.pop(response_id or "", None) or Response()
-        for alone in filter(None, (self._by_id.pop(each, None) for each in message_ids)):
+        for alone in filter(None, (self._by_id.pop(key, None) for key in message_ids)):
             response.output = response.output or alone.output
             if alone.status == "incomplete" and response.status != "failed":
                 response.status = alone.status
         return response
 
     def uncut_message(self, message_id: str) -> Json | None:
-        """As the provider sent it, if codex will have cut it short."""
+        """Return a message as the provider sent it, if codex may have cut it short."""
         alone = self._by_id.get(message_id)
         return alone.output[0] if alone else None
 
     def claim_message(self, message_id: str) -> None:
-        """Note that a turn has been told of this message, which is thus no other's summary."""
+        """Note that a turn was told of this message, so it is not another turn's summary."""
         self._messages.pop(message_id, None)
 
     def take_summary(self, response: Response) -> Json | None:
-        """Return the summary that `response` brought, or None rather than another turn's item.
+        """Return the summary that `response` brought, or None if it cannot be identified for sure.
 
-        A fork is told of no summary, and not every provider repeats it in its last event.
+        Codex does not report a forked thread's summary, and not every provider repeats it in its
+        last event.
         """
         if (compaction := self.take_compaction(response)) or self._has_compactions:
             return compaction
         oldest = time.monotonic() - _COMPACTION_SECONDS
         earlier = [
             message_id
-            for message_id, each in self._messages.items()
-            if each.position < response.position and each.at > oldest
+            for message_id, message in self._messages.items()
+            if message.position < response.position and message.at > oldest
         ]
         is_certain = len(earlier) == 1 and response.position < math.inf
         return self._messages.pop(earlier[0]).item if is_certain else None
 
     def take_compaction(self, response: Response) -> Json | None:
-        """The item that `response` brought. None rather than one that may be another's."""
+        """Return the encrypted summary that `response` brought, or None if unsure."""
         own = next((item for item in response.output if item["type"] == "compaction"), None)
-        earlier = [each for each in self._compactions if each.position < response.position]
+        earlier = [kept for kept in self._compactions if kept.position < response.position]
         if own:
-            same = (each for each in earlier if each.item == own)
+            same = (kept for kept in earlier if kept.item == own)
             earlier = list(itertools.islice(same, 1))
         if earlier:
             self._compactions.remove(earlier[0])
@@ -153,7 +167,10 @@ class Responses:
         return own or (earlier[0].item if len(earlier) == 1 else None)
 
     def errors_behind(self, text: str, status: int | None) -> list[Json]:
-        """The provider's errors that codex's `text` may be about. Of a 429, it quotes nothing."""
+        """Return the provider's errors that codex's error `text` may be about.
+
+        Codex does not quote a 429's message, so for that status all recent 429s are returned.
+        """
         quoted = [error for _, error in self._errors if text.endswith(f": {error.get('message')}")]
         oldest = time.monotonic() - _ERROR_SECONDS
         recent = [error for at, error in self._errors if at > oldest and error.get("status") == 429]

@@ -1,6 +1,8 @@
-"""Whether a thread's requests go through the gateway, and along which route.
+"""Deciding whether a thread's requests go through the gateway, and along which route.
 
-They do only if something in them must change. Otherwise codex talks to the service itself.
+The *gateway* is cowo's local HTTP proxy, and a *route* says where it sends a request and what it
+changes in it. Requests go that way only if they must be changed or, under a strict spending cap,
+measured. Otherwise codex talks to the service itself.
 """
 
 import re
@@ -15,7 +17,8 @@ from cowo._errors import InvalidArgument
 from cowo._gateway.route import Route
 
 _OPENAI_ENTRY: Json = {
-    "name": "OpenAI",  # Codex goes by this name when it lets the service compact a history.
+    # Codex lets the service compact a history only if the provider has this name.
+    "name": "OpenAI",
     "requires_openai_auth": True,
     "env_http_headers": {
         "OpenAI-Organization": "OPENAI_ORGANIZATION",
@@ -29,14 +32,14 @@ _REASONING_MODEL = re.compile(r"(.*/)?(gpt-[5-9]|gpt-daybreak|o\d|codex-)")
 @dataclass(frozen=True, slots=True)
 class _Destination:
     route: Route | None = None
-    """The way to it, before any option is applied. None for a service of LiteLLM's."""
+    """The route to the service, before options are applied. It is None if LiteLLM is used."""
     entry: Json = field(default_factory=dict)
-    """Its settings as a provider of codex's."""
+    """The service's entry under `model_providers` in codex's config."""
     is_foreign: bool = False
-    """Whether every request needs the gateway, as the service may not speak codex's dialect."""
+    """True if every request needs the gateway, as the service may not accept codex's format."""
     has_key: bool = True
     obstacle: str | None = None
-    """Why its requests cannot go through the gateway, if they cannot."""
+    """The reason why requests to the service cannot go through the gateway, if there is one."""
 
 
 async def strict_output_limit(server: Server, spec: ThreadSpec) -> int | None:
@@ -142,7 +145,7 @@ async def _service_at(
         route = Route(url, "chat", is_plain=True)
         entry["stream_max_retries"] = 0
     elif not is_foreign or await server.knows_model(await server.model(spec)):
-        # Codex has written the request for this very model.
+        # Codex knows this model, so the request is already in the form that the model expects.
         route = Route(url, may_lack_responses=is_foreign)
     else:
         route = Route(url, api=None, is_plain=True)

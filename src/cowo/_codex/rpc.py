@@ -1,4 +1,4 @@
-"""JSON-RPC with the app-server, one message a line."""
+"""A JSON-RPC connection to the codex app-server, with one message on each line."""
 
 import asyncio
 import contextlib
@@ -51,7 +51,10 @@ class Connection:
         self._io_task = asyncio.create_task(self._run())
 
     async def request(self, method: str, params: Json) -> Any:
-        """If it may have started something, its reply is awaited even when cancelled."""
+        """Send a request and return its result, retrying while the server is overloaded.
+
+        If the request may start something, its reply is awaited even when the caller is cancelled.
+        """
         async with self._outstanding[method]:
             reply = await self._exchange(method, params)
             for tries in range(1, _OVERLOAD_TRIES):
@@ -136,7 +139,7 @@ class Connection:
                     log.exception("Ignored a message from codex: %.200r", line)
 
     async def _discard_output(self) -> None:
-        """A server blocked on a full pipe could not shut down."""
+        """Keep reading stdout, because a server that is blocked on a full pipe cannot shut down."""
         with contextlib.suppress(anyio.ClosedResourceError):
             async for _ in self.process.stdout:
                 pass

@@ -20,18 +20,18 @@ from cowo._folders import remove
 
 
 class ScratchFolders:
-    """The scratch folders of one server, each named by the conversation that owns it."""
+    """The scratch folders of one server, each owned by a conversation or by a single command."""
 
     def __init__(self, server_folder: Path | None) -> None:
         self._server_folder = server_folder
         self._by_owner: dict[object, Path] = {}
 
     async def folder_for(self, owner: object, spec: ThreadSpec) -> Path | None:
-        """Make the owner's folder if it has none yet. None if `spec` does not ask for one."""
+        """Return the owner's folder, made on first use, or None if `spec` does not ask for one."""
         if not spec.scratch:
             return None
         if owner not in self._by_owner:
-            with anyio.CancelScope(shield=True):  # The folder must reach its owner.
+            with anyio.CancelScope(shield=True):  # A cancellation here would leak the folder.
                 self._by_owner[owner] = await in_thread(self._make)
         return self._by_owner[owner]
 

@@ -1,4 +1,4 @@
-"""One running app-server: its start, its credential, and where its messages go."""
+"""One running codex app-server: starting it, signing it in, and dispatching its messages."""
 
 import contextlib
 import time
@@ -22,7 +22,7 @@ from cowo._codex import (
 from cowo._codex.binary import find_binary, with_bundled_tools
 from cowo._codex.catalogue import LeanCatalogue, is_among
 from cowo._codex.hooks import Hooks
-from cowo._codex.plan import Plan
+from cowo._codex.plan import PlanUsage
 from cowo._codex.process import ServerProcess
 from cowo._codex.rpc import Connection
 from cowo._codex.scratch import ScratchFolders
@@ -90,11 +90,12 @@ class Server:
         hooks: Hooks,
         scratch: ScratchFolders,
     ) -> None:
-        self.hooks, self.plan = hooks, Plan()
+        self.hooks = hooks
+        self.plan = PlanUsage()
         self.connection = Connection(process, self._route, self._closed)
         self.request = self.connection.request
         self.env = env
-        """The caller's, as it was when the server started."""
+        """The caller's environment, as it was when the server started."""
         self.streams = streams
         self.binary = binary
         self.catalogue = LeanCatalogue(binary, env)
@@ -102,22 +103,23 @@ class Server:
         self.scratch = scratch
         self.secrets = environment.find_secrets(env)
         self.own_variables: list[str] = []
-        """Those that were changed for the server alone."""
-        self.real_home = self.stand_in_home = ""
+        """The names of the variables that were changed for the server alone."""
+        self.real_home = ""
+        self.stand_in_home = ""
         self._has_login_file = False
         self._setting_names: list[str] = []
         self._feature_names: list[str] = []
         self.key_variables: set[str] = set()
-        """Those that the user's config names."""
+        """The variables that the user's config names as holding keys."""
         self.config_warnings: set[str] = set()
         self.skipped_config: list[str] = []
-        """Why, each time that codex went on without the user's config or rules."""
+        """Codex's reason for each time that it went on without the user's config or rules."""
         self.sandbox_trials: dict[str, anyio.Lock] = {}
         self.working_sandboxes: set[str] = set()
         self.hook_objections: dict[str, str] = {}
-        """By thread id, why a hook last blocked something."""
+        """The reason why a hook last blocked something, by thread id."""
         self.listeners: dict[str, Listener] = {}
-        """By thread id, and by turn id for the sub-agents of that turn."""
+        """The receivers of messages, by thread id, and by turn id for a turn's new sub-agents."""
         self.user_agent = ""
         self.credential: str | None = None
         self.resets_at: float | None = None
@@ -128,13 +130,14 @@ class Server:
 
     @classmethod
     async def start(cls, env: Mapping[str, str], streams: Streams, home: Path | None) -> Self:
-        """`home` stands in for the user's codex home."""
+        """Start a server and sign it in. `home`, if given, replaces the user's codex home."""
         server = await cls._start(env, streams, home, key_variable=None)
         variable = providers.openai_key_variable(env)
         if server.credential or not variable:
             return server
-        # Codex ignores the variable, and keeps a key off the disk only in a mode that would
-        # have hidden an existing login. Hence the second start.
+        # Codex ignores the key's variable, so cowo must sign in with the key. Only the ephemeral
+        # credential store keeps the key off the disk, and that store would have hidden an existing
+        # login. So the server is started again with it, now that there is known to be no login.
         await server.connection.aclose()
         return await cls._start(env, streams, home, variable)
 
@@ -150,7 +153,10 @@ class Server:
         clean_up = contextlib.AsyncExitStack()
 
         def prepare() -> tuple[str, str, ServerFolder, Hooks, dict[str, str]]:
-            """In one trip to a thread, as each waits for a caller that is busy starting agents."""
+            """Do all the blocking set-up in one call to a worker thread.
+
+            Each such call can be slow to return while the caller's thread is busy starting agents.
+            """
             binary = str(Path(find_binary(env)).absolute())
             real_home = str(codex_home(env).resolve())
             folder = ServerFolder(cowo_home(env))
@@ -168,7 +174,8 @@ class Server:
             process.after_stop = clean_up.pop_all()
         server = cls(process, env, streams, binary, hooks, ScratchFolders(folder.path))
         server.own_variables = list(changes)
-        server.real_home, server.stand_in_home = real_home, str(home or "")
+        server.real_home = real_home
+        server.stand_in_home = str(home or "")
         try:
             server._has_login_file = await in_thread(Path(real_home, "auth.json").exists)
             await in_thread(known_secrets.learn_logins, env)
@@ -185,7 +192,7 @@ class Server:
         return server
 
     async def config(self, cwd: str) -> Json:
-        """The user's settings as they apply in `cwd`, without those that are unset."""
+        """Return the user's settings as they apply in `cwd`, without those that are unset."""
         if encodable(cwd) != cwd:
             raise InvalidArgument(f"codex cannot work in {encodable(cwd)}, whose name is not UTF-8")
         if time.monotonic() > self.configs_expire:
@@ -224,7 +231,9 @@ class Server:
         return self._models
 
     async def default_model(self) -> str:
-        return next((each["model"] for each in await self.models() if each["isDefault"]), "unknown")
+        return next(
+            (entry["model"] for entry in await self.models() if entry["isDefault"]), "unknown"
+        )
 
     async def model(self, spec: ThreadSpec) -> str:
         """Return the name under which a thread's model is asked for."""
@@ -236,7 +245,7 @@ class Server:
 
     @property
     def uses_api_key(self) -> bool:
-        """Whether codex's own credential is a key for OpenAI's API, and not a ChatGPT login."""
+        """True if codex's own credential is a key for OpenAI's API, and not a ChatGPT login."""
         return self.credential in (providers.openai_key_variable(self.env) or "", _KEY_LOGIN)
 
     async def _initialize(self) -> None:
@@ -269,7 +278,8 @@ class Server:
             self.credential = f"codex login ({state['account']['type']})"
 
     def _route(self, message: Json) -> None:
-        method, params = message["method"], message.get("params") or {}
+        method = message["method"]
+        params = message.get("params") or {}
         listener = self.listeners.get(params.get("threadId", ""))
         if "id" in message:
             if listener and method == "item/tool/call":
@@ -305,6 +315,7 @@ class Server:
 
 
 def _version() -> str:
-    from importlib.metadata import version  # Slow, and so done while the server starts.
+    # This import is slow, so it is done while the server starts.
+    from importlib.metadata import version
 
     return version("cowo")

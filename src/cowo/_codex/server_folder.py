@@ -1,6 +1,6 @@
-"""The folder in COWO_HOME that is private to one app-server, and goes when the server does.
+"""The folder in COWO_HOME that is private to one app-server, and is removed when that ends.
 
-It holds the pipes of the hooks, codex's databases and links to the agents' scratch folders. All
+The folder holds the hooks' pipes, codex's databases and links to the agents' scratch folders. All
 methods block.
 """
 
@@ -18,10 +18,10 @@ SCRATCH_PREFIX = "cowo-scratch-"
 class ServerFolder:
     def __init__(self, cowo_home: Path) -> None:
         self.path: Path | None = None
-        """None if it could not be made, or has been removed."""
+        """The folder, or None if it could not be made or has been removed."""
         self.problem = ""
-        """Why it could not be made."""
-        self._claim: BinaryIO | None = None
+        """The reason why the folder could not be made."""
+        self._lock: BinaryIO | None = None
         parent = cowo_home / "servers"
         try:
             cowo_home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -30,20 +30,21 @@ class ServerFolder:
             with _locked(parent, wait=True):
                 _remove_abandoned(parent)
                 path = Path(tempfile.mkdtemp(prefix="", dir=parent)).resolve()
-                self._claim = _locked(path, wait=False)
+                self._lock = _locked(path, wait=False)
                 self.path = path
         except OSError as error:
             self.problem = f"nothing can be written in {parent} ({error.strerror})"
 
     def remove(self) -> None:
-        path, self.path = self.path, None
-        if path and self._claim:
-            with self._claim, contextlib.suppress(OSError):  # A later server removes the rest.
+        path = self.path
+        self.path = None
+        if path and self._lock:
+            with self._lock, contextlib.suppress(OSError):  # A later server removes the rest.
                 _remove_with_scratch(path)
 
 
 def _locked(folder: Path, *, wait: bool) -> BinaryIO:
-    """The folder's lock, held until the file is closed or the process ends."""
+    """Lock the folder, and return a file that holds the lock until it is closed."""
     (folder / "lock").touch(0o600)
     lock = (folder / "lock").open("ab")
     try:

@@ -1,8 +1,8 @@
-"""The server's stderr, on which it is asked to log each event that a provider sends.
+"""Reading the app-server's stderr, on which codex is asked to log each event from a provider.
 
-Codex passes on neither a response's own status, nor a refusal, nor a compaction's summary, nor
-the code of most errors. They are in this log alone. It logs an event before it acts on it, so
-whatever a notification is about can be read by the time that it arrives.
+Codex's notifications leave out a response's own status, a model's refusal, a compaction's summary
+and the code of most errors. These appear only in the log. Codex logs an event before it acts on it,
+so the event can always be read by the time that a notification about it arrives.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ VARIABLES = {
     "RUST_LOG": "error,codex_api::sse::responses=trace,"
     "codex_otel.trace_safe[{attempt}]=info,codex_http_client::client[{is_connect}]=debug,"
     "tungstenite::protocol=trace,tungstenite::protocol::frame=off",
-    "LOG_FORMAT": "json",  # One line for each entry, whatever text it quotes.
+    "LOG_FORMAT": "json",  # JSON keeps each entry on one line, whatever text it quotes.
 }
 _EVENT_PREFIXES = "SSE event: ", "Received message "
 _TRACE = re.compile(rb'\{"timestamp":"[^"]*","level":"(TRACE|DEBUG|INFO)"')
@@ -34,7 +34,7 @@ class ServerLog:
         self._reader, writer = os.pipe()
         os.set_blocking(self._reader, False)
         self.writer = os.fdopen(writer, "wb", buffering=0)
-        """For the server to inherit, and then to be closed."""
+        """The pipe's write end, which the caller gives to the server and then closes."""
         self._open = True
         self._unfinished = bytearray()
         self._tail = ""
@@ -45,7 +45,7 @@ class ServerLog:
         return self._responses
 
     def tail(self) -> str:
-        """The last that the server has written for people to read."""
+        """Return the end of the server's error output, without the trace entries."""
         self._read()
         rest = b"" if _TRACE.match(self._unfinished) else self._unfinished
         return (self._tail + rest.decode(errors="replace"))[-_TAIL_CHARS:].strip()
@@ -56,7 +56,8 @@ class ServerLog:
             while self._open:
                 await anyio.wait_readable(self._reader)
                 if self._read() < _READ_BYTES // 8:
-                    await anyio.sleep(_PAUSE_SECONDS)  # Or each delta would wake the loop.
+                    # Without a pause, each streamed token would wake the event loop.
+                    await anyio.sleep(_PAUSE_SECONDS)
         finally:
             self.close()
 
@@ -66,12 +67,14 @@ class ServerLog:
         os.close(self._reader)
 
     def _read(self) -> int:
-        """All that has been written so far. Returns how many bytes that was."""
-        total, data = 0, b""
+        """Process all that the server has written so far, and return the number of bytes read."""
+        total = 0
+        data = b""
         with contextlib.suppress(BlockingIOError):
             while self._open and (not total or len(data) == _READ_BYTES):
                 data = os.read(self._reader, _READ_BYTES)
-                self._open, total = bool(data), total + len(data)
+                self._open = bool(data)
+                total = total + len(data)
                 self._unfinished += data
         *lines, self._unfinished = self._unfinished.split(b"\n")
         for line in lines:
@@ -80,14 +83,14 @@ class ServerLog:
 
     def _take(self, line: bytearray) -> None:
         if line.find(b'.delta\\"', 0, _EVENT_TYPE_ENDS_BY) > 0:
-            return  # Nearly every line, so it is the first test, and the cheapest.
+            return  # Nearly every line is a streamed delta, so this cheap test comes first.
         if not _TRACE.match(line):
             said = _message(line) or line.decode(errors="replace")
             self._tail = f"{self._tail}{said}\n"[-_TAIL_CHARS:]
         elif b'"is_connect":true' in line or b'"error.message":"error sending' in line:
             self._responses.add_failed_try(json.loads(line)["fields"])
         elif _WANTED.search(line) and (said := _message(line)).startswith(_EVENT_PREFIXES):
-            # A provider may send anything. Codex passes over what it cannot parse, too.
+            # A provider may send anything. Codex also skips the events that it cannot parse.
             with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
                 self._responses.add(json.loads(said[said.index("{") :]))
 

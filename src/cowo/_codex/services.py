@@ -1,4 +1,4 @@
-"""The settings that say which service a thread's requests go to, at which tier, and how lean."""
+"""The settings that choose a thread's provider, service tier and catalogue of models."""
 
 from cowo._backend import Json, Provider, ThreadSpec
 from cowo._codex import providers, routes
@@ -24,8 +24,12 @@ async def settings(server: Server, spec: ThreadSpec) -> Json:
 
 
 async def model_name(server: Server, spec: ThreadSpec) -> str | None:
-    """With the name of a provider of LiteLLM's in front, as the same model has many prices."""
-    provider, model = await server.provider(spec), spec.model or spec.config.get("model")
+    """Return the model's name, as "provider/model" if the provider is reached through LiteLLM.
+
+    The prefix is needed because providers charge different prices for the same model.
+    """
+    provider = await server.provider(spec)
+    model = spec.model or spec.config.get("model")
     return f"{provider}/{model}" if model and await _is_litellms(server, spec) else spec.model
 
 
@@ -55,5 +59,6 @@ async def require_tier(server: Server, spec: ThreadSpec, model: str) -> None:
 
 
 async def _is_litellms(server: Server, spec: ThreadSpec) -> bool:
-    provider, users = await server.provider(spec), await server.config(spec.cwd)
-    return all(providers.is_litellms(provider, each) for each in (users, nested(spec.config)))
+    provider = await server.provider(spec)
+    users = await server.config(spec.cwd)
+    return all(providers.is_litellms(provider, layer) for layer in (users, nested(spec.config)))

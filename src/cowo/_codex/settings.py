@@ -1,6 +1,7 @@
-"""Codex's settings: those that cowo changes, and those that `config=` cannot.
+"""The codex settings that cowo changes, those that `config=` may not set, and helpers to merge
+them.
 
-docs/safety.md gives the decision for every one.
+docs/safety.md gives the reason for each one.
 """
 
 import difflib
@@ -18,11 +19,11 @@ UNATTENDED: Json = {
     "features.plugins": False,
     "features.goals": False,  # Goals let a thread start turns by itself.
     "features.instant_interrupt": False,  # Steering would drop a request that is paid for.
-    "features.memories": False,  # They are written by requests that no budget sees.
-    "features.shell_snapshot": False,  # It starts a login shell for every thread.
+    "features.memories": False,  # Memories are written by requests that no budget sees.
+    "features.shell_snapshot": False,  # A snapshot starts a login shell for every thread.
     "features.shell_snapshot_v2": False,
     "features.skill_mcp_dependency_install": False,
-    "features.skill_search": False,  # It ranks all skills on every turn.
+    "features.skill_search": False,  # The search ranks all skills on every turn.
     "features.unbounded_connection_retries": False,
     "features.use_legacy_landlock": False,  # That sandbox cannot deny a path.
     "notify": [],
@@ -57,7 +58,7 @@ REFUSED = {
 
 
 def check(spec: ThreadSpec, known: Collection[str]) -> None:
-    """Refuse what `config=` has that would be ignored. `known` is codex's own list of names."""
+    """Raise for any setting in `config=` that would be ignored. `known` lists codex's settings."""
     given = nested(spec.config)
     in_force = {"approval_policy": "never", "sandbox_mode": spec.sandbox}
     for name, value in given.items():
@@ -89,7 +90,10 @@ def _refuse_if_overridden(spec: ThreadSpec, name: str, option: object) -> None:
 
 
 def nested(config: Json) -> Json:
-    """With its dotted keys as tables. Keys further in may be paths, and stay as they are."""
+    """Return `config` with its dotted keys expanded into nested tables.
+
+    Only top-level keys are expanded, because deeper ones may be file paths.
+    """
     tables = []
     for key, value in config.items():
         for name in reversed(key.split(".")):
@@ -99,7 +103,7 @@ def nested(config: Json) -> Json:
 
 
 def overlay(*tables: Json) -> Json:
-    """Merge deeply, the last winning. None means unset."""
+    """Merge tables deeply. Later values win, and a value of None is skipped."""
     result: Json = {}
     for table in tables:
         for key, value in table.items():
@@ -112,7 +116,10 @@ def overlay(*tables: Json) -> Json:
 
 
 def dotted(table: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """As dotted keys, which merge with the server's settings where a table would replace them."""
+    """Yield a table's values under dotted keys.
+
+    Codex merges dotted keys into the server's settings, whereas a whole table would replace them.
+    """
     for key, value in table.items():
         if isinstance(value, dict) and not any("." in inner for inner in value):
             yield from dotted(value, f"{prefix}{key}.")

@@ -1,4 +1,10 @@
-"""Threads on one server: starting, rebuilding, forking and freeing them."""
+"""Starting, rebuilding, forking and freeing the codex threads on one server.
+
+A *conversation* is an agent's history, and a *thread* is the object in codex that holds it for a
+while. To *rebuild* is to start a new thread and inject a saved history into it. A *fork* is a copy
+that codex makes of a thread, and shares that thread's prompt cache. A *bookmark* records the end of
+a turn, from which a fork can start.
+"""
 
 import contextlib
 from collections import defaultdict
@@ -26,37 +32,37 @@ class Thread:
     model: str
     log: ServerLog
     stored: bool = False
-    """Written to codex's home, as it must be to be forked. Deleted when it is released."""
+    """True if codex saves the thread in its home, which forking needs. Releasing deletes it."""
     forked: bool = False
-    """A fork sends no raw events, so its history is read from other ones."""
+    """True for a fork. Codex sends no raw events for one, so its history is read from others."""
     loaded: bool = True
     outdated: bool = False
-    """Its history holds something that must not be sent again, so it is to be rebuilt."""
+    """True if the thread must be rebuilt, as its history has something that must not be resent."""
     totals: Json | None = None
     """Codex's running token count, to tell a new report from a repeated one."""
     tier: str | None = None
-    """The service tier that codex sends, which is none for a model that lacks it."""
+    """The service tier that codex sends, or None if the model lacks the tier that was asked for."""
     response_id: str | None = None
-    """That of its latest request, from the hook that reports it. A fork has no other source."""
+    """The id of the latest response, as reported by a hook. A fork has no other source for it."""
     effort: str | None = None
     turn: str | None = None
     cut_off: bool = True
-    """Whether its history may end in an aborted call: it was interrupted, or has been rebuilt."""
+    """True if the history may end in an aborted call, after an interrupt or a rebuild."""
     subagents: dict[str, str | None] = field(default_factory=dict)
     """The model of each sub-agent, where it is known."""
     images: dict[str, Json] = field(default_factory=dict)
-    """Those of a fork's current turn, for its history. Codex reports only their paths."""
+    """The images of a fork's current turn, by path. Codex reports only the paths."""
     project_docs: str = ""
-    """The text of AGENTS.md, if it is cowo that sends it on this thread and not codex."""
+    """The text of AGENTS.md if cowo sends it on this thread, or "" if that is left to codex."""
     route: Route | None = None
-    """Its way through the gateway, if its requests go that way."""
+    """The thread's route through cowo's local HTTP gateway, or None if it does not use that."""
     strict: bool = False
-    """Whether it was set up for a strict cap, which may have decided its route."""
+    """True if the thread was set up for a strict spending cap, which may have decided its route."""
     output_limit: OutputLimit = field(default_factory=OutputLimit)
 
 
 Prepare = Callable[[Thread], Awaitable[None]]
-"""What is done to a new thread before any history is put on it."""
+"""A function that is called on a new thread before any history is injected into it."""
 
 
 class Threads:
@@ -89,7 +95,8 @@ class Threads:
             return thread
         await self._free(request.conversation)
 
-        spec, server = request.spec, self.server
+        spec = request.spec
+        server = self.server
         provider = await server.provider(spec)
         providers.require_credential(provider, server.credential, server.env)
         scratch = await server.scratch.folder_for(request.conversation, spec)
@@ -128,10 +135,10 @@ class Threads:
         if not keep_bookmarks:
             await self._delete(thread.id)
 
-    async def delete_leftovers(self, of: "Threads") -> None:
-        """Remove from codex's home what this server, or a dead one before it, has stored."""
+    async def delete_leftovers(self, owner: "Threads") -> None:
+        """Delete the threads that `owner` has stored in codex's home. Its server may have died."""
         async with anyio.create_task_group() as deletions:
-            for thread_id in of._stored:
+            for thread_id in owner._stored:
                 deletions.start_soon(self._clean_up, "thread/delete", thread_id)
 
     async def aclose(self) -> None:
@@ -151,7 +158,7 @@ class Threads:
             {
                 **shared,
                 "ephemeral": not stored,
-                # The only source of history to rebuild a thread from.
+                # Raw events are the only source of a history from which a thread can be rebuilt.
                 "experimentalRawEvents": True,
                 "dynamicTools": list(map(dynamic_tool, request.spec.tools)),
             },
@@ -176,7 +183,7 @@ class Threads:
     async def _fork(
         self, request: TurnRequest, settings: params.ThreadParams, prepare: Prepare
     ) -> Thread | None:
-        """Fork where that shares a prompt cache. None if the thread must be rebuilt instead."""
+        """Return a fork of the request's origin, or None if the thread must be rebuilt instead."""
         origin = request.origin
         needs_raw_events = request.spec.subagents or items.UNMETERED in request.history
         if origin is None or needs_raw_events:
@@ -193,7 +200,8 @@ class Threads:
                 fork.project_docs = settings.project_docs if inherits_docs else ""
                 return fork
 
-        # The source is gone, or was replayed. Rebuild it once, so its forks share a cache key.
+        # The source thread is gone, or its answer came from the journal. It is rebuilt only once,
+        # so that all its forks share a prompt cache.
         shape = _inherited_settings(request.spec)
         key = digest(request.history, shape, request.effort, settings.project_docs)
         async with self._rebuilding[key]:
@@ -243,16 +251,19 @@ class Threads:
 
 
 def _without_interrupt_message(shared: Json) -> Json:
-    """Codex takes a rebuilt history for an interrupted turn, and would tell the model so."""
+    """Turn off codex's note to the model about an interrupt, which a rebuild would trigger."""
     return shared | {"config": {**shared["config"], "agents.interrupt_message": False}}
 
 
 def _needs_effort_reset(effort: str | None, request: TurnRequest) -> bool:
-    """A turn's effort stays on its thread, and no request can take it off again."""
+    """Return True if the thread has an effort that this turn must not inherit.
+
+    A turn's effort stays on its thread, and no request can unset it, so a new thread is needed.
+    """
     return effort is not None and request.effort is None
 
 
 def _inherited_settings(spec: ThreadSpec) -> str:
-    """A digest of the settings that a fork inherits and cannot change."""
+    """Return a digest of the settings that a fork inherits and cannot change."""
     parts = spec.model, spec.provider, spec.instructions, spec.lean, spec.tools, spec.subagents
     return digest(*parts, spec.mcp, spec.config, spec.code_only)

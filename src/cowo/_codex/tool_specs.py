@@ -1,4 +1,4 @@
-"""Python tools as codex must be given them, so that the model learns all that they accept."""
+"""Describing Python and MCP tools to codex, so that the model sees their whole schemas."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from typing import Any
 from cowo._backend import Json, ToolSpec
 from cowo._codex.hooks import Rpc
 
-# Codex lets these shadow a dynamic tool of the same name, in silence.
+# A built-in tool with one of these names would silently shadow a user's tool of the same name.
 _BUILT_IN = frozenset(
     """apply_patch close_agent create_goal exec exec_command followup_task get_context_remaining
     get_goal image_generation interrupt_agent list_agents list_mcp_resource_templates
@@ -31,17 +31,20 @@ _IMAGE_URL = re.compile(r"data:image/(png|jpeg|gif|webp);base64,[A-Za-z0-9+/=]+"
 
 
 def script_name(name: str) -> str:
-    """What a model that calls its tools from JavaScript knows the tool as."""
+    """Return the tool's name as it appears to a model that calls tools from JavaScript."""
     return name.replace("-", "_")
 
 
 def is_taken(name: str) -> bool:
     name = script_name(name)
-    return name in _BUILT_IN or name.startswith(tuple(f"{each}__" for each in _NAMESPACES))
+    return name in _BUILT_IN or name.startswith(tuple(f"{space}__" for space in _NAMESPACES))
 
 
 def dynamic_tool(tool: ToolSpec) -> Json:
-    """Codex keeps only part of a schema, so the whole goes into the description where need be."""
+    """Return codex's definition of a Python tool.
+
+    Codex passes on only part of a schema. If any would be lost, the description gets all of it.
+    """
     is_large = len(_compact(tool.parameters).encode()) > _LARGE_BYTES
     whole, loses_keywords = _trimmed(tool.parameters, keep_descriptions=is_large)
     description = tool.description
@@ -56,14 +59,18 @@ def dynamic_tool(tool: ToolSpec) -> Json:
 
 
 async def mcp_schemas(rpc: Rpc, thread_id: str, servers: Iterable[str]) -> list[Json]:
-    """Codex describes these tools itself, so what it drops goes into a message, if anything."""
+    """Return a message with the schemas of the MCP tools that codex would cut down, if any.
+
+    Cowo cannot change these tools' descriptions, since codex gets them from the MCP servers.
+    """
     lines = []
     for server in servers:
         which = {"threadId": thread_id, "serverName": server, "detail": "toolsAndAuthOnly"}
         for status in (await rpc("mcpServerStatus/list", which))["data"]:
             for name, tool in sorted(status["tools"].items()):
                 whole, loses_keywords = _trimmed(tool["inputSchema"], keep_descriptions=False)
-                lines += [f"{name}, of {server}: {whole}"] * loses_keywords
+                if loses_keywords:
+                    lines.append(f"{name}, of {server}: {whole}")
     text = "\n".join(["The arguments of these MCP tools must fit these JSON Schemas.", *lines])
     content = [{"type": "input_text", "text": text}]
     return [{"type": "message", "role": "developer", "content": content}] if lines else []
@@ -76,7 +83,7 @@ def tool_output(text: str) -> Json:
 
 
 def _trimmed(parameters: Json, *, keep_descriptions: bool) -> tuple[str, bool]:
-    """The schema as short text, and whether codex would drop any keyword that is in that."""
+    """Return the schema as compact JSON, and whether codex would drop any of its keywords."""
     keywords: set[str] = set()
 
     def trim(schema: Json) -> Json:
@@ -90,7 +97,7 @@ def _trimmed(parameters: Json, *, keep_descriptions: bool) -> tuple[str, bool]:
 
 
 def _with_item_types(schema: Json) -> Json:
-    """Codex takes an array without "items", such as a tuple, for an array of strings."""
+    """Give an array's schema an "items", without which codex takes it for an array of strings."""
     if kinds := schema.get("prefixItems"):
         is_closed = schema.get("items") is False or schema.get("maxItems") == len(kinds)
         kinds = kinds if is_closed else [*kinds, schema.get("items", {})]
@@ -102,15 +109,15 @@ def _with_item_types(schema: Json) -> Json:
 
 
 def _rewritten(schema: Any, change: Callable[[Json], Json]) -> Any:
-    """With `change` applied to each subschema, the innermost first."""
+    """Return the schema with `change` applied to each subschema, the innermost first."""
     if isinstance(schema, list):
-        return [_rewritten(each, change) for each in schema]
+        return [_rewritten(part, change) for part in schema]
     if not isinstance(schema, dict):
         return schema
     parts = {key: _rewritten(schema[key], change) for key in _SCHEMAS if key in schema}
     for key in schema.keys() & _SCHEMAS_BY_NAME:
         if isinstance(named := schema[key], dict):  # An MCP server may send anything.
-            parts[key] = {name: _rewritten(each, change) for name, each in named.items()}
+            parts[key] = {name: _rewritten(part, change) for name, part in named.items()}
     return change(schema | parts)
 
 

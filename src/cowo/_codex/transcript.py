@@ -1,4 +1,8 @@
-"""A turn's notifications, turned into signals and an answer."""
+"""Turning a turn's notifications from codex into signals for the observer, and into an answer.
+
+An ordinary thread reports *raw* items and responses, exactly as the provider sent them. A forked
+thread does not, so its history and the ends of its responses are inferred from other notifications.
+"""
 
 from collections.abc import Callable
 from typing import Literal
@@ -6,7 +10,7 @@ from typing import Literal
 from cowo import _backend as backend
 from cowo._backend import Json
 from cowo._codex import advice, faults, history, items
-from cowo._codex.answer import Answer
+from cowo._codex.answer import AnswerBuilder
 from cowo._codex.observations import Observations
 from cowo._codex.responses import Response
 from cowo._codex.threads import Thread
@@ -19,23 +23,25 @@ class Transcript:
         self, thread: Thread, request: backend.TurnRequest, notice: Callable[[backend.Signal], None]
     ) -> None:
         self.rejection: CowoError | None = None
-        """Why the turn must be stopped, where codex itself would try again."""
+        """The error with which cowo must end the turn, although codex would retry or accept it."""
         self.open_items: set[str] = set()
-        """The messages, reasoning and commands that are under way."""
+        """The ids of the messages, reasoning and commands that are under way."""
         self._thread = thread
         self._history = list(request.history)
         self._notice = notice
         self._observations = Observations(request.spec.cwd, forked=thread.forked, notice=notice)
         self._compaction_items: list[Json] | None = None
-        self._answer = Answer(request.history if request.prompt is None else (), self._remark)
+        self._answer = AnswerBuilder(
+            request.history if request.prompt is None else (), self._remark
+        )
         self._message_ids: list[str] = []
-        """Those of the latest response, including any that codex began and then dropped."""
+        """The ids of the latest response's messages, including any that codex then dropped."""
         self._response = Response()
-        """The latest that has ended."""
+        """The latest response that has ended."""
         self._called_tool = False
         self._tools_pending = False
         self._steered = False
-        """Whether a user message has come since the last response."""
+        """True if a user message has arrived since the last response."""
         self._streamed: set[str] = set()
 
     @property
@@ -67,13 +73,16 @@ class Transcript:
             self._note_subagents(params["item"])
 
     def complete(self) -> None:
-        """On a fork, a response without usage is seen to end only when the turn does."""
+        """Check the last response, once codex has reported the turn as completed.
+
+        On a fork, this is the only sign that a response without usage has ended.
+        """
         if self._message_ids:
             self._called_tool = False
             self._response_ended(None, None)
         self.rejection = self.rejection or faults.from_response(self._response)
         if isinstance(self.rejection, ProviderError):
-            # Another try must not go on from half a message.
+            # A retry must not continue from half a message.
             self._rebuild_with(history.without_last_response(self._history))
 
     def _error(self, error: Json, *, will_retry: bool) -> None:
@@ -119,12 +128,15 @@ class Transcript:
             self._answer.withdraw()
         else:
             self._answer.choose()
-        self._tools_pending, self._called_tool, self._steered = self._called_tool, False, False
+        self._tools_pending = self._called_tool
+        self._called_tool = False
+        self._steered = False
         if usage is None and items.UNMETERED not in self._history:
             self._remember([items.UNMETERED])
 
     def _take_response(self, response_id: str | None) -> None:
-        response_id, self._thread.response_id = response_id or self._thread.response_id, None
+        response_id = response_id or self._thread.response_id
+        self._thread.response_id = None
         responses = self._thread.log.responses()
         if response_id and not responses.has_seen_one:
             advice.warn_of_silent_log()
@@ -132,14 +144,19 @@ class Transcript:
         self._message_ids = []
 
     def _fork_response_ended(self, usage: Usage) -> None:
-        """Some calls leave no item, so a later response shows that an earlier was no answer."""
+        """Handle the end of a fork's response.
+
+        Some tool calls leave no item on a fork. A further response, with no new user message, shows
+        that the one before it was not the answer after all.
+        """
         if self._compaction_items is None and self.answer and not self._steered:
             self._answer.withdraw_last()
         self._response_ended(usage, None)
 
     def _tools_ended(self, report: Json) -> None:
         # Codex repeats its last report on interrupts, errors and compaction.
-        is_new, self._thread.totals = report["total"] != self._thread.totals, report["total"]
+        is_new = report["total"] != self._thread.totals
+        self._thread.totals = report["total"]
         if self._thread.forked and is_new and (usage := _reported(report["last"])):
             self._fork_response_ended(usage)
         if self._tools_pending:
@@ -149,7 +166,8 @@ class Transcript:
     def _item_started(self, item: Json) -> None:
         self.open_items.add(item["id"])
         if item["type"] == "contextCompaction":
-            self._compaction_items, self._response = [], Response()
+            self._compaction_items = []
+            self._response = Response()
         elif item["type"] == "agentMessage":
             self._message_ids.append(item["id"])
         elif action := items.action_of(item, finished=False):
@@ -181,8 +199,12 @@ class Transcript:
                 self._notice(action)
 
     def _compacted(self) -> None:
-        """OpenAI answers with an encrypted item. Other providers are asked for a message."""
-        if self._thread.forked and self._thread.response_id:  # No usage has marked its end.
+        """Replace the history once codex has compacted it into a summary.
+
+        OpenAI's summary is an encrypted item, and that of other providers is a message.
+        """
+        # No usage report has marked the end of the summary's response, so it is taken here.
+        if self._thread.forked and self._thread.response_id:
             self._take_response(None)
         responses = self._thread.log.responses()
         summary = self._compaction_items or []
@@ -225,5 +247,5 @@ class Transcript:
 
 
 def _reported(tokens: Json | None) -> Usage | None:
-    """Some providers send zeros in place of no usage."""
+    """Return the usage, or None if it is missing or all zeros, as some providers send."""
     return usage if tokens and (usage := items.usage_of(tokens)).total else None

@@ -1,4 +1,7 @@
-"""One turn, from `turn/start` until nothing of it is left running."""
+"""Running one turn, from `turn/start` until nothing of it is left running.
+
+A turn is a prompt and all the model requests and tool calls up to its answer.
+"""
 
 import contextlib
 import logging
@@ -22,11 +25,11 @@ log = logging.getLogger("cowo")
 INTERRUPT_TIMEOUT = 30.0
 COMPLETION_GRACE = 0.25
 COMMAND_GRACE = 60.0
-"""How long a refused turn waits for commands in the background, which may never end."""
+"""The seconds that a turn waits for background commands after its next request is refused."""
 _QUIET_SECONDS = 1.0
 
 
-class Turn:
+class TurnRunner:
     def __init__(
         self, threads: Threads, thread: Thread, request: TurnRequest, observer: Observer
     ) -> None:
@@ -42,7 +45,7 @@ class Turn:
         self._commands_running: set[str] = set()
         self._last_sign_of_life = time.monotonic()
         self._running: dict[str, str] = {}
-        """The turn id on this thread and on each of its sub-agents', while they run."""
+        """The ids of the running turns, by thread id: this thread's, and its sub-agents'."""
         self._changed = anyio.Event()
         self._routes: set[str] = set()
         self._id: str | None = None
@@ -108,7 +111,10 @@ class Turn:
         return self._outcome is None and not self._server_closed and not self._reason_to_stop
 
     async def _follow(self) -> CowoError | None:
-        """Errors are returned, so that the task group around this does not wrap them."""
+        """Start the turn, and wait until it ends or must be stopped.
+
+        An error is returned instead of raised, so that the surrounding task group does not wrap it.
+        """
         try:
             await self._meter.start()
             if self._request.prompt is None and self._thread.cut_off:
@@ -131,7 +137,8 @@ class Turn:
                 return self._meter.refusal
             waits_for_us = self._tools_running or (self._meter.held and is_between_requests)
             silence = 0 if waits_for_us else time.monotonic() - self._last_sign_of_life
-            # What cowo has not asked to hear may be streaming all the while.
+            # If cowo has opted out of deltas, an open item may be streaming without any
+            # notification.
             unheard = self._transcript.open_items and not self._server.streams.signs_of_life
             if silence >= max(limit, IDLE_TIMEOUT if unheard else 0):
                 return TurnStalled(f"the turn was silent for {limit:g} s (idle_timeout)")
@@ -140,7 +147,11 @@ class Turn:
         return self._reason_to_stop
 
     async def _let_paid_work_finish(self) -> None:
-        """Until each thread is held before a request, or is idle like a waiting parent."""
+        """Wait for tools and commands to finish, after a request has been refused.
+
+        The wait ends when every thread is held before its next request, or all has gone quiet, as
+        it does when a parent only waits for its sub-agents.
+        """
         deadline = time.monotonic() + COMMAND_GRACE
         while self._is_under_way:
             now = time.monotonic()
@@ -155,14 +166,16 @@ class Turn:
         self._winding_down = True
         self._meter.stop_admitting()
         if self._is_under_way and self._running and self._transcript.answer:
-            # If that was its last response, an interrupt could get in ahead of the turn's end.
+            # The answer may be complete. Wait briefly, so that an interrupt does not beat the
+            # turn's end.
             with anyio.move_on_after(COMPLETION_GRACE):
                 await self._next_change()
         with anyio.move_on_after(INTERRUPT_TIMEOUT) as patience:
             while self._running:
                 thread_id, turn_id = next(iter(self._running.items()))
                 await self._try("turn/interrupt", {"threadId": thread_id, "turnId": turn_id})
-                # An interrupt that comes before the turn is under way is refused: ask again.
+                # Codex refuses an interrupt that comes before the turn is under way, so it is sent
+                # again.
                 with anyio.move_on_after(1):
                     while self._running.get(thread_id) == turn_id:
                         await self._next_change()
@@ -188,7 +201,8 @@ class Turn:
     def _turn_started(self, thread_id: str, turn_id: str) -> None:
         self._running[thread_id] = turn_id
         if thread_id == self._thread.id:
-            self._id = self._thread.turn = turn_id
+            self._id = turn_id
+            self._thread.turn = turn_id
             self._listen_to(turn_id)
         else:
             self._thread.subagents.setdefault(thread_id, None)
@@ -197,7 +211,8 @@ class Turn:
     def _turn_completed(self, thread_id: str, turn: Json) -> None:
         self._running.pop(thread_id, None)
         if thread_id == self._thread.id:
-            self._id, self._outcome = turn["id"], turn
+            self._id = turn["id"]
+            self._outcome = turn
             self._thread.cut_off = turn["status"] == "interrupted"
             if turn["status"] == "completed":
                 self._transcript.complete()
@@ -222,10 +237,12 @@ class Turn:
         self._server.connection.send({"id": request_id, "result": result})
 
     def _note_command(self, item: Json, *, is_running: bool) -> None:
-        if item["type"] == "commandExecution":
-            (self._commands_running.add if is_running else self._commands_running.discard)(
-                item["id"]
-            )
+        if item["type"] != "commandExecution":
+            return
+        if is_running:
+            self._commands_running.add(item["id"])
+        else:
+            self._commands_running.discard(item["id"])
 
     def _on_metered(self) -> None:
         self._last_sign_of_life = time.monotonic()
