@@ -1,4 +1,4 @@
-"""A request in the plain form, as a request for Chat Completions."""
+"""Translating a Responses API request, already simplified by `plain_form`, to Chat Completions."""
 
 import json
 
@@ -17,7 +17,8 @@ def chat_request(body: Json) -> Json:
         "max_tokens": body.get("max_output_tokens"),
         "reasoning_effort": (body.get("reasoning") or {}).get("effort"),
     }
-    if body.get("service_tier") in ("flex", "priority"):  # The request is priced at that tier.
+    # Cowo prices the request at its tier, so the service must be told the tier too.
+    if body.get("service_tier") in ("flex", "priority"):
         request["service_tier"] = body["service_tier"]
     if schema := schema_of(body):
         named = {"name": "answer", "schema": schema, "strict": True}
@@ -31,7 +32,10 @@ def _tool(tool: Json) -> Json:
 
 
 def _messages(body: Json) -> list[Json]:
-    """Neighbours of one role are joined, as many chat templates want the roles to alternate."""
+    """Return the history as chat messages.
+
+    Consecutive items of one role are joined, as many chat templates need the roles to alternate.
+    """
     messages = [{"role": "system", "content": body["instructions"]}] if body["instructions"] else []
     extras_by_call: Json = {}
 
@@ -51,7 +55,9 @@ def _messages(body: Json) -> list[Json]:
                 calls = last_from("assistant").setdefault("tool_calls", [])
                 calls.append(call | extras_by_call.get(call_id, {}))
             case {"type": "function_call_output", "call_id": call_id, "output": output}:
-                # Only a user can show an image, and no user may come between two tools' results.
+                # A tool's images go in a user message, the only kind that can hold them. That
+                # message is moved behind later results, since it may not come between two tools'
+                # results.
                 shown = [messages.pop()] if messages and messages[-1]["role"] == "user" else []
                 result = {"role": "tool", "tool_call_id": call_id, "content": text_of(output)}
                 messages += [result, *shown]
@@ -63,17 +69,20 @@ def _messages(body: Json) -> list[Json]:
 
 
 def _echo_in(reasoning: Json) -> Json:
-    """Return the fields that the service wants back, which `chat_stream` has put in the item."""
+    """Return the fields that the service wants back, which `chat_stream` stored in the item."""
     try:
         echo = json.loads(reasoning.get("encrypted_content") or "{}")
-    except ValueError:  # It is OpenAI's, and no other service can read it.
+    except ValueError:  # This is reasoning that OpenAI encrypted, which no other service can read.
         return {}
     # Histories that were recorded with cowo 0.1 have Claude's blocks as a bare list.
     return echo if isinstance(echo, dict) else {"thinking_blocks": echo}
 
 
 def _as_object(arguments: str) -> str:
-    """Services parse the calls in a history, so one slip of the model's would end the agent."""
+    """Return a tool call's arguments, or "{}" if they are not a JSON object.
+
+    Services parse the calls in a history, so one malformed call would fail every later request.
+    """
     try:
         return arguments if isinstance(json.loads(arguments), dict) else "{}"
     except ValueError:
@@ -85,7 +94,7 @@ def _images_in(content: str | list[Json]) -> list[Json]:
 
 
 def _content(content: str | list[Json]) -> str | list[Json]:
-    """Text goes as a string wherever it can, since some services take nothing else."""
+    """Return a message's content as a string if possible, since some services take nothing else."""
     if isinstance(content, str) or not _images_in(content):
         return text_of(content)
     return [

@@ -1,4 +1,4 @@
-"""The chunks of a Chat Completions response, as events of the Responses API."""
+"""Translating the chunks of a Chat Completions stream into events of the Responses API."""
 
 import json
 import uuid
@@ -32,6 +32,8 @@ def failure_event(error: Json) -> Json:
 
 
 class _GrowingResponse:
+    """A response that is assembled from chunks as they arrive."""
+
     def __init__(self) -> None:
         self.id = _new_id("resp")
         self.finish_reason: str | None = None
@@ -64,7 +66,7 @@ class _GrowingResponse:
                 yield from self._say(part.get("text", ""))
             for piece in delta.get("tool_calls") or ():
                 self._add_to_call(piece)
-                # This only shows codex that the stream is alive.
+                # This empty delta only shows codex that the stream is alive.
                 yield {"type": "response.function_call_arguments.delta", "delta": ""}
 
     def last_events(self) -> Iterator[Json]:
@@ -106,7 +108,8 @@ class _GrowingResponse:
             self._calls_by_index[index] = call
         call["name"] = function.get("name") or call["name"]
         call["arguments"] += function.get("arguments") or ""
-        if extra := piece.get("extra_content"):  # Gemini signs its calls there.
+        # Gemini puts a call's signature in this field, and needs it back.
+        if extra := piece.get("extra_content"):
             self._extras_by_call[call["call_id"]] = {"extra_content": extra}
 
     def _output(self) -> Iterator[Json]:
@@ -116,7 +119,8 @@ class _GrowingResponse:
             "thinking_blocks": self._signed_blocks,
             "extras_by_call": self._extras_by_call,
         }
-        # Codex hands this field back unread, and `chat_request` returns it to the service.
+        # Codex sends `encrypted_content` back unread with the next request, and `chat_request` then
+        # returns these fields to the service.
         if echo := {name: value for name, value in echo.items() if value}:
             summary = [{"type": "summary_text", "text": thoughts}] if thoughts else []
             yield {**self._reasoning, "summary": summary, "encrypted_content": json.dumps(echo)}

@@ -1,4 +1,4 @@
-"""Which API the gateway uses for a service of which the user has given only the URL."""
+"""Detecting which API to use for a service of which the user has given only the URL."""
 
 import re
 from collections.abc import Mapping
@@ -15,9 +15,10 @@ _OLLAMA = re.compile(r' \{"version": ?"[^"]*"\}$')
 
 
 async def find_api(upstream: Upstream, url: str, query: str, headers: Mapping[str, str]) -> Api:
-    """Choose Responses, except for the two servers whose form of it is known to mislead.
+    """Probe the server, and return "responses" unless it is llama.cpp or Ollama.
 
-    There, llama.cpp ignores a schema, and both it and Ollama call a cut answer complete.
+    Their Responses endpoints mislead: llama.cpp ignores a schema, and both report an answer that
+    was cut off as complete.
     """
 
     async def read(page_url: str) -> str:
@@ -36,5 +37,5 @@ async def find_api(upstream: Upstream, url: str, query: str, headers: Mapping[st
 
 
 def ollama_url(url: str, endpoint: str) -> str:
-    """Ollama's own API lies beside the `/v1` at which it has OpenAI's."""
+    """Return the URL of an endpoint of Ollama's native API, given the `/v1` URL."""
     return f"{url.removesuffix('/v1')}/api/{endpoint}"

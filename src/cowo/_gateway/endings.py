@@ -1,8 +1,8 @@
-"""Only a response with a known good ending reaches codex's history.
+"""Making sure that only a response which is known to have finished reaches codex's history.
 
-Codex keeps each item, and runs each call, as soon as the item is done. So the gateway holds the
-items back until the response's last event. Nothing then remains of a response that was cut, and
-its request can be made again.
+Codex keeps each item, and runs each tool call, as soon as the item is done. So the gateway holds
+the items back until the response's last event. Nothing then remains of a response that was cut off,
+and its request can be made again.
 """
 
 import re
@@ -22,7 +22,10 @@ _FEWEST_WORDS_TO_JUDGE = 500
 async def finished_only(
     events: AsyncIterator[Json], sent: Json, route: Route, tools: FlatTools | None
 ) -> AsyncIterator[Json]:
-    """Pass on the events of the response to `sent`, whose `tools` may have been flattened."""
+    """Pass on a response's events, but its finished items only once it has ended well.
+
+    `sent` is the request. If its tools were flattened, `tools` restores the calls to codex's form.
+    """
     held: list[Json] = []
     async for event in events:
         if tools and "item" in event:
@@ -74,7 +77,10 @@ def _why_unfinished(last: Json, items: list[Json]) -> str | None:
 
 
 def _why_cut_in_silence(usage: Json, sent: Json) -> str | None:
-    """Some servers call a response complete that was cut, or whose prompt was. The usage tells."""
+    """Return a reason if the usage shows that the prompt or the answer was cut off.
+
+    Some servers cut either one, and still report the response as complete.
+    """
     read = usage.get("input_tokens") or 0
     details = usage.get("input_tokens_details") or {}
     cached = (details.get("cached_tokens") or 0) + (details.get("cache_write_tokens") or 0)
@@ -84,7 +90,7 @@ def _why_cut_in_silence(usage: Json, sent: Json) -> str | None:
         if item["type"] in ("message", "function_call_output")
     )
     words = sum(len(text.split()) for text in texts)
-    # A server may leave the cached tokens out of its input, so they are given the benefit of doubt.
+    # Cached tokens are added because some servers leave them out of the input count.
     if read and words >= _FEWEST_WORDS_TO_JUDGE and read + cached < words * _LEAST_TOKENS_PER_WORD:
         return f"{PROMPT_CUT}: {read:,} tokens of {words:,} words"
     limit = sent.get("max_output_tokens")

@@ -1,4 +1,4 @@
-"""One request from codex, from its arrival at the gateway to the end of its response."""
+"""Handling one request from codex, from its arrival at the gateway to the end of its response."""
 
 import contextlib
 import json
@@ -27,7 +27,7 @@ from cowo._gateway.turnstile import Turnstile
 from cowo._gateway.upstream import Unreachable, Upstream, json_objects
 from cowo._text import digest
 
-# These describe one connection, or one body, and so are not passed on.
+# These headers describe one connection or one body, and so are not passed on.
 _OWN_HEADERS = {
     *("host", "connection", "keep-alive", "transfer-encoding", "accept-encoding"),
     *("content-length", "content-encoding"),
@@ -46,7 +46,7 @@ class Findings:
     """The API to use, by the service's URL."""
     finding: dict[str, anyio.Lock] = field(default_factory=lambda: defaultdict(anyio.Lock))
     refused: dict[str, set[Feature]] = field(default_factory=dict)
-    """The features to do without, by a digest of the URL, the model, the effort and the schema."""
+    """The features that a service has refused, by a digest of URL, model, effort and schema."""
 
 
 class ModelExchange:
@@ -79,7 +79,8 @@ class ModelExchange:
         except Unreachable as error:
             return web.json_response({"error": {"message": str(error)}}, status=UNREACHABLE_STATUS)
         except _UNREADABLE as error:
-            # As a failure inside the stream, since the service may have billed for the request.
+            # This is reported inside the stream, and not as an HTTP error, because an HTTP error
+            # counts as free and the service may have billed for the request.
             message = f"the service's response broke off, or cannot be read ({_described(error)})"
             with contextlib.suppress(ConnectionError):
                 await self._write(failure_event({"message": message}))
@@ -104,14 +105,17 @@ class ModelExchange:
             body = plain_request(body, tools)
         if route.temperature is not None:
             body["temperature"] = 0 if route.temperature == ZERO_WHERE_TAKEN else route.temperature
-        if limit := await turnstile.wait(body) if route.is_strict else route.max_output_tokens:
+        limit = await turnstile.wait(body) if route.is_strict else route.max_output_tokens
+        if limit:
             body["max_output_tokens"] = limit
-        if route.is_litellm:  # Its port stays open when it has died, so a request would only wait.
+        # LiteLLM's port stays open if its process dies, so a request would hang instead of failing.
+        if route.is_litellm:
             await litellm.revive()
 
         api, reply = await self._negotiate(body)
         if route.may_lack_responses and isinstance(reply, Refusal) and reply.lacks_the_api:
-            self._route = route = replace(route, api="chat", is_plain=True)
+            route = replace(route, api="chat", is_plain=True)
+            self._route = route
             tools = FlatTools(body)
             body = plain_request(body, tools)
             api, second = await self._negotiate(body)
@@ -128,7 +132,10 @@ class ModelExchange:
         return self._response
 
     async def _negotiate(self, body: Json) -> tuple[Api, aiohttp.ClientResponse | Refusal]:
-        """Send the request, and again in a plainer form for as long as a refusal suggests one."""
+        """Send the request, and retry for as long as the service's error suggests a change.
+
+        The change is another API, half the output limit that cowo chose, or one feature less.
+        """
         route = self._route
         findings = self._findings
         kind = digest(route.url, body["model"], body.get("reasoning"), schema_of(body))
@@ -145,7 +152,9 @@ class ModelExchange:
             elif blamed := next(filter(reply.blames, self._dispensable(body, refused)), None):
                 refused.add(blamed)
             else:
-                if reply.status >= 500:  # The server may have been as unwell when it was probed.
+                # The server may have been failing when it was probed too, so its API is detected
+                # again next time.
+                if reply.status >= 500:
                     findings.apis.pop(route.url, None)
                 return api, first_refusal if first_refusal and reply.lacks_the_api else reply
         if route.api is None:
@@ -163,6 +172,7 @@ class ModelExchange:
         return apis[url]
 
     def _dispensable(self, body: Json, refused: set[Feature]) -> list[Feature]:
+        """Return the features of the request that could still be dropped or replaced."""
         is_sent = {
             "temperature": self._route.temperature == ZERO_WHERE_TAKEN,
             "effort": (body.get("reasoning") or {}).get("effort"),
@@ -206,7 +216,10 @@ class ModelExchange:
             return Refusal(url, reply.status, await reply.text(errors="replace"), _kept(reply))
 
     async def _stream(self, events: AsyncIterator[Json]) -> None:
-        """Deltas cost codex CPU, so only enough to keep it waiting pass if nobody listens."""
+        """Write the events to codex.
+
+        Deltas cost codex CPU. If nobody listens to them, only enough are sent to prevent a timeout.
+        """
         await self._response.prepare(self._request)
         last_write = time.monotonic()
         async for event in events:

@@ -1,4 +1,4 @@
-"""Codex's tools as plain functions, the only kind that every service can offer to a model.
+"""Presenting codex's tools as plain functions, the only kind that every service supports.
 
 Codex also has *namespaces*, which group tools, and *custom* tools, which take text and not JSON.
 """
@@ -18,7 +18,7 @@ _TEXT_PARAMETER = {
 
 
 class FlatTools:
-    """The tools of one request. Those that a service would run itself are left out."""
+    """The tools of one request, without those that the service itself would run."""
 
     def __init__(self, body: Json) -> None:
         holders = [body, *(item for item in body["input"] if item["type"] == "additional_tools")]
@@ -35,7 +35,7 @@ class FlatTools:
         return [_as_function(name, tool) for name, (_, tool) in self._by_name.items()]
 
     def restored(self, item: Json) -> Json:
-        """Return an item of the response with its call, if it is one, as codex knows the tool."""
+        """Turn a function call in a response back into a call of codex's original tool."""
         if item["type"] != "function_call" or item["name"] not in self._by_name:
             return item
         namespace, tool = self._by_name[item["name"]]
@@ -48,7 +48,7 @@ class FlatTools:
 
 
 def flattened(item: Json) -> Json:
-    """Return an item of the history with its call, or its call's output, as a function's."""
+    """Return a history item, with any tool call or output rewritten as a plain function's."""
     if item["type"] == "custom_tool_call_output":
         return {
             "type": "function_call_output",

@@ -1,4 +1,7 @@
-"""One app-server's gateway. It opens no port, and imports no HTTP library, until it is used."""
+"""The gateway of one app-server: a local HTTP proxy that can change codex's model requests.
+
+The gateway opens no port, and imports no HTTP library, until it is used.
+"""
 
 import contextlib
 import importlib
@@ -17,7 +20,7 @@ from cowo._text import digest
 
 class Gateway:
     def __init__(self, env: Mapping[str, str], *, wants_deltas: bool) -> None:
-        """`wants_deltas` says whether anyone listens to a response while it is being written."""
+        """Set `wants_deltas` if anyone listens to a response while it is being written."""
         self._secret = secrets.token_urlsafe(32)
         self.turnstile = Turnstile()
         self.litellm = LiteLLM(env, self._secret)
@@ -46,7 +49,7 @@ class Gateway:
             "wire_api": "responses",
             "http_headers": {**original.get("http_headers", {}), SECRET_HEADER: self._secret},
             "supports_websockets": False,
-            # Codex makes these repeats without running its hooks, so nothing would count them.
+            # Codex would make these retries without running the hooks that cowo bills requests by.
             "request_max_retries": 0,
         }
 

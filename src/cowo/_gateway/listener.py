@@ -1,4 +1,4 @@
-"""The gateway's port. It serves only requests that carry the secret, and only on known routes."""
+"""The gateway's HTTP server, which serves only requests that have the secret and a known route."""
 
 import contextlib
 import hmac

@@ -22,7 +22,7 @@ from cowo._gateway.route import Api
 
 _PROGRAM = "cowo._gateway.litellm_program"
 _INSTALL = "install the extra, with `pip install '.[providers]'` in cowo's folder"
-# Without these LiteLLM downloads its tables, and loads any `.env` that it finds.
+# Without these variables, LiteLLM downloads its tables and loads any `.env` that it finds.
 _OFFLINE = {
     "LITELLM_MODE": "PRODUCTION",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
@@ -37,7 +37,7 @@ _WITHHELD = ("OPENAI_", "CODEX_", "LITELLM_")
 
 
 class ModelFacts(NamedTuple):
-    """What LiteLLM knows of a model, and whether it takes the options that it was asked about."""
+    """LiteLLM's facts about a model, including whether it takes the options asked about."""
 
     api: Api
     context_window: int | None
@@ -49,13 +49,13 @@ class ModelFacts(NamedTuple):
 
 
 class LiteLLM:
-    """The process starts when it is first needed, and again if it has died."""
+    """A handle on the LiteLLM process, which starts when first needed and again if it dies."""
 
     def __init__(self, env: Mapping[str, str], secret: str) -> None:
         self._env = env
         self._secret = secret
         self._listener: socket.socket | None = None
-        """The socket is held here, so that the port in the threads' routes outlasts the process."""
+        """The process's listening socket, kept here so that its port survives a restart."""
         self._process: anyio.abc.Process | None = None
         self._channel: BufferedByteStream
         self._resources = contextlib.AsyncExitStack()
@@ -109,7 +109,8 @@ class LiteLLM:
                 reason = said.decode(errors="replace").strip()
                 raise CodexUnavailable(f"LiteLLM did not start: {reason}") from None
             except anyio.get_cancelled_exc_class():
-                # Its late answer would be taken for that of the next question.
+                # The process is stopped, or its late answer would be mistaken for the next
+                # question's.
                 with anyio.CancelScope(shield=True):
                     await self._stop()
                 raise

@@ -1,8 +1,8 @@
 """A program that takes the gateway's requests, and passes each on to a service through LiteLLM.
 
-It has a process of its own because LiteLLM takes seconds to import and has global settings.
-Its standard input is a socket, on which it is told its secret and then asked about models.
-It ends when that closes.
+The program has a process of its own because LiteLLM takes seconds to import and has global
+settings. Its standard input is a socket, on which it first gets the secret that requests must
+carry, and then questions about models. The program ends when that socket closes.
 """
 
 import asyncio
@@ -35,7 +35,10 @@ _abnormal_endings: ContextVar[list[str]] = ContextVar("abnormal_endings")
 
 
 class _WatchedEndings(dict[str, str]):
-    """LiteLLM's table of endings turns unknown and abnormal ones into "stop". This notes them."""
+    """A stand-in for LiteLLM's table of finish reasons that records the abnormal ones.
+
+    LiteLLM maps unknown and abnormal reasons to "stop", which would make them look like success.
+    """
 
     def get(self, ending: str, default: Any = None) -> Any:
         mapped = super().get(ending, default)
@@ -80,7 +83,7 @@ async def _chat_chunks(body: Json) -> AsyncIterator[Json]:
     abnormal: list[str] = []
     _abnormal_endings.set(abnormal)
     thinking = []
-    # Retries are cowo's, which counts and bills each one.
+    # Retrying is left to cowo, which counts and bills each try.
     chunks = await litellm.acompletion(**body, drop_params=True, max_retries=0)
     async with contextlib.aclosing(chunks):
         async for chunk in chunks:
@@ -110,12 +113,15 @@ async def _response_events(body: Json) -> AsyncIterator[Json]:
 
 
 def _mark_for_caching(body: Json) -> None:
-    """Claude caches a request only as far as its last mark. Other models cache unasked."""
+    """Add cache marks to the messages, since Claude caches a request only up to its last mark."""
     messages = body["messages"]
     marked = [message for message in messages[:1] if message["role"] == "system"]
     if _will_be_read_again(body, messages):
-        # Claude looks back only 20 blocks from a mark, so the last request's end keeps its own.
-        replies = [place for place, each in enumerate(messages) if each["role"] == "assistant"]
+        # Claude looks for a cached prefix only within 20 blocks before a mark, so the place where
+        # the previous request ended is marked again.
+        replies = [
+            place for place, message in enumerate(messages) if message["role"] == "assistant"
+        ]
         marked += [messages[place - 1] for place in replies[-1:]] + messages[-1:]
     for message in marked:
         if message["role"] == "tool":
@@ -127,8 +133,8 @@ def _mark_for_caching(body: Json) -> None:
 
 
 def _will_be_read_again(body: Json, messages: list[Json]) -> bool:
-    """Writing to the cache costs extra, which pays only if the conversation goes on."""
-    return bool(body.get("tools")) or any(each.get("role") == "assistant" for each in messages)
+    """Return True if the conversation is likely to go on, so that caching it is worth the fee."""
+    return bool(body.get("tools")) or any(item.get("role") == "assistant" for item in messages)
 
 
 def _as_openai_error(error: Exception, model: str) -> tuple[int, Json]:
@@ -163,7 +169,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _facts(provider: str, model: str) -> Json:
-    """Read the table that LiteLLM ships, as its own look-up asks some services."""
+    """Read a model's entry in LiteLLM's table. LiteLLM's own look-up may use the network."""
     facts: Json = litellm.model_cost.get(f"{provider}/{model}") or litellm.model_cost.get(model, {})
     return facts
 
@@ -223,5 +229,6 @@ async def serve(listener: socket.socket) -> None:
 if __name__ == "__main__":
     litellm.disable_hf_tokenizer_download = True
     core_helpers._FINISH_REASON_MAP = _WatchedEndings(core_helpers._FINISH_REASON_MAP)
-    os.dup2(sys.stdout.fileno(), sys.stderr.fileno())  # Its parent reads only why it did not start.
+    # The parent reads stderr only if start-up fails, so later output must not fill that pipe.
+    os.dup2(sys.stdout.fileno(), sys.stderr.fileno())
     asyncio.run(serve(socket.socket(fileno=int(sys.argv[1]))))

@@ -1,6 +1,7 @@
-"""Ollama's own chat API, to and from Chat Completions.
+"""Translating between Chat Completions and Ollama's native chat API.
 
-Ollama has OpenAI's APIs too, but there it cuts a long prompt in silence, and cannot be told not to.
+Ollama has OpenAI's APIs too, but on those it silently cuts a long prompt, and that cannot be turned
+off.
 """
 
 import json
@@ -25,7 +26,7 @@ def ollama_request(chat: Json) -> Json:
         "tools": chat.get("tools", []),
         "options": {name: value for name, value in options.items() if value is not None},
         "truncate": False,
-        "shift": False,  # It would forget the start of the prompt to make room for the answer.
+        "shift": False,  # Shifting would drop the start of the prompt to make room for the answer.
     }
     if "response_format" in chat:
         request["format"] = chat["response_format"]["json_schema"]["schema"]

@@ -1,6 +1,6 @@
-"""The plain form of a request: the part of the Responses API that every service understands.
+"""Reducing a request to its *plain form*: the part of the Responses API that all services take.
 
-It has one system prompt, no `developer` role, and only functions as tools. Ollama drops
+The plain form has one system prompt, no `developer` role, and only functions as tools. Ollama drops
 developer messages, and many chat templates refuse a second system message.
 """
 
@@ -46,15 +46,17 @@ def plain_request(body: Json, tools: FlatTools) -> Json:
         item | {"role": "user"} if item.get("role") in _SYSTEM_ROLES else item
         for item in items[len(opening) :]
     ]
-    # Codex offers a search only if the agent's own config asks for one.
+    # Web search is kept, because it is only present if the agent's own config asked for it.
     offered += [tool for tool in body.get("tools") or () if tool["type"] == "web_search"]
     return body | {"instructions": instructions, "input": rest, "tools": offered}
 
 
 def with_schema(body: Json, *, is_refused: bool, excludes_tools: bool) -> Json:
-    """Have the schema enforced where that works, and described wherever the model may not see it.
+    """Return the request with its output schema enforced, described in the prompt, or both.
 
-    `excludes_tools` says that the API enforces a schema on all output, tool calls included.
+    The schema is enforced where that works, and described wherever the model may not see it.
+    `is_refused` says that the service has rejected the schema. `excludes_tools` says that the API
+    enforces a schema on all output, which would rule out tool calls.
     """
     if (schema := schema_of(body)) is None:
         return body
@@ -82,7 +84,7 @@ def text_of(content: str | list[Json] | None) -> str:
 
 
 def _claude_takes(schema: Json) -> bool:
-    """Claude refuses a schema that is recursive, or has too many unions once it is expanded."""
+    """Return False if Claude would refuse the schema as recursive or as having too many unions."""
     expanding: set[str] = set()
 
     @functools.cache
@@ -96,7 +98,8 @@ def _claude_takes(schema: Json) -> bool:
         if "$ref" in node:
             return unions_in_definition(node["$ref"])
         inner = [*node.get("properties", {}).values(), *node.get("anyOf", ())]
-        inner += [node["items"]] if "items" in node else []
+        if "items" in node:
+            inner.append(node["items"])
         is_union = "anyOf" in node or isinstance(node.get("type"), list)
         return is_union + sum(map(unions_in, inner))
 

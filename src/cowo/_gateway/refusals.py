@@ -1,4 +1,4 @@
-"""What a service's error means, whichever words and status that service has for it."""
+"""Interpreting a service's HTTP errors, which each service words in its own way."""
 
 import contextlib
 import json
@@ -51,7 +51,7 @@ class Refusal:
         return self.status in (404, 405, 501) and not self.code
 
     def blames(self, feature: Feature) -> bool:
-        """Whether the request might be taken without that feature."""
+        """Return True if the service might accept the request without that feature."""
         if self.status not in (400, 422, 500) or self.code:
             return False
         # Gemini refuses a complex schema without saying what it objects to.
@@ -59,7 +59,7 @@ class Refusal:
         return is_suspect or bool(re.search(_FEATURES[feature], self.text, re.I))
 
     def finds_too_high(self, output_limit: int) -> bool:
-        """Whether the model cannot write that many tokens, or they do not fit beside the prompt."""
+        """Return True if the error says that the output limit does not fit the model or prompt."""
         words = rf"\b{output_limit}\b|{_LIMIT_OUT_OF_RANGE}"
         return self.status in (400, 422) and bool(re.search(words, self.text, re.I))
 

@@ -1,4 +1,4 @@
-"""Where the gateway sends a thread's requests, and what it changes in them."""
+"""A route, which says where the gateway sends a thread's requests and what it changes in them."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -7,7 +7,8 @@ from cowo._backend.sampling import Temperature
 
 Api = Literal["responses", "chat", "ollama"]
 SECRET_HEADER = "X-Cowo-Secret"
-# These are the gateway's own words in a response, which codex repeats in its errors.
+# The gateway puts these markers in its error responses. Codex quotes them in its own errors, where
+# cowo recognises them.
 PROMPT_CUT = "the service read only a part of the prompt"
 SPENDING_LIMIT = "spending_limit_reached"
 UNREACHABLE_STATUS = 523
@@ -20,13 +21,13 @@ class Route:
     api: Api | None = "responses"
     """The API that the service speaks, or None if the gateway must find that out."""
     is_plain: bool = False
-    """Whether requests are reduced to the plain form, as the service may lack codex's dialect."""
+    """True if requests are simplified by `plain_form`, as the service may not take codex's own."""
     may_lack_responses: bool = False
-    """Whether a request that is not plain is made so, for Chat Completions, if need be."""
+    """True if the gateway falls back to Chat Completions when the service has no Responses API."""
     is_litellm: bool = False
     temperature: Temperature | None = None
     max_output_tokens: int | None = None
     longest_output: int | None = None
     """The most tokens that the model can write in one response, where that is known."""
     is_strict: bool = False
-    """Whether each request waits at the turnstile."""
+    """True under a strict spending cap, where each request is held until the budget allows it."""

@@ -1,7 +1,8 @@
-"""Where a request under a strict cap waits to be admitted.
+"""The turnstile, where a request waits until a strict spending cap has room for it.
 
-Codex's hook says that a request is coming, but not how large it is, and codex sends the request
-even if the hook fails. Here the request itself is at hand, and it cannot leave without consent.
+Other requests wait in a hook that codex runs before each one. But that hook is not told the
+request's size, and codex sends the request even if the hook fails. Here the gateway has the request
+itself, which can be measured and cannot leave without permission.
 """
 
 import asyncio
@@ -19,12 +20,12 @@ _TOOLS_THAT_CODEX_RUNS = ("function", "custom", "namespace", "tool_search")
 
 @dataclass(frozen=True, slots=True)
 class Contents:
-    """What a request gives the model to read."""
+    """A summary of a request's input, from which an upper bound on its tokens is worked out."""
 
     parts: Counter[tuple[int, int]]
-    """How often each part occurs, by its hash and the most tokens that it can have."""
+    """The number of times that each part occurs, by its hash and its most possible tokens."""
     has_hosted_tool: bool
-    """Whether the service may run a tool itself, and bill for input that nobody can foresee."""
+    """True if the service may run a tool itself, and bill for input that nobody can foresee."""
 
     @classmethod
     def of(cls, body: Json) -> "Contents":
@@ -37,18 +38,26 @@ class Contents:
         )
 
     def most_tokens(self, billed: "tuple[Contents, int] | None") -> int | None:
-        """Bound the input, given an earlier request of the thread and its bill's total."""
+        """Return an upper bound on the input tokens, or None if there can be no bound.
+
+        `billed` is an earlier request of the thread with its reported total, which stands for all
+        the parts that the two requests share.
+        """
         if self.has_hosted_tool:
             return None
-        new, known = (self.parts - billed[0].parts, billed[1]) if billed else (self.parts, 0)
+        new = self.parts - billed[0].parts if billed else self.parts
+        known = billed[1] if billed else 0
         return known + sum(tokens for _, tokens in new.elements()) + _ADDED_TOKENS
 
 
 def _measured(part: object) -> tuple[int, int]:
-    """No tokenizer makes more than one token of a byte. An image's bytes say nothing, though."""
+    """Return a part's hash and the most tokens that it can have.
+
+    Text has at most one token for each byte. An image counts as a fixed number, whatever its size.
+    """
     text = json.dumps(part, ensure_ascii=False).encode(errors="replace")
     pieces = (part.get("content") or part.get("output")) if isinstance(part, dict) else None
-    images = [each for each in pieces if "image_url" in each] if isinstance(pieces, list) else []
+    images = [piece for piece in pieces if "image_url" in piece] if isinstance(pieces, list) else []
     for_images = sum(_MOST_TOKENS_PER_IMAGE - len(image["image_url"]) for image in images)
     return hash(text), len(text) + for_images
 
@@ -64,7 +73,7 @@ class HeldRequest:
 
 
 class Turnstile:
-    """Requests are known by the id of their turn, which sends one at a time."""
+    """The held requests, by the id of their turn. A turn sends one request at a time."""
 
     def __init__(self) -> None:
         self._arrivals: dict[str, asyncio.Queue[HeldRequest]] = defaultdict(asyncio.Queue)

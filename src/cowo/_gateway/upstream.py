@@ -1,4 +1,4 @@
-"""The gateway's connections to services, with the proxies and authorities that codex would use."""
+"""The gateway's HTTP client, which uses the same proxies and CA certificates as codex would."""
 
 import contextlib
 import ipaddress
@@ -27,11 +27,11 @@ NEVER_SENT = (
 
 
 class Unreachable(Exception):
-    """No connection was made, so the service has seen nothing and bills nothing."""
+    """An error raised when no connection was made, so the service bills nothing."""
 
 
 class _Resolver(AbstractResolver):
-    """It looks names up on cowo's threads, since Python's pool fails at the limit on processes."""
+    """A DNS resolver that uses cowo's threads, as asyncio's pool fails at the process limit."""
 
     async def resolve(
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
@@ -53,7 +53,7 @@ class _Resolver(AbstractResolver):
         ]
 
     async def close(self) -> None:
-        """It holds nothing to release."""
+        """Do nothing, since the resolver holds no resources."""
 
 
 class Upstream:
@@ -62,7 +62,8 @@ class Upstream:
         self._tls: ssl.SSLContext | None = None
         self._loading_authorities = anyio.Lock(fast_acquire=True)
         self._session = aiohttp.ClientSession(
-            # A kept connection may prove closed, and nothing tells whether that request was billed.
+            # Connections are not reused. A kept one may turn out to be closed, and then nothing
+            # tells whether the request was billed.
             connector=aiohttp.TCPConnector(limit=0, force_close=True, resolver=_Resolver()),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
@@ -87,7 +88,10 @@ class Upstream:
         await self._session.close()
 
     def _proxy(self, target: URL) -> str | None:
-        """Choose as codex does. aiohttp's own choice would also send passwords from ~/.netrc."""
+        """Return the proxy that codex would use for `target`, if any.
+
+        Leaving the choice to aiohttp would also make it send passwords from ~/.netrc.
+        """
         proxy = self._variable(f"{target.scheme}_proxy") or self._variable("all_proxy")
         direct = self._variable("no_proxy")
         if not proxy or _is_listed(target, direct) or _is_listed(target, _THIS_MACHINE):
@@ -115,7 +119,7 @@ class Upstream:
 
 
 def _is_listed(target: URL, hosts: str) -> bool:
-    """Whether a list of names, addresses and networks, as in NO_PROXY, has the target's host."""
+    """Return True if `hosts`, a list in the format of NO_PROXY, covers the target's host."""
     for entry in hosts.split(","):
         with contextlib.suppress(ValueError):
             network = ipaddress.ip_network(entry.strip(), strict=False)
