@@ -32,7 +32,7 @@ async def as_task(name: str, work: Callable[[Scope], Awaitable[T]], kind: Kind =
                 async with task.attempting():
                     task.succeed(value := await work(inner))
         except CowoError as error:
-            # Outside `cowo.run`, nothing else will attach the run's details to the error.
+            # No enclosing `cowo.run` call is there to add the hint on how to resume.
             if scope.is_implicit:
                 scope.run.mark(error)
             raise

@@ -18,7 +18,7 @@ _TROUBLE = re.compile(
 
 
 def as_plain_text(output: str) -> str:
-    """Remove terminal codes, and keep only the last state of a redrawn line, like a progress bar."""
+    """Remove terminal codes, and keep only the last state of a line that was redrawn."""
     lines = _TERMINAL_CODE.sub("", output).split("\n")
     return printable("\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines))
 

@@ -1,4 +1,8 @@
-"""One question, asked of items alone or in batches, with each answer recorded by itself."""
+"""Ask the question of a `cowo.map` about its items, singly or in batches.
+
+Each item's answer is recorded in the run's journal under a key of its own, even if it was part of a
+batch. A *lean* agent has no shell and sees no files, so its answer depends on the item alone.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -31,12 +35,14 @@ _TOGETHER = (
 
 @dataclass(frozen=True, slots=True)
 class Answer:
+    """An accepted answer for one item, as the model's text and as the parsed value."""
+
     text: str
     value: Any
 
 
 def text_of(item: object) -> str:
-    """As JSON, so that no item can pass for the next, or for more than data."""
+    """Return the item as JSON, so that it cannot be mistaken for another item or an instruction."""
     try:
         text = json.dumps(data_for_model(item, "an item"), ensure_ascii=False)
     except InvalidArgument:
@@ -52,6 +58,8 @@ def _prompt_for(item: str) -> str:
 
 
 class Question:
+    """The prompt and options that a map applies to every item."""
+
     def __init__(
         self,
         prompt: str,
@@ -65,7 +73,8 @@ class Question:
         values = merged(defaults, given)
         values.setdefault("lean", not values.get("worktree"))
         values.setdefault("temperature", ZERO_WHERE_TAKEN)
-        # In the instructions, it outranks the items and is a prefix that providers can cache.
+        # The prompt goes into the instructions, where it outranks the items' text and forms a
+        # prefix that providers can cache.
         self._task = "\n\n".join(filter(None, [values.get("instructions"), prompt]))
         self._values = {**values, "instructions": f"{self._task}\n\n{_ALONE}"}
         self._scope = scope
@@ -79,13 +88,16 @@ class Question:
             self._require_batches_of(batch)
 
     async def prepare(self) -> None:
-        """Raises once what would fail for every item."""
+        """Compute the question's key, and raise now any error that every item would hit."""
         require_portable(self._options)
         self._key = await keys.portable(self._scope.run, self._options, "map")
 
     @property
     def rests_on_item_alone(self) -> bool:
-        """If not, each item is an ordinary agent, whose record says what else it rests on."""
+        """Return True if an answer can depend on nothing but its item.
+
+        Otherwise each item is run as an ordinary agent, whose record notes what else it used.
+        """
         options = self._options
         return options.lean and not (
             options.tools or options.mcp or options.worktree or options.context
@@ -105,7 +117,7 @@ class Question:
             raise InvalidArgument(f"batch={size} is too large: {error.message}") from None
 
     async def recorded(self, items: Sequence[str]) -> list[str | None]:
-        """The answers that the journal has, or else the cache."""
+        """Return each item's answer from the journal or the cache, or None if it has none."""
         item_keys = list(map(self._sized_key_of if self._same_batch else self._key_of, items))
         found = await reusing.take_up_items(self._scope, item_keys)
         return [found.get(key) for key in item_keys]
@@ -117,10 +129,11 @@ class Question:
         await reusing.record_items(self._scope.run, by_key)
 
     async def accepted(self, text: str | None) -> Answer | None:
-        """The answer, if it passes the schema and the check."""
+        """Return the parsed answer if `text` passes the schema and the check, or else None."""
         if text is None:
             return None
-        options, value = self._options, text
+        options = self._options
+        value = text
         if options.schema:
             from cowo._schemas import Mismatch
 
@@ -151,7 +164,7 @@ class Question:
         return await as_task(name, ask)
 
     async def ask_together(self, items: Sequence[str], name: str) -> list[str | None]:
-        """An answer for each, not yet judged."""
+        """Ask about the items in one request. Return an unchecked answer, or None, for each."""
         from cowo._schemas._batch import BatchSchema
 
         lines = ",\n".join(f'"{number}": {item}' for number, item in enumerate(items, 1))

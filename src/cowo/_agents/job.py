@@ -1,4 +1,11 @@
-"""One call to the leaf: what was asked, and the state that its turns share."""
+"""Describe one call to an agent: what was asked (`Call`), and its state while it runs (`Job`).
+
+A call may take several *turns*, each a prompt and the model's work up to an answer. The run's
+*journal* stores the call's record under a *key*, the hash of all that shapes the answer. The record
+includes a *basis*: the commands and files that the answer relied on, by which a resumed run tells
+whether it still holds. If `model` is a list, each entry is a *rung*, and a job moves up a rung when
+a model fails. A *fleet* is a set of remote workers that run turns.
+"""
 
 import math
 import time
@@ -23,47 +30,55 @@ class Attachment(Protocol):
     """A caller's own state, saved in one transaction with the history so that the two agree."""
 
     def details(self, stage: Stage, history: Sequence[Json], saved: int) -> Json | None:
-        """What to save with the record. None if a resume must not go on from this point."""
+        """Return the state to save, or None if a resumed run must not continue from this point."""
 
     def restore(self, details: Json) -> None:
-        """Take up what an earlier start of the run saved."""
+        """Restore the state that was saved before the run was resumed."""
 
 
 @dataclass(frozen=True, slots=True)
 class Call:
+    """A prompt to answer in a conversation."""
+
     prompt: str
     conversation: Conversation
     options: Mapping[str, Any] = field(default_factory=dict)
-    """For this call alone, over those of the conversation."""
+    """Options for this call alone, which override the conversation's."""
     upstream: str = ""
-    """A digest of what it depends on, besides its prompt and options."""
+    """A digest of what the call depends on besides its prompt and options, such as earlier tasks.
+    """
     is_batch: bool = False
-    """Whether it asks about several of a map's items."""
+    """True if the call asks about several of a map's items at once."""
     replay_only: bool = False
-    """Raise `NotRecorded` where an answer would have to be paid for."""
+    """If True, the call only reuses a recorded answer, and raises `NotRecorded` if it has none."""
     attachment: Attachment | None = None
     anonymous: bool = False
-    """Its caller records and caches the answer. The run keeps nothing of it in memory."""
+    """True if the caller records and caches the answer itself, as a map does for its items. The run
+    then keeps nothing about the call in memory.
+    """
 
 
 class Stored(NamedTuple):
-    """What the journal has under a key."""
+    """The record, if any, that the journal holds under a key, and what is stored beside it."""
 
     key: str
     record: Record | None = None
     notes: tuple[str, ...] = ()
     """The messages with which the user has steered the call."""
     effects: str | None = None
-    """The effects digest of the answer that this one replaces. Later keys keep using it if the new
-    turn changes no file."""
+    """The digest that stands for the changes made by the answer that this one replaces. Later keys
+    keep using it if the new turn changes no file.
+    """
 
 
 class NotRecorded(Exception):
-    pass
+    """A call with `replay_only` has no recorded answer to reuse."""
 
 
 @dataclass(slots=True)
 class Job:
+    """The state that the turns of one call share."""
+
     call: Call
     options: Options
     conversation: Conversation
@@ -75,21 +90,25 @@ class Job:
     model: str = ""
     provider: str = ""
     rungs: list[tuple[Options, Profile]] = field(default_factory=list)
-    """One for each of its models."""
+    """The options and resolved settings for each of the call's models, in order."""
     rung: int = 0
     acted: bool = False
+    """True once the agent has begun to use a tool, and so may have changed something."""
     bookmark: Json | None = None
+    """The codex thread and turn that gave the answer, from which a fork can start."""
     remote_handle: Json | None = None
-    """For picking up a turn that runs on another machine."""
+    """The handle with which to reattach to a turn that is running on a remote worker."""
     remote_turns: list[str] = field(default_factory=list)
-    """The ids of all its turns on other machines."""
+    """The ids of all the call's turns that ran on remote workers."""
     paid: int = -1
-    """The serial number of the latest remote turn's last bill that the journal has."""
+    """The serial number of the last bill that the journal has from the current remote turn."""
     pending_prompt: str | None = None
-    """That turn's prompt, until it is in the history."""
+    """The prompt of the current turn, kept until it is in the history."""
     began: float = field(default_factory=time.time)
     place: Place | None = None
-    """Where its files are watched. None if it sees none, or those of a worktree or a fleet."""
+    """The folder that is watched for changes. It is None if the agent sees no files, or works in a
+    worktree or on a fleet.
+    """
     recorder: Recorder | None = None
     on_tools_ended: Callable[[], None] | None = None
     _replaced_effects: str | None = None
@@ -106,8 +125,9 @@ class Job:
         return self.rung + 1 < len(self.rungs)
 
     def adopt(self, stored: Stored) -> None:
-        """Work under this key from now on."""
-        self.key = self.task.key = stored.key
+        """Use the key of `stored` for this job from now on."""
+        self.task.key = stored.key
+        self.key = self.task.key
         self.task.steering_notes = stored.notes
         self._replaced_effects = stored.effects
         self.conversation.keys.append(stored.key)
@@ -119,7 +139,7 @@ class Job:
         self.provider = profile.provider
 
     def start_recording(self, earlier: Record | None, began: float) -> Recorder | None:
-        """Gather what its answer will rest on, on top of what `earlier` work did."""
+        """Start to record the answer's basis, adding to that of the `earlier` unfinished work."""
         if not self.place or (earlier and "basis" not in earlier.details):
             return None
         watcher = self.scope.run.reuse.watcher
@@ -140,7 +160,8 @@ class Job:
                 self.scope.run.reuse.traces.note(turn_id, trace)
             case Checkpoint({"id": turn_id}) if not self.options.lean:
                 self.scope.run.reuse.traces.note(turn_id, {})
-                self.remote_turns += [turn_id] * (turn_id not in self.remote_turns)
+                if turn_id not in self.remote_turns:
+                    self.remote_turns.append(turn_id)
 
     async def finish_recording(self, inputs: list[str]) -> None:
         if self.on_tools_ended:
@@ -155,7 +176,7 @@ class Job:
         return Stored(self.key, record, self.task.steering_notes, self._replaced_effects)
 
     def effects_of(self, stored: Stored) -> str:
-        """Return a digest that stands for what the work may have changed. Empty if nothing."""
+        """Return a digest that stands for what the work may have changed, or "" if nothing."""
         key, record, _, replaced_effects = stored
         assert record
         if self.may_have_acted(key, record):
@@ -169,7 +190,7 @@ class Job:
         return Basis.load(record.details["basis"]) if "basis" in record.details else None
 
     def may_have_acted(self, key: str, record: Record) -> bool:
-        """Return whether the recorded work may have changed a file, or anything else."""
+        """Return True if the recorded work may have changed a file, or anything else."""
         if basis := self.basis_in(record):
             return basis.may_have_acted(key, self.scope.run.reuse.watcher.log)
         return bool(record.details["acted"] and self.options.thread_spec().can_write)
@@ -181,17 +202,24 @@ class Job:
 
     def details(self) -> Json:
         details: Json = {"acted": self.acted, "length": len(self.conversation.history)}
-        details |= {"rung": self.rung} if self.rung else {}
-        details |= {"turns": list(self.remote_turns)} if self.remote_turns else {}
-        return details | {"basis": self.recorder.basis.dump()} if self.recorder else details
+        if self.rung:
+            details["rung"] = self.rung
+        if self.remote_turns:
+            details["turns"] = list(self.remote_turns)
+        if self.recorder:
+            details["basis"] = self.recorder.basis.dump()
+        return details
 
     def save(
         self, stage: Stage, answer: str | None = None, extra: Json | None = None
     ) -> Future[None]:
-        """Queue its state for the journal. An answer may be used only once the future is done."""
-        history, run = self.conversation.history, self.scope.run
-        journal, facts = run.journal, run.reuse.facts
-        start, new = self._saved, history[self._saved :]
+        """Queue the job's state for the journal. Use an answer only once the future is done."""
+        history = self.conversation.history
+        run = self.scope.run
+        journal = run.journal
+        facts = run.reuse.facts
+        start = self._saved
+        new = history[self._saved :]
         details = self.details() | (extra or {})
         if self.options.fleet:
             details |= {"host": self.conversation.host, "paid": self.paid}
@@ -206,16 +234,20 @@ class Job:
         return journal.queue(Journal.save_with_history, self.key, record, new, start, afresh=afresh)
 
     def take_over(self, record: Record) -> None:
+        """Restore the job's state from a record that was saved earlier."""
         details = record.details
-        self.acted, self.conversation.host = details["acted"], details.get("host")
-        self.remote_handle, self.pending_prompt = details.get("ticket"), details.get("unheard")
+        self.acted = details["acted"]
+        self.conversation.host = details.get("host")
+        self.remote_handle = details.get("ticket")
+        self.pending_prompt = details.get("unheard")
         self.paid = details.get("paid", -1)
         self.remote_turns = list(details.get("turns", ()))
         if self.call.attachment:
             self.call.attachment.restore(details)
 
     async def restore_history(self) -> None:
-        conversation, run = self.conversation, self.scope.run
+        conversation = self.conversation
+        run = self.scope.run
         if conversation.lasting:
             run.runtime.release_soon(conversation.id)
         conversation.restore(
@@ -229,4 +261,5 @@ class Job:
             self.paid = -1
 
     def mark_saved(self) -> None:
-        self._saved, self._afresh = len(self.conversation.history), False
+        self._saved = len(self.conversation.history)
+        self._afresh = False

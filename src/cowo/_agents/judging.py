@@ -1,4 +1,7 @@
-"""Whether an answer will do: its schema first, then the caller's `check`."""
+"""Accept or reject an agent's answer, first by its schema and then by the user's `check`.
+
+A rejected answer leads to a *repair*: a further turn that tells the model what was wrong.
+"""
 
 import contextlib
 import json
@@ -16,9 +19,9 @@ from cowo._errors import AgentError, CheckFailed, GitError, InvalidOutput
 @dataclass(frozen=True, slots=True)
 class Rejection:
     repair: str
-    """What the model is told."""
+    """The prompt that asks the model to fix its answer."""
     error: AgentError
-    """What the caller is told, once repairs are used up."""
+    """The error to raise if no repairs are left."""
 
 
 def parse(job: Job, answer: str) -> Any | Rejection:
@@ -39,6 +42,7 @@ def parse(job: Job, answer: str) -> Any | Rejection:
 
 
 async def judge(job: Job, answer: str, cwd: Path) -> Any | Rejection:
+    """Return the parsed answer if it passes the schema and the check, or else a `Rejection`."""
     if isinstance(value := parse(job, answer), Rejection):
         announce(job.scope, "schema", value.error.message)
         return value
@@ -53,8 +57,14 @@ async def judge(job: Job, answer: str, cwd: Path) -> Any | Rejection:
 
 
 async def final_error(job: Job, rejection: Rejection) -> AgentError:
-    """Once repairs are used up. It says so if the agent's command was failing before it began."""
-    error, check, workspace = rejection.error, job.options.check, job.conversation.workspace
+    """Return the error to raise when no repairs are left.
+
+    If the check is a command that also fails on the commit that the agent started from, the message
+    says so.
+    """
+    error = rejection.error
+    check = job.options.check
+    workspace = job.conversation.workspace
     if isinstance(error, CheckFailed) and isinstance(check, CommandBase) and workspace:
         with contextlib.suppress(GitError):
             if base := await workspace.failing_base(check, job.scope):
@@ -64,12 +74,14 @@ async def final_error(job: Job, rejection: Rejection) -> AgentError:
 
 
 def takes_folder(check: Callable[..., Any]) -> bool:
+    """Return True if the check wants the agent's working folder as a second argument."""
     return required_arguments(check) > 1
 
 
 async def _complaint(job: Job, check: Callable[..., Any], value: Any, cwd: Path) -> str | None:
     job.slot.release()
-    workspace, spec = job.conversation.workspace, job.options.thread_spec()
+    workspace = job.conversation.workspace
+    spec = job.options.thread_spec()
     if not takes_folder(check):
         return await complaint_of(check, [value], spec, job.scope)
     if not workspace or not workspace.is_open:

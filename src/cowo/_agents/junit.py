@@ -1,4 +1,4 @@
-"""Reading a test runner's JUnit report."""
+"""Read a test runner's JUnit report."""
 
 import sys
 from dataclasses import dataclass, field
@@ -11,16 +11,17 @@ class SuiteReport:
 
     passed: frozenset[str] = frozenset()
     failed: dict[str, str] = field(default_factory=dict)
-    """What the runner said about each test that failed or could not be run."""
+    """The runner's message for each test that failed or could not be run."""
     has_run_a_test: bool = False
     """False if the report has only errors, as when the tests could not be imported."""
 
     def regressions_since(self, base: "SuiteReport") -> dict[str, str]:
-        """What is wrong with each test that fails and did not before, or else has vanished.
+        """Return a message for each newly failing test or, if there is none, each vanished test.
 
-        One module that cannot be imported can make every test vanish, and is then the only news.
+        Failures come first because one module that cannot be imported can make every test vanish,
+        and its error is then the only useful message.
         """
-        failing = {name: said for name, said in self.failed.items() if name not in base.failed}
+        failing = {name: message for name, message in self.failed.items() if name not in base.failed}
         vanished = sorted(base.passed - self.passed - self.failed.keys())
         return failing or dict.fromkeys(
             vanished, "It passed before, and is now missing or skipped."
@@ -28,9 +29,10 @@ class SuiteReport:
 
 
 def read_report(path: Path, cwd: str) -> SuiteReport | None:
-    """Read a report, or a folder of them. None if there is no readable report.
+    """Read a report, or a folder of reports. Return None if there is no readable report.
 
-    `cwd` is where the tests ran. It differs between runs, so it is taken out of their names.
+    `cwd` is the folder in which the tests ran. It differs between runs, so it is removed from the
+    tests' names.
     """
     from junitparser import JUnitXml, JUnitXmlError
 

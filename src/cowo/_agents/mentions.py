@@ -1,4 +1,4 @@
-"""What a user's function could use, found without calling it."""
+"""Find the objects that a user's function could use, by reading its bytecode without calling it."""
 
 import dis
 import functools
@@ -10,14 +10,15 @@ from typing import Any
 
 from cowo._reuse.captured import LIBRARIES, cells_of, is_ours
 
-_MOST = 10_000
+_MAX_OBJECTS = 10_000
 
 
 def mentioned_by(function: object) -> list[Any]:
-    """What the function captures, names or imports, and the same for the functions it names."""
-    found, seen = [function], {id(function)}
+    """Return the objects that the function captures, names or imports, following functions too."""
+    found = [function]
+    seen = {id(function)}
     for value in found:
-        for part in _parts(value) if len(found) < _MOST else ():
+        for part in _parts(value) if len(found) < _MAX_OBJECTS else ():
             if id(part) not in seen:
                 seen.add(id(part))
                 found.append(part)
@@ -25,7 +26,7 @@ def mentioned_by(function: object) -> list[Any]:
 
 
 def _parts(value: Any) -> Iterator[Any]:
-    # Not `isinstance`, which would wake a lazy proxy.
+    # `isinstance` is avoided because it reads `__class__`, which would trigger a lazy proxy.
     if (kind := type(value)) is functools.partial:
         yield from (value.func, *value.args, *value.keywords.values())
     elif kind is types.FunctionType:
@@ -42,12 +43,14 @@ def _named_in(function: Any, *owners: Any) -> Iterator[Any]:
     values = [*owners, *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
     values += cells_of(function).values()
     if is_ours(function) or function.__code__.co_filename.startswith(LIBRARIES):
-        yield from (it for it in values if type(it) is types.FunctionType)  # It may wrap them.
+        # Library code is not searched, but it may be a wrapper around the user's functions.
+        yield from (value for value in values if type(value) is types.FunctionType)
         return
 
-    codes, attributes = [function.__code__], set()
+    codes = [function.__code__]
+    attributes = set()
     for code in codes:
-        codes += (it for it in code.co_consts if isinstance(it, types.CodeType))
+        codes += (const for const in code.co_consts if isinstance(const, types.CodeType))
         for step in dis.get_instructions(code):
             if step.opname == "LOAD_GLOBAL":
                 values.append(function.__globals__.get(step.argval))
@@ -57,7 +60,7 @@ def _named_in(function: Any, *owners: Any) -> Iterator[Any]:
                 attributes.add(step.argval)
     seen: set[int] = set()
     for value in values:
-        if id(value) not in seen and len(seen) < _MOST:
+        if id(value) not in seen and len(seen) < _MAX_OBJECTS:
             seen.add(id(value))
             yield value
             values += (inspect.getattr_static(value, name, None) for name in attributes)

@@ -1,4 +1,9 @@
-"""The options of `agent`, `session` and `task`: their types, and the table that says all else."""
+"""Define the options of `agent`, `session` and `task`.
+
+The TypedDicts give the options' types. `Options` is a table with one row for each option, which
+holds its default, the rule that validates it, and the *columns* (traits such as `KEYED`) that apply
+to it.
+"""
 
 import difflib
 import functools
@@ -36,11 +41,11 @@ _ROUTING = ("model_provider", "openai_base_url", "chatgpt_base_url", "profile")
 
 
 class _DefaultSandbox(str):
-    """Marks a sandbox that nobody chose, however it is passed on to sessions and actors."""
+    """A sandbox name that the user did not choose. The type survives being passed on."""
 
 
 class TurnOptions(TypedDict, total=False):
-    """What may differ from one `send` of a session to the next."""
+    """The options that may differ from one `send` of a session to the next."""
 
     label: str | None
     effort: Effort | None
@@ -85,7 +90,7 @@ class AgentOptions(TurnOptions, total=False):
     fleet: str | Literal[False] | None
 
 
-# The table's columns.
+# These are the table's columns. Each text says what is true of an option that has that column.
 INHERITED = "an agent takes it over from its context, so that the provider's cache still matches"
 KEYED = "it shapes the answer, so a recorded result is reused only for the same value"
 PER_SEND = "it may differ from one send of a session to the next"
@@ -115,7 +120,7 @@ def _model(name: str, value: object) -> str | Ladder:
 
 @dataclass(frozen=True, slots=True)
 class Options:
-    """The options in force for one call. Each row is a default, a check, and the columns ticked."""
+    """The options in force for one call. Each row has a default, a rule, and its columns."""
 
     cwd: Path = _row(MISSING, rules.folder, INHERITED, KEYED, FOR_TOOL_AGENTS)
     sandbox: Sandbox = _row(MISSING, one_of(*SANDBOXES), KEYED, FOR_TOOL_AGENTS)
@@ -164,7 +169,7 @@ class Options:
 
     @classmethod
     def resolve(cls, given: Mapping[str, Any], env: Mapping[str, str]) -> "Options":
-        """From validated options, and then the environment."""
+        """Build the options from validated values, filling gaps from the environment."""
         values = dict(given)
         if "sandbox" not in values:
             fallback = {"sandbox": env.get("COWO_SANDBOX") or _DefaultSandbox("workspace-write")}
@@ -176,13 +181,17 @@ class Options:
         return cls(**values)
 
     def for_rehearsal(self) -> "Options":
-        """Without all that reaches another service, or that an invented answer would fail."""
+        """Return the options for a rehearsal, which is a dry run with invented answers.
+
+        They leave out whatever reaches another service, and the check, which such answers would
+        fail.
+        """
         config = {key: value for key, value in self.config.items() if not key.startswith(_ROUTING)}
         first = self.rungs()[0]
         return replace(first, provider=None, config=config, fleet=False, mcp={}, check=None)
 
     def rungs(self) -> "list[Options]":
-        """The options for each model of a ladder, or for the only one."""
+        """Return the options for each model in turn, since `model` may be a list of fallbacks."""
         if not isinstance(self.model, tuple):
             return [self]
         return [replace(self, **rung) for rung in self.model]
@@ -202,18 +211,18 @@ class Options:
         return ThreadSpec(**spec)
 
 
-_ROWS = {each.name: each.metadata for each in fields(Options)}
-_IN_THREAD_SPEC = [each.name for each in fields(ThreadSpec) if each.name in _ROWS]
+_ROWS = {option.name: option.metadata for option in fields(Options)}
+_IN_THREAD_SPEC = [option.name for option in fields(ThreadSpec) if option.name in _ROWS]
 
 
 @functools.cache
 def names_in(*columns: str) -> tuple[str, ...]:
-    """The options that have all these columns ticked."""
+    """Return the names of the options that have all of these columns."""
     return tuple(name for name, row in _ROWS.items() if set(columns) <= set(row["columns"]))
 
 
 def validated(options: Mapping[str, Any], source: str | None = None) -> dict[str, Any]:
-    """The options in their normal form. `None` means unset, and is dropped."""
+    """Validate the options and return their normal forms. `None` means unset, and is dropped."""
     if unknown := next((name for name in options if name not in _ROWS), None):
         guess = difflib.get_close_matches(unknown, _ROWS, n=1)
         hint = f"; did you mean {guess[0]!r}?" if guess else ""
@@ -233,7 +242,8 @@ def validated(options: Mapping[str, Any], source: str | None = None) -> dict[str
 def merged(
     defaults: Mapping[str, Any], given: Mapping[str, Any], context: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
-    """Given options come before those inherited from the context's, and those before defaults."""
+    """Merge options. Given ones override those inherited from `context`, which override defaults.
+    """
     if context is None:
         source = given.get("context", defaults.get("context"))
         context = source._options_in_force() if isinstance(source, SessionBase) else {}

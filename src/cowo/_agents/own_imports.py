@@ -1,6 +1,7 @@
-"""Refusing the verdict of a function that tested the wrong code, by importing it into this process.
+"""Detect a check function that tested the wrong code because it imported it into this process.
 
-A process has one copy of each module, so it cannot have each worktree's.
+An agent's changes are in its git worktree. A process holds only one copy of each module, so a check
+that imports the project sees the user's checkout, or another agent's worktree.
 """
 
 import inspect
@@ -21,8 +22,11 @@ _ADVICE = (
 
 
 def require_worktrees_code(check: Any, imported: Set[str], checkout: Path, worktree: Path) -> None:
-    """`imported` names the modules that were loaded while checks ran. Reads the disk."""
-    # The program that judges is rightly the user's own version.
+    """Raise `InvalidArgument` if the check's imports could hide the worktree's code.
+
+    `imported` names the modules that were loaded while checks ran. This function reads the disk.
+    """
+    # The main script and the check's own module are meant to come from the user's checkout.
     judges = {"__main__", _module_of(getattr(check, "func", check))}
     used = _files({*imported, *map(_module_of, mentioned_by(check))} - judges)
     if shared := _below(worktree.parent, used):
@@ -35,7 +39,7 @@ def require_worktrees_code(check: Any, imported: Set[str], checkout: Path, workt
     tracked = set(map(Path, Git(checkout).entries("ls-files", "-z")))
     if not (names := [name for name, path in own.items() if path in tracked]):
         return
-    # Any module of the project may have been imported through those.
+    # The check's modules may have imported any other module of the project, so compare them all.
     for path in _below(checkout, _files(set(sys.modules) - judges)).values():
         if path in tracked and not _is_same(checkout / path, worktree / path):
             raise InvalidArgument(
@@ -54,8 +58,8 @@ def _module_of(value: Any) -> str:
 
 
 def _files(modules: Set[str]) -> dict[str, Path]:
-    """Of those that are loaded, and are not installed packages."""
-    files = {it: inspect.getattr_static(sys.modules.get(it), "__file__", None) for it in modules}
+    """Return the file of each of these modules that is loaded and is not an installed package."""
+    files = {name: inspect.getattr_static(sys.modules.get(name), "__file__", None) for name in modules}
     return {
         name: Path(file).resolve()
         for name, file in files.items()
@@ -64,7 +68,7 @@ def _files(modules: Set[str]) -> dict[str, Path]:
 
 
 def _below(top: Path, files: dict[str, Path]) -> dict[str, Path]:
-    return {name: it.relative_to(top) for name, it in files.items() if it.is_relative_to(top)}
+    return {name: file.relative_to(top) for name, file in files.items() if file.is_relative_to(top)}
 
 
 def _is_same(first: Path, second: Path) -> bool:

@@ -1,4 +1,4 @@
-"""What cannot leave the caller's machine."""
+"""Refuse options that cannot be sent to a fleet, which is a set of remote workers."""
 
 import json
 from collections.abc import Iterator
@@ -30,6 +30,8 @@ def require_portable(options: Options) -> None:
 
 
 def never_sent(spec: ThreadSpec) -> Iterator[str]:
+    """Describe each setting that must stay on this machine because it is secret or grants access.
+    """
     if spec.env:
         yield _REASONS["env"]
     if spec.readable:
@@ -45,7 +47,7 @@ def never_sent(spec: ThreadSpec) -> Iterator[str]:
 
 
 def settings_in(config: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each value under its whole dotted name, however the tables were nested."""
+    """Yield each value with its full dotted name, however the tables were nested."""
     for key, value in config.items():
         if isinstance(value, dict) and value:
             yield from settings_in(value, f"{prefix}{key}.")

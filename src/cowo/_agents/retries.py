@@ -1,4 +1,4 @@
-"""Getting one turn answered, through whatever faults may pass."""
+"""Get one turn of an agent answered, retrying after transient errors."""
 
 import logging
 import math
@@ -18,29 +18,38 @@ log = logging.getLogger("cowo")
 
 
 async def take_turn(job: Job, spec: ThreadSpec, prompt: str | None) -> str:
+    """Return the model's answer. With no `prompt`, the model continues from its history."""
     run = job.scope.run
-    failures = waits = 0
+    failures = 0
+    waits = 0
     while True:
         is_new = job.remote_handle is None
         attempt = Attempt(job, _request(job, spec, prompt))
         try:
             await attempt.make()
         except Postponed as error:
-            reason, delay = error.message, 0.0
+            reason = error.message
+            delay = 0.0
         except errors.UsageLimitReached as error:
             if not attempt.waits_for_reset:
                 raise
-            reason, delay = error.message, 0.0  # The throttle does the waiting, for everyone.
+            # The shared rate limiter holds back every agent until the reset, so no delay is needed.
+            reason = error.message
+            delay = 0.0
             log.warning("%r waits for the usage limit to reset at %s", job.task.name, _when(error))
         except errors.TransientError as error:
-            is_full = spec.tier == "flex" and isinstance(error, errors.RateLimited)
-            if is_full:  # That is the price of the tier, and no fault.
+            is_flex_busy = spec.tier == "flex" and isinstance(error, errors.RateLimited)
+            # Waiting for capacity is normal on the flex tier, so it does not use up a retry.
+            if is_flex_busy:
                 waits += 1
             else:
-                failures += is_new  # A turn that was picked up is not a try of ours.
+                if is_new:  # Reattaching to a running remote turn does not count as a try.
+                    failures += 1
                 _raise_unless_retryable(error, failures, job, attempt.acted and spec.can_write)
-            reason, delay = error.message, run.runtime.throttle.backoff(failures + waits)
-            job.time_left -= delay * is_full
+            reason = error.message
+            delay = run.runtime.throttle.backoff(failures + waits)
+            if is_flex_busy:
+                job.time_left -= delay
         else:
             assert attempt.answer is not None
             return attempt.answer
@@ -48,7 +57,8 @@ async def take_turn(job: Job, spec: ThreadSpec, prompt: str | None) -> str:
         if attempt.heard:
             prompt = None
         job.slot.release()
-        if attempt.started or delay:  # Otherwise it has only gone from one queue to another.
+        # A turn that only moved from one queue to another is not reported as a retry.
+        if attempt.started or delay:
             run.emit(Retrying(run.id, job.task.id, job.task.name, reason, delay))
         await anyio.sleep(delay)
 
@@ -56,7 +66,8 @@ async def take_turn(job: Job, spec: ThreadSpec, prompt: str | None) -> str:
 def _raise_unless_retryable(
     error: errors.TransientError, failures: int, job: Job, may_have_written: bool
 ) -> None:
-    run, retries = job.scope.run, job.options.retries
+    run = job.scope.run
+    retries = job.options.retries
     if isinstance(error, errors.ServerDied) and may_have_written and not job.options.idempotent:
         error.message += (
             "; the agent had begun to act, so it was not restarted. Look at what it changed and "
@@ -65,7 +76,8 @@ def _raise_unless_retryable(
         raise error
     if isinstance(error, errors.ProviderUnreachable):
         if not run.runtime.throttle.provider_has_answered:
-            retries = min(retries, 1)  # More likely a wrong address than an outage.
+            # The provider has never answered, so a wrong address is likelier than an outage.
+            retries = min(retries, 1)
         if failures > retries and not job.can_climb:
             run.halt(error)
     if failures > retries:
@@ -77,7 +89,8 @@ def _raise_unless_retryable(
 
 
 def _request(job: Job, spec: ThreadSpec, prompt: str | None) -> TurnRequest:
-    conversation, options = job.conversation, job.options
+    conversation = job.conversation
+    options = job.options
     images = options.images if prompt and prompt in (job.call.prompt, job.pending_prompt) else ()
     notes = steering_notes.unread(job.task.steering_notes, conversation.history)
     if notes and job.remote_handle is None:

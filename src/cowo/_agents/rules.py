@@ -1,4 +1,8 @@
-"""Each checks an option's value and gives its normal form. Codex would accept most in silence."""
+"""Validate the values of agent options, most of which codex would accept silently when wrong.
+
+Each rule takes an option's name and value. It returns the value's normal form, or raises
+`InvalidArgument`.
+"""
 
 import json
 import os
@@ -86,7 +90,7 @@ def tools(name: str, value: Any) -> Any:
 
     made = tuple(as_tool(item) for item in _list(name, value))
     names = Counter(script_name(tool.spec.name) for tool in made)
-    if twice := [each for each, times in names.items() if times > 1]:
+    if twice := [tool_name for tool_name, times in names.items() if times > 1]:
         raise InvalidArgument(f"{name}: two tools are named {twice[0]!r}")
     return made
 

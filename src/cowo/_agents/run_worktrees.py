@@ -1,4 +1,8 @@
-"""What the worktrees of one run share, and borrowing one for a command or a check."""
+"""Hold the state that one run's git worktrees share, and lend worktrees to commands and checks.
+
+A *recipe* is the user's `Worktree` object, which says what to copy, link and set up in a new
+worktree. The run's *journal* is the database from which it can be resumed.
+"""
 
 import asyncio
 import contextlib
@@ -31,14 +35,14 @@ from cowo._text import digest
 T = TypeVar("T")
 
 _UV_RUN_AS_IS = {"UV_NO_CACHE": "1", "UV_NO_SYNC": "1"}
-"""Or `uv run` would fail in a sandbox, which cannot write to uv's cache."""
+"""Without these variables `uv run` fails in a sandbox, which cannot write to uv's cache."""
 
-_of_runs: "dict[Run, RunWorktrees]" = {}
+_by_run: "dict[Run, RunWorktrees]" = {}
 _lock = threading.Lock()
 
 
 class Site(NamedTuple):
-    """Where a command tests changes: the folder, variables and preparation that an agent had."""
+    """The setting in which a command tests changes: an agent's folder, variables and recipe."""
 
     options: Options
     recipe: git.Worktree
@@ -46,35 +50,40 @@ class Site(NamedTuple):
 
 class RunWorktrees:
     def __init__(self, run: Run) -> None:
-        # Apart from the journals, so that a sandbox can hide those as one folder.
+        # Worktrees are kept apart from the journals, so that a sandbox can hide the journals'
+        # folder.
         folders = run.runtime.home / "worktrees" / run.folder.name
         self.pool = git.Pool(folders, links=run.folder / "worktrees")
         self.authors: dict[str, Snapshot] = {}
-        """By commit: the conversation that made it."""
+        """The conversation that made each commit."""
         self.callers: set[git.Caller] = set()
-        """Those that have merged since the run last started."""
+        """The merge calls that have been made since the run was started or last resumed."""
         self.base_outcomes: dict[str, Outcome] = {}
-        """How commands did on the commits that work starts from."""
+        """The outcomes of commands on the commits that work starts from, by
+        `worktree_commands._key`.
+        """
         self.checking_a_base = Limiter(1)
         self.running_commands = Limiter(CORES)
-        """Held with a borrowed worktree, so that a command which has to wait takes no folder."""
+        """A command acquires this before it borrows a worktree, so that it holds none while it
+        waits.
+        """
         self._calls: Counter[str] = Counter()
         self._given: dict[str, set[str]] = {}
         self._checks_imported: set[str] = set()
         self._run = run
 
     def signature(self) -> str:
-        """What stands for the run in the commits that it lands. Waits for the journal."""
+        """Return the id that marks the commits which this run lands. This blocks on the journal."""
         return digest(self._run.journal.wait_for(Journal.notes)["identity"])[:8]
 
     def number_of(self, call: str) -> int:
-        """Count a call among those like it, so that a resumed run can tell them apart."""
+        """Return the next number for identical calls, by which a resumed run tells them apart."""
         with _lock:
             self._calls[call] += 1
             return self._calls[call]
 
     def new_caller(self, scope: Scope, into: str) -> git.Caller:
-        """Names a merge so that a resumed run knows it again. Waits for the journal."""
+        """Name a merge call so that a resumed run recognises it. This blocks on the journal."""
         signature = self.signature()
         place = digest([task.name for task in scope.tasks], into)
         call = digest(place, self.number_of(place))[:8]
@@ -84,14 +93,15 @@ class RunWorktrees:
         return caller
 
     def recipe(self, recipe: git.Worktree) -> git.Worktree:
-        """A rehearsal runs no set-up, which may be slow and reach other services."""
+        """Return the recipe to use. A dry run skips set-up, which may be slow or use the network.
+        """
         rehearsing = self._run.runtime.rehearsal
         return git.Worktree(copy=recipe.copy, link=recipe.link) if rehearsing else recipe
 
     def start_of(
         self, cwd: Path, revision: str | None, recipe: git.Worktree, uncommitted: Uncommitted
     ) -> str:
-        """The commit that a new worktree starts from. Waits for git."""
+        """Return the commit that a new worktree starts from. This blocks on git."""
         if revision:
             rehearsed = self._run.runtime.rehearsed_branches
             return git.resolve(cwd, git.as_rehearsed(cwd, revision, rehearsed))
@@ -102,30 +112,36 @@ class RunWorktrees:
     def sites_of(
         self, changes: Sequence[git.Changes[Any]], own: Options, cwd: Path | None = None
     ) -> list[Site]:
-        """One for each folder that their authors worked in, or with `cwd` one for them all."""
+        """Return a site for each folder that the changes were made in, or with `cwd` just one.
+
+        `own` holds the caller's options, which are used for a change whose author is unknown.
+        """
         groups: dict[Path, tuple[Options, list[git.Worktree]]] = {}
-        for it in changes:
-            if author := self.authors.get(it.commit):
+        for change in changes:
+            if author := self.authors.get(change.commit):
                 options = Options.resolve(author.options, self._run.runtime.env)
                 options = dataclasses.replace(options, env=options.env | own.env)
-            elif not (options := own).cwd.is_relative_to(it.repo):
-                options = dataclasses.replace(own, cwd=it.repo)
+            elif own.cwd.is_relative_to(change.repo):
+                options = own
+            else:
+                options = dataclasses.replace(own, cwd=change.repo)
             folder = cwd or options.cwd
             _, recipes = groups.setdefault(folder, (dataclasses.replace(options, cwd=folder), []))
             way = os.path.relpath(options.cwd, folder)
-            recipes.append(git.seen_from_elsewhere(git.recipe_of(it), way))
+            recipes.append(git.seen_from_elsewhere(git.recipe_of(change), way))
         return [Site(options, git.combined(recipes)) for options, recipes in groups.values()]
 
     def key_of(self, site: Site) -> str:
-        """Of all but the commit that a command's outcome rests on there. Reads the disk."""
+        """Digest all that affects a command at this site, except the commit. This reads the disk.
+        """
         options, recipe = site
-        env = {name: without_credentials(name, it) for name, it in options.env.items()}
+        env = {name: without_credentials(name, value) for name, value in options.env.items()}
         with git.file_errors("read the files to copy"):
             preparation = git.Preparation(*self.pool.locate(options.cwd), recipe, None)
             return digest(preparation.subfolder, recipe, preparation.copied_content(), env)
 
     def require_own_code(self, check: object, imported: set[str], worktree: Path) -> None:
-        """After a function has checked `worktree`, and loaded the modules `imported`."""
+        """Raise if a check function, which loaded `imported`, missed the code in `worktree`."""
         self._checks_imported |= imported
         if checkout := self.pool.checkouts.get(worktree):
             require_worktrees_code(check, self._checks_imported, checkout, worktree)
@@ -134,7 +150,7 @@ class RunWorktrees:
     async def borrowed(
         self, cwd: Path, recipe: git.Worktree, commit: str
     ) -> AsyncIterator[git.PreparedFolder]:
-        """A worktree on no branch. What is written in it is thrown away."""
+        """Lend a worktree at `commit`, on no branch. Whatever is written in it is thrown away."""
         taken: list[git.PreparedFolder] = []
 
         def take(stop: threading.Event) -> None:
@@ -155,20 +171,20 @@ class RunWorktrees:
                     await in_thread(self.pool.give_back, prepared, join=True)
 
     def close(self) -> None:
-        del _of_runs[self._run]
+        del _by_run[self._run]
         self.pool.close()
 
 
 def worktrees_of(run: Run) -> RunWorktrees:
     with _lock:
-        if run not in _of_runs:
-            _of_runs[run] = RunWorktrees(run)
-            run.at_end.append(_of_runs[run].close)
-        return _of_runs[run]
+        if run not in _by_run:
+            _by_run[run] = RunWorktrees(run)
+            run.at_end.append(_by_run[run].close)
+        return _by_run[run]
 
 
 def spec_in(prepared: git.PreparedFolder, spec: ThreadSpec) -> ThreadSpec:
-    """`spec`, moved to a worktree."""
+    """Return `spec` with its folder and environment changed to those of the worktree."""
     env = prepared.environment | spec.env
     if prepared.has_virtualenv and spec.sandbox != "full-access":
         env = _UV_RUN_AS_IS | env
@@ -180,6 +196,6 @@ def spec_in(prepared: git.PreparedFolder, spec: ThreadSpec) -> ThreadSpec:
 
 
 async def stoppable(function: Callable[[threading.Event], T]) -> T:
-    """Run a function that may run a set-up on a thread. A cancellation sets its event."""
+    """Run `function` on a thread, and set the event that it is given if the caller is cancelled."""
     stop = threading.Event()
     return await wait_shielded(start_thread(function, stop), stop.set)

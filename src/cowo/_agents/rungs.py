@@ -1,4 +1,7 @@
-"""The `model` option: one name, or a ladder of models to try in order."""
+"""Validate the `model` option, which is one name or a *ladder*: a list of models to try in order.
+
+Each entry of a ladder is called a *rung*.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -7,7 +10,7 @@ from cowo._errors import InvalidArgument
 from cowo._text import require_text
 
 Ladder = tuple[dict[str, Any], ...]
-"""For each rung, the options that it sets."""
+"""The options that each rung sets."""
 _SET_BY_A_RUNG = ("model", "provider", "effort", "tier", "temperature", "max_output_tokens")
 
 

@@ -1,4 +1,4 @@
-"""A thread that remembers."""
+"""Define `cowo.session`, a conversation in which an agent remembers its earlier turns."""
 
 import contextlib
 import weakref
@@ -39,7 +39,7 @@ Text = TypeVar("Text", covariant=True)
 
 @public
 class Session(SessionBase, Generic[Text]):
-    """Made by `cowo.session()`. Its thread starts with the first `send`."""
+    """A conversation made by `cowo.session()`. Its codex thread starts with the first `send`."""
 
     def __init__(
         self, given: Mapping[str, Any], defaults: Mapping[str, Any], start: Snapshot | None = None
@@ -69,7 +69,7 @@ class Session(SessionBase, Generic[Text]):
     @overload
     async def send(self, prompt: str, *, schema: object, **options: Unpack[TurnOptions]) -> Any: ...
     async def send(self, prompt: str, **options: Any) -> Any:
-        """Take one turn. Sends that overlap take theirs in order."""
+        """Send a prompt and return the answer. Concurrent sends run one at a time, in order."""
         given = validated(options)
         if fixed := sorted(given.keys() - set(names_in(PER_SEND))):
             raise InvalidArgument(f"{fixed[0]} is fixed for a session: pass it to session()")
@@ -80,9 +80,9 @@ class Session(SessionBase, Generic[Text]):
         return await as_task(name, lambda scope: self._send(call, scope))
 
     def fork(self, **options: Unpack[AgentOptions]) -> "Session[Text]":
-        """A new session that starts with the turns this one has finished."""
+        """Return a new session that starts with the turns that this one has finished."""
         conversation = self._conversation
-        # As they are in force: a ladder has lost the rungs below the one that last answered.
+        # Copy the current values, because a list of models has lost those that already failed.
         given = {name: conversation.options[name] for name in conversation.given}
         given |= validated(options)
         if (workspace := conversation.workspace) and workspace.latest:
@@ -104,13 +104,15 @@ class Session(SessionBase, Generic[Text]):
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._cancelled = kind is not None and not issubclass(kind, Exception)
         if self._cancelled and self._sending:
-            self._closed = True  # That send releases the thread, so Ctrl-C need not wait for it.
+            # The running send will release the thread, so Ctrl-C need not wait for it here.
+            self._closed = True
         else:
             await self.close()
 
     async def _send(self, call: Call, scope: Scope) -> Any:
         async with self._next_in_line():
-            self._sending, self._runtime = scope.task, scope.run.runtime
+            self._sending = scope.task
+            self._runtime = scope.run.runtime
             if self._cancelled:
                 raise TaskCancelled("its session's block was cancelled")
             if not self._finalizer:
@@ -173,7 +175,7 @@ def session(
     *, schema: object, worktree: WorktreeFrom, **options: Unpack[AgentOptions]
 ) -> "Session[Changes[Any]]": ...
 def session(**options: Any) -> Session[Any]:
-    """A conversation of many turns. Close it, or use `async with`, to release its thread."""
+    """Start a conversation of many turns. Close it, or use `async with`, to release its thread."""
     return Session(validated(options), current_defaults())
 
 

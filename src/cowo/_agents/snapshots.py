@@ -1,4 +1,4 @@
-"""Keeping a finished agent's conversation within reach, without holding it in memory."""
+"""Take a snapshot of a finished agent's conversation without holding its history in memory."""
 
 import functools
 from collections.abc import Mapping
@@ -13,11 +13,16 @@ from cowo._runtime.scope import Scope
 async def snapshot_of(
     conversation: Conversation, scope: Scope, options: Mapping[str, Any] | None = None
 ) -> Snapshot:
-    """Just after it has answered for `scope.task`. `options` are those of that call alone."""
+    """Return a snapshot of a conversation that has just answered for `scope.task`.
+
+    `options` are the options that were given for that call alone.
+    """
     assert scope.task and scope.task.key
     snapshot = conversation.snapshot()
     snapshot.options = {**conversation.options, **(options or {})}
-    if not conversation.lasting:  # Its history is not even loaded if its answer was reused.
+    # Only a session keeps its history in memory. Any other agent's is read from the run's journal
+    # on demand, and was never even loaded if the answer was reused.
+    if not conversation.lasting:
         earlier = await conversation.start.load_history() if conversation.start else ()
         read = scope.run.journal.call
         snapshot.history = functools.partial(read, Journal.history, scope.task.key, earlier)

@@ -1,4 +1,4 @@
-"""Python functions as tools for the model."""
+"""Turn Python functions into tools that a model can call."""
 
 import asyncio
 import functools
@@ -27,27 +27,28 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 @dataclass(frozen=True, slots=True)
 class Tool:
-    """A tool with a schema of its own. `run` gets the model's arguments, unvalidated."""
+    """A tool with its own JSON schema. `run` receives the model's arguments unvalidated."""
 
     spec: ToolSpec
     run: Callable[[Any], Awaitable[Any]]
 
     async def call(self, arguments: Any) -> tuple[str, bool]:
-        """The text for the model, and whether the call succeeded."""
+        """Run the tool. Return the text for the model, and whether the call succeeded."""
         try:
             return await tool_result(await self.run(arguments)), True
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if isinstance(error, asyncio.CancelledError) and is_being_cancelled():
                 raise
             if fatal := fatal_part(error):
-                # Told of it, the model would answer without the tool, and a resume keep that.
+                # If the model saw this error it would answer without the tool, and a resumed run
+                # would reuse that poorer answer.
                 raise fatal from fatal.__cause__
             log.info("The tool %s failed", self.spec.name, exc_info=True)
             return f"{type(error).__name__}: {error}", False
 
 
 def as_tool(source: Any) -> Tool:
-    """From a function, or from an object that makes its own with `as_tool()`."""
+    """Make a tool from a function, or from an object that has an `as_tool()` method."""
     if isinstance(source, Tool):
         tool = source
     elif hasattr(source, "as_tool"):
@@ -81,7 +82,7 @@ def _from_function(function: Callable[..., Any]) -> Tool:
         hints = get_type_hints(
             inner if inspect.isroutine(inner) else type(inner).__call__, include_extras=True
         )
-        # Fields go by alias, as a parameter may be named like one of BaseModel's attributes.
+        # Fields get a prefix and an alias, as a parameter's name may clash with BaseModel's own.
         fields: dict[str, Any] = {
             f"field_{p.name}": _field(p, hints.get(p.name, Any), described.get(p.name))
             for p in parameters

@@ -1,4 +1,8 @@
-"""The paid part of a call: turns and repairs, until an answer is accepted and recorded."""
+"""Do the paid part of an agent's call: take turns until an answer is accepted and recorded.
+
+A rejected answer leads to a *repair*, a further turn that tells the model what was wrong. When
+repairs run out, the call moves to the next model, if `model` is a list (see `ladder`).
+"""
 
 import contextlib
 import time
@@ -25,9 +29,13 @@ from cowo._reuse import program
 
 
 async def work(job: Job, unfinished: Record | None) -> tuple[Any, Record]:
-    """The value and its record. It goes on from where `unfinished` left off."""
-    conversation, options, run = job.conversation, job.options, job.scope.run
-    workspace, cwd, climb = conversation.workspace, options.cwd, ladder.Climb(job)
+    """Return the accepted value and its journal record, continuing from `unfinished` if given."""
+    conversation = job.conversation
+    options = job.options
+    run = job.scope.run
+    workspace = conversation.workspace
+    cwd = options.cwd
+    climb = ladder.Climb(job)
     await job.slot.take()
     try:
         if workspace:
@@ -38,7 +46,8 @@ async def work(job: Job, unfinished: Record | None) -> tuple[Any, Record]:
             cwd, has_branch = await workspace.open(run, job.task.name, job.key)
             wrote = unfinished and unfinished.details["acted"] and "clean" not in unfinished.details
             if wrote and not (has_commit or has_branch):
-                unfinished = None  # Its history would speak of changes that are gone.
+                # Start afresh, because the history describes changes that no longer exist.
+                unfinished = None
         if unfinished:
             await job.restore_history()
             job.take_over(unfinished)
@@ -47,8 +56,10 @@ async def work(job: Job, unfinished: Record | None) -> tuple[Any, Record]:
 
         climb.begin(unfinished)
         recorded = unfinished.answer if unfinished and unfinished.stage == "answered" else None
-        text, prompt = recorded, job.pending_prompt if unfinished else job.call.prompt
-        repairs, check = 0, None
+        text = recorded
+        prompt = job.pending_prompt if unfinished else job.call.prompt
+        repairs = 0
+        check = None
         while True:
             try:
                 text = await _turn(job, prompt) if text is None else text
@@ -57,16 +68,20 @@ async def work(job: Job, unfinished: Record | None) -> tuple[Any, Record]:
                     break
                 if repairs == options.repairs:
                     raise await final_error(job, value)
-                repairs, prompt = repairs + 1, value.repair
+                repairs = repairs + 1
+                prompt = value.repair
             except AgentError as error:
-                repairs, prompt = 0, await climb.step_up(error)
-            text = recorded = None
+                repairs = 0
+                prompt = await climb.step_up(error)
+            text = None
+            recorded = None
     except BaseException as error:
         with anyio.CancelScope(shield=True):
             await _clean_up_failed(job, climb, error, resumed=unfinished is not None)
         raise
 
-    # What changed while the check ran is its own state, such as a count of its calls.
+    # Record only the captured values of the check that stayed the same while it ran. The others are
+    # its own state, such as a count of its calls, and must not make it look like a new check.
     steady = dict(check.items() & keys.check_of(job).items()) if options.check else None
     extra = {"check": steady, **await _release_and_commit(job, text)}
     await result_of(job.save("accepted", text, extra))
@@ -90,7 +105,7 @@ async def _turn(job: Job, prompt: str | None) -> str:
 async def _judge(job: Job, text: str, cwd: Path) -> Any:
     if not job.options.check or job.conversation.workspace:
         return await judge(job, text, cwd)
-    # A check may well format the files that its agent has edited.
+    # A check may reformat the files that its agent edited, so those are watched while it runs.
     edited = job.recorder.edited_files() if job.recorder else ()
     with job.scope.run.reuse.watcher.running_code(edited):
         return await judge(job, text, cwd)
@@ -98,12 +113,14 @@ async def _judge(job: Job, text: str, cwd: Path) -> Any:
 
 async def _release_and_commit(job: Job, text: str | None = None) -> dict[str, Any]:
     """Release a finished thread, commit its worktree, and return what the journal needs."""
-    conversation, workspace = job.conversation, job.conversation.workspace
+    conversation = job.conversation
+    workspace = job.conversation.workspace
     if not conversation.lasting:
         released = job.scope.run.runtime.engine().submit(
             lambda backend: backend.release(conversation.id, keep_bookmarks=conversation.forkable)
         )
-        if workspace:  # Its background commands could still be writing.
+        # The thread's background commands must stop writing before the worktree is committed.
+        if workspace:
             await wait_shielded(released)
     if not workspace or not workspace.is_open:
         return {}
@@ -114,9 +131,10 @@ async def _release_and_commit(job: Job, text: str | None = None) -> dict[str, An
 async def _clean_up_failed(
     job: Job, climb: ladder.Climb, error: BaseException, *, resumed: bool
 ) -> None:
-    journal, is_own = job.scope.run.journal, ladder.is_own(error)
-    # Keep the history after a first rejection, which may be temporary. If the first request of a
-    # resume is rejected too, drop it, and start afresh next time.
+    journal = job.scope.run.journal
+    is_own = ladder.raised_by_this_agent(error)
+    # The provider's first refusal may be temporary, so the history is kept. If it also refuses the
+    # first request of a resumed run, the history is dropped, so that the next try starts afresh.
     refused_again = resumed and type(error) is RequestRejected and not job.task.own_tokens
     is_dead_end = is_own and (refused_again or isinstance(error, ContextTooLong | NoAnswer))
     with contextlib.suppress(CowoError):

@@ -1,4 +1,9 @@
-"""An agent's worktree, over the life of its conversation."""
+"""Manage an agent's git worktree over the life of its conversation.
+
+The worktree is opened when a turn needs it, and committed after each answer. The commit is noted in
+the run's *journal*, the database from which a resumed run continues. The *base* is the commit that
+the work started from.
+"""
 
 import contextlib
 import dataclasses
@@ -52,7 +57,9 @@ class Workspace:
             self._cwd = self.latest.repo
         self._site = Site(dataclasses.replace(options, cwd=self._cwd), self._recipe)
         self._worktree: git.AgentWorktree | None = None
-        # Not HEAD's commit: a run that merges its results would never match its own journal.
+        # The identity goes into the journal's keys. It names HEAD rather than HEAD's commit,
+        # because a run that merges its results moves HEAD, and would then never match its own
+        # journal.
         self.identity = self.latest.commit if self.latest else self._revision or "HEAD"
         if (recipe := self._recipe).setup or recipe.copy or recipe.link:
             self.identity = digest(self.identity, recipe.setup, recipe.copy, recipe.link)
@@ -70,9 +77,9 @@ class Workspace:
         return spec_in(self.prepared, options.thread_spec())
 
     async def open(self, run: Run, label: str, key: str) -> tuple[Path, bool]:
-        """The folder to work in, and whether it holds an earlier try's work."""
+        """Return the folder to work in, and whether it holds the work of an earlier try."""
         if self._worktree:
-            # For a resume to find it.
+            # Record the branch under this call's key too, so that a resumed run finds it.
             await run.journal.call(Journal.branch_for, key, self._worktree.branch)
             return self._worktree.cwd, False
         worktree = await stoppable(functools.partial(self._open, run, label, key))
@@ -80,8 +87,9 @@ class Workspace:
 
     @contextlib.asynccontextmanager
     async def leaving_no_trace(self) -> AsyncIterator[None]:
-        """Undo what the block does to the folder. If it raises, the commit does that."""
-        prepared, was_reusable = self.prepared, self.prepared.reusable
+        """Undo what a check in the block does to the folder. If it raises, the next commit does."""
+        prepared = self.prepared
+        was_reusable = self.prepared.reusable
         with git.file_errors(f"run a check in {prepared.path}"):
             await in_thread(prepared.remember_before_check, join=True)
         prepared.reusable = False  # A cancelled check may go on writing.
@@ -92,14 +100,15 @@ class Workspace:
             await in_thread(prepared.undo_check, join=True)
 
     async def failing_base(self, check: CommandBase, scope: Scope) -> str | None:
-        """The commit that it started from, if the command fails there too."""
+        """Return the base commit if the check fails there too, or else None."""
         base = self._base()
         outcome = await outcome_on_base(check.command_line, base, scope)
         return base.commit if outcome.complaint else None
 
     async def save(self, scope: Scope, prompt: str, answer: str | None, *, close: bool) -> Json:
         """Commit the work, and describe it for the journal. `answer` is None if there is none."""
-        run, task = scope.run, scope.task
+        run = scope.run
+        task = scope.task
         assert self._worktree and task
         message = masked(_commit_message(prompt, answer))
         changes = await in_thread(
@@ -118,7 +127,7 @@ class Workspace:
         return saved
 
     async def replay(self, saved: Json) -> bool:
-        """Go on from recorded work. False if git no longer has it."""
+        """Continue from the commit that `save` described. Return False if git no longer has it."""
         repo = Path(saved["repo"])
         if not await in_thread(git.has_commit, repo, saved["commit"], join=True):
             return False
@@ -129,8 +138,10 @@ class Workspace:
         return True
 
     async def close(self, just_saved: git.Changes[None] | None = None) -> Path | None:
-        """Give up the folder, or return it if it holds something that git did not save."""
-        worktree, self._worktree = self._worktree, None
+        """Release the worktree. If it has files that git did not save, keep it and return its path.
+        """
+        worktree = self._worktree
+        self._worktree = None
         kept = await in_thread(worktree.close, just_saved, join=True) if worktree else None
         if kept and self.latest:
             self.latest = dataclasses.replace(self.latest, kept=kept)
@@ -143,7 +154,10 @@ class Workspace:
         return dataclasses.replace(self.latest, value=value, label=label)
 
     def note_author(self, run: Run, conversation: Snapshot) -> None:
-        """So that `land` can send the change back. One that added nothing is not its author."""
+        """Remember who made the latest commit, so that `cowo.land` can send it back for a fix.
+
+        An agent that added nothing to an earlier agent's commit does not replace that author.
+        """
         assert self.latest
         options = {**conversation.options, "cwd": self._cwd}
         author = dataclasses.replace(conversation, options=options)
@@ -156,34 +170,37 @@ class Workspace:
     def _open(self, run: Run, label: str, key: str, stop: threading.Event) -> git.AgentWorktree:
         shared = worktrees_of(run)
         repo, _ = shared.pool.locate(self._cwd)
-        # A rehearsal may share a real run's id, but its home is its own.
+        # A dry run may have the same id as a real run, so its own folder sets its branches apart.
         owner = (
             f"rehearsal-{digest([str(run.folder), run.id])[:12]}"
             if run.runtime.rehearsal
             else run.id
         )
         proposal = git.branch_name(owner, label, key)
-        if repo.has_branch_named_cowo:  # Git allows no branch below another.
+        # Git cannot create `cowo/x` if a branch named `cowo` exists.
+        if repo.has_branch_named_cowo:
             proposal = proposal.replace("/", "-", 1)
-        # The label is no part of the key, so the journal remembers the branch it first gave.
+        # A label can change without changing the key, so the journal keeps the first branch name.
         branch = run.journal.wait_for(Journal.branch_for, key, proposal)
         worktree = git.AgentWorktree(shared.pool, self._cwd, branch, shared.recipe(self._recipe))
         base = None
         if self.latest:
-            # Measured from the first base, so that the result holds the earlier work too.
-            start, base = git.resolve(repo.root, self.latest.commit), self.latest.base
+            # Keep the original base, so that the result's diff includes the earlier work too.
+            start = git.resolve(repo.root, self.latest.commit)
+            base = self.latest.base
         else:
             uncommitted = "ignore" if worktree.existed else self._uncommitted
             start = shared.start_of(self._cwd, self._revision, self._recipe, uncommitted)
         make_private(run.folder)
         self._worktree = worktree.open(start, base, stop)
-        if self._has_full_access:  # It can leave a process behind, or write to git's own files.
+        # An unsandboxed agent can leave a process behind, or write to git's own files.
+        if self._has_full_access:
             worktree.prepared.reusable = False
         return worktree
 
 
 def _commit_message(prompt: str, answer: str | None) -> str:
-    """What was asked, and what the agent says that it did."""
+    """Return a commit message with the prompt as its subject and the answer as its body."""
     prompt = masked(prompt)
     subject = headline(prompt if answer is not None else f"Unfinished: {prompt}", _SUBJECT_WIDTH)
     lines = shortened(masked(answer or ""), _BODY_KEPT).splitlines()

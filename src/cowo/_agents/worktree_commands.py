@@ -1,4 +1,4 @@
-"""Running a command on a commit, in a throw-away worktree, and comparing it with its base.
+"""Run a command on a commit in a throw-away worktree, and compare the outcome with the base's.
 
 The *base* is the commit that the work under test started from.
 """
@@ -18,12 +18,14 @@ from cowo._text import digest
 
 
 class Base(NamedTuple):
+    """A base commit, with the folder, variables and set-up in which to test it."""
+
     site: Site
     commit: str
 
 
 checked_base: ContextVar[Base | None] = ContextVar("cowo_checked_base", default=None)
-"""While a check runs in a worktree: the base of the work that is in it."""
+"""The base of the work that is being checked. It is set while a check runs in a worktree."""
 
 
 @contextlib.contextmanager
@@ -50,7 +52,7 @@ async def run_on(command: CommandLine, commit: str, base: Base, scope: Scope) ->
 
 
 async def outcome_on_base(command: CommandLine, base: Base, scope: Scope) -> Outcome:
-    """How the command does on the base. That is found out once, however many ask."""
+    """Return the command's outcome on the base. It is run only once, however many callers ask."""
     shared = worktrees_of(scope.run)
     key = await in_thread(_key, command, base, scope, join=True)
     async with shared.checking_a_base:
@@ -60,7 +62,7 @@ async def outcome_on_base(command: CommandLine, base: Base, scope: Scope) -> Out
 
 
 async def report_on_base(command: CommandLine, base: Base | None, scope: Scope) -> SuiteReport:
-    """The tests of the base. If they are not known it is empty, so that every failure counts."""
+    """Return the base's test report, or if it has none an empty one, so every failure counts."""
     if base is None or not command.reports_tests:
         return SuiteReport()
     return (await outcome_on_base(command, base, scope)).report or SuiteReport()
