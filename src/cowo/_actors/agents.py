@@ -17,7 +17,7 @@ from cowo._actors.mailbox import RecordedFailure
 from cowo._actors.outbox import Outbox
 from cowo._actors.rights import Rights
 from cowo._actors.state import ActorState, Letter
-from cowo._agents.job import Call, NotRecorded
+from cowo._agents.job import AgentCall, NotRecorded
 from cowo._agents.options import validated
 from cowo._agents.session import Session
 from cowo._agents.tools import Tool
@@ -122,7 +122,7 @@ class _ActorSession(Session[Any]):
         super().__init__(options, {})
         self._identity = digest("actor", identity)
 
-    async def _send(self, call: Call, scope: Scope) -> Any:
+    async def _send(self, call: AgentCall, scope: Scope) -> Any:
         saver = _OutboxSaver(self.outbox)
         failure = self.earlier_failure
         call = replace(call, upstream=self._identity, replay_only=bool(failure), attachment=saver)

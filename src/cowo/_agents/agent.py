@@ -6,7 +6,7 @@ from cowo._agents import leaf
 from cowo._agents.calls import as_task, checked_name
 from cowo._agents.conversation import Conversation
 from cowo._agents.defaults import current_defaults
-from cowo._agents.job import Call
+from cowo._agents.job import AgentCall
 from cowo._agents.options import AgentOptions, WorktreeFrom, validated
 
 if TYPE_CHECKING:
@@ -58,6 +58,6 @@ async def agent(prompt: str, **options: Any) -> Any:
     result is wrapped in a `Changes`. docs/agents.md lists the options.
     """
     given = validated(options)
-    call = Call(prompt, Conversation(current_defaults(), given))
+    call = AgentCall(prompt, Conversation(current_defaults(), given))
     name = checked_name(prompt, given.get("label"))
     return await as_task(name, lambda scope: leaf.answer(call, scope))

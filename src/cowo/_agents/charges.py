@@ -1,4 +1,10 @@
-"""One attempt's dealings with admission: its slots, its requests, and their bills."""
+"""Get budget and concurrency for one attempt at an agent's turn, and record what it costs.
+
+*Admission* is the component that decides when a model request may be sent. An `Ask` describes such
+a request, and a *bill* is the usage reported for it. An *account* tracks spending against a cap,
+and a *strict* cap is one that must never be exceeded. A *slot* is a place in a concurrency limit. A
+*resting* turn is waiting for something else, so other turns do not wait for it.
+"""
 
 import math
 import os
@@ -25,7 +31,10 @@ from cowo._usage import Usage, listed_context_window
 
 
 class Charges:
-    """Made in the caller's context, and then used on the engine."""
+    """One attempt's slots, requests and bills.
+
+    It is created in the caller's context, and then used on the backend's event loop.
+    """
 
     def __init__(
         self, job: Job, request: TurnRequest, watch: Callable[[Future[None]], None]
@@ -35,17 +44,18 @@ class Charges:
         self._job = job
         self._request = request
         self._watch = watch
-        self._run = run = job.scope.run
+        run = job.scope.run
+        self._run = run
         self._agent = run.id, job.task.id
         self._admission = run.runtime.admission
         self._accounts = [*_own_account(job), *reversed(scopes.current_accounts())]
         self._payers = payers_of(job.key)
         self._goes_first = request.prompt is None or scopes.wait_for_agents()
-        ceiling, *outer = (each.controls.turns for each in run.lineage())
+        ceiling, *outer = (ancestor.controls.turns for ancestor in run.lineage())
         self._ceilings = Slot(ceiling, job.options.priority, *outer)
         self._slots = job.slot, self._ceilings
         self._placeholder: BudgetRequest | None = None
-        """It keeps the turn's place in the budget until its first request asks."""
+        """A stand-in request that holds the turn's place in the budget until its first real one."""
         self._granted: dict[Ask, BudgetRequest] = {}
         self._sent: set[Ask] = set()
         self._id = secrets.token_hex(8)
@@ -64,7 +74,7 @@ class Charges:
             )
 
     def close(self, *, answered: bool, may_have_sent: bool) -> None:
-        """Charge what never reported, unless a resume can still collect its bill."""
+        """End the turn. Charge for requests with no bill, unless a resumed run can collect it."""
         for ask in list(self._granted):
             is_lost = (ask in self._sent or may_have_sent) and not self._job.remote_handle
             self.settle(Billed(ask.model, None if is_lost else Usage(), ask))
@@ -86,10 +96,11 @@ class Charges:
         return any(slot.overdrawn for slot in self._slots)
 
     async def take_slots(self) -> None:
-        """Before a turn starts, and before it goes on from a Python tool."""
+        """Wait for the slots that a turn needs to start, or to continue after a Python tool."""
         cwd = self._request.spec.cwd
         if self.last_sent and self.is_capped and not await in_thread(os.path.isdir, cwd):
-            # Codex could not start its hook there, and would send the next request unasked.
+            # Codex runs a hook in that folder to ask before each request. Without the folder the
+            # hook cannot start, and the next request would bypass the cap.
             raise AgentError(f"the folder {cwd!r} no longer exists")
         if all(slot.take_if_free() for slot in self._slots) and not self.is_overdrawn:
             return
@@ -110,7 +121,11 @@ class Charges:
             machine.set_resting(self._turn, resting)
 
     async def wait_to_start(self) -> None:
-        """Judged by its size, so that a turn that will be refused or held sets up no thread."""
+        """Wait until the budget has room for a request of about this turn's size.
+
+        This comes first so that no codex thread is set up for a turn that is refused or has to
+        wait.
+        """
         ask = Ask(-1, self._job.model, input=self._request.size // BYTES_PER_TOKEN)
         _, profile = self._job.rungs[self._job.rung]
         if self.is_strict and (limit := profile.strict_output_limit):
@@ -118,7 +133,8 @@ class Charges:
         await self._load_price_list()
         await self.take_slots()
         self._raise_if_halted()
-        if self._job.remote_handle:  # It has been running, and its bills must be collected.
+        # The remote turn is already running, so let it in to collect its bills.
+        if self._job.remote_handle:
             with self._admission.machine() as machine:
                 self._placeholder = machine.sent_unasked(self._turn, ask)
         else:
@@ -141,7 +157,8 @@ class Charges:
         await self._load_price_list()
         placeholder = self._placeholder
         self._placeholder = None
-        # A worker is told only whether a request may leave, so its limit must stand.
+        # A remote worker is told only whether a request may be sent, so its output limit cannot be
+        # lowered.
         asked = replace(ask, may_be_halved=False) if self._request.spec.fleet else ask
         request = await self._admission.admit(self._turn, asked, self._slots, replacing=placeholder)
         self._granted[ask] = request
@@ -191,7 +208,9 @@ class Charges:
 
     def forbidden_for_everyone(self) -> bool:
         with self._admission.machine() as machine:
-            others = (each for each in machine.account.in_flight if each.turn is not self._turn)
+            others = (
+                request for request in machine.account.in_flight if request.turn is not self._turn
+            )
             return machine.throttle.forbids_everyone(self._agent, set(others))
 
     def _request_for(self, ask: Ask) -> BudgetRequest:
@@ -202,6 +221,7 @@ class Charges:
         return self._granted[ask]
 
     def _expect(self, request: BudgetRequest) -> None:
+        """Record an estimate of the request's cost, in case this process dies before the bill."""
         if not self._request.spec.fleet:  # A worker keeps its bills for whoever resumes the run.
             ask = request.ask
             with self._admission.machine() as machine:
@@ -239,7 +259,7 @@ class Charges:
         self._run.raise_if_halted(self._job.scope.since)
 
     async def _load_price_list(self) -> None:
-        """Off the loop and outside admission's lock, as the first look-up takes 0.3 s."""
+        """Load prices on a thread, outside admission's lock, as the first look-up takes 0.3 s."""
         has_own_price = self._job.model in self._admission.account.ledger.prices.by_model
         is_needed = self._turn.is_strict or (self._turn.counts_dollars and not has_own_price)
         if is_needed and not listed_context_window.cache_info().currsize:

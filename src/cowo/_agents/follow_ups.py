@@ -6,7 +6,7 @@ from cowo._agents import leaf
 from cowo._agents.calls import as_task
 from cowo._agents.context import Snapshot
 from cowo._agents.conversation import Conversation
-from cowo._agents.job import Call
+from cowo._agents.job import AgentCall
 from cowo._agents.options import FILES, names_in
 from cowo._agents.snapshots import snapshot_of
 from cowo._runtime.scope import Scope
@@ -31,7 +31,7 @@ async def follow_up(
 
     async def ask(scope: Scope) -> Any:
         nonlocal later
-        value = await leaf.answer(Call(prompt, conversation), scope)
+        value = await leaf.answer(AgentCall(prompt, conversation), scope)
         later = await snapshot_of(conversation, scope)
         return value
 

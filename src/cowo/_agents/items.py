@@ -14,7 +14,7 @@ from cowo._agents.calls import as_task
 from cowo._agents.checking import complaint_of
 from cowo._agents.content import data_for_model
 from cowo._agents.conversation import Conversation
-from cowo._agents.job import Call
+from cowo._agents.job import AgentCall
 from cowo._agents.judging import takes_folder
 from cowo._agents.options import Options, merged
 from cowo._agents.portability import require_portable
@@ -34,7 +34,7 @@ _TOGETHER = (
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class ItemAnswer:
     """An accepted answer for one item, as the model's text and as the parsed value."""
 
     text: str
@@ -128,7 +128,7 @@ class Question:
             by_key |= {self._sized_key_of(item): text for item, text in answers.items()}
         await reusing.record_items(self._scope.run, by_key)
 
-    async def accepted(self, text: str | None) -> Answer | None:
+    async def accepted(self, text: str | None) -> ItemAnswer | None:
         """Return the parsed answer if `text` passes the schema and the check, or else None."""
         if text is None:
             return None
@@ -145,21 +145,21 @@ class Question:
             arguments = [value, options.cwd] if takes_folder(check) else [value]
             if await complaint_of(check, arguments, options.thread_spec(), self._scope):
                 return None
-        return Answer(text, value)
+        return ItemAnswer(text, value)
 
-    async def ask_alone(self, item: str, name: str) -> Answer:
-        call = Call(
+    async def ask_alone(self, item: str, name: str) -> ItemAnswer:
+        call = AgentCall(
             _prompt_for(item),
             Conversation({}, self._values),
             anonymous=self.rests_on_item_alone,
         )
 
-        async def ask(scope: Scope) -> Answer:
+        async def ask(scope: Scope) -> ItemAnswer:
             assert scope.task
             value = await leaf.answer(call, scope)
             record = await scope.run.journal.call(Journal.record, scope.task.key or "")
             assert record
-            return Answer(record.answer, value)
+            return ItemAnswer(record.answer, value)
 
         return await as_task(name, ask)
 
@@ -174,7 +174,7 @@ class Question:
             "check": None,
             "repairs": 0,
         }
-        call = Call(f"{{{lines}}}", Conversation({}, values), anonymous=True, is_batch=True)
+        call = AgentCall(f"{{{lines}}}", Conversation({}, values), anonymous=True, is_batch=True)
         answers: list[str | None] = await as_task(name, lambda scope: leaf.answer(call, scope))
         return answers
 

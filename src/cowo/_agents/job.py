@@ -1,4 +1,4 @@
-"""Describe one call to an agent: what was asked (`Call`), and its state while it runs (`Job`).
+"""Describe one call to an agent: what was asked (`AgentCall`), and its state while it runs (`Job`).
 
 A call may take several *turns*, each a prompt and the model's work up to an answer. The run's
 *journal* stores the call's record under a *key*, the hash of all that shapes the answer. The record
@@ -37,7 +37,7 @@ class Attachment(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class AgentCall:
     """A prompt to answer in a conversation."""
 
     prompt: str
@@ -79,7 +79,7 @@ class NotRecorded(Exception):
 class Job:
     """The state that the turns of one call share."""
 
-    call: Call
+    call: AgentCall
     options: Options
     conversation: Conversation
     scope: Scope

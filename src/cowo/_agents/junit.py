@@ -21,7 +21,9 @@ class SuiteReport:
         Failures come first because one module that cannot be imported can make every test vanish,
         and its error is then the only useful message.
         """
-        failing = {name: message for name, message in self.failed.items() if name not in base.failed}
+        failing = {
+            name: message for name, message in self.failed.items() if name not in base.failed
+        }
         vanished = sorted(base.passed - self.passed - self.failed.keys())
         return failing or dict.fromkeys(
             vanished, "It passed before, and is now missing or skipped."

@@ -1,4 +1,10 @@
-"""What makes two calls the same call, for the journal and for the cache."""
+"""Compute *keys*, the hashes that decide whether two calls to an agent are the same call.
+
+A run's *journal* records answers under keys, so that a resumed run can reuse them. The cache that
+runs share uses *portable* keys, which do not depend on where the project is. A *claim* numbers a
+call among those of its run that ask the same. A tool *carries* the values that its function
+captures.
+"""
 
 import hashlib
 import os
@@ -24,7 +30,8 @@ from cowo._text import digest, plain
 
 _IMAGE_TYPES = {".gif", ".jpeg", ".jpg", ".png", ".webp"}
 _NOT_INPUT = {".git", "__pycache__"}
-# Stored keys depend on these two, so they can never change. `_settings` makes up for them.
+# These two patterns find the variables whose values are left out of keys as likely credentials.
+# Stored keys depend on them, so they can never change. `_settings` covers their false matches.
 _NAME_LEFT_OUT = re.compile(
     r"KEY|SECRET|TOKEN|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|WEBHOOK|PRIVATE|CONNECTION_?STRING"
     r"|(^|_)(PASS|PAT|DSN|JWT|AUTH|AUTHORIZATION|BEARER)(_|$)|_PWD$",
@@ -43,11 +50,14 @@ _AS_KEYED: dict[str, Callable[[Any], object]] = {
         for name, server in servers.items()
     },
     # A rotated credential is no reason to pay again.
-    "env": lambda env: {name: "" if _is_left_out(name, it) else it for name, it in env.items()},
+    "env": lambda env: {
+        name: "" if _is_left_out(name, value) else value for name, value in env.items()
+    },
     "schema": lambda schema: schema.original,
     "check": lambda check: getattr(check, "__name__", True),
 }
-"""The part of an option that counts, where that is not its value as it stands."""
+"""Functions that extract the part of an option that goes into a key, if it is not the whole value.
+"""
 
 
 WHY_CHANGED = {
@@ -59,21 +69,22 @@ WHY_CHANGED = {
     "files": "its inputs or images changed",
     "values": "a value that its tools or its env carry changed",
 }
-"""For the names in `parts_of` that are not those of options."""
+"""The reason to show when a part from `parts_of` has changed, for the parts that are not options.
+"""
 FROM_UPSTREAM = {"upstream", "after", "history", "prompt"}
 """The parts that another agent's answer can change."""
 
 
 class Asked(NamedTuple):
-    """A call as the journal knows it."""
+    """All that identifies a call in the journal."""
 
     claim: Claim
     opaque: list[str]
-    """The types of the values that its tools carry, and that cannot be compared."""
+    """The types of the values that the call's tools carry and that cannot be compared."""
     identity: Json
-    """The settings that decide who would answer."""
+    """The settings that identify the model and provider."""
     files: str
-    """A digest of its inputs and images."""
+    """A digest of the call's `inputs` and `images`."""
 
     @property
     def key(self) -> str:
@@ -81,11 +92,15 @@ class Asked(NamedTuple):
 
 
 def claim(job: Job, values: dict[str, str]) -> tuple[Claim, bool]:
-    """Claim a place in the journal, by all that shapes the answer and is known at once."""
+    """Claim the call's place in the journal, using only what is known without any I/O.
+
+    Returns the claim, and whether the call is a retry of one that has just failed.
+    """
     reuse = job.scope.run.reuse
     shaping = _shaping(job)
     rest = job.call.upstream, job.conversation.history_hash
-    question = content = reuse.facts.digest(job.call.prompt, shaping, *rest)
+    content = reuse.facts.digest(job.call.prompt, shaping, *rest)
+    question = content
     if job.call.anonymous:
         return Claim(question, {}, "", "", content, number=1), False
     if shaping.pop("check", None):
@@ -106,11 +121,17 @@ def parts_of(job: Job, asked: Asked) -> dict[str, str]:
     parts: Json = {"upstream": call.upstream, "history": job.conversation.history_hash}
     parts |= {"prompt": call.prompt, **shaping, "model": asked.identity}
     parts |= {"files": asked.files, "values": asked.claim.values}
-    return {name: job.scope.run.reuse.facts.digest(it)[:8] for name, it in parts.items() if it}
+    return {
+        name: job.scope.run.reuse.facts.digest(part)[:8] for name, part in parts.items() if part
+    }
 
 
 def values_of(job: Job) -> tuple[dict[str, str], list[str]]:
-    """Return what sets calls apart although their options read the same, and `Asked.opaque`."""
+    """Return digests of the values that can differ between calls whose options look the same.
+
+    These are the values that tools carry, and the variables from `_settings`. The second result is
+    the list for `Asked.opaque`.
+    """
     hashed = job.scope.run.reuse.facts.digest
     settings = _settings(job.options)
     values = {f"env.{name}": hashed(value)[:16] for name, value in settings.items()}
@@ -125,6 +146,7 @@ def values_of(job: Job) -> tuple[dict[str, str], list[str]]:
 
 
 def check_of(job: Job) -> dict[str, str]:
+    """Return the fingerprint of the job's check, by which a resumed run notices a changed check."""
     if not job.options.check:
         return {}
     from cowo._reuse import captured
@@ -133,19 +155,21 @@ def check_of(job: Job) -> dict[str, str]:
 
 
 def is_check_of(job: Job, details: Json) -> bool:
-    """Whether the job's check is the one that accepted the recorded answer."""
+    """Return True if the job's check is the one that accepted the recorded answer."""
     recorded = details["check"]
     return recorded is not None and recorded.items() <= check_of(job).items()
 
 
 async def portable(run: Run, options: Options, text: str) -> str:
-    """All that shapes the answer to `text`, as a digest that is the same in any run and clone."""
-    spec, root = options.thread_spec(), run.reuse.facts.root
+    """Return a digest of all that shapes the answer to `text`, the same in any run and clone."""
+    spec = options.thread_spec()
+    root = run.reuse.facts.root
     profile = await run.runtime.engine().profile(spec)
     paths: tuple[str, ...] = ()
     if not options.lean:
         place = await run.reuse.watcher.place(options.cwd, profile.instruction_files)
-        root, paths = place.root, place.instructions
+        root = place.root
+        paths = place.instructions
 
     def files() -> object:
         instructions = dict.fromkeys(filter(None, versions_of(paths)))
@@ -163,10 +187,14 @@ def portable_shape(run: Run, options: Options, text: str, root: str | None = Non
 
 
 def _keyed(options: Options) -> dict[str, Any]:
-    """Unset options are left out, so that a release which adds one keeps the old keys."""
+    """Return the options that go into a key.
+
+    Unset options are left out, so that a release which adds an option keeps the old keys.
+    """
     given = {name: value for name in names_in(KEYED) if (value := getattr(options, name))}
     given["sandbox"] = "read-only" if options.lean else str(options.sandbox)
-    # As text, since 0 would pass for unset. ZERO_WHERE_TAKEN is no float, and is left out.
+    # The temperature is keyed as text, since 0 would be dropped as unset. ZERO_WHERE_TAKEN, a map's
+    # default, is not a float and is left out.
     given.pop("temperature", None)
     if isinstance(options.temperature, float):
         given["temperature"] = str(options.temperature)
@@ -187,9 +215,10 @@ def _is_left_out(name: str, value: str) -> bool:
 
 
 def _settings(options: Options) -> dict[str, str]:
-    """What is no credential, of the variables that a key leaves out. SORT_KEY=date is one."""
-    left_out = {name: it for name, it in options.env.items() if _is_left_out(name, it)}
-    return {name: rest for name, it in left_out.items() if (rest := without_credentials(name, it))}
+    """Return the non-secret parts of the variables that keys leave out, such as SORT_KEY=date."""
+    left_out = {name: value for name, value in options.env.items() if _is_left_out(name, value)}
+    harmless = {name: without_credentials(name, value) for name, value in left_out.items()}
+    return {name: value for name, value in harmless.items() if value}
 
 
 def require_files(options: Options) -> None:
@@ -204,7 +233,7 @@ def require_files(options: Options) -> None:
 
 
 async def files_digest(job: Job) -> str:
-    """Of its inputs and images as they are now. Empty if it has none."""
+    """Return a digest of the job's `inputs` and `images` as they are now, or "" if it has none."""
     if not (job.options.inputs or job.options.images):
         return ""
     hashes = await in_thread(_file_hashes, job.options, lane=BEFORE_A_SLOT)
@@ -216,14 +245,14 @@ def input_paths(options: Options) -> list[str]:
 
 
 def versions_of(paths: Iterable[str]) -> list[str]:
-    """Empty for a file that cannot be read."""
+    """Return the hash of each file, or "" for a file that cannot be read."""
     files = map(Path, paths)
     return [_hash(file) if os.access(file, os.R_OK) and file.is_file() else "" for file in files]
 
 
 def _file_hashes(options: Options) -> list[tuple[str, str]]:
     require_files(options)
-    # The order of inputs means nothing, and a glob's varies. That of images does.
+    # Inputs are sorted, as their order means nothing and a glob's varies. Images keep their order.
     roots = [options.cwd / path for path in (*sorted(options.inputs), *options.images)]
     try:
         return [(str(file), _hash(file)) for root in roots for file in _files(root)]

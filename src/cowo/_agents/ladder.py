@@ -36,8 +36,7 @@ class _BeforeOutage(NamedTuple):
 
 
 def stand_on(job: Job, rung: int) -> None:
-    """Keep the conversation on the rung that answered, so later turns reuse its thread and cache.
-    """
+    """Stay on the rung that answered, so that later turns reuse its thread and cache."""
     job.use_rung(rung)
     if rung:
         options = job.conversation.options
@@ -69,7 +68,11 @@ class Climb:
         """
         job = self._job
         is_outage = isinstance(error, errors.TransientError)
-        if not (job.can_climb and isinstance(error, _ERRORS_ANOTHER_MODEL_MAY_AVOID) and raised_by_this_agent(error)):
+        if not (
+            job.can_climb
+            and isinstance(error, _ERRORS_ANOTHER_MODEL_MAY_AVOID)
+            and raised_by_this_agent(error)
+        ):
             raise error
         if job.call.is_batch and not is_outage:
             # A failed batch is first retried item by item, which this model may well manage.
@@ -101,8 +104,7 @@ class Climb:
         return prompt
 
     async def give_up(self, error: BaseException, *, drop_history: bool) -> None:
-        """Leave the conversation and the journal ready for a later try, after the call has failed.
-        """
+        """Prepare the conversation and the journal for a later try, after the call failed."""
         job = self._job
         run = self._job.scope.run
         # The next turn starts on a lower rung, so it cannot use this model's thread.
@@ -119,7 +121,7 @@ class Climb:
             await run.journal.call(_rewind, job.key, await self._start_of_rung(), [])
 
     def _is_still_out(self) -> bool:
-        """Return True if an outage made the job leave a rung, and no tokens were used since."""
+        """Return True if an outage made the job leave a rung, and it has used no tokens since."""
         before = self._before_outage
         return before is not None and before.tokens == self._job.task.own_tokens
 
@@ -129,8 +131,7 @@ class Climb:
         return _BeforeOutage(journal.record(job.key), history, job.task.own_tokens)
 
     async def _start_of_rung(self) -> Record | None:
-        """Return a record that restarts the current rung, or None on the first, which needs none.
-        """
+        """Return a record that restarts the current rung. The first rung needs none."""
         job = self._job
         run = self._job.scope.run
         if not job.rung or not (record := await run.journal.call(Journal.record, job.key)):
@@ -140,7 +141,7 @@ class Climb:
 
 
 def _rewind(journal: Journal, key: str, record: Record | None, history: list[Json]) -> None:
-    """Replace the journal's record and history under `key`, or delete them if `record` is None."""
+    """Replace the record and history under `key`, or delete them if `record` is None."""
     if record:
         journal.save_with_history(key, record, history, 0, afresh=True)
     else:

@@ -1,4 +1,9 @@
-"""From a prompt to a value: reused if a recorded one still holds, and paid for once if not."""
+"""Answer one call to an agent: reuse a recorded answer that still holds, or else ask the model.
+
+This is the *leaf* that graphs, sessions, maps and plain calls all end in. Answers are recorded in
+the run's *journal* under a *key*, the hash of all that shapes them. A *claim* numbers a call among
+those that ask the same. A *slot* is a place in the concurrency limit.
+"""
 
 import contextlib
 from collections.abc import Callable
@@ -7,7 +12,7 @@ from typing import Any
 from cowo._admission.limiter import Slot
 from cowo._agents import caching, keys, ladder, reusing
 from cowo._agents.effects import current_effects, tracking
-from cowo._agents.job import Call, Job, NotRecorded
+from cowo._agents.job import AgentCall, Job, NotRecorded
 from cowo._agents.judging import parse
 from cowo._agents.options import Options
 from cowo._agents.portability import require_portable
@@ -21,19 +26,21 @@ from cowo._runtime.scope import Scope
 from cowo._text import require_text
 
 before_calling: list[Callable[[], None]] = []
-"""Where an actor system learns that one of its Python handlers calls an agent."""
+"""Functions to call before each agent call. Actors use one to notice a handler calling an agent."""
 
 
-async def answer(call: Call, scope: Scope, slot: Slot | None = None) -> Any:
-    """The only way to get an answer from an agent. `scope.task` is the task that asks.
+async def answer(call: AgentCall, scope: Scope, slot: Slot | None = None) -> Any:
+    """Return the agent's answer to `call`. `scope.task` is the task that asks.
 
-    A caller that passes a slot releases it too, and so can first queue what the answer unblocks.
+    A caller that passes a slot must release it too. It can thus queue the tasks that the answer
+    unblocks before another task takes the slot.
     """
     assert scope.task
     require_text("prompt", call.prompt)
     for hook in before_calling:
         hook()
-    conversation, runtime = call.conversation, scope.run.runtime
+    conversation = call.conversation
+    runtime = scope.run.runtime
     await conversation.begin(runtime.env)
     options = Options.resolve({**conversation.options, **call.options}, runtime.env)
     if runtime.rehearsal:
@@ -60,7 +67,8 @@ async def _reuse_or_work(job: Job) -> Any:
     run = job.scope.run
     call = job.call
     conversation = job.conversation
-    # Before any wait, so that identical calls are numbered in the order they were made.
+    # Claim before the first `await`, so that identical calls are numbered in the order they were
+    # made.
     values, opaque = keys.values_of(job)
     claim, is_retry = keys.claim(job, values)
     number = caching.number_of(job)
@@ -84,7 +92,8 @@ async def _reuse_or_work(job: Job) -> Any:
             run.reuse.claims.end_replay(claim)
             unfinished = record if record and record.stage != "accepted" else None
             await reusing.refuse_to_pay_for_a_stop(run)
-            # A reused answer runs no tool or check, and so none of their agents.
+            # Agents that a tool or check starts do not run when this answer is reused, so their
+            # effects must stay out of later keys.
             with run.noting_refusal(claim.content), tracking(repeated=False):
                 pilot = run.runtime.pilot
                 async with (
@@ -112,7 +121,7 @@ async def _reuse_or_work(job: Job) -> Any:
 
 
 async def _identify(job: Job) -> Json:
-    """Return the settings that decide who would answer."""
+    """Resolve the call's models into `job.rungs`, and return the settings that identify them."""
     rungs = job.options.rungs()
     for options in rungs:
         require_portable(options)
@@ -127,6 +136,7 @@ async def _identify(job: Job) -> Json:
 
 
 async def _watch_project(job: Job) -> None:
+    """Start to watch the agent's folder for changes, if the answer can depend on local files."""
     options = job.options
     is_elsewhere = options.fleet or job.conversation.workspace
     if not is_elsewhere and (not options.lean or options.inputs or options.images):

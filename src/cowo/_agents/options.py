@@ -242,8 +242,7 @@ def validated(options: Mapping[str, Any], source: str | None = None) -> dict[str
 def merged(
     defaults: Mapping[str, Any], given: Mapping[str, Any], context: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
-    """Merge options. Given ones override those inherited from `context`, which override defaults.
-    """
+    """Merge options, preferring given ones, then those inherited from `context`, then defaults."""
     if context is None:
         source = given.get("context", defaults.get("context"))
         context = source._options_in_force() if isinstance(source, SessionBase) else {}

@@ -59,7 +59,9 @@ def _module_of(value: Any) -> str:
 
 def _files(modules: Set[str]) -> dict[str, Path]:
     """Return the file of each of these modules that is loaded and is not an installed package."""
-    files = {name: inspect.getattr_static(sys.modules.get(name), "__file__", None) for name in modules}
+    files = {
+        name: inspect.getattr_static(sys.modules.get(name), "__file__", None) for name in modules
+    }
     return {
         name: Path(file).resolve()
         for name, file in files.items()

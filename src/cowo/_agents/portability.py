@@ -30,8 +30,7 @@ def require_portable(options: Options) -> None:
 
 
 def never_sent(spec: ThreadSpec) -> Iterator[str]:
-    """Describe each setting that must stay on this machine because it is secret or grants access.
-    """
+    """Describe each setting that must not be sent, as it may be secret or grant access."""
     if spec.env:
         yield _REASONS["env"]
     if spec.readable:

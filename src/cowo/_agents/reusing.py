@@ -1,4 +1,10 @@
-"""Acting on what a lookup has found: reuse the record, set it aside, or stop the run."""
+"""Act on what `lookup` has found for an agent's call: reuse the record, replace it, or stop the
+run.
+
+The run's *journal* stores each record under a *key*, the hash of all that shapes the answer. A
+resumed run *stops* when a record is out of date but its work had side effects, since repeating
+those needs the user's consent. An *effects digest* stands for such side effects in later keys.
+"""
 
 import asyncio
 import dataclasses
@@ -24,7 +30,7 @@ _POLL_SECONDS = 0.05
 
 
 async def take_up(job: Job, asked: Asked, *, is_retry: bool) -> Record | None:
-    """Give the job its key, and return the record to reuse or to go on from.
+    """Give the job its key, and return the record to reuse or to continue from.
 
     `is_retry` marks a caller's own retry of a call that has just failed, which starts afresh.
     """
@@ -58,7 +64,7 @@ async def take_up(job: Job, asked: Asked, *, is_retry: bool) -> Record | None:
 
 
 async def take_up_items(scope: Scope, item_keys: Sequence[str]) -> dict[str, str]:
-    """Return by key the answers to reuse for items of a map. The journal gets the cache's too."""
+    """Return the reusable answers for a map's items by key, and copy cached ones to the journal."""
     recorded, cached = await lookup.find_items(scope, item_keys)
     if cached:
         await scope.run.journal.call(Journal.save_all, _as_records(cached))
@@ -66,20 +72,20 @@ async def take_up_items(scope: Scope, item_keys: Sequence[str]) -> dict[str, str
 
 
 async def record_items(run: Run, answers: Mapping[str, str]) -> None:
-    """Put answers for items of a map, by key, in the journal and the cache."""
+    """Save the answers for a map's items, given by key, in the journal and the cache."""
     await run.journal.call(Journal.save_all, _as_records(answers))
     if cache := run.reuse.cache:
         await in_thread(cache.put_answers, answers)
 
 
 async def refuse_to_pay_for_a_stop(run: Run) -> None:
-    """Raise `OutdatedRun` if the journal shows that this resume is bound to come to that."""
+    """Raise `OutdatedRun` before paying for work, if this resumed run is bound to stop later."""
     if stops := await _foreseen_stops(run):
         stop(run, stops)
 
 
 def stop(run: Run, stops: Mapping[str, Decision]) -> NoReturn:
-    """Halt the run for the tasks, by name, that cannot go on without the user's word."""
+    """Halt the run. `stops` names the tasks that cannot go on until the user decides."""
     run.halt(error := outdated_run(stops))
     raise error.for_agent(None)
 
@@ -115,7 +121,7 @@ async def _act_on(job: Job, found: Lookup) -> Stored:
 
 
 def _reused(job: Job, stored: Stored, inspection: Inspection) -> Stored:
-    """Return the record as the job is to take it. One to be judged again is only `answered`."""
+    """Return the record to reuse. If it must be checked again, its stage becomes "answered"."""
     run = job.scope.run
     record = stored.record
     assert record
@@ -126,7 +132,9 @@ def _reused(job: Job, stored: Stored, inspection: Inspection) -> Stored:
         run.reuse.traces.keep(record.details["turns"], inspection.workers_report)
     if record.stage != "accepted":
         return stored
-    if job.options.check and "check" not in record.details:  # Its key has the check's name.
+    # An older record has no fingerprint of its check. The key matched the check's name, so the
+    # current check is taken to be the same.
+    if job.options.check and "check" not in record.details:
         run.journal.queue(Journal.amend, stored.key, check=keys.check_of(job))
     if _needs_judging(job, record, inspection):
         return stored._replace(record=dataclasses.replace(record, stage="answered"))
@@ -140,17 +148,19 @@ def _needs_judging(job: Job, record: Record, inspection: Inspection) -> bool:
         return False
     if "check" in record.details and not keys.is_check_of(job, record.details):
         return True
-    # The check may look at the files. But a repair would be an act that nobody has asked for.
+    # The check may read files that have changed. It is not rerun after work with side effects,
+    # because a rejection would make the agent act again without being asked.
     return inspection.needs_check and not inspection.acted
 
 
 async def _superseded(job: Job, old: Stored, inspection: Inspection) -> Stored:
-    """Give the new work a key of its own, and with that its own history and branch."""
+    """Give the work that replaces `old` a new key, and so a history and branch of its own."""
     assert old.record
     effects = old.effects
     if inspection.decision.reason == REDO_WAS_ASKED:
         effects = digest("redone", old.key)
-    elif not inspection.acted:  # What follows stays valid, if the answer does not change.
+    # Keep the old effects digest, so that later tasks stay valid if the answer is the same.
+    elif not inspection.acted:
         effects = job.effects_of(old)
     elif old.record.stage == "accepted":
         effects = None

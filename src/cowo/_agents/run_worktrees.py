@@ -35,7 +35,7 @@ from cowo._text import digest
 T = TypeVar("T")
 
 _UV_RUN_AS_IS = {"UV_NO_CACHE": "1", "UV_NO_SYNC": "1"}
-"""Without these variables `uv run` fails in a sandbox, which cannot write to uv's cache."""
+"""The variables that let `uv run` work in a sandbox, which cannot write to uv's cache."""
 
 _by_run: "dict[Run, RunWorktrees]" = {}
 _lock = threading.Lock()
@@ -93,8 +93,7 @@ class RunWorktrees:
         return caller
 
     def recipe(self, recipe: git.Worktree) -> git.Worktree:
-        """Return the recipe to use. A dry run skips set-up, which may be slow or use the network.
-        """
+        """Return the recipe to use. A dry run skips set-up, which may be slow or go online."""
         rehearsing = self._run.runtime.rehearsal
         return git.Worktree(copy=recipe.copy, link=recipe.link) if rehearsing else recipe
 
@@ -132,8 +131,7 @@ class RunWorktrees:
         return [Site(options, git.combined(recipes)) for options, recipes in groups.values()]
 
     def key_of(self, site: Site) -> str:
-        """Digest all that affects a command at this site, except the commit. This reads the disk.
-        """
+        """Digest all that affects a command at this site but the commit. This reads the disk."""
         options, recipe = site
         env = {name: without_credentials(name, value) for name, value in options.env.items()}
         with git.file_errors("read the files to copy"):

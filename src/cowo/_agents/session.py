@@ -13,7 +13,7 @@ from cowo._agents.calls import as_task, checked_name
 from cowo._agents.context import SessionBase, Snapshot
 from cowo._agents.conversation import Conversation
 from cowo._agents.defaults import current_defaults
-from cowo._agents.job import Call
+from cowo._agents.job import AgentCall
 from cowo._agents.options import (
     PER_SEND,
     AgentOptions,
@@ -76,7 +76,7 @@ class Session(SessionBase, Generic[Text]):
         name = checked_name(prompt, given.get("label") or self._conversation.options.get("label"))
         if self._closed:
             raise InvalidArgument("the session is closed", agent=name)
-        call = Call(prompt, self._conversation, given)
+        call = AgentCall(prompt, self._conversation, given)
         return await as_task(name, lambda scope: self._send(call, scope))
 
     def fork(self, **options: Unpack[AgentOptions]) -> "Session[Text]":
@@ -109,7 +109,7 @@ class Session(SessionBase, Generic[Text]):
         else:
             await self.close()
 
-    async def _send(self, call: Call, scope: Scope) -> Any:
+    async def _send(self, call: AgentCall, scope: Scope) -> Any:
         async with self._next_in_line():
             self._sending = scope.task
             self._runtime = scope.run.runtime

@@ -105,7 +105,7 @@ async def _turn(job: Job, prompt: str | None) -> str:
 async def _judge(job: Job, text: str, cwd: Path) -> Any:
     if not job.options.check or job.conversation.workspace:
         return await judge(job, text, cwd)
-    # A check may reformat the files that its agent edited, so those are watched while it runs.
+    # A check may reformat the files that its agent edited, so mark such rewrites as expected.
     edited = job.recorder.edited_files() if job.recorder else ()
     with job.scope.run.reuse.watcher.running_code(edited):
         return await judge(job, text, cwd)

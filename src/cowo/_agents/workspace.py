@@ -138,8 +138,7 @@ class Workspace:
         return True
 
     async def close(self, just_saved: git.Changes[None] | None = None) -> Path | None:
-        """Release the worktree. If it has files that git did not save, keep it and return its path.
-        """
+        """Release the worktree, or keep it and return its path if it has files not saved in git."""
         worktree = self._worktree
         self._worktree = None
         kept = await in_thread(worktree.close, just_saved, join=True) if worktree else None

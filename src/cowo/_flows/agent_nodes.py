@@ -13,7 +13,7 @@ from cowo._agents import keys, leaf
 from cowo._agents.content import for_model
 from cowo._agents.conversation import Conversation
 from cowo._agents.defaults import current_defaults
-from cowo._agents.job import Call
+from cowo._agents.job import AgentCall
 from cowo._agents.options import FILES, Options, merged, names_in
 from cowo._agents.portability import require_portable
 from cowo._agents.snapshots import snapshot_of
@@ -55,7 +55,7 @@ async def run_agent(node: Node, prompt: str, scope: Scope, slot: Slot, kept: lis
 
     conversation = Conversation(defaults, given, start, forkable=node.forkable)
     try:
-        call = Call(
+        call = AgentCall(
             prompt, conversation, upstream=node.upstream_digest(scope.run.reuse.facts.digest)
         )
         value = await leaf.answer(call, scope, slot)

@@ -22,7 +22,7 @@ from collections.abc import (
 from dataclasses import dataclass, field
 from typing import Any
 
-from cowo._agents.items import Answer, Question, text_of
+from cowo._agents.items import ItemAnswer, Question, text_of
 from cowo._concurrency.task_group import TaskGroup
 from cowo._errors import (
     AgentError,
@@ -50,7 +50,7 @@ class PendingItem:
 
     index: int
     item: str = ""
-    outcome: Answer | Exception | None = None
+    outcome: ItemAnswer | Exception | None = None
     duplicates: "list[PendingItem]" = field(default_factory=list)
     """Later entries of the same item, which share its answer."""
 
@@ -293,7 +293,7 @@ class Mapper:
 
     async def _accept_or_ask_alone(
         self, texts: Mapping[PendingItem, str | None]
-    ) -> dict[PendingItem, Answer]:
+    ) -> dict[PendingItem, ItemAnswer]:
         accepted = {}
         for entry, text in texts.items():
             with self._failing([entry]):
@@ -314,17 +314,19 @@ class Mapper:
             self._settle(entry, await self._question.ask_alone(entry.item, name))
 
     def _settle(
-        self, entry: PendingItem, outcome: Answer | Exception, *, reused: bool = False
+        self, entry: PendingItem, outcome: ItemAnswer | Exception, *, reused: bool = False
     ) -> None:
         if entry.outcome is not None:
             return
         self._unanswered.pop(entry.item, None)
-        if isinstance(outcome, Answer) and not reused:
+        if isinstance(outcome, ItemAnswer) and not reused:
             self._failures_in_a_row = 0
         entry.outcome = outcome
         self._hand_over(entry, reused=reused)
         for duplicate in entry.duplicates:
-            duplicate.outcome = copy.deepcopy(outcome) if isinstance(outcome, Answer) else outcome
+            duplicate.outcome = (
+                copy.deepcopy(outcome) if isinstance(outcome, ItemAnswer) else outcome
+            )
             self._hand_over(duplicate, reused=True)
 
     def _hand_over(self, entry: PendingItem, *, reused: bool = False) -> None:

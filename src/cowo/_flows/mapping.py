@@ -16,7 +16,7 @@ from typing import Any, Generic, Literal, TypeVar, Unpack, overload
 from cowo import _checks as checks
 from cowo._agents.calls import as_task, checked_name
 from cowo._agents.defaults import current_defaults
-from cowo._agents.items import Answer, Question
+from cowo._agents.items import ItemAnswer, Question
 from cowo._agents.options import AgentOptions, WorktreeFrom, validated
 from cowo._errors import InvalidArgument, fatal_part
 from cowo._flows.map_items import Items, checked_items
@@ -55,7 +55,7 @@ class _Plan:
 
         def deliver(entry: PendingItem) -> None:
             mapper.make_room()
-            if isinstance(entry.outcome, Answer):
+            if isinstance(entry.outcome, ItemAnswer):
                 results[entry.index] = entry.outcome.value
             elif entry.outcome is not None:
                 failures[entry.index] = entry.outcome
@@ -96,7 +96,7 @@ class Map(Coroutine[Any, Any, list[T]], Generic[T]):
     async def __aiter__(self) -> AsyncGenerator[T]:
         plan = self._plan
         items = self._take_items()
-        ready: dict[int, Answer | Exception | None] = {}
+        ready: dict[int, ItemAnswer | Exception | None] = {}
         changed = asyncio.Event()
         failures: dict[int, Exception] = {}
         mapper: Mapper
@@ -122,7 +122,7 @@ class Map(Coroutine[Any, Any, list[T]], Generic[T]):
                 answers = {
                     index: result.value
                     for index, result in ready.items()
-                    if isinstance(result, Answer)
+                    if isinstance(result, ItemAnswer)
                 }
                 raise one_error(failures, answers)
 
@@ -139,7 +139,7 @@ class Map(Coroutine[Any, Any, list[T]], Generic[T]):
                 outcome: Any = ready.pop(index)
                 index += 1
                 mapper.make_room()
-                yield outcome.value if isinstance(outcome, Answer) else outcome
+                yield outcome.value if isinstance(outcome, ItemAnswer) else outcome
             producer.result()
         finally:
             producer.cancel()
