@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from cowo import ProviderError
+from cowo._codex import faults
 from cowo._gateway import ollama
 from cowo._gateway.chat_request import chat_request
 from cowo._gateway.chat_stream import response_events
@@ -84,6 +86,18 @@ def test_claudes_blocks_in_a_released_history_go_back_and_openais_reasoning_does
 async def test_an_ending_that_is_not_known_to_be_good_is_incomplete(ending):
     response = await response_to(chunks({"content": "First,"}, ending=ending))
     assert response["status"] == "incomplete"
+
+
+@pytest.mark.parametrize("ending", ["tool_calls", "function_call"])
+async def test_an_ending_that_announces_a_call_is_good_only_with_one(ending):
+    text = {"content": "Let me look."}
+    lost = await response_to(chunks(text, ending=ending))
+    assert lost["status"] == "incomplete"
+    message = f"Incomplete response returned, reason: {lost['incomplete_details']['reason']}"
+    assert type(faults.from_turn({"message": message})) is ProviderError
+
+    made = {"tool_calls": [{"id": "1", "function": {"name": "look"}}]}
+    assert (await response_to(chunks(text, made, ending=ending)))["status"] == "completed"
 
 
 async def test_ollamas_calls_make_the_round_trip():

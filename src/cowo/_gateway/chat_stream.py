@@ -6,7 +6,8 @@ from collections.abc import AsyncIterator, Iterator
 
 from cowo._backend import Json
 
-_GOOD_ENDINGS = ("stop", "tool_calls", "function_call", "end_turn", "eos", "eos_token")
+_CALL_ENDINGS = ("tool_calls", "function_call")
+_GOOD_ENDINGS = ("stop", *_CALL_ENDINGS, "end_turn", "eos", "eos_token")
 _REASONS = {"length": "max_output_tokens", "model_length": "max_output_tokens"}
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 
@@ -76,7 +77,11 @@ class _GrowingResponse:
         response: Json = {"id": self.id, "status": "completed", "output": output}
         if self._usage:
             response["usage"] = _usage(self._usage)
-        if (reason := self.finish_reason or "") not in _GOOD_ENDINGS:
+        reason = self.finish_reason or ""
+        if reason in _CALL_ENDINGS and not self._calls:
+            # The call was lost on the way, so any text only leads up to it and is not an answer.
+            reason = "the service announced a tool call, but sent none"
+        if reason not in _GOOD_ENDINGS:
             details = {"reason": _REASONS.get(reason, reason)}
             response |= {"status": "incomplete", "incomplete_details": details}
         yield {"type": f"response.{response['status']}", "response": response}

@@ -83,6 +83,9 @@ async def _chat_chunks(body: Json) -> AsyncIterator[Json]:
     abnormal: list[str] = []
     _abnormal_endings.set(abnormal)
     thinking = []
+    # LiteLLM may ask Bedrock for a structured answer as a tool call. It turns that call into text,
+    # but leaves "tool_calls" as the finish reason, which would look like a lost call.
+    answers_by_call = "response_format" in body and body["model"].startswith("bedrock/")
     # Retrying is left to cowo, which counts and bills each try.
     chunks = await litellm.acompletion(**body, drop_params=True, max_retries=0)
     async with contextlib.aclosing(chunks):
@@ -91,6 +94,8 @@ async def _chat_chunks(body: Json) -> AsyncIterator[Json]:
             for choice in plain["choices"]:
                 if choice["delta"].pop("thinking_blocks", None):
                     thinking.append(chunk)
+                if answers_by_call and choice.get("finish_reason") == "tool_calls":
+                    choice["finish_reason"] = "stop"
             yield plain
     if thinking:  # Claude must get its signed blocks back whole, and they come in pieces.
         message = litellm.stream_chunk_builder(thinking).choices[0].message
