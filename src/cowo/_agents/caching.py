@@ -1,4 +1,9 @@
-"""Answers that other runs have paid for. One is taken only if what it rests on is the same."""
+"""Share agents' answers between runs, through a cache.
+
+An entry holds an answer with the commands and files that it relied on, called its *basis*. It is
+used only if those commands still give the same output, and those files are unchanged. Paths are
+stored relative to the project's root, so that an entry also serves other clones.
+"""
 
 import contextlib
 import dataclasses
@@ -27,12 +32,13 @@ class _Cached(NamedTuple):
     answer: str
     commands: list[Command]
     files: dict[str, str]
-    """By path, the digests of the files that it rests on, besides those that its commands read."""
+    """The digest, by path, of each file that the answer relied on and no command read."""
     rung: int
+    """The position, in the call's list of models, of the model that answered."""
 
 
 def number_of(job: Job) -> int | None:
-    """Return the call's place among identical ones, or None if the cache is not for it."""
+    """Return the call's number among identical calls, or None if it cannot use the cache."""
     run = job.scope.run
     shared = job.conversation.shared
     is_elsewhere = job.options.fleet or job.conversation.workspace
@@ -50,7 +56,7 @@ async def key_of(job: Job, number: int) -> str:
 
 
 async def recall(job: Job, key: str) -> Record | None:
-    """Put a cached answer in the journal, as one that has yet to be judged."""
+    """Find a cached answer that still holds, and record it in the run as not yet checked."""
     run = job.scope.run
     if not (cache := run.reuse.cache) or run.reuse.is_redone(job.task):
         return None
@@ -69,7 +75,7 @@ async def recall(job: Job, key: str) -> Record | None:
         if not all(command.gave(result, root) for command, result in results):
             continue
 
-        # The cache holds no output of any command. For the history, these runs have given it.
+        # The cache stores no command's output, so the history gets the output of the repeats above.
         seen = [
             (command.script_in(root), (result.stdout + result.stderr)[:_OUTPUT_SHOWN])
             for command, result in results
@@ -89,7 +95,7 @@ async def recall(job: Job, key: str) -> Record | None:
 
 
 async def offer(job: Job, key: str, record: Record) -> str | None:
-    """Store the answer if it may be shared, and return a digest of it that holds in any run."""
+    """Cache the answer, and return a digest of it that holds in any run, or None if unshareable."""
     cache = job.scope.run.reuse.cache
     basis = job.basis_in(record)
     if not cache or job.task.steering_notes or not _can_be_shared(job, record, basis):
@@ -98,7 +104,8 @@ async def offer(job: Job, key: str, record: Record) -> str | None:
     names = await in_thread(names_in, root) if root in record.answer else ()
     answer = relocated(record.answer, root, ROOT, names)
     commands = basis.commands if basis and job.options.verify != "files" else []
-    if not job.task.reused:  # Or the files that its key covers may have changed since.
+    # A reused answer is not stored, as the files that its key covers may have changed since.
+    if not job.task.reused:
         entry = {"answer": answer, "rung": job.rung}
         entry["commands"] = [dataclasses.asdict(command) for command in commands]
         files = await in_thread(_versions_seen, basis) if basis else {}
@@ -117,7 +124,7 @@ def _can_be_shared(job: Job, record: Record, basis: Basis | None) -> bool:
 
 
 def _versions_seen(basis: Basis) -> dict[str, str] | None:
-    """Return digests of the files that it rests on, or None if one changed while it worked."""
+    """Return digests of the files that the answer relied on, or None if one changed meanwhile."""
     named = basis.paths() if basis.only_files else ()
     paths = sorted({*basis.images, *(path for path in named if path.startswith(f"{basis.root}/"))})
     versions = dict(zip(paths, keys.versions_of(paths), strict=True))
@@ -131,6 +138,7 @@ def _root(job: Job) -> str:
 
 
 def _parsed(entry: Json, job: Job) -> _Cached | None:
+    """Return the cache entry, or None if it is malformed or does not fit the job."""
     with contextlib.suppress(KeyError, TypeError):
         commands = [Command(**command) for command in entry["commands"]]
         cached = _Cached(entry["answer"], commands, entry["images"], entry["rung"])

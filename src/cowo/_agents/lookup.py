@@ -1,4 +1,10 @@
-"""Finding what a run has recorded for a call, and whether it still holds. It changes nothing."""
+"""Find what a run has recorded for an agent's call, and whether it still holds. Nothing is changed.
+
+The run's *journal* stores each record under a *key*, the hash of all that shapes the answer. A
+*claim* tells a call apart from others that ask the same. If a call's key has no record, the call
+may be an edited form of a recorded one, its *predecessor*. A record's *basis* lists the commands
+and files that its answer relied on. A *flaw* is a reason not to reuse a record.
+"""
 
 import dataclasses
 from collections.abc import Sequence
@@ -23,14 +29,16 @@ from cowo._runtime.scope import Scope
 
 class Lookup(NamedTuple):
     own: Stored
-    """What the journal has under the call's own key."""
+    """The journal's entry under the call's own key."""
     judged: Stored | None = None
-    """That, or else the record of the call's predecessor. None if there is neither."""
+    """The entry that was inspected: the call's own, or else its predecessor's. It is None if
+    neither has a record.
+    """
     inspection: Inspection | None = None
 
 
 async def find(job: Job, asked: Asked, predecessor: Claim | None) -> Lookup:
-    """`predecessor` is the recorded call that this one may be a changed form of."""
+    """Look up the call's own record, or else its predecessor's, and inspect whether it holds."""
     run = job.scope.run
     own = await read(run, asked.key)
     if own.record:
@@ -66,9 +74,9 @@ async def read(run: Run, key: str) -> Stored:
 
 
 async def find_items(scope: Scope, item_keys: Sequence[str]) -> tuple[Json, Json]:
-    """Return by key the answers that hold for items of a map: the journal's, then the cache's.
+    """Return the reusable answers for a map's items by key: the journal's, and the cache's.
 
-    Such an answer rests on its key alone, so thousands are looked up at once.
+    Such an answer depends on nothing but its key, so thousands are looked up at once.
     """
     assert scope.task
     run = scope.run
@@ -91,7 +99,8 @@ def runner_for(run: Run, spec: ThreadSpec | None, job: Job | None = None) -> Run
 
     async def run_script(script: str, timeout: float, root: str) -> CommandResult:
         confined = dataclasses.replace(spec or ThreadSpec(root), sandbox="read-only", network=False)
-        if root.startswith(str(run.reuse.folder_for_copies)):  # That lies in a hidden folder.
+        # Copies of the project lie in a folder that the sandbox would otherwise hide.
+        if root.startswith(str(run.reuse.folder_for_copies)):
             confined = dataclasses.replace(confined, readable=(*confined.readable, root))
         if job:
             await job.slot.take()
@@ -117,7 +126,8 @@ async def _inspect(job: Job, stored: Stored, flaw: str, *, redo: bool = False) -
         return Inspection(decide(evidence), evidence.acted)
     basis = Basis.load(stored.record.details["basis"])
     basis.only_files = job.options.verify == "files"
-    if stored.record.stage != "accepted":  # Its process may have died before it saw to this.
+    # The process that did the unfinished work may have died before it began to watch these paths.
+    if stored.record.stage != "accepted":
         await in_thread(reuse.watcher.watch, basis.root, basis.paths(), basis.began)
     inquiry = Inquiry(
         *(stored.key, basis, job.began),
@@ -130,7 +140,7 @@ async def _inspect(job: Job, stored: Stored, flaw: str, *, redo: bool = False) -
 
 
 async def _inspect_on_worker(job: Job, details: Json, evidence: Evidence) -> Inspection:
-    """Add what a fleet's worker says of the folder in which the recorded turns worked."""
+    """Inspect a record of remote turns, by asking their worker whether its folder has changed."""
     run = job.scope.run
     spec = job.options.thread_spec()
     is_confined = not (spec.sandbox == "full-access" or spec.network or spec.tools or spec.mcp)
@@ -150,7 +160,7 @@ async def _inspect_on_worker(job: Job, details: Json, evidence: Evidence) -> Ins
 
 
 async def _doubt_about(job: Job, asked: Asked, record: Record) -> str:
-    """Return why the record may be that of another call, which only seems to ask the same."""
+    """Return why the record may belong to another call that only looks the same, or else ""."""
     if not (asked.claim.values and _may_have_called_a_tool(record)):
         return ""
     if asked.opaque:
@@ -182,7 +192,9 @@ async def _inspect_predecessor(
         return await _inspect(job, earlier, await _doubt_about(job, asked, earlier.record))
 
     reason = keys.WHY_CHANGED.get(differing[0], f"its option {differing[0]} changed")
-    # Plain code has no edges, so what follows from a repeated task shows only in what it asks.
+    # Plain code has no edges between tasks. If the user asked to redo a task, and this call differs
+    # only in parts that another answer can change, it is taken to follow from that task and is
+    # redone too.
     redo = reuse.has_redone and not reuse.has_unasked_rerun and {*differing} <= keys.FROM_UPSTREAM
     if earlier.record.details.keys() & {"basis", "turns"}:
         return await _inspect(job, earlier, reason, redo=redo)
@@ -196,7 +208,7 @@ async def _inspect_predecessor(
 
 
 async def _edited_by_own_agents(job: Job, earlier: Stored) -> bool:
-    """Return whether only the run's agents have changed the job's `inputs` since that answer."""
+    """Return True if only the run's agents have changed the job's `inputs` since `earlier`."""
     if not (basis := earlier.record and job.basis_in(earlier.record)):
         return False
     inquiry = Inquiry(earlier.key, basis, job.began, None, beside=job.task.added_at)
