@@ -1,7 +1,7 @@
 """The codex settings that cowo changes, those that `config=` may not set, and helpers to merge
 them.
 
-docs/safety.md gives the reason for each one.
+docs/codex-settings.md gives the reason for each one.
 """
 
 import difflib
