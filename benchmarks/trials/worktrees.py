@@ -49,7 +49,7 @@ def pooled(repo: str, count: int, at_once: int, held: int = 0) -> Figures:
     from cowo import _git as git
 
     cwd = Path(repo).absolute()
-    pool = git.Pool(Path("folders").absolute(), Path("links").absolute())
+    pool = git.WorktreePool(Path("folders").absolute(), Path("links").absolute())
     together = threading.Barrier(max(held, 1))
 
     def one(number: int) -> None:

@@ -8,7 +8,7 @@ from benchmarks.budget import Simulation
 from cowo import Usage
 from cowo._admission import slots
 from cowo._admission.machine import Machine
-from cowo._admission.slots import BEGUN, Pool, Ticket
+from cowo._admission.slots import BEGUN, SlotPool, Ticket
 from cowo._backend import Ask
 
 
@@ -102,8 +102,8 @@ def test_requests_that_never_report_bar_only_their_own_kind(cancelled, sent):
 @pytest.mark.parametrize("seed", range(30))
 def test_slots_are_never_overdrawn_and_never_left_idle(seed):
     chance, arrivals = random.Random(seed), itertools.count()
-    root, scopes = Pool(3), [Pool(1), Pool(2)]
-    graphs = [root, child := Pool(parent=root), Pool(parent=child)]
+    root, scopes = SlotPool(3), [SlotPool(1), SlotPool(2)]
+    graphs = [root, child := SlotPool(parent=root), SlotPool(parent=child)]
     holding, waiting = [], []
 
     def admit(tickets):

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from cowo._git import AgentWorktree, Pool, Worktree
+from cowo._git import AgentWorktree, Worktree, WorktreePool
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def new_pool(tmp_path):
     pools = []
 
     def made():
-        pools.append(Pool(tmp_path / "trees", tmp_path / "links"))
+        pools.append(WorktreePool(tmp_path / "trees", tmp_path / "links"))
         return pools[-1]
 
     yield made

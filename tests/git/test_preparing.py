@@ -157,7 +157,7 @@ def test_a_killed_process_leaves_only_unsaved_work(tmp_path, repo, git, new_pool
     script = """if True:
         import os, sys, pathlib, cowo._git as git
         top, repo, start = pathlib.Path(sys.argv[1]), pathlib.Path.cwd(), sys.argv[2]
-        pool = git.Pool(top / "trees", top / "links")
+        pool = git.WorktreePool(top / "trees", top / "links")
         spare, busy = (git.AgentWorktree(pool, repo, it, git.Worktree()).open(start) for it in "ab")
         spare.close()
         print(busy.folder, end="", flush=True)

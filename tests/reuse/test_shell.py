@@ -2,8 +2,8 @@ import shlex
 
 import pytest
 
-from cowo._backend import CommandResult
-from cowo._reuse.commands import Command
+from cowo._backend import CommandOutput
+from cowo._reuse.commands import RecordedCommand
 from cowo._reuse.shell import reach_of, script_of
 
 
@@ -75,6 +75,6 @@ def test_the_script_inside_codexs_shell():
 
 
 def test_the_order_of_one_files_lines_counts_in_a_search():
-    command = Command.of("grep step plan.py", "/p", 0, "step(a)\nstep(b)\n", 0, "/p")
-    assert command.gave(CommandResult(0, "step(a)\nstep(b)\n", ""), "/p")
-    assert not command.gave(CommandResult(0, "step(b)\nstep(a)\n", ""), "/p")
+    command = RecordedCommand.of("grep step plan.py", "/p", 0, "step(a)\nstep(b)\n", 0, "/p")
+    assert command.gave(CommandOutput(0, "step(a)\nstep(b)\n", ""), "/p")
+    assert not command.gave(CommandOutput(0, "step(b)\nstep(a)\n", ""), "/p")

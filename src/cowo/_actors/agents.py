@@ -15,7 +15,7 @@ from cowo._actors import calls
 from cowo._actors.errors import ActorError
 from cowo._actors.mailbox import RecordedFailure
 from cowo._actors.outbox import Outbox
-from cowo._actors.rights import Rights
+from cowo._actors.rights import ActorRights
 from cowo._actors.state import ActorState, Letter
 from cowo._agents.job import AgentCall, NotRecorded
 from cowo._agents.options import validated
@@ -40,7 +40,7 @@ class ToolSource(Protocol):
 class AgentRecipe:
     """The settings from which an agent actor is built, at its start and after member restart."""
 
-    rights: Rights
+    rights: ActorRights
     make_tools: Callable[[ActorState], ToolSource]
     remember: bool = True
     """True if the agent keeps one conversation across messages."""

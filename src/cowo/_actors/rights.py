@@ -10,7 +10,7 @@ from cowo._errors import InvalidArgument
 
 
 @dataclass(frozen=True, slots=True)
-class Rights:
+class ActorRights:
     options: Mapping[str, Any]
     """The agent's validated options, with `cwd`, `sandbox` and `fleet` resolved."""
     peers: tuple[str, ...] = ()
@@ -29,14 +29,14 @@ class Rights:
             name: value for name, value in self.options.items() if name not in names_in(OWN_JOB)
         }
 
-    def require_within(self, parent: "Rights", parent_name: str) -> None:
+    def require_within(self, parent: "ActorRights", parent_name: str) -> None:
         if excess := list(self._beyond(parent)):
             raise InvalidArgument(
                 f"a child cannot have more rights than its parent {parent_name!r}, "
                 f"and this one asks for more in: {', '.join(excess)}"
             )
 
-    def _beyond(self, parent: "Rights") -> Iterator[str]:
+    def _beyond(self, parent: "ActorRights") -> Iterator[str]:
         """Return the names of the options in which these rights exceed the parent's."""
         mine = Options(**self.options)
         theirs = Options(**parent.options)

@@ -8,7 +8,7 @@ from cowo._actors.agents import AgentRecipe
 from cowo._actors.handlers import HandlerRecipe
 from cowo._actors.policy import PolicyOptions, RestartPolicy
 from cowo._actors.registry import register
-from cowo._actors.rights import Rights
+from cowo._actors.rights import ActorRights
 from cowo._actors.state import ActorState, Recipe
 from cowo._actors.tools import TOOL_NAMES, ActorTools
 from cowo._agents.defaults import current_defaults
@@ -128,7 +128,7 @@ def _agent(parent: ActorState, options: dict[str, Any]) -> AgentRecipe:
     # These options are fixed now, so that a restart builds the same agent even if the working
     # folder or the environment has changed.
     values |= {"cwd": resolved.cwd, "sandbox": resolved.sandbox, "fleet": resolved.fleet}
-    rights = Rights(values, peers, max_children, max_depth)
+    rights = ActorRights(values, peers, max_children, max_depth)
     if ancestors:
         rights.require_within(ancestors[0][1].rights, ancestors[0][0])
     if resolved.fleet and (peers or rights.may_spawn):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from cowo._admission.forecast import Forecast
 from cowo._admission.ledger import Ledger
-from cowo._admission.slots import Pool
+from cowo._admission.slots import SlotPool
 from cowo._backend import Ask
 from cowo._errors import BudgetExceeded, CowoError, TokenCapExceeded
 from cowo._usage import Usage
@@ -34,7 +34,7 @@ class Account:
         self.strict = False
         self.name: str | None = None
         """The account's name on bills, by which a resumed run can count them again."""
-        self.slots = Pool()
+        self.slots = SlotPool()
         self.turns: set[Turn] = set()
         self.in_flight: set[BudgetRequest] = set()
         self.most_in_flight = Cost()

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cowo._admission import slots
-from cowo._admission.slots import BEGUN, Pool, Ticket
+from cowo._admission.slots import BEGUN, SlotPool, Ticket
 from cowo._concurrency.wakeup import Wakeup
 
 lock = threading.RLock()
@@ -22,7 +22,7 @@ class _WaitingTicket(Ticket):
     wakeup: Wakeup = field(default_factory=Wakeup)
 
 
-class Limiter(Pool):
+class Limiter(SlotPool):
     """A semaphore with priorities and a limit that can change while it is in use.
 
     With no limit of its own it draws on its parent's, until it is given one.
@@ -44,7 +44,7 @@ class Limiter(Pool):
         """The limiter whose limit applies."""
         return self.parent.root if isinstance(self.parent, Limiter) else self
 
-    def pools(self) -> tuple[Pool, ...]:
+    def pools(self) -> tuple[SlotPool, ...]:
         """Return the pools in which the current code needs room to get a slot of this limiter."""
         return (self,)
 
@@ -101,7 +101,7 @@ class Slot:
         return any(pool.in_use > pool.size for pool in slots.with_ancestors(self._pools))
 
 
-def resize(pool: Pool, size: float) -> None:
+def resize(pool: SlotPool, size: float) -> None:
     with lock:
         pool.size = size
         wake(slots.detach(pool))
@@ -113,7 +113,7 @@ def wake(admitted: Iterable[Ticket]) -> None:
         ticket.wakeup.fire()
 
 
-async def _acquire(pools: tuple[Pool, ...], priority: float) -> None:
+async def _acquire(pools: tuple[SlotPool, ...], priority: float) -> None:
     with lock:
         rank = -priority, next(_arrivals)
         if slots.take(Ticket(rank, pools)):
@@ -130,6 +130,6 @@ async def _acquire(pools: tuple[Pool, ...], priority: float) -> None:
         raise
 
 
-def _release(pools: tuple[Pool, ...]) -> None:
+def _release(pools: tuple[SlotPool, ...]) -> None:
     with lock:
         wake(slots.release(pools))

@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator
 
 from cowo._admission import scopes
 from cowo._admission.limiter import Limiter
-from cowo._admission.slots import BEGUN, Pool
+from cowo._admission.slots import BEGUN, SlotPool
 from cowo._usage import Limit
 
 
 class RunControls:
     def __init__(
-        self, shared: Limiter, budget: Pool, announce: Callable[[Limit, float | None], None]
+        self, shared: Limiter, budget: SlotPool, announce: Callable[[Limit, float | None], None]
     ) -> None:
         self.paused = False
         self.unless_paused = Limiter(math.inf)
@@ -136,7 +136,7 @@ class _AgentLimiter(Limiter):
     def limit(self, limit: float) -> None:
         self.root.limit = limit
 
-    def pools(self) -> tuple[Pool, ...]:
+    def pools(self) -> tuple[SlotPool, ...]:
         return self, self.controls.unless_paused, self.controls.budget, *scopes.current_pools()
 
     def priority_for(self, wanted: float) -> float:

@@ -11,12 +11,12 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from cowo._admission.accounts import Account
-from cowo._admission.slots import Pool
+from cowo._admission.slots import SlotPool
 
 
 class _Entered(NamedTuple):
     account: Account
-    slots: Pool
+    slots: SlotPool
 
 
 _entered: ContextVar[tuple[_Entered, ...]] = ContextVar("cowo_limits", default=())
@@ -39,7 +39,7 @@ def current_accounts() -> list[Account]:
     return list(dict.fromkeys(entry.account for entry in _entered.get()))
 
 
-def current_pools() -> list[Pool]:
+def current_pools() -> list[SlotPool]:
     return list(dict.fromkeys(entry.slots for entry in _entered.get()))
 
 
@@ -50,7 +50,9 @@ def with_slots_of_its_own() -> Iterator[None]:
     The block stalls an event loop, whose tasks then cannot give back the slots that they hold.
     """
     own = {
-        pool: Pool(pool.size) for pool in current_pools() if pool.in_use and pool.size < math.inf
+        pool: SlotPool(pool.size)
+        for pool in current_pools()
+        if pool.in_use and pool.size < math.inf
     }
     token = _entered.set(
         tuple(entry._replace(slots=own.get(entry.slots, entry.slots)) for entry in _entered.get())

@@ -18,16 +18,16 @@ BEGUN = math.inf
 """The priority of work that has had a slot before. It goes ahead of all new work."""
 
 
-class Pool:
+class SlotPool:
     """A set of `size` slots. Taking one also takes a slot of the parent pool."""
 
-    def __init__(self, size: float = math.inf, parent: "Pool | None" = None) -> None:
+    def __init__(self, size: float = math.inf, parent: "SlotPool | None" = None) -> None:
         self.size = size
         self.parent = parent
         self.in_use = 0
         self.takes_new_work = True
         self.queue: list[Ticket] = []
-        self.lines: dict[tuple[Pool, ...], list[Ticket]] = {}
+        self.lines: dict[tuple[SlotPool, ...], list[Ticket]] = {}
 
     def admits(self, ticket: "Ticket") -> bool:
         return self.in_use + 1 <= self.size and (self.takes_new_work or ticket.rank[0] == -BEGUN)
@@ -39,12 +39,12 @@ class Ticket:
 
     rank: tuple[float, int]
     """The sort key: the negative of the ticket's priority, then its order of arrival."""
-    pools: tuple[Pool, ...] = field(compare=False)
+    pools: tuple[SlotPool, ...] = field(compare=False)
     waiting: bool = field(default=False, compare=False)
     queued: bool = field(default=False, compare=False)
 
 
-def with_ancestors(pools: Iterable[Pool | None]) -> list[Pool]:
+def with_ancestors(pools: Iterable[SlotPool | None]) -> list[SlotPool]:
     found = []
     for pool in pools:
         while pool:
@@ -67,14 +67,14 @@ def wait(ticket: Ticket) -> None:
         _enqueue(ticket, next(p for p in with_ancestors(ticket.pools) if not p.admits(ticket)))
 
 
-def release(pools: Iterable[Pool]) -> list[Ticket]:
+def release(pools: Iterable[SlotPool]) -> list[Ticket]:
     freed = with_ancestors(pools)
     for pool in freed:
         pool.in_use -= 1
     return review(freed)
 
 
-def review(pools: Collection[Pool]) -> list[Ticket]:
+def review(pools: Collection[SlotPool]) -> list[Ticket]:
     """Admit and return the waiting tickets that fit, now that `pools` have gained room."""
     admitted = []
     while ready := [pool for pool in pools if pool.queue and pool.admits(pool.queue[0])]:
@@ -92,7 +92,7 @@ def review(pools: Collection[Pool]) -> list[Ticket]:
     return admitted
 
 
-def detach(pool: Pool) -> list[Ticket]:
+def detach(pool: SlotPool) -> list[Ticket]:
     """Make a pool, with the slots that it has given out, independent of its parent."""
     ancestors = with_ancestors([pool.parent])
     pool.parent = None
@@ -105,7 +105,7 @@ def detach(pool: Pool) -> list[Ticket]:
     return review([pool, *ancestors])
 
 
-def _take_or_find_full(ticket: Ticket) -> Pool | None:
+def _take_or_find_full(ticket: Ticket) -> SlotPool | None:
     pools = with_ancestors(ticket.pools)
     for pool in pools:
         if not pool.admits(ticket):
@@ -115,12 +115,12 @@ def _take_or_find_full(ticket: Ticket) -> Pool | None:
     return None
 
 
-def _enqueue(ticket: Ticket, pool: Pool) -> None:
+def _enqueue(ticket: Ticket, pool: SlotPool) -> None:
     ticket.queued = True
     heapq.heappush(pool.queue, ticket)
 
 
-def _first_in_line(pools: tuple[Pool, ...]) -> Ticket | None:
+def _first_in_line(pools: tuple[SlotPool, ...]) -> Ticket | None:
     lines = pools[0].lines
     line = lines.get(pools, [])
     while line and not line[0].waiting:

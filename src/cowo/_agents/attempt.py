@@ -177,7 +177,7 @@ class Attempt:
                 if rate_limited:
                     self._charges.rate_limited()
                 emit(events.Retrying(*self._about, reason, None))
-            case backend.Remarked(kind, text):
+            case backend.RemarkMade(kind, text):
                 emit(events.Remarked(*self._about, kind, text))
             case backend.Said(text):
                 emit(events.TextReceived(*self._about, text))

@@ -21,7 +21,7 @@ from cowo._events import Recalled
 from cowo._journal.journal import Record
 from cowo._journal.projects import names_in, relocated
 from cowo._reuse.basis import Basis
-from cowo._reuse.commands import ROOT, Command, repeat
+from cowo._reuse.commands import ROOT, RecordedCommand, repeat
 from cowo._reuse.folder import any_changed
 from cowo._text import digest
 
@@ -30,7 +30,7 @@ _OUTPUT_SHOWN = 10_000
 
 class _Cached(NamedTuple):
     answer: str
-    commands: list[Command]
+    commands: list[RecordedCommand]
     files: dict[str, str]
     """The digest, by path, of each file that the answer relied on and no command read."""
     rung: int
@@ -140,10 +140,10 @@ def _root(job: Job) -> str:
 def _parsed(entry: Json, job: Job) -> _Cached | None:
     """Return the cache entry, or None if it is malformed or does not fit the job."""
     with contextlib.suppress(KeyError, TypeError):
-        commands = [Command(**command) for command in entry["commands"]]
+        commands = [RecordedCommand(**command) for command in entry["commands"]]
         cached = _Cached(entry["answer"], commands, entry["images"], entry["rung"])
         is_sound = type(cached.rung) is int and 0 <= cached.rung < len(job.rungs)
-        is_sound &= isinstance(cached.files, dict) and all(map(Command.is_sound, commands))
+        is_sound &= isinstance(cached.files, dict) and all(map(RecordedCommand.is_sound, commands))
         if is_sound and not (job.options.lean and (commands or cached.files)):
             return cached
     return None

@@ -21,7 +21,7 @@ from cowo._backend import Checkpoint, Json, Profile, Remembered, Requesting, Sig
 from cowo._journal.journal import Journal, Record, Stage
 from cowo._reuse.basis import Basis
 from cowo._reuse.recorder import Recorder
-from cowo._reuse.watcher import Place
+from cowo._reuse.watcher import AgentProject
 from cowo._runtime.scope import Scope
 from cowo._runtime.task_run import TaskRun
 
@@ -105,7 +105,7 @@ class Job:
     pending_prompt: str | None = None
     """The prompt of the current turn, kept until it is in the history."""
     began: float = field(default_factory=time.time)
-    place: Place | None = None
+    place: AgentProject | None = None
     """The folder that is watched for changes. It is None if the agent sees no files, or works in a
     worktree or on a fleet.
     """

@@ -22,7 +22,7 @@ from cowo._concurrency.sync_calls import in_thread
 from cowo._concurrency.workers import BEFORE_A_SLOT
 from cowo._errors import InvalidArgument
 from cowo._journal.projects import relocated
-from cowo._reuse.claims import Claim
+from cowo._reuse.claims import CallClaim
 from cowo._reuse.commands import ROOT
 from cowo._runtime.run import Run
 from cowo._secrets import without_credentials
@@ -78,7 +78,7 @@ FROM_UPSTREAM = {"upstream", "after", "history", "prompt"}
 class Asked(NamedTuple):
     """All that identifies a call in the journal."""
 
-    claim: Claim
+    claim: CallClaim
     opaque: list[str]
     """The types of the values that the call's tools carry and that cannot be compared."""
     identity: Json
@@ -91,7 +91,7 @@ class Asked(NamedTuple):
         return key_of(self.claim, self.claim.number, self.identity, self.files)
 
 
-def claim(job: Job, values: dict[str, str]) -> tuple[Claim, bool]:
+def claim(job: Job, values: dict[str, str]) -> tuple[CallClaim, bool]:
     """Claim the call's place in the journal, using only what is known without any I/O.
 
     Returns the claim, and whether the call is a retry of one that has just failed.
@@ -102,13 +102,13 @@ def claim(job: Job, values: dict[str, str]) -> tuple[Claim, bool]:
     content = reuse.facts.digest(job.call.prompt, shaping, *rest)
     question = content
     if job.call.anonymous:
-        return Claim(question, {}, "", "", content, number=1), False
+        return CallClaim(question, {}, "", "", content, number=1), False
     if shaping.pop("check", None):
         question = reuse.facts.digest(job.call.prompt, shaping, *rest)
     return reuse.claims.claim(question, content, values)
 
 
-def key_of(claim: Claim, number: int, identity: Json, files: str) -> str:
+def key_of(claim: CallClaim, number: int, identity: Json, files: str) -> str:
     call = digest(claim.content, number, identity)
     return digest(call, files) if files else call
 

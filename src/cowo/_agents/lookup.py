@@ -13,12 +13,12 @@ from typing import NamedTuple, cast
 from cowo._agents import keys
 from cowo._agents.job import Job, Stored
 from cowo._agents.keys import Asked
-from cowo._backend import CommandResult, Json, RemoteBackend, ThreadSpec
+from cowo._backend import CommandOutput, Json, RemoteBackend, ThreadSpec
 from cowo._concurrency.sync_calls import in_thread
 from cowo._journal import steering_notes
 from cowo._journal.journal import Journal, Record
 from cowo._reuse.basis import Basis
-from cowo._reuse.claims import Claim
+from cowo._reuse.claims import CallClaim
 from cowo._reuse.commands import Runner
 from cowo._reuse.decision import Evidence, decide
 from cowo._reuse.forecast import reaches_outside
@@ -97,7 +97,7 @@ async def find_items(scope: Scope, item_keys: Sequence[str]) -> tuple[Json, Json
 def runner_for(run: Run, spec: ThreadSpec | None, job: Job | None = None) -> Runner:
     """Return a way to repeat commands read-only and offline, whatever the agent was allowed."""
 
-    async def run_script(script: str, timeout: float, root: str) -> CommandResult:
+    async def run_script(script: str, timeout: float, root: str) -> CommandOutput:
         confined = dataclasses.replace(spec or ThreadSpec(root), sandbox="read-only", network=False)
         # Copies of the project lie in a folder that the sandbox would otherwise hide.
         if root.startswith(str(run.reuse.folder_for_copies)):
@@ -176,7 +176,7 @@ async def _doubt_about(job: Job, asked: Asked, record: Record) -> str:
 
 
 async def _inspect_predecessor(
-    job: Job, asked: Asked, predecessor: Claim, earlier: Stored
+    job: Job, asked: Asked, predecessor: CallClaim, earlier: Stored
 ) -> Inspection:
     assert earlier.record
     reuse = job.scope.run.reuse

@@ -53,7 +53,7 @@ class RunWorktrees:
         # Worktrees are kept apart from the journals, so that a sandbox can hide the journals'
         # folder.
         folders = run.runtime.home / "worktrees" / run.folder.name
-        self.pool = git.Pool(folders, links=run.folder / "worktrees")
+        self.pool = git.WorktreePool(folders, links=run.folder / "worktrees")
         self.authors: dict[str, Snapshot] = {}
         """The conversation that made each commit."""
         self.callers: set[git.Caller] = set()

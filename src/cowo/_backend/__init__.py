@@ -86,7 +86,7 @@ class ThreadSpec:
 
 
 @dataclass(frozen=True, slots=True)
-class CommandResult:
+class CommandOutput:
     exit_code: int | None
     """The exit code, or None if the command timed out."""
     stdout: str
@@ -229,7 +229,7 @@ class Action:
 
 
 @dataclass(frozen=True, slots=True)
-class Remarked:
+class RemarkMade:
     """A whole message that is not the answer, or a summary of the model's reasoning."""
 
     kind: Literal["message", "reasoning"]
@@ -320,7 +320,7 @@ Progress = (
     | Acting
     | Action
     | Said
-    | Remarked
+    | RemarkMade
     | Billed
     | Requesting
     | Sent
@@ -392,7 +392,7 @@ class Backend(TurnBackend, Protocol):
         *,
         timeout: float | None = None,
         cwd: str | None = None,
-    ) -> CommandResult:
+    ) -> CommandOutput:
         """Run a shell line, or a program with its arguments, on this machine and with no model.
 
         It has the sandbox and variables of a turn of `spec`, and leaves no child running. Of each

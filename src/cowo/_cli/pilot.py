@@ -20,7 +20,7 @@ It counts as one more observation, so that a small sample does not give too narr
 _DEVIATIONS = 2
 
 
-class _Work:
+class _PilotProgress:
     """The progress of the run's tasks, each of which is keyed by its run id and task id."""
 
     def __init__(self) -> None:
@@ -70,7 +70,7 @@ def piloting(run: Run, size: int | None) -> Iterator[None]:
     runtime = run.runtime
     pilot = Pilot(size, runtime.admission)
     runtime.pilot = pilot
-    work = _Work()
+    work = _PilotProgress()
     note = work.note
     runtime.events.subscribe(note, text=False)
     try:
@@ -97,7 +97,7 @@ def likely_total(costs: Sequence[float], count: int) -> tuple[float, float]:
     return mean * count / factor, mean * count * factor
 
 
-def _summary(pilot: Pilot, work: _Work) -> str:
+def _summary(pilot: Pilot, work: _PilotProgress) -> str:
     unfinished = [task for key, task in work.tasks.items() if key not in work.finished]
     sampled = {(task.id, task.name) for task in (*pilot.accounts, *pilot.calls_left)}
     sampled_ids = {number for number, _ in sampled}

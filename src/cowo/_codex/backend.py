@@ -16,7 +16,7 @@ from weakref import WeakValueDictionary
 
 import anyio
 
-from cowo._backend import CommandResult, Json, Observer, Profile, Streams, ThreadSpec, TurnRequest
+from cowo._backend import CommandOutput, Json, Observer, Profile, Streams, ThreadSpec, TurnRequest
 from cowo._codex import (
     advice,
     commands,
@@ -93,7 +93,7 @@ class CodexBackend:
         *,
         timeout: float | None = None,
         cwd: str | None = None,
-    ) -> CommandResult:
+    ) -> CommandOutput:
         return await commands.run(await self.server(), spec, command, timeout, cwd)
 
     async def steer(self, conversation: str, text: str) -> bool:

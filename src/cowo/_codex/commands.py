@@ -16,7 +16,7 @@ from pathlib import Path
 import anyio
 from anyio.abc import ByteReceiveStream, ByteStream, Process
 
-from cowo._backend import CommandResult, Json, ThreadSpec
+from cowo._backend import CommandOutput, Json, ThreadSpec
 from cowo._codex import orphans, params, settings
 from cowo._codex.advice import sandbox_failure
 from cowo._codex.binary import with_bundled_tools
@@ -66,7 +66,7 @@ async def run(
     command: str | Sequence[str],
     timeout: float | None,
     cwd: str | None,
-) -> CommandResult:
+) -> CommandOutput:
     async with server.scratch.for_one_command(spec) as scratch:
         sandbox = await params.sandbox_settings(server, spec, scratch)
         return await _run_in(sandbox, server, spec, command, timeout, cwd)
@@ -79,7 +79,7 @@ async def _run_in(
     command: str | Sequence[str],
     timeout: float | None,
     cwd: str | None,
-) -> CommandResult:
+) -> CommandOutput:
     temp = server.env.get("TMPDIR")
     if temp and spec.sandbox != "full-access" and not await in_thread(Path("/", temp).is_dir):
         raise CodexUnavailable(f"the sandbox needs TMPDIR, {temp!r}, to be a folder; or unset it")
@@ -122,7 +122,7 @@ async def _run_in(
     complaints, started, errors = stderr.text().partition(f"{mark}\n")
     if not started and exit_code is not None:
         raise sandbox_failure(complaints)
-    return CommandResult(exit_code, stdout.text(), errors)
+    return CommandOutput(exit_code, stdout.text(), errors)
 
 
 def shell() -> str:

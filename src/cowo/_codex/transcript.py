@@ -228,7 +228,7 @@ class Transcript:
 
     def _remark(self, text: str, kind: Literal["message", "reasoning"] = "message") -> None:
         if text.strip():
-            self._notice(backend.Remarked(kind, text))
+            self._notice(backend.RemarkMade(kind, text))
 
     def _note_subagents(self, item: Json) -> None:
         for thread_id in [*item.get("receiverThreadIds", ()), item.get("agentThreadId")]:

@@ -33,7 +33,7 @@ _UPSTREAM: Any = object()
 
 
 @dataclass(frozen=True, slots=True)
-class _Plan:
+class _MapSettings:
     name: str
     prompt: str
     defaults: Mapping[str, Any]
@@ -75,7 +75,7 @@ class _Plan:
 class Map(Coroutine[Any, Any, list[T]], Generic[T]):
     """The result of `cowo.map`. Await it for all values, or take each in turn with `async for`."""
 
-    def __init__(self, plan: _Plan, items: Items) -> None:
+    def __init__(self, plan: _MapSettings, items: Items) -> None:
         self._plan = plan
         self._items: Items | None = items
         self._awaited: Coroutine[Any, Any, list[T]] | None = None
@@ -166,7 +166,7 @@ class MapTask(Operation[list[T]]):
     kind = "map"
     __slots__ = ("_plan",)
 
-    def __init__(self, plan: _Plan, when: Callable[[Ups], Any] | None, join: Join) -> None:
+    def __init__(self, plan: _MapSettings, when: Callable[[Ups], Any] | None, join: Join) -> None:
         super().__init__(plan.name, when, join)
         self._plan = plan
 
@@ -282,5 +282,5 @@ def map(
     given = validated(options)
     name = checked_name(prompt, given.get("label"))
     policies = return_exceptions, fail_fast, same_batch
-    plan = _Plan(name, prompt, current_defaults(), given, batch, *policies)
+    plan = _MapSettings(name, prompt, current_defaults(), given, batch, *policies)
     return MapTask(plan, when, join) if items is _UPSTREAM else Map(plan, checked_items(items))

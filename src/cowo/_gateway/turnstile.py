@@ -63,7 +63,7 @@ def _measured(part: object) -> tuple[int, int]:
 
 
 @dataclass(slots=True)
-class HeldRequest:
+class RequestAtTurnstile:
     contents: Contents
     _output_limit: asyncio.Future[int] = field(default_factory=asyncio.Future)
 
@@ -76,15 +76,15 @@ class Turnstile:
     """The held requests, by the id of their turn. A turn sends one request at a time."""
 
     def __init__(self) -> None:
-        self._arrivals: dict[str, asyncio.Queue[HeldRequest]] = defaultdict(asyncio.Queue)
+        self._arrivals: dict[str, asyncio.Queue[RequestAtTurnstile]] = defaultdict(asyncio.Queue)
 
     async def wait(self, body: Json) -> int:
         """Hold a request until it is let through, and return its output limit."""
-        held = HeldRequest(Contents.of(body))
+        held = RequestAtTurnstile(Contents.of(body))
         self._arrivals[body["client_metadata"]["turn_id"]].put_nowait(held)
         return await held._output_limit
 
-    async def next_held(self, turn_id: str) -> HeldRequest:
+    async def next_held(self, turn_id: str) -> RequestAtTurnstile:
         """Wait for the turn's request, passing over any that codex has given up."""
         while (held := await self._arrivals[turn_id].get())._output_limit.cancelled():
             pass

@@ -19,7 +19,7 @@ from ._landed import (
 from ._merge import Merge as Merge, as_rehearsed as as_rehearsed, merge as merge
 from ._merging import files_with_markers as files_with_markers, merge_trees as merge_trees
 from ._names import branch_beside as branch_beside, branch_name as branch_name
-from ._pool import Pool as Pool
+from ._pool import WorktreePool as WorktreePool
 from ._prepared import PreparedFolder as PreparedFolder
 from ._preparing import Preparation as Preparation
 from ._python import STARTUP as STARTUP, redirecting_subprocesses as redirecting_subprocesses
@@ -35,6 +35,11 @@ from ._revisions import (
     starting_point as starting_point,
 )
 from ._squashing import StraightLine as StraightLine
-from ._target import NOBODY as NOBODY, Caller as Caller, Step as Step, Target as Target
+from ._target import (
+    NOBODY as NOBODY,
+    BranchCommit as BranchCommit,
+    Caller as Caller,
+    Target as Target,
+)
 from ._version import describe_git as describe_git
 from ._worktree import AgentWorktree as AgentWorktree

@@ -21,7 +21,7 @@ _BACKUP = re.compile(r"(\.(bak|backup|orig|rej|old|tmp|sw[op])|\.\w+-e|~)$")
 
 
 @dataclass(frozen=True)
-class FileVersion:
+class CommittedFile:
     """A file as one commit has it. `path` is relative to the top of the repository."""
 
     path: str
@@ -39,8 +39,8 @@ class FileVersion:
 class Edit:
     """One file before and after. A new file has no `old`, and a deleted one has no `new`."""
 
-    old: FileVersion | None
-    new: FileVersion | None
+    old: CommittedFile | None
+    new: CommittedFile | None
 
     @property
     def paths(self) -> list[str]:
@@ -72,8 +72,8 @@ def edits_between(git: Git, old: str, new: str) -> list[Edit]:
         old_mode, new_mode, old_blob, new_blob, state = entry.removeprefix(":").split()
         old_path = next(entries)
         new_path = next(entries) if state.startswith("R") else old_path
-        before = None if state == "A" else FileVersion(old_path, old_mode, old_blob)
-        after = None if state == "D" else FileVersion(new_path, new_mode, new_blob)
+        before = None if state == "A" else CommittedFile(old_path, old_mode, old_blob)
+        after = None if state == "D" else CommittedFile(new_path, new_mode, new_blob)
         edit = Edit(before, after)
         # Git can report a rename to the backup, which resembles the original most. Split that up.
         edits += [Edit(before, None), Edit(None, after)] if before and edit.makes_backup else [edit]

@@ -36,7 +36,7 @@ from cowo._git._version import FOR_WORKTREES, require_git
 _POLL_SECONDS = 0.2
 
 
-class Pool:
+class WorktreePool:
     def __init__(self, home: Path, links: Path) -> None:
         """`home` holds the folders, and `links` the links to those that hold an agent's work."""
         self.links = links

@@ -43,7 +43,7 @@ NOBODY = Caller("-", "-")
 
 
 @dataclass(frozen=True)
-class Step:
+class BranchCommit:
     """A commit on the branch's first-parent history."""
 
     commit: str
@@ -105,7 +105,7 @@ class Target:
         text = f"Merge: {headline(subject, 65)}\n\nMerge {branch} into {self.name}."
         return caller.signed(text, change)
 
-    def steps(self, tip: str, without: Iterable[str]) -> list[Step]:
+    def steps(self, tip: str, without: Iterable[str]) -> list[BranchCommit]:
         """Return the steps up to `tip`, oldest first, except those that `without` contain."""
         form = f"--format=%H,%P,%(trailers:key={MERGE_TRAILER},valueonly,separator=%x20)"
         options = "--first-parent", "--reverse", "--no-commit-header", form, "--stdin"
@@ -114,12 +114,14 @@ class Target:
         for line in self.repo.git("rev-list", *options, stdin=wanted).splitlines():
             commit, parents, trailer = (part.split() for part in line.split(",", 2))
             if len(trailer) == 3 and parents:
-                steps.append(Step(commit[0], parents, Caller(trailer[0], trailer[1]), trailer[2]))
+                steps.append(
+                    BranchCommit(commit[0], parents, Caller(trailer[0], trailer[1]), trailer[2])
+                )
             else:
-                steps.append(Step(commit[0], parents, None, None))
+                steps.append(BranchCommit(commit[0], parents, None, None))
         return steps
 
-    def since_first_merge(self, caller: Caller, bases: Iterable[str]) -> list[Step]:
+    def since_first_merge(self, caller: Caller, bases: Iterable[str]) -> list[BranchCommit]:
         """Return the caller's first merge and all later steps, except those in `bases`."""
         if caller == NOBODY or not (tip := self.tip()):
             return []
@@ -127,7 +129,7 @@ class Target:
         first = next((at for at, step in enumerate(steps) if step.caller == caller), len(steps))
         return steps[first:]
 
-    def replaceable(self, run: str, settled: Collection[Caller] = ()) -> list[Step]:
+    def replaceable(self, run: str, settled: Collection[Caller] = ()) -> list[BranchCommit]:
         """Return the run's steps that it may redo: those not in HEAD nor from a `settled` call.
 
         There are none once the user has changed the branch, as that could undo the user's work. Nor
@@ -140,7 +142,7 @@ class Target:
             return []
         return [step for step in own if step.caller not in settled]
 
-    def start_before(self, replaceable: list[Step]) -> str:
+    def start_before(self, replaceable: list[BranchCommit]) -> str:
         """Return the commit to build on when redoing those steps, or HEAD if that is ahead."""
         head = self.repo.head()
         start = replaceable[0].parents[0] if replaceable else self.tip() or head
@@ -157,7 +159,7 @@ class Target:
         tips = (before for before, _ in self.moves_by_user())
         return any(step.is_by(run) for tip in tips for step in self.steps(tip, ["HEAD"]))
 
-    def taken_off(self) -> list[Step]:
+    def taken_off(self) -> list[BranchCommit]:
         """Return the steps of any run that the user has dropped from the branch or reverted."""
         if not (tip := self.tip()):
             return []
@@ -190,11 +192,11 @@ class Target:
 
     def abandoned(
         self,
-        steps: list[Step],
+        steps: list[BranchCommit],
         caller: Caller,
         wanted: Collection[str],
         is_settled: Collection[Caller] = (),
-    ) -> list[Step]:
+    ) -> list[BranchCommit]:
         """Return the caller's merges of changes that it no longer wants, as after a task's edit.
 
         Raise `GitError` if `steps` has a commit that cannot be made again once those are removed.

@@ -14,7 +14,7 @@ from cowo._git._command import file_errors
 from cowo._git._edits import Edit, edits_between
 from cowo._git._folder import WorktreeFolder
 from cowo._git._history import WORK_TRAILER
-from cowo._git._pool import Pool
+from cowo._git._pool import WorktreePool
 from cowo._git._prepared import PreparedFolder
 from cowo._git._recipe import Worktree
 from cowo._git._revisions import resolve
@@ -36,7 +36,7 @@ class AgentWorktree:
     base: str
     prepared: PreparedFolder
 
-    def __init__(self, pool: Pool, cwd: Path, branch: str, recipe: Worktree) -> None:
+    def __init__(self, pool: WorktreePool, cwd: Path, branch: str, recipe: Worktree) -> None:
         self.branch = branch
         self._pool = pool
         self._cwd = cwd

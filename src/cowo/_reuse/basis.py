@@ -5,7 +5,7 @@ from typing import Self
 
 from cowo._backend import Json
 from cowo._reuse.change_log import ChangeLog
-from cowo._reuse.commands import Command
+from cowo._reuse.commands import RecordedCommand
 from cowo._reuse.shell import Reach
 
 
@@ -17,7 +17,7 @@ class Basis:
     root: str
     began: float
     until: float
-    commands: list[Command] = field(default_factory=list)
+    commands: list[RecordedCommand] = field(default_factory=list)
     images: list[str] = field(default_factory=list)
     """The paths of the images that the model opened by itself."""
     complete: bool = True
@@ -33,7 +33,7 @@ class Basis:
 
     @classmethod
     def load(cls, stored: Json) -> Self:
-        commands = [Command(**command) for command in stored["commands"]]
+        commands = [RecordedCommand(**command) for command in stored["commands"]]
         return cls(**{**stored, "commands": commands})
 
     def dump(self) -> Json:

@@ -67,16 +67,16 @@ class Carried(NamedTuple):
 
 def values_of(function: object, hashed: Digest = digest) -> Carried:
     """Return digests of the values that a tool carries. Its code and globals do not count."""
-    reader = _Reader(with_code=False)
+    reader = _ValueWalker(with_code=False)
     return Carried(reader.digests(function, hashed), sorted(reader.opaque))
 
 
 def fingerprint_of(check: object, hashed: Digest = digest) -> dict[str, str]:
     """Return digests of a check's values, code and globals. cowo's own checks have none."""
-    return _Reader(with_code=True).digests(check, hashed)
+    return _ValueWalker(with_code=True).digests(check, hashed)
 
 
-class _Reader:
+class _ValueWalker:
     """A walk over a function's values and, if `with_code` is set, its code and globals too."""
 
     def __init__(self, *, with_code: bool) -> None:

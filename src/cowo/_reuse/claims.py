@@ -44,7 +44,7 @@ def branch(name: str | int) -> Iterator[None]:
 
 
 @dataclass
-class Claim:
+class CallClaim:
     """One call to an agent, as the journal stores it."""
 
     question: str
@@ -100,7 +100,7 @@ class Claims:
     def __init__(self, facts: Facts, occurrences: Occurrences) -> None:
         self._facts = facts
         self._occurrences = occurrences
-        self.recorded = {id: Claim(**stored) for id, stored in facts.of("claim").items()}
+        self.recorded = {id: CallClaim(**stored) for id, stored in facts.of("claim").items()}
         """The calls of earlier sittings, by id."""
         self._varying = set(facts.of("varying"))
         """The names of the values that changed while an agent worked, such as a tool's counter."""
@@ -109,8 +109,8 @@ class Claims:
             item for claim in self.recorded.values() for item in claim.values.items()
         }
         self._seen_values.update(map(tuple, facts.of("tool's state").values()))
-        self._unclaimed: dict[tuple[Any, ...], deque[Claim]] = defaultdict(deque)
-        self._by_kinship: dict[tuple[str, ...], deque[Claim]] = defaultdict(deque)
+        self._unclaimed: dict[tuple[Any, ...], deque[CallClaim]] = defaultdict(deque)
+        self._by_kinship: dict[tuple[str, ...], deque[CallClaim]] = defaultdict(deque)
         for claim in sorted(self.recorded.values(), key=lambda claim: claim.number):
             for likeness in {*claim.likenesses(set()), *claim.likenesses(self._varying)}:
                 self._unclaimed[likeness].append(claim)
@@ -120,12 +120,14 @@ class Claims:
         self._replaying: set[str] = set()
         """The ids of the recorded calls that were made again, and are still being looked up."""
         self._replayed_at = -math.inf
-        self._failed: weakref.WeakKeyDictionary[Any, dict[Any, Claim]] = weakref.WeakKeyDictionary()
+        self._failed: weakref.WeakKeyDictionary[Any, dict[Any, CallClaim]] = (
+            weakref.WeakKeyDictionary()
+        )
         self._lock = threading.Lock()
 
-    def claim(self, question: str, content: str, values: dict[str, str]) -> tuple[Claim, bool]:
+    def claim(self, question: str, content: str, values: dict[str, str]) -> tuple[CallClaim, bool]:
         """Return the call's claim, and True if the call is a retry of one that has just failed."""
-        asked = Claim(question, values, _branch.get(), _previous.get(), content)
+        asked = CallClaim(question, values, _branch.get(), _previous.get(), content)
         with self._lock:
             failed = self._failed.get(asyncio.current_task())
             repeated = failed.pop(self._identity(asked), None) if failed else None
@@ -135,14 +137,14 @@ class Claims:
         _previous.set(claim.id)
         return claim, repeated is not None
 
-    def end_replay(self, claim: Claim) -> None:
+    def end_replay(self, claim: CallClaim) -> None:
         """Note that the call has been given its recorded answer, has failed or is about to pay."""
         with self._lock:
             if claim.id in self._replaying:
                 self._replaying.remove(claim.id)
                 self._replayed_at = time.monotonic()
 
-    def must_wait_for_replays(self, claim: Claim, task: str) -> bool:
+    def must_wait_for_replays(self, claim: CallClaim, task: str) -> bool:
         """Return True if the call's seeming predecessor may yet be made by other code.
 
         Pipelines that run side by side replay faster than they first ran, and so in another order.
@@ -157,7 +159,7 @@ class Claims:
             return False
         return (earlier.branch, earlier.previous) != (claim.branch, claim.previous)
 
-    def failed(self, claim: Claim) -> None:
+    def failed(self, claim: CallClaim) -> None:
         """Note a failed call, so that the caller's own retry gets the same claim.
 
         On a resume the first try then finds the answer that the retry got.
@@ -165,13 +167,13 @@ class Claims:
         with self._lock:
             self._failed.setdefault(asyncio.current_task(), {})[self._identity(claim)] = claim
 
-    def assign(self, claim: Claim, key: str, task: str, parts: dict[str, str]) -> None:
+    def assign(self, claim: CallClaim, key: str, task: str, parts: dict[str, str]) -> None:
         claim.key = key
         claim.task = task
         claim.parts = parts
         self._save(claim)
 
-    def predecessor(self, claim: Claim, task: str, *, by_position: bool) -> Claim | None:
+    def predecessor(self, claim: CallClaim, task: str, *, by_position: bool) -> CallClaim | None:
         """Return the recorded call that this one may be a changed form of, if there is one.
 
         A predecessor has the same prompt and options, or the same name or, with `by_position`, the
@@ -184,11 +186,11 @@ class Claims:
                 self._with_successor.add(earlier.id)
             return earlier
 
-    def is_awaited(self, claim: Claim) -> bool:
+    def is_awaited(self, claim: CallClaim) -> bool:
         """Return True if this sitting has yet to make the recorded call."""
         return not claim.replaced and claim.id not in self._occurrences.taken
 
-    def replace(self, claim: Claim) -> None:
+    def replace(self, claim: CallClaim) -> None:
         with self._lock:
             if self.is_awaited(claim):
                 claim.replaced = True
@@ -207,7 +209,9 @@ class Claims:
                 self._seen_values |= states
                 self._facts.put("tool's state", {" ".join(state): state for state in states})
 
-    def _closest_awaited(self, claim: Claim, task: str, *, by_position: bool) -> Claim | None:
+    def _closest_awaited(
+        self, claim: CallClaim, task: str, *, by_position: bool
+    ) -> CallClaim | None:
         for kinship in claim.kinships(task):
             if kinship[0] == "position" and not (by_position and claim.previous):
                 break
@@ -218,13 +222,13 @@ class Claims:
                 queue.popleft()
         return None
 
-    def _save(self, claim: Claim) -> None:
+    def _save(self, claim: CallClaim) -> None:
         self._facts.put("claim", {claim.id: dict(vars(claim))})
 
-    def _identity(self, claim: Claim) -> tuple[Any, ...]:
+    def _identity(self, claim: CallClaim) -> tuple[Any, ...]:
         return claim.likenesses(self._varying | self._varied_now)[-1]
 
-    def _match(self, asked: Claim) -> Claim | None:
+    def _match(self, asked: CallClaim) -> CallClaim | None:
         if not self._unclaimed:
             return None
         likenesses = asked.likenesses(set())
@@ -246,7 +250,7 @@ class Claims:
                     return claim
         return None
 
-    def _numbered(self, claim: Claim) -> Claim:
+    def _numbered(self, claim: CallClaim) -> CallClaim:
         while not claim.number or claim.id in self.recorded:
             claim.number = self._occurrences.claim(claim.content)
         self._occurrences.taken.add(claim.id)

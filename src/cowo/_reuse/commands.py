@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from cowo._backend import CommandResult
+from cowo._backend import CommandOutput
 from cowo._journal.projects import relocated
 from cowo._reuse.gist import gist_of
 from cowo._reuse.shell import Reach, reach_of
@@ -23,7 +23,7 @@ _MOST_SECONDS = 1800
 
 
 @dataclass(frozen=True)
-class Command:
+class RecordedCommand:
     """A finished command, with digests in place of its output."""
 
     script: str
@@ -41,7 +41,7 @@ class Command:
     @classmethod
     def of(
         cls, script: str, cwd: str, exit_code: int, output: str, seconds: float, root: str
-    ) -> "Command":
+    ) -> "RecordedCommand":
         script = relocated(script, root, ROOT)
         cwd = relocated(cwd, root, ROOT)
         output = relocated(output, root, ROOT)
@@ -66,7 +66,7 @@ class Command:
     def reach(self, root: str) -> Reach:
         return reach_of(self.script_in(root), relocated(self.cwd, ROOT, root))
 
-    def gave(self, result: CommandResult, root: str) -> bool:
+    def gave(self, result: CommandOutput, root: str) -> bool:
         """Return True if `result`, from a repeat in `root`, is the same as the recorded result."""
         out = relocated(result.stdout, root, ROOT)
         errors = relocated(result.stderr, root, ROOT)
@@ -82,13 +82,15 @@ class Command:
         return bool(any_order) and self.lines in map(_hash_lines, (out + errors, errors + out))
 
 
-Runner = Callable[[str, float, str], Awaitable[CommandResult]]
+Runner = Callable[[str, float, str], Awaitable[CommandOutput]]
 """A function that runs a script in a read-only sandbox, given a timeout and the folder to read."""
 
 
-async def repeat(commands: Sequence[Command], root: str, run: Runner) -> list[CommandResult]:
+async def repeat(
+    commands: Sequence[RecordedCommand], root: str, run: Runner
+) -> list[CommandOutput]:
     """Run the commands again, many to a script, since a sandbox costs more than most commands."""
-    results: list[CommandResult] = []
+    results: list[CommandOutput] = []
     for batch in _batches(commands):
         mark = os.urandom(12).hex()
         lines = ['shell="${BASH:-$0}"']
@@ -103,14 +105,14 @@ async def repeat(commands: Sequence[Command], root: str, run: Runner) -> list[Co
         outs = re.split(rf"{mark}(\d+);", whole.stdout)
         errors = whole.stderr.split(mark)
         if len(outs) // 2 == len(errors) - 1 == len(batch):
-            results += map(CommandResult, map(int, outs[1::2]), outs[::2], errors)
+            results += map(CommandOutput, map(int, outs[1::2]), outs[::2], errors)
         else:  # The script timed out, or its output was cut short.
-            results += [CommandResult(None, "", "")] * len(batch)
+            results += [CommandOutput(None, "", "")] * len(batch)
     return results
 
 
-def _batches(commands: Sequence[Command]) -> Iterator[list[Command]]:
-    batch: list[Command] = []
+def _batches(commands: Sequence[RecordedCommand]) -> Iterator[list[RecordedCommand]]:
+    batch: list[RecordedCommand] = []
     output = 0
     script = 0
     for command in commands:

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from cowo._errors import OutdatedRun
 from cowo._reuse.basis import Basis
-from cowo._reuse.commands import ROOT, Command
+from cowo._reuse.commands import ROOT, RecordedCommand
 from cowo._reuse.folder import GIT_STATE, UNWATCHED, absolute
 from cowo._text import headline
 
@@ -41,7 +41,7 @@ class FileEvidence:
     """The named paths, such as folders and links, that can change without being in `changed`."""
     instructions: Collection[str] = ()
     """The paths at which the agent's AGENTS.md files are looked for."""
-    differing: Sequence[Command] | None = None
+    differing: Sequence[RecordedCommand] | None = None
     """The repeated commands that gave another result, or None if none has been repeated yet."""
 
 
@@ -64,7 +64,7 @@ class Decision(NamedTuple):
     """The next step. "keep" reuses an outdated result, because the user asked for that."""
     reason: str = ""
     files: Sequence[str] = ()
-    commands: Sequence[Command] = ()
+    commands: Sequence[RecordedCommand] = ()
     """The commands to repeat, before `decide` is asked again with `differing` filled in."""
 
 
@@ -151,7 +151,7 @@ def _judge_files(files: FileEvidence, *, acted: bool) -> Decision:
     return _REUSE
 
 
-def _is_affected(command: Command, files: FileEvidence, changed: Set[str]) -> bool:
+def _is_affected(command: RecordedCommand, files: FileEvidence, changed: Set[str]) -> bool:
     """Return True if these changes could make the command give another result."""
     root = files.basis.root
     reach = command.reach(root)
@@ -166,7 +166,7 @@ def _is_affected(command: Command, files: FileEvidence, changed: Set[str]) -> bo
     return reach.sees(changed) or (is_indirect and not reach.sees(files.own))
 
 
-def _shown(command: Command) -> str:
+def _shown(command: RecordedCommand) -> str:
     return f"`{headline(command.script.replace(ROOT, '.'), 80)}`"
 
 

@@ -10,7 +10,7 @@ from collections.abc import Collection
 from cowo._journal.facts import Facts
 from cowo._journal.journal import Journal
 from cowo._reuse.basis import Basis
-from cowo._reuse.claims import Claim, Claims
+from cowo._reuse.claims import CallClaim, Claims
 from cowo._reuse.commands import Runner
 from cowo._reuse.decision import Decision, Evidence, decide
 from cowo._reuse.inspector import Inquiry, Inspector
@@ -24,7 +24,7 @@ _REACH_OUTSIDE = {"tools", "mcp", "network"}
 _SHAPE_COMMANDS = {"env", "readable", "config"}
 
 
-def reaches_outside(claim: Claim) -> bool:
+def reaches_outside(claim: CallClaim) -> bool:
     """Return True if the recorded call could act anywhere but in its own folder."""
     return not _REACH_OUTSIDE.isdisjoint(claim.parts)
 
@@ -46,7 +46,7 @@ class StopForecast:
         self._watcher = watcher
         self._inspector = inspector
         self._traces = traces
-        self._calls: dict[str, Claim] = {}
+        self._calls: dict[str, CallClaim] = {}
         self._bases: dict[str, Basis] = {}
         self._acted: set[str] = set()
         self._lineage: Lineage | None = None

@@ -19,7 +19,7 @@ from cowo._concurrency.workers import BEFORE_A_SLOT
 from cowo._folders import is_checkout
 from cowo._reuse.basis import Basis
 from cowo._reuse.change_log import FileChange, Viewpoint
-from cowo._reuse.commands import Command, Runner, repeat
+from cowo._reuse.commands import RecordedCommand, Runner, repeat
 from cowo._reuse.decision import Decision, Evidence, FileEvidence, decide
 from cowo._reuse.folder import GIT_STATE, absolute
 from cowo._reuse.shell import is_within
@@ -200,11 +200,11 @@ class Inspector:
 
     async def _differing(
         self,
-        commands: Sequence[Command],
+        commands: Sequence[RecordedCommand],
         files: FileEvidence,
         versions: dict[str, str],
         runner: Runner,
-    ) -> list[Command]:
+    ) -> list[RecordedCommand]:
         """Return the commands whose results differ even with the run's own edits undone."""
         root = files.basis.root
         differing = await _differing_in(root, commands, runner)
@@ -218,7 +218,9 @@ class Inspector:
             return await _differing_in(place, differing, runner) if place else differing
 
 
-async def _differing_in(root: str, commands: Sequence[Command], runner: Runner) -> list[Command]:
+async def _differing_in(
+    root: str, commands: Sequence[RecordedCommand], runner: Runner
+) -> list[RecordedCommand]:
     results = await repeat(commands, root, runner)
     pairs = zip(commands, results, strict=True)
     return [command for command, result in pairs if not command.gave(result, root)]

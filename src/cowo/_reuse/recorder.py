@@ -13,7 +13,7 @@ from cowo import _backend as backend
 from cowo._concurrency.bridges import result_of, start_thread
 from cowo._reuse.attribution import Activity
 from cowo._reuse.basis import Basis
-from cowo._reuse.commands import Command
+from cowo._reuse.commands import RecordedCommand
 from cowo._reuse.folder import absolute
 from cowo._reuse.shell import Reach, is_within, paths_in, reach_of, script_of
 from cowo._reuse.watcher import Watcher
@@ -148,7 +148,7 @@ class Recorder:
         if script in self._running:
             self._running.remove(script)
         result = seen.exit_code, seen.output, seen.seconds
-        self.basis.commands.append(Command.of(script, seen.cwd, *result, self.basis.root))
+        self.basis.commands.append(RecordedCommand.of(script, seen.cwd, *result, self.basis.root))
 
     def _may_write(self, reach: Reach, seen: backend.Observed) -> None:
         basis = self.basis

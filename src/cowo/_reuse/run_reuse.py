@@ -32,7 +32,7 @@ SCRIPT = "script"
 """The token that the watcher holds while a script's code runs between two graphs."""
 
 
-class _Task(Protocol):
+class _NamedTask(Protocol):
     id: int
     name: str
     parent_id: int | None
@@ -89,7 +89,7 @@ class RunReuse:
         self._env = env
         self._rehearsal = rehearsal
         self._caches: dict[Path, Cache] = {}
-        self._redone: dict[int, _Task] = {}
+        self._redone: dict[int, _NamedTask] = {}
         self.open_cache(default.cache)
 
     @property
@@ -124,13 +124,13 @@ class RunReuse:
             self._caches[folder] = Cache(folder, int(size) << 20)
             self.watcher.unwatched.append(folder.resolve())
 
-    def task_added(self, task: _Task, upstream: tuple[int, ...]) -> None:
+    def task_added(self, task: _NamedTask, upstream: tuple[int, ...]) -> None:
         self.watcher.end_code(SCRIPT)
         follows = self._redone and not self._redone.keys().isdisjoint([task.parent_id, *upstream])
         if follows or task.name in self.choices.redo:
             self._redone[task.id] = task
 
-    def is_redone(self, task: _Task) -> bool:
+    def is_redone(self, task: _NamedTask) -> bool:
         """Return True if `redo` names the task, or a task that it follows from."""
         return task.id in self._redone
 

@@ -37,7 +37,7 @@ _LATE_REPORT_SECONDS = 2
 """The time after a scan in which codex may still report a command that ran before it."""
 
 
-class Place(NamedTuple):
+class AgentProject(NamedTuple):
     """The project in which an agent works."""
 
     root: str
@@ -79,7 +79,7 @@ class Watcher(Activities):
         """The folders that belong to cowo itself."""
         self._env = env
         self._watched: dict[str, _Watched] = {}
-        self._places: dict[object, concurrent.futures.Future[Place]] = {}
+        self._places: dict[object, concurrent.futures.Future[AgentProject]] = {}
         self._workflows_files = set(facts.of("workflow's file"))
         self._surveys_start: dict[str, float] = facts.of("surveys start")
         """The time from which surveys look for changes, by the project's root."""
@@ -99,7 +99,7 @@ class Watcher(Activities):
             for watched in self._watched.values()
         ]
 
-    async def place(self, cwd: Path, names: tuple[str, ...]) -> Place:
+    async def place(self, cwd: Path, names: tuple[str, ...]) -> AgentProject:
         """Begin to watch the project around `cwd`. `names` lists AGENTS.md and its variants."""
         with self.lock:
             if (cwd, names) not in self._places:
@@ -264,7 +264,7 @@ class Watcher(Activities):
             watched.scanned_at = began if only is None else watched.scanned_at
             return False
 
-    def _enter(self, cwd: Path, names: tuple[str, ...]) -> Place:
+    def _enter(self, cwd: Path, names: tuple[str, ...]) -> AgentProject:
         root = project_root(cwd)
         self.note_workflows_files(program.script_and_logs())
         with self.lock:
@@ -277,7 +277,7 @@ class Watcher(Activities):
         ]
         instructions = tuple(dict.fromkeys([*files, *map(os.path.realpath, files)]))
         self.watch(str(root), instructions, time.time())
-        return Place(str(root), instructions)
+        return AgentProject(str(root), instructions)
 
     def _watched_at(self, root: str) -> _Watched:
         if root not in self._watched:

@@ -40,7 +40,7 @@ _SIGNALS: dict[str, type] = {
     "Acting": backend.Acting,
     "Action": backend.Action,
     "Said": backend.Said,
-    "Remarked": backend.Remarked,
+    "Remarked": backend.RemarkMade,
     "Billed": backend.Billed,
     "Requesting": backend.Requesting,
     "Sent": backend.Sent,

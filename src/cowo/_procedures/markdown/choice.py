@@ -13,7 +13,7 @@ from cowo._procedures.markdown.blocks import Block
 from cowo._procedures.markdown.sequences import LAYOUT, Sequence, unclear
 
 
-class _Evidence(enum.IntEnum):
+class _Strength(enum.IntEnum):
     """The strength of the signs that a sequence holds the steps. A higher value wins."""
 
     SHORT_AND_UNNAMED = -1  # This is never chosen, but can put another list in doubt.
@@ -36,7 +36,7 @@ def choose(sequences: list[Sequence], blocks: list[Block], title: Block | None) 
     evidence = {
         sequence: _evidence(sequence, blocks, title, has_no_sections) for sequence in sequences
     }
-    if (best := max(evidence.values(), default=_Evidence.NONE)) <= _Evidence.NONE:
+    if (best := max(evidence.values(), default=_Strength.NONE)) <= _Strength.NONE:
         raise InvalidArgument(f"there is no list of steps; {LAYOUT}")
     match _candidates(evidence, best):
         case [only]:
@@ -49,19 +49,19 @@ def choose(sequences: list[Sequence], blocks: list[Block], title: Block | None) 
             raise unclear(second, problem)
 
 
-def _candidates(evidence: dict[Sequence, _Evidence], best: _Evidence) -> list[Sequence]:
+def _candidates(evidence: dict[Sequence, _Strength], best: _Strength) -> list[Sequence]:
     """Return the sequences that could be the steps.
 
     These are the ones with the best evidence. A winning list that is not under a "Steps" heading is
     joined by the unnamed numbered lists, if those have more items in total.
     """
     leading = [sequence for sequence in evidence if evidence[sequence] == best]
-    if best == _Evidence.NAMED_STEPS or len(leading) > 1 or leading[0].first.level:
+    if best == _Strength.NAMED_STEPS or len(leading) > 1 or leading[0].first.level:
         return leading
     rivals = [
         sequence
         for sequence, found in evidence.items()
-        if found in (_Evidence.SHORT_AND_UNNAMED, _Evidence.UNNAMED)
+        if found in (_Strength.SHORT_AND_UNNAMED, _Strength.UNNAMED)
         and sequence not in leading
         and sequence.first.type != "bullet_list"
     ]
@@ -77,13 +77,13 @@ def _summarises(summary: Sequence, full: Sequence) -> bool:
 
 def _evidence(
     sequence: Sequence, blocks: list[Block], title: Block | None, has_no_sections: bool
-) -> _Evidence:
+) -> _Strength:
     first = sequence.first
     labels = [heading for heading in first.under if heading is not title]
     is_named = bool(first.level) and first.is_called_a_step
     if not first.level and first.index and wording.introduces(before := blocks[first.index - 1]):
         if before is not title and wording.rules_out_steps(before):
-            return _Evidence.NONE
+            return _Strength.NONE
         if not before.level and wording.is_a_label(before):
             labels.append(before)
         is_named = not before.level and wording.announces_steps(before)
@@ -91,14 +91,14 @@ def _evidence(
     is_named = is_named or any(map(wording.names_steps, labels))
     is_bulleted = first.type == "bullet_list"
     if any(map(wording.names_an_aside, labels)):
-        return _Evidence.STEPS_OF_AN_ASIDE if is_named and not is_bulleted else _Evidence.NONE
+        return _Strength.STEPS_OF_AN_ASIDE if is_named and not is_bulleted else _Strength.NONE
     if any(label.name == "steps" for label in labels[-1 if is_bulleted else 0 :]):
-        return _Evidence.NAMED_STEPS
+        return _Strength.NAMED_STEPS
     if is_bulleted:
         if labels and wording.names_steps(labels[-1]):
-            return _Evidence.UNNAMED  # Bullets under "Instructions" are often rules.
-        return _Evidence.BULLETS_UNDER_NO_HEADING if has_no_sections else _Evidence.NONE
+            return _Strength.UNNAMED  # Bullets under "Instructions" are often rules.
+        return _Strength.BULLETS_UNDER_NO_HEADING if has_no_sections else _Strength.NONE
     if is_named:
-        return _Evidence.NAMED_LIKE_STEPS
+        return _Strength.NAMED_LIKE_STEPS
     share = (blocks[sequence.end - 1].lines.stop - first.lines.start) / blocks[-1].lines.stop
-    return _Evidence.SHORT_AND_UNNAMED if labels and share < _LEAST_SHARE else _Evidence.UNNAMED
+    return _Strength.SHORT_AND_UNNAMED if labels and share < _LEAST_SHARE else _Strength.UNNAMED

@@ -112,10 +112,10 @@ class MigrationBranch:
         steps = self._target.taken_off()
         return self._files_of(steps if by_this_run_too else self._by_others(steps), goal_line)
 
-    def _by_others(self, steps: list[git.Step]) -> list[git.Step]:
+    def _by_others(self, steps: list[git.BranchCommit]) -> list[git.BranchCommit]:
         return [step for step in steps if not step.is_by(self._signature)]
 
-    def _files_of(self, steps: list[git.Step], line: str = "") -> list[str]:
+    def _files_of(self, steps: list[git.BranchCommit], line: str = "") -> list[str]:
         commits = [
             step.commit
             for step in steps

@@ -87,7 +87,7 @@ def _file_and_remark(line: str, files: Container[str], prefix: str) -> tuple[str
     return None
 
 
-class _Review(BaseModel):
+class _ReviewFile(BaseModel):
     findings: list[Finding]
     unfinished: list[str] = []
 
@@ -96,7 +96,7 @@ def read_review(
     path: Path, is_known: Callable[[str], bool], prefix: str
 ) -> tuple[list[Place], list[str]]:
     """Return a place for each file with findings, and the files whose review did not finish."""
-    review = read_report(path, _Review, "--from")
+    review = read_report(path, _ReviewFile, "--from")
     by_file: dict[str, list[str]] = defaultdict(list)
     for finding in review.findings:
         file = os.path.relpath(f"/{finding.file}", f"/{prefix}")

@@ -31,7 +31,7 @@ class _Earlier(pydantic.BaseModel):
     neighbours: list[str] = []
 
 
-class _Report(pydantic.BaseModel):
+class _BaselineFile(pydantic.BaseModel):
     findings: list[_Earlier]
 
 
@@ -40,7 +40,7 @@ class Baseline:
 
     def __init__(self, file: str | Path | None = None) -> None:
         self._earlier = (
-            [] if file is None else read_report(Path(file), _Report, "--baseline").findings
+            [] if file is None else read_report(Path(file), _BaselineFile, "--baseline").findings
         )
 
     def mark(self, findings: Iterable[Finding], sources: Sources) -> list[Finding]:
