@@ -19,9 +19,10 @@ import psutil
 from benchmarks.model import obey
 from benchmarks.trials import Figures, Setup
 from cowo._backend import Streams, ThreadSpec
-from cowo._codex import permissions, server
-from cowo._codex.binary import find_binary
-from cowo._codex.settings import UNATTENDED, as_arguments
+from cowo._codex.app_server import server
+from cowo._codex.config.binary import find_binary
+from cowo._codex.config.settings import UNATTENDED, as_arguments
+from cowo._codex.sandbox import permissions
 from cowo.testing import ScriptedModel, scripted_model
 
 ROOT = Path(__file__).parent.parent

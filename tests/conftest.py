@@ -85,7 +85,9 @@ def no_loop_blocks():
     with blockbuster_ctx("cowo") as blockbuster:
         for function in blockbuster.functions.values():
             function.can_block_predicate = or_callers_choice(function.can_block_predicate)
-            function.can_block_in("cowo/_agents/rules.py", "folder")  # One look at a `cwd=`.
+            function.can_block_in(
+                "cowo/_agents/arguments/rules.py", "folder"
+            )  # One look at a `cwd=`.
             function.can_block_in("cowo/_runtime/runtime.py", "_on_loop_end")
             function.can_block_in("<frozen importlib._bootstrap>", "_find_and_load")
             function.can_block_in("cowo/_concurrency/bridges.py", "_run_on_a_thread")

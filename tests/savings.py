@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import trustme
 
-from cowo._codex import databases
-from cowo._codex.binary import find_binary
+from cowo._codex.config import databases
+from cowo._codex.config.binary import find_binary
 from cowo.testing import ScriptedModel
 from tests.support import ROOT
 

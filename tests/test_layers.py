@@ -4,7 +4,7 @@ import typing
 import pytest
 
 import cowo
-from cowo._agents.options import PER_SEND, Options, TurnOptions, names_in
+from cowo._agents.arguments.options import PER_SEND, Options, TurnOptions, names_in
 
 
 @pytest.mark.parametrize("name", ["", ".events", ".runs", ".temporal", ".testing"])

@@ -4,8 +4,8 @@ from ._actors.critic_loop import refine as refine
 from ._actors.errors import ActorError as ActorError
 from ._actors.system import ActorSystem as ActorSystem, actors as actors
 from ._agents.agent import agent as agent
-from ._agents.defaults import defaults as defaults
-from ._agents.options import AgentOptions as AgentOptions
+from ._agents.arguments.defaults import defaults as defaults
+from ._agents.arguments.options import AgentOptions as AgentOptions
 from ._agents.session import Session as Session, session as session
 from ._api.controls import Limits as Limits, limiter as limiter, spent as spent
 from ._api.dag import Dag as Dag, dag as dag

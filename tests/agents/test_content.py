@@ -12,7 +12,7 @@ from PIL import Image
 
 import cowo
 from cowo import agent, dag, step, task
-from cowo._agents.content import for_model
+from cowo._agents.arguments.content import for_model
 from cowo.testing import Call, scripted_model
 from tests.support import MODELS, in_turn, using_tool
 

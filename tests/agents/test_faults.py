@@ -9,7 +9,8 @@ import pytest
 
 import cowo
 from cowo import agent, dag, parallel, session, task
-from cowo._codex import rpc, turn
+from cowo._codex.app_server import rpc
+from cowo._codex.turns import turn
 from cowo._runtime.runtime import current_runtime
 from cowo.testing import Fault, Reply, _wire, shell
 from tests.support import (

@@ -6,8 +6,8 @@ import pytest
 
 import cowo
 from cowo import agent
-from cowo._codex.rpc import Connection
-from cowo._codex.server import Server
+from cowo._codex.app_server.rpc import Connection
+from cowo._codex.app_server.server import Server
 from cowo.testing import Call, scripted_model, shell
 from tests.support import MODELS, add_config, using_tool
 

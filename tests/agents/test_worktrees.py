@@ -7,7 +7,7 @@ import pytest
 import cowo
 from cowo import agent, dag, session, task
 from cowo._agents.follow_ups import follow_up
-from cowo._agents.run_worktrees import worktrees_of
+from cowo._agents.worktrees.run_worktrees import worktrees_of
 from cowo._runtime.scope import current_scope
 from cowo.testing import Fault, shell
 from tests.support import NEVER, eventually, python

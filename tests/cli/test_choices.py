@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from cowo._agents.defaults import current_defaults
+from cowo._agents.arguments.defaults import current_defaults
 from cowo._cli.flags import RunFlags
 from cowo._cli.running import supervised
 from cowo._errors import InvalidArgument

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from cowo._cli import doctor
-from cowo._codex import process as codex_process
+from cowo._codex.app_server import process as codex_process
 from tests.support import add_config, cowo_command, python
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import cowo
 from cowo import agent
-from cowo._codex import permissions
+from cowo._codex.sandbox import permissions
 from cowo._runtime.runtime import current_runtime
 from cowo.events import LimitChanged, listen
 from cowo.testing import Call, Fault, scripted_model

@@ -7,8 +7,8 @@ import pytest
 
 import cowo
 from cowo import agent
-from cowo._codex import git_guard
-from cowo._codex.environment import find_secrets
+from cowo._codex.sandbox import git_guard
+from cowo._codex.sandbox.environment import find_secrets
 from cowo.testing import Call, scripted_model, shell
 from tests.codex.sandboxed import output_of, plant
 from tests.support import Held, add_config, servers, until, using_tool

@@ -6,7 +6,7 @@ import pytest
 
 import cowo
 from cowo import agent, events
-from cowo._codex import faults
+from cowo._codex.protocol import faults
 from cowo.testing import Fault, scripted_model
 from tests.codex.wire import failing
 from tests.support import in_turn

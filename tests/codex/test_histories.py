@@ -7,8 +7,8 @@ import pytest
 
 import cowo
 from cowo import Usage, agent, session
-from cowo._codex import history
-from cowo._codex.responses import Responses
+from cowo._codex.protocol.responses import Responses
+from cowo._codex.thread_setup import history
 from cowo.testing import Call, Fault, Reply, scripted_model
 from tests.codex.wire import message, sent
 from tests.support import in_turn

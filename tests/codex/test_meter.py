@@ -15,7 +15,7 @@ import pytest
 
 import cowo
 from cowo import Usage, agent, parallel, spent
-from cowo._codex import hooks
+from cowo._codex.app_server import hooks
 from cowo._runtime.runtime import current_runtime
 from cowo.testing import Call, Fault, Reply, scripted_model, shell
 from tests.support import (

@@ -1,6 +1,6 @@
 import pytest
 
-from cowo._codex.observations import Observations
+from cowo._codex.turns.observations import Observations
 
 
 @pytest.mark.parametrize("script", ["tools.exec_command({})", 'tools["exec_command"]({})'])

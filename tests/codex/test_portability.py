@@ -7,7 +7,7 @@ from subprocess import PIPE
 
 import psutil
 
-from cowo._codex import orphans
+from cowo._codex.sandbox import orphans
 from cowo._concurrency.descriptors import raise_descriptor_limit
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import cowo
 from cowo import agent
-from cowo._codex import project_docs
+from cowo._codex.config import project_docs
 from cowo.testing import Reply, shell
 from tests.codex.sandboxed import plant
 from tests.support import add_config

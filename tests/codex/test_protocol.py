@@ -8,9 +8,10 @@ import jsonschema
 import pytest
 
 import cowo
-from cowo._codex import faults, rpc
-from cowo._codex.binary import find_binary
-from cowo._codex.server import REFUSALS
+from cowo._codex.app_server import rpc
+from cowo._codex.app_server.server import REFUSALS
+from cowo._codex.config.binary import find_binary
+from cowo._codex.protocol import faults
 from cowo.testing import Call, scripted_model
 from tests.support import NEVER, in_turn
 

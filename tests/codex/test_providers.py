@@ -7,7 +7,7 @@ import pytest
 
 import cowo
 from cowo import Provider, agent, dag, task
-from cowo._codex.providers import declare
+from cowo._codex.config.providers import declare
 from cowo.testing import Fault, scripted_model, shell
 from cowo.testing._http import Exchange
 from tests.support import add_config, cowo_command, using_tool

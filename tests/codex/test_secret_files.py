@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import cowo
-from cowo._codex import env_files, npmrc, private_paths
+from cowo._codex.sandbox import env_files, npmrc, private_paths
 from cowo.testing import shell
 from tests.codex.sandboxed import output_of, plant
 from tests.support import cowo_command, using_tool

@@ -4,7 +4,7 @@ import contextlib
 import sqlite3
 
 import cowo
-from cowo._codex.server_folder import ServerFolder
+from cowo._codex.config.server_folder import ServerFolder
 from cowo._runtime.runtime import current_runtime
 from tests.codex.sandboxed import plant
 

@@ -7,7 +7,8 @@ import pytest
 
 import cowo
 from cowo import agent
-from cowo._codex import server, settings
+from cowo._codex.app_server import server
+from cowo._codex.config import settings
 from cowo.testing import scripted_model
 from tests.codex.sandboxed import plant
 from tests.support import ROOT, add_config, ask_server, cowo_command

@@ -5,7 +5,8 @@ import importlib.metadata
 import pytest
 
 from cowo import agent
-from cowo._codex import advice, server_log
+from cowo._codex.config import advice
+from cowo._codex.protocol import server_log
 from cowo.testing import scripted_model
 
 

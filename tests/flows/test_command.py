@@ -5,7 +5,7 @@ import pytest
 
 import cowo
 from cowo import agent, command, dag, step, task
-from cowo._agents.excerpts import as_plain_text, excerpt
+from cowo._agents.shell.excerpts import as_plain_text, excerpt
 from cowo.testing import shell
 from tests.support import eventually, processes, unique_sleep
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from cowo import ProviderError
-from cowo._codex import faults
+from cowo._codex.protocol import faults
 from cowo._gateway import ollama
 from cowo._gateway.chat_request import chat_request
 from cowo._gateway.chat_stream import response_events

@@ -6,7 +6,7 @@ import pytest
 
 import cowo
 from cowo import _git as git
-from cowo._agents.commands import Outcome
+from cowo._agents.shell.commands import Outcome
 from cowo.jobs._migration.finding import places_printed
 from cowo.jobs._migration.guards import loses_a_test
 from cowo.jobs._migration.places import Place, check_places, in_groups, in_stages

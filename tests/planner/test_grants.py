@@ -7,7 +7,7 @@ import pytest
 
 import cowo
 from cowo import InvalidPlan, Plan
-from cowo._agents.tools import Tool
+from cowo._agents.arguments.tools import Tool
 from cowo._backend import ToolSpec
 from cowo.testing import Call, Reply, scripted_model, shell
 from tests.planner.team import (

@@ -17,10 +17,10 @@ from cowo._actors.mailbox import RecordedFailure
 from cowo._actors.outbox import Outbox
 from cowo._actors.rights import ActorRights
 from cowo._actors.state import ActorState, Letter
-from cowo._agents.job import AgentCall, NotRecorded
-from cowo._agents.options import validated
+from cowo._agents.arguments.options import validated
+from cowo._agents.arguments.tools import Tool
 from cowo._agents.session import Session
-from cowo._agents.tools import Tool
+from cowo._agents.state.job import AgentCall, NotRecorded
 from cowo._backend import Json
 from cowo._errors import InvalidArgument
 from cowo._journal.journal import Journal, Record, Stage

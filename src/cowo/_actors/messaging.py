@@ -13,7 +13,7 @@ from cowo._actors.errors import ActorError
 from cowo._actors.mailbox import Message, RecordedFailure
 from cowo._actors.outbox import Outbox, stored
 from cowo._actors.state import ActorState, Letter
-from cowo._agents.options import validated
+from cowo._agents.arguments.options import validated
 from cowo._backend import Json
 from cowo._text import as_text
 

@@ -19,7 +19,7 @@ from cowo._actors.registry import find
 from cowo._actors.state import ActorState, Letter, current_letter
 from cowo._actors.waits import wait_for
 from cowo._backend import Json
-from cowo._codex.items import has_aborted_call
+from cowo._codex.protocol.items import has_aborted_call
 from cowo._errors import FatalError
 from cowo._journal import stored_values
 

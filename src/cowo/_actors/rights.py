@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from cowo._agents.options import OWN_JOB, Options, names_in
+from cowo._agents.arguments.options import OWN_JOB, Options, names_in
 from cowo._backend import SANDBOXES
 from cowo._errors import InvalidArgument
 

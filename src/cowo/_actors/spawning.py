@@ -11,9 +11,9 @@ from cowo._actors.registry import register
 from cowo._actors.rights import ActorRights
 from cowo._actors.state import ActorState, Recipe
 from cowo._actors.tools import TOOL_NAMES, ActorTools
-from cowo._agents.defaults import current_defaults
-from cowo._agents.options import AgentOptions, Options, WorktreeFrom, merged, validated
-from cowo._agents.portability import require_portable
+from cowo._agents.arguments.defaults import current_defaults
+from cowo._agents.arguments.options import AgentOptions, Options, WorktreeFrom, merged, validated
+from cowo._agents.arguments.portability import require_portable
 from cowo._errors import InvalidArgument
 from cowo._text import printable, require_text
 

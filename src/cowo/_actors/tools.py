@@ -15,7 +15,7 @@ from cowo._actors.outbox import Outbox, current_outbox
 from cowo._actors.policy import RestartPolicy
 from cowo._actors.registry import find, register
 from cowo._actors.state import ActorState
-from cowo._agents.tools import Tool, as_tool
+from cowo._agents.arguments.tools import Tool, as_tool
 from cowo._errors import InvalidArgument
 from cowo._text import as_text, require_text
 

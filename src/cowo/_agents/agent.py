@@ -3,11 +3,11 @@
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
 
 from cowo._agents import leaf
+from cowo._agents.arguments.defaults import current_defaults
+from cowo._agents.arguments.options import AgentOptions, WorktreeFrom, validated
 from cowo._agents.calls import as_task, checked_name
-from cowo._agents.conversation import Conversation
-from cowo._agents.defaults import current_defaults
-from cowo._agents.job import AgentCall
-from cowo._agents.options import AgentOptions, WorktreeFrom, validated
+from cowo._agents.state.conversation import Conversation
+from cowo._agents.state.job import AgentCall
 
 if TYPE_CHECKING:
     from cowo._git import Changes

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from cowo._agents.commands import CommandLine
+from cowo._agents.shell.commands import CommandLine
 from cowo._backend import ThreadSpec
 from cowo._concurrency.bridges import settled
 from cowo._concurrency.sync_calls import in_thread
@@ -49,7 +49,7 @@ async def complaint_of(
     finally:
         checked_spec.reset(token)
     if worktree:
-        from cowo._agents.run_worktrees import worktrees_of
+        from cowo._agents.worktrees.run_worktrees import worktrees_of
 
         imported = set(sys.modules) - modules
         await in_thread(

@@ -3,12 +3,12 @@
 from typing import Any
 
 from cowo._agents import leaf
+from cowo._agents.arguments.context import Snapshot
+from cowo._agents.arguments.options import FILES, names_in
 from cowo._agents.calls import as_task
-from cowo._agents.context import Snapshot
-from cowo._agents.conversation import Conversation
-from cowo._agents.job import AgentCall
-from cowo._agents.options import FILES, names_in
-from cowo._agents.snapshots import snapshot_of
+from cowo._agents.state.conversation import Conversation
+from cowo._agents.state.job import AgentCall
+from cowo._agents.state.snapshots import snapshot_of
 from cowo._runtime.scope import Scope
 
 _FIRST_TURN_ONLY = ("context", "label", *names_in(FILES))

@@ -9,15 +9,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cowo._agents import keys, leaf, reusing
+from cowo._agents import leaf
+from cowo._agents.arguments.content import data_for_model
+from cowo._agents.arguments.options import Options, merged
+from cowo._agents.arguments.portability import require_portable
 from cowo._agents.calls import as_task
 from cowo._agents.checking import complaint_of
-from cowo._agents.content import data_for_model
-from cowo._agents.conversation import Conversation
-from cowo._agents.job import AgentCall
 from cowo._agents.judging import takes_folder
-from cowo._agents.options import Options, merged
-from cowo._agents.portability import require_portable
+from cowo._agents.recall import keys, reusing
+from cowo._agents.state.conversation import Conversation
+from cowo._agents.state.job import AgentCall
 from cowo._backend.sampling import ZERO_WHERE_TAKEN
 from cowo._errors import InvalidArgument
 from cowo._journal.journal import Journal

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from cowo._agents.checking import CommandBase, announce, complaint_of, in_a_worktree, sendable
-from cowo._agents.job import Job
+from cowo._agents.state.job import Job
 from cowo._concurrency.bridges import required_arguments
 from cowo._errors import AgentError, CheckFailed, GitError, InvalidOutput
 

@@ -10,14 +10,15 @@ from collections.abc import Callable
 from typing import Any
 
 from cowo._admission.limiter import Slot
-from cowo._agents import caching, keys, ladder, reusing
-from cowo._agents.effects import current_effects, tracking
-from cowo._agents.job import AgentCall, Job, NotRecorded
+from cowo._agents.arguments.options import Options
+from cowo._agents.arguments.portability import require_portable
 from cowo._agents.judging import parse
-from cowo._agents.options import Options
-from cowo._agents.portability import require_portable
-from cowo._agents.snapshots import snapshot_of
-from cowo._agents.work import work
+from cowo._agents.paying import ladder
+from cowo._agents.paying.work import work
+from cowo._agents.recall import caching, keys, reusing
+from cowo._agents.state.effects import current_effects, tracking
+from cowo._agents.state.job import AgentCall, Job, NotRecorded
+from cowo._agents.state.snapshots import snapshot_of
 from cowo._backend import IDLE_TIMEOUT, Json
 from cowo._concurrency.sync_calls import in_thread
 from cowo._concurrency.workers import BEFORE_A_SLOT

@@ -9,12 +9,9 @@ import anyio
 
 from cowo._admission.limiter import Limiter
 from cowo._agents import leaf
-from cowo._agents.calls import as_task, checked_name
-from cowo._agents.context import SessionBase, Snapshot
-from cowo._agents.conversation import Conversation
-from cowo._agents.defaults import current_defaults
-from cowo._agents.job import AgentCall
-from cowo._agents.options import (
+from cowo._agents.arguments.context import SessionBase, Snapshot
+from cowo._agents.arguments.defaults import current_defaults
+from cowo._agents.arguments.options import (
     PER_SEND,
     AgentOptions,
     TurnOptions,
@@ -23,6 +20,9 @@ from cowo._agents.options import (
     names_in,
     validated,
 )
+from cowo._agents.calls import as_task, checked_name
+from cowo._agents.state.conversation import Conversation
+from cowo._agents.state.job import AgentCall
 from cowo._errors import InvalidArgument, TaskCancelled
 from cowo._public import public
 from cowo._runtime.base import BaseRuntime

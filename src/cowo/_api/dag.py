@@ -10,8 +10,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Generic, TypeVar, Unpack, cast, overload
 
 from cowo._admission.limiter import Limiter
-from cowo._agents.defaults import applying, current_defaults, validated_defaults
-from cowo._agents.options import AgentOptions
+from cowo._agents.arguments.defaults import applying, current_defaults, validated_defaults
+from cowo._agents.arguments.options import AgentOptions
 from cowo._api import reuse
 from cowo._api.controls import within_ceiling
 from cowo._api.results import announce_result

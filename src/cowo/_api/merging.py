@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from cowo._agents.run_worktrees import worktrees_of
+from cowo._agents.worktrees.run_worktrees import worktrees_of
 from cowo._git import NOBODY, Changes, Merge, merge
 from cowo._runtime.runtime import current_runtime
 from cowo._runtime.scope import enclosing_scope

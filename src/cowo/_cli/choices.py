@@ -7,7 +7,7 @@ every agent again.
 from collections.abc import Mapping
 from typing import Any
 
-from cowo._agents.defaults import validated_defaults
+from cowo._agents.arguments.defaults import validated_defaults
 from cowo._backend import Json
 from cowo._cli.runtimes import export
 from cowo._errors import InvalidArgument

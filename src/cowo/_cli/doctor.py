@@ -11,12 +11,12 @@ import anyio
 
 import cowo
 from cowo import _git as git
-from cowo._agents.options import validated
+from cowo._agents.arguments.options import validated
 from cowo._backend import SANDBOXES
 from cowo._cli import live_checks
 from cowo._cli.flags import Flag
 from cowo._cli.output import print_json
-from cowo._codex.binary import find_binary
+from cowo._codex.config.binary import find_binary
 from cowo._codex.diagnosis import diagnosing
 from cowo._concurrency.descriptors import raise_descriptor_limit
 from cowo._concurrency.shortages import patiently

@@ -3,7 +3,7 @@
 import os
 
 from cowo._cli.flags import ScriptArgument
-from cowo._codex.binary import find_binary
+from cowo._codex.config.binary import find_binary
 
 
 def login(*arguments: ScriptArgument, mcp: str | None = None) -> None:

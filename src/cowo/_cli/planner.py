@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 from cyclopts import App, Parameter
 
 import cowo
-from cowo._agents.options import AgentOptions, Effort, validated
+from cowo._agents.arguments.options import AgentOptions, Effort, validated
 from cowo._cli.artifacts import require_writable_folder, write_artifacts
 from cowo._cli.flags import NO_FLAGS, Flag, OutputFile, RunFlags, SandboxFlag
 from cowo._cli.output import stdout_to_stderr

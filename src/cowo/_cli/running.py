@@ -6,7 +6,7 @@ import signal
 import threading
 from collections.abc import Iterator, Mapping
 
-from cowo._agents.defaults import validated_defaults
+from cowo._agents.arguments.defaults import validated_defaults
 from cowo._api import reuse
 from cowo._checks import require_concurrency
 from cowo._cli.caps import apply_limits, apply_safeguards, parse_reserve

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from cowo._agents.options import validated
-from cowo._agents.tools import Tool
+from cowo._agents.arguments.options import validated
+from cowo._agents.arguments.tools import Tool
 from cowo._backend import Sandbox
 from cowo._backend.address import Address
 from cowo._cli.flags import NO_FLAGS, EnvFlags, Flag

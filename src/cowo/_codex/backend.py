@@ -17,23 +17,15 @@ from weakref import WeakValueDictionary
 import anyio
 
 from cowo._backend import CommandOutput, Json, Observer, Profile, Streams, ThreadSpec, TurnRequest
-from cowo._codex import (
-    advice,
-    commands,
-    known_secrets,
-    obstacles,
-    params,
-    permissions,
-    preamble,
-    project_docs,
-    routes,
-    services,
-    settings,
-)
-from cowo._codex.pool import ServerPool
-from cowo._codex.server import Server
-from cowo._codex.threads import Threads
-from cowo._codex.turn import TurnRunner
+from cowo._codex import commands, obstacles
+from cowo._codex.app_server.server import Server
+from cowo._codex.config import advice, known_secrets, project_docs, settings
+from cowo._codex.sandbox import permissions
+from cowo._codex.thread_setup import params, routes, services
+from cowo._codex.thread_setup.pool import ServerPool
+from cowo._codex.thread_setup.threads import Threads
+from cowo._codex.turns import preamble
+from cowo._codex.turns.turn import TurnRunner
 from cowo._errors import AgentError, AuthError, NoAnswer, RequestRejected, ServerDied
 
 _PROFILE_TRIES = 3

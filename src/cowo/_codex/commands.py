@@ -17,11 +17,13 @@ import anyio
 from anyio.abc import ByteReceiveStream, ByteStream, Process
 
 from cowo._backend import CommandOutput, Json, ThreadSpec
-from cowo._codex import orphans, params, settings
-from cowo._codex.advice import sandbox_failure
-from cowo._codex.binary import with_bundled_tools
-from cowo._codex.permissions import PROFILE
-from cowo._codex.server import Server
+from cowo._codex.app_server.server import Server
+from cowo._codex.config import settings
+from cowo._codex.config.advice import sandbox_failure
+from cowo._codex.config.binary import with_bundled_tools
+from cowo._codex.sandbox import orphans
+from cowo._codex.sandbox.permissions import PROFILE
+from cowo._codex.thread_setup import params
 from cowo._concurrency.processes import start_process
 from cowo._concurrency.sync_calls import in_thread, tidy_up
 from cowo._errors import CodexUnavailable, InvalidArgument

@@ -15,8 +15,10 @@ import anyio
 from anyio.abc import SocketAttribute
 
 from cowo._backend import Provider, Sandbox, ThreadSpec
-from cowo._codex import advice, private_paths, providers, routes
 from cowo._codex.backend import CodexBackend
+from cowo._codex.config import advice, providers
+from cowo._codex.sandbox import private_paths
+from cowo._codex.thread_setup import routes
 from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import AuthError, CodexUnavailable
 from cowo._folders import user_home, working_folder

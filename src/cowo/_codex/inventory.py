@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 import anyio
 
 from cowo._backend import Json, ThreadSpec
-from cowo._codex import advice, params
-from cowo._codex.server import Server
+from cowo._codex.app_server.server import Server
+from cowo._codex.config import advice
+from cowo._codex.thread_setup import params
 
 _NO_SEARCH: Json = {"web_search": "disabled"}
 _NO_SHELL: Json = {"features.shell_tool": False, "features.view_image": False}

@@ -5,8 +5,9 @@ from typing import Any
 import anyio
 
 from cowo._backend import Action, Answered, Observer, Signal, ThreadSpec
-from cowo._codex import commands, params
-from cowo._codex.server import Server
+from cowo._codex import commands
+from cowo._codex.app_server.server import Server
+from cowo._codex.thread_setup import params
 from cowo._errors import AgentError, CowoError, TransientError
 from cowo._text import digest
 

@@ -9,14 +9,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from cowo._admission.limiter import Slot
-from cowo._agents import keys, leaf
-from cowo._agents.content import for_model
-from cowo._agents.conversation import Conversation
-from cowo._agents.defaults import current_defaults
-from cowo._agents.job import AgentCall
-from cowo._agents.options import FILES, Options, merged, names_in
-from cowo._agents.portability import require_portable
-from cowo._agents.snapshots import snapshot_of
+from cowo._agents import leaf
+from cowo._agents.arguments.content import for_model
+from cowo._agents.arguments.defaults import current_defaults
+from cowo._agents.arguments.options import FILES, Options, merged, names_in
+from cowo._agents.arguments.portability import require_portable
+from cowo._agents.recall import keys
+from cowo._agents.state.conversation import Conversation
+from cowo._agents.state.job import AgentCall
+from cowo._agents.state.snapshots import snapshot_of
 from cowo._backend import Backend
 from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument

@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, Unpack, overload
 
 from cowo import _checks as checks
-from cowo._agents.defaults import current_defaults
-from cowo._agents.options import WorktreeFrom, validated
+from cowo._agents.arguments.defaults import current_defaults
+from cowo._agents.arguments.options import WorktreeFrom, validated
 from cowo._flows.tasks import (
     AgentTask,
     Approval,

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from cowo import _checks as checks, _git as git
+from cowo._agents.arguments.defaults import current_defaults
+from cowo._agents.arguments.options import Options, validated
 from cowo._agents.calls import as_task
 from cowo._agents.checking import CommandBase, checked_spec
-from cowo._agents.commands import JUNIT, CommandLine, Outcome
-from cowo._agents.defaults import current_defaults
-from cowo._agents.options import Options, validated
-from cowo._agents.run_worktrees import Site, worktrees_of
-from cowo._agents.worktree_commands import Base, checked_base, report_on_base, run_on
+from cowo._agents.shell.commands import JUNIT, CommandLine, Outcome
+from cowo._agents.worktrees.run_worktrees import Site, worktrees_of
+from cowo._agents.worktrees.worktree_commands import Base, checked_base, report_on_base, run_on
 from cowo._backend import Sandbox, ThreadSpec
 from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument

@@ -17,7 +17,7 @@ async def try_worktrees(tasks: Sequence[Task[Any]], scope: Scope, options_of: Op
     wanted = {task: given for task in tasks if (given := _wanted_by(task, options_of))}
     if not wanted:
         return
-    from cowo._agents.run_worktrees import worktrees_of
+    from cowo._agents.worktrees.run_worktrees import worktrees_of
 
     # A step may be yet to make a file that the set-up needs, or the branch to start from.
     too_early: set[Task[Any]] = set()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
-from cowo._agents.defaults import applying
+from cowo._agents.arguments.defaults import applying
 from cowo._concurrency.bridges import settled
 from cowo._errors import InvalidArgument
 from cowo._flows.agent_nodes import text_for

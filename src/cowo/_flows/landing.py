@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cowo import _checks as checks, _git as git
+from cowo._agents.arguments.defaults import current_defaults
+from cowo._agents.arguments.options import Options, validated
 from cowo._agents.checking import CommandBase
-from cowo._agents.defaults import current_defaults
-from cowo._agents.options import Options, validated
 from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import GitError, InvalidArgument
 from cowo._flows.agent_nodes import options_of

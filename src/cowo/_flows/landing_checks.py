@@ -14,8 +14,8 @@ from typing import Any
 from cowo import _git as git
 from cowo._agents.checking import CommandBase, announce, complaint_of, in_a_worktree, sendable
 from cowo._agents.judging import takes_folder
-from cowo._agents.run_worktrees import Site, spec_in, worktrees_of
-from cowo._agents.worktree_commands import Base, checked_against, run_on
+from cowo._agents.worktrees.run_worktrees import Site, spec_in, worktrees_of
+from cowo._agents.worktrees.worktree_commands import Base, checked_against, run_on
 from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import BrokenBase
 from cowo._events import Noted

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cowo import _git as git
-from cowo._agents.context import Snapshot
+from cowo._agents.arguments.context import Snapshot
 from cowo._agents.follow_ups import follow_up
 from cowo._concurrency.sync_calls import in_thread
 from cowo._flows.merge_queue import Candidate, Problem

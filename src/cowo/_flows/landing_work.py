@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from cowo import _git as git
-from cowo._agents.options import Options
-from cowo._agents.run_worktrees import Site, worktrees_of
+from cowo._agents.arguments.options import Options
+from cowo._agents.worktrees.run_worktrees import Site, worktrees_of
 from cowo._concurrency.sync_calls import in_thread
 from cowo._concurrency.task_group import TaskGroup
 from cowo._errors import CowoError, FatalError, GitError, InvalidArgument

@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar, Unpack, overload
 
 from cowo import _checks as checks
+from cowo._agents.arguments.defaults import current_defaults
+from cowo._agents.arguments.options import AgentOptions, WorktreeFrom, validated
 from cowo._agents.calls import as_task, checked_name
-from cowo._agents.defaults import current_defaults
 from cowo._agents.items import ItemAnswer, Question
-from cowo._agents.options import AgentOptions, WorktreeFrom, validated
 from cowo._errors import InvalidArgument, fatal_part
 from cowo._flows.map_items import Items, checked_items
 from cowo._flows.mapper import Mapper, PendingItem

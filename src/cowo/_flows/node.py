@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from cowo._agents.context import Snapshot
-from cowo._agents.effects import tracking
+from cowo._agents.arguments.context import Snapshot
+from cowo._agents.state.effects import tracking
 from cowo._errors import fatal_part
 from cowo._flows.tasks import SKIPPED, Each, Gate, Task
 from cowo._runtime.task_run import TaskRun

@@ -14,7 +14,7 @@ from subprocess import CompletedProcess
 from typing import Any, NamedTuple
 
 from cowo._admission.limiter import Slot
-from cowo._agents import reusing
+from cowo._agents.recall import reusing
 from cowo._concurrency.bridges import result_of
 from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument, JournalError

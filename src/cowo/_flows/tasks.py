@@ -23,10 +23,10 @@ from typing import (
 )
 
 from cowo import _checks as checks
+from cowo._agents.arguments.context import TaskBase
+from cowo._agents.arguments.defaults import current_defaults
+from cowo._agents.arguments.options import AgentOptions, WorktreeFrom, validated
 from cowo._agents.calls import checked_name
-from cowo._agents.context import TaskBase
-from cowo._agents.defaults import current_defaults
-from cowo._agents.options import AgentOptions, WorktreeFrom, validated
 from cowo._concurrency.bridges import can_take
 from cowo._errors import InvalidArgument
 from cowo._public import public

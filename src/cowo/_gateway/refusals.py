@@ -19,7 +19,7 @@ _FEATURES: dict[Feature, str] = {
     "stream_options": "stream_options",
     "schema": "schema|grammar",
 }
-# Each of these codes is one that `_codex.faults` knows, from OpenAI's service or from the gateway.
+# Each of these codes is one that `_codex.protocol.faults` knows, from OpenAI or from the gateway.
 _CODES = {
     SPENDING_LIMIT: r"credit balance|credits are depleted|insufficient.(balance|credits|quota)"
     r"|spend(ing)?.(limit|cap)|specified (workspace )?API usage limits|key limit exceeded"

@@ -2,7 +2,7 @@
 
 from typing import Unpack
 
-from cowo._agents.options import AgentOptions
+from cowo._agents.arguments.options import AgentOptions
 from cowo._checks import number, require_concurrency
 from cowo._errors import InvalidArgument
 from cowo._planner.drafting import draft_plan

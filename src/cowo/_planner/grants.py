@@ -9,9 +9,15 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from cowo._agents.defaults import applying, current_defaults
-from cowo._agents.options import FOR_TOOL_AGENTS, NOT_FOR_PLANS, Options, names_in, validated
-from cowo._agents.tools import Tool
+from cowo._agents.arguments.defaults import applying, current_defaults
+from cowo._agents.arguments.options import (
+    FOR_TOOL_AGENTS,
+    NOT_FOR_PLANS,
+    Options,
+    names_in,
+    validated,
+)
+from cowo._agents.arguments.tools import Tool
 from cowo._backend import Backend, Json, ThreadSpec
 from cowo._codex.backend import CodexBackend
 from cowo._codex.inventory import Inventory, only_built_ins, take_inventory

@@ -11,7 +11,7 @@ from typing import Any, Self, Unpack
 
 import pydantic
 
-from cowo._agents.options import AgentOptions, StrPath
+from cowo._agents.arguments.options import AgentOptions, StrPath
 from cowo._api.dag import Dag
 from cowo._api.running import blocking_call
 from cowo._concurrency.bridges import run_blocking

@@ -8,8 +8,8 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from cowo._agents.defaults import current_defaults
-from cowo._agents.options import FILES, OWN_JOB, PER_SEND, names_in
+from cowo._agents.arguments.defaults import current_defaults
+from cowo._agents.arguments.options import FILES, OWN_JOB, PER_SEND, names_in
 from cowo._agents.session import Session
 from cowo._concurrency.bridges import required_arguments
 from cowo._concurrency.sync_calls import call_off_loop

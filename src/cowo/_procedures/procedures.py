@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, Generic, Self, TypeVar, Unpack, overload
 
 from cowo import _checks as checks
-from cowo._agents.defaults import current_defaults
-from cowo._agents.options import AgentOptions, validated
-from cowo._agents.tools import Tool
+from cowo._agents.arguments.defaults import current_defaults
+from cowo._agents.arguments.options import AgentOptions, validated
+from cowo._agents.arguments.tools import Tool
 from cowo._api import running
 from cowo._backend import Json, ToolSpec
 from cowo._concurrency.bridges import settled

@@ -189,7 +189,7 @@ def recent(limit: int | None = 20) -> list[RunSummary]:
 def load(run_id: str) -> RunRecord:
     """Load all that is recorded of a run, live or not. The id "last" names the latest run."""
     path = journals.find(run_id)
-    from cowo._codex.known_secrets import learn_logins
+    from cowo._codex.config.known_secrets import learn_logins
 
     learn_logins(os.environ)  # Journals of the first release hold secrets unmasked.
     with journals.opened(path) as journal:

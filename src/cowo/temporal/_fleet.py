@@ -30,7 +30,7 @@ from cowo._backend import (
     TurnRequest,
 )
 from cowo._backend.address import Address
-from cowo._codex.items import is_call
+from cowo._codex.protocol.items import is_call
 from cowo._concurrency.sync_calls import in_thread
 from cowo._journal.projects import project_root
 from cowo._runtime import settings

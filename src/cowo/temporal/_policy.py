@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cowo._agents.portability import never_sent, settings_in
-from cowo._agents.tools import Tool
+from cowo._agents.arguments.portability import never_sent, settings_in
+from cowo._agents.arguments.tools import Tool
 from cowo._backend import SANDBOXES, Sandbox, ThreadSpec
 from cowo._codex.inventory import NARROWING
 from cowo._errors import InvalidArgument

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping
 
-from cowo._agents.options import Options
+from cowo._agents.arguments.options import Options
 from cowo._backend import Profile, ThreadSpec
 from cowo._codex.backend import CodexBackend
 from cowo._errors import InvalidArgument

@@ -27,8 +27,8 @@ from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from cowo._backend import FolderQuestion, ThreadSpec, TurnRequest
 from cowo._backend.address import Address
-from cowo._codex import providers
 from cowo._codex.backend import CodexBackend
+from cowo._codex.config import providers
 from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import CowoError, InvalidArgument
 from cowo._folders import codex_home, cowo_home

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from cowo._backend import Json
-from cowo._codex import project_docs
+from cowo._codex.config import project_docs
 
 Transport = Literal["http", "websocket"]
 

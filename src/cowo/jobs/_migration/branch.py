@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from cowo import _git as git
-from cowo._agents.run_worktrees import worktrees_of
+from cowo._agents.worktrees.run_worktrees import worktrees_of
 from cowo._errors import GitError
 from cowo._journal.journal import Journal, Record
 from cowo._runtime.run import Run

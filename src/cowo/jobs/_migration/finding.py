@@ -12,8 +12,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from cowo._agents.commands import Outcome
-from cowo._agents.excerpts import excerpt
+from cowo._agents.shell.commands import Outcome
+from cowo._agents.shell.excerpts import excerpt
 from cowo._errors import CommandFailed, InvalidArgument
 from cowo._text import first_few
 from cowo.jobs._migration.places import Place

@@ -15,11 +15,11 @@ from typing import Any, Self
 import anyio
 
 from cowo import _git as git
+from cowo._agents.arguments.defaults import current_defaults
+from cowo._agents.arguments.options import Options
 from cowo._agents.calls import as_task
-from cowo._agents.defaults import current_defaults
-from cowo._agents.options import Options
-from cowo._agents.run_worktrees import Site, worktrees_of
-from cowo._agents.worktree_commands import Base, run_on
+from cowo._agents.worktrees.run_worktrees import Site, worktrees_of
+from cowo._agents.worktrees.worktree_commands import Base, run_on
 from cowo._api.results import mark, set_result
 from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import CowoError, InvalidArgument, fatal_part

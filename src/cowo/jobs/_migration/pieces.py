@@ -15,9 +15,9 @@ from dataclasses import dataclass
 
 from cowo import _git as git
 from cowo._agents.checking import announce, sendable
-from cowo._agents.commands import CommandLine, Outcome
-from cowo._agents.run_worktrees import Site, worktrees_of
-from cowo._agents.worktree_commands import Base, run_on
+from cowo._agents.shell.commands import CommandLine, Outcome
+from cowo._agents.worktrees.run_worktrees import Site, worktrees_of
+from cowo._agents.worktrees.worktree_commands import Base, run_on
 from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import CommandFailed, InvalidArgument
 from cowo._flows.landing_repairs import Change

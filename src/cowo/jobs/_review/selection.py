@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Sequence
 from pathlib import Path, PurePosixPath
 
-from cowo._codex import private_paths
+from cowo._codex.sandbox import private_paths
 from cowo._errors import InvalidArgument
 from cowo._git._command import Git
 from cowo._masking import masked

@@ -1,0 +1,1 @@
+"""Getting a new answer from a model: attempts, retries, bills and repairs."""

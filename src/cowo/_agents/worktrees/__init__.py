@@ -1,0 +1,1 @@
+"""The git worktrees that a run's agents, commands and checks share."""

@@ -1,0 +1,1 @@
+"""Reading what codex sends: the items of a turn, its errors, and its log."""

@@ -1,0 +1,1 @@
+"""What an agent's commands may read, write and inherit."""

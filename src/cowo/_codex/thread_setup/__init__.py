@@ -1,0 +1,1 @@
+"""Starting a codex thread on the right server, with its provider, its tools and its history."""
