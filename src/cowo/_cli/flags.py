@@ -79,7 +79,7 @@ class ResumeFlags(ModelFlags):
     budget: str | None = None
     """The most to spend: tokens (500000) or dollars (5usd). "none" lifts it."""
     strict_budget: bool | None = None
-    """Never pass the budget: each request reserves the most that it can cost."""
+    """Each request reserves the most it can cost. With an API key, none passes the budget."""
     reserve: str | None = None
     """The share of a ChatGPT plan's window to leave unused, such as 20%."""
     pilot: int | None = None
