@@ -1,6 +1,6 @@
 """The behaviour of an actor that is an agent.
 
-The actor holds a session with a model, and member message is one turn (a prompt and its answer) of
+The actor holds a session with a model, and each message is one turn (a prompt and its answer) of
 that session. Answers are saved in the run's journal, so that a resumed run replays them instead of
 asking the model again.
 """
@@ -38,7 +38,7 @@ class ToolSource(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class AgentRecipe:
-    """The settings from which an agent actor is built, at its start and after member restart."""
+    """The settings from which an agent actor is built, at its start and after each restart."""
 
     rights: ActorRights
     make_tools: Callable[[ActorState], ToolSource]
@@ -53,7 +53,7 @@ class AgentRecipe:
         run = letter.to.system.scope.run
         if len(pool.workers) > 1 and (self.remember or self.rights.may_spawn):
             # A pool member's recorded answers can be replayed only if it gets the same messages
-            # again, so a resumed run sends member message to the member that took it before.
+            # again, so a resumed run sends each message to the member that took it before.
             content = digest("route", pool.name, letter.prompt)
             letter.route = digest(content, run.occurrences.claim(content))
             earlier = pool.system.recorded_routes.get(letter.route)
@@ -88,7 +88,7 @@ class Agent:
             raise InvalidArgument(f"peers: no actor named {unknown[0]!r} has been spawned")
         letter.counted = True
         if not system.count("max_turns"):
-            return None  # The limit is reached, and the system has failed this letter.
+            return None  # The limit is reached, so `count` has failed the whole actor system.
         if letter.route:
             route = Record("accepted", self._actor.name)
             await system.scope.run.journal.call(Journal.save, letter.route, route)

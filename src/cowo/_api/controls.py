@@ -20,7 +20,11 @@ Wanted = TypeVar("Wanted", bound=float | None)
 
 
 class GlobalLimiter:
-    """The limit on turns that no explicit `concurrency` covers."""
+    """The process's default limit on how many turns run at once.
+
+    The `concurrency` of a graph or of `cowo.run` replaces this limit for the work inside. The
+    `concurrency` of a `Limits` applies in addition to it.
+    """
 
     __slots__ = ()
 

@@ -113,7 +113,9 @@ class CodexBackend:
     def _lock_for(self, conversation: str) -> asyncio.Lock:
         """Return the lock that keeps a conversation to one turn at a time.
 
-        A caller that is cancelled twice returns before its turn has ended, and could start another.
+        A cancelled caller normally waits for its turn to stop, but a second cancellation ends that
+        wait. The turn goes on stopping in a task of its own, which holds this lock, so the caller's
+        next turn cannot overlap it.
         """
         return self._conversations.setdefault(conversation, asyncio.Lock())
 

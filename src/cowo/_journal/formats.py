@@ -1,4 +1,8 @@
-"""This module defines the journal's tables, as the SQL that upgrades each format to the next."""
+"""This module defines the journal's tables, as the SQL that upgrades each format to the next.
+
+The journal is a run's SQLite database. Its `facts` table records the state of the project's files
+and who changed them, so that a resumed run can tell whether its saved answers are still valid.
+"""
 
 _FORMAT_1 = (
     "CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
@@ -43,15 +47,22 @@ _FORMAT_3 = (
         WHEN details = '{"item": true}' THEN 'item'
         WHEN details = '{}' OR details LIKE '{"lost":%' THEN 'value'
         ELSE 'agent' END""",
-    # Format 2 did not keep the times of its commands, and so cannot say which of the changes in
-    # ignored folders they made. Only changes after its last scan are looked for.
+    # A resumed run searches the folders that git ignores for files that changed after the time in
+    # 'surveys start'. Format 2 did not keep when agents' shell commands ran, so their changes would
+    # look like someone else's. The search therefore starts from the time at which the run last
+    # checked the project's files, which the 'folder' fact holds.
     "INSERT INTO facts SELECT 'surveys start', name, value FROM facts WHERE kind = 'folder'",
-    # Format 2 kept a digest of 32 digits for each folder that a command named.
+    # If an agent's shell command named a folder, format 2 stored a 32-digit hash of the sizes and
+    # times of its files. Format 3 stores the word "folder", so the hash would look like a change.
     """UPDATE facts SET value = '[null, "folder", true]'
         WHERE kind = 'file' AND value LIKE '[null, "%", true]' AND length(value) = 48""",
-    # Format 2 kept the files that known commands wrote among the names, and assumed a commit.
+    # An 'activity' is a period in which an agent or the user's code may have written files. If all
+    # of those files are known ("only_named"), format 2 listed them as "names", and format 3 lists
+    # them as "targets".
     """UPDATE facts SET value = replace(value, '"names":', '"targets":')
         WHERE kind = 'activity' AND value LIKE '%"only_named": true%'""",
+    # In format 2, "may_commit" meant that the activity was able to make a git commit. In format 3
+    # it means that such a git command was seen to run, which format 2 did not record.
     """UPDATE facts SET value = replace(value, '"may_commit": true', '"may_commit": false')
         WHERE kind = 'activity'""",
 )

@@ -96,7 +96,11 @@ class Cache:
         return {key: value["answer"] for key in keys for value in self.get(key)[:1]}
 
     def put_answers(self, answers: Mapping[str, str]) -> None:
-        """Add answers that depend on nothing but their keys, and so need no commands with them."""
+        """Add answers that depend on nothing but their keys.
+
+        Other answers are stored with the shell commands that their agent ran, so that a later run
+        can check that the output is still the same. These answers need no such check.
+        """
         for key, answer in answers.items():
             self.put(key, {"answer": answer})
 

@@ -54,7 +54,7 @@ class TaskRun(Generic[T]):
         return f"<{self.kind} {self.name!r}: {self.state}>"
 
     def cancel(self, reason: CowoError | None = None) -> None:
-        """Stop the task, from any thread. It counts as a failure."""
+        """Stop the task, from any thread. It ends as "cancelled", which counts as a failure."""
         self._cancelled = (reason or TaskCancelled("it was cancelled")).for_agent(self.name)
         if cancel := self._cancel:
             cancel()

@@ -237,7 +237,8 @@ class Panel:
         blocks += [f"Said to have the same cause: {other}" for other in others]
         blocks.append(self.sources.around(claim.file, claim.line) or origin.text)
         schema = JudgementOfChange if base else Judgement
-        # Cut at a space, since half a secret escapes masking.
+        # The title may quote a secret. cowo hides secrets in labels but would not recognise half of
+        # one, so the title is shortened by whole words.
         opening = " ".join(claim.title.split()[:6])
         label = f"judge {claim.file}:{claim.line}: {opening}"
         judgement = await cowo.agent("\n\n".join(blocks), schema=schema, label=label, priority=1)
@@ -349,7 +350,10 @@ def main(
         scratch=True,
         code_only=True,
         effort=effort,
-        verify="files",  # Commands such as `git status` differ after any edit.
+        # A saved answer is reused while the files that its agent named are unchanged. By default
+        # the agent's commands must also print the same again, which `git status` does not after an
+        # edit to any file.
+        verify="files",
         config=without_instructions(sources.root),
     ):
         panel = Panel(sources, focus)

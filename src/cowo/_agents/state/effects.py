@@ -17,9 +17,9 @@ from cowo._text import digest
 @dataclass(slots=True)
 class Effects:
     before: str = ""
-    """The effects digest of the work that came before the block."""
+    """The effects digest of the work that came before a `with tracking()` block."""
     made: set[str] = field(default_factory=set)
-    """The effects digests of the agents that ran inside the block."""
+    """The effects digests of the agents that ran inside that block."""
 
 
 _effects: ContextVar[Effects] = ContextVar("cowo_effects")

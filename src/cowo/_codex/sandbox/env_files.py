@@ -38,8 +38,7 @@ class _Project:
         self._lock = threading.Lock()
         self._listed_at = -math.inf
         self._files: frozenset[Path] = frozenset()
-        """Every candidate that was ever listed. None is dropped, as an agent can edit .gitignore.
-        """
+        """Every candidate that was ever listed. All are kept, as an agent can edit .gitignore."""
 
     def candidates(self, env: Mapping[str, str]) -> frozenset[Path]:
         """Return the current candidates. Callers that ask before a listing begins share it."""

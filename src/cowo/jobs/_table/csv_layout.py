@@ -1,7 +1,8 @@
 """Reading the cells of a CSV file.
 
-The standard library's sniffer finds the dialect, among the separators that make a table of the
-first lines. The whole file must then fit that dialect, and no other.
+A dialect is a separator and a set of rules for quotes. `csv.Sniffer` chooses among the separators
+that make a table of the first lines, and the file is refused if another fits as well. The rules for
+quotes are then tried in order, and the first set under which the whole file parses is used.
 """
 
 import contextlib

@@ -179,7 +179,11 @@ def _are_few(matches: Iterable[object]) -> bool:
 
 
 def _shape(text: str) -> str:
-    """Return "0" for a number, date or price, "T-0" for "T-17", a kind's name, or "" for a word."""
+    """Return a pattern that similar cells share.
+
+    A number, date or price gives "0", an email address or URL gives "address", and four or more
+    words give "sentence". Other text gives "" unless it has digits: "T-17" gives "T-0".
+    """
     if _NUMBER.fullmatch(text):
         return "0"
     if _ADDRESS.fullmatch(text):
