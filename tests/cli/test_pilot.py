@@ -33,7 +33,7 @@ def test_a_pilot_runs_a_few_agents_and_prices_the_rest(model, kind):
     pilot = cowo_command("run", *flow, "--pilot", 2, model=model)
     assert (pilot.returncode, len(model.requests)) == (3, 2)
     assert "ran 2 agents, for $1.00, 2,000 tokens" in pilot.stderr
-    assert "rest is 4 agents. If like these, it will cost $0.85 to $4.71" in pilot.stderr
+    assert "to run: 4 agents. At this rate, the rest will cost $0.85 to $4.71" in pilot.stderr
     assert "cowo resume r" in pilot.stderr
     if kind == "graph":
         shown = cowo_command("show", "r", model=model).stdout
@@ -52,7 +52,7 @@ def test_a_pilot_samples_all_of_the_work_and_counts_what_will_follow(model):
     pilot = cowo_command("run", *flow, "--pilot", 4, model=model)
     sample = sorted(map(int, model.prompts))
     assert sample == spread_sample(40, 4) and [number // 10 for number in sample] == [0, 1, 2, 3]
-    assert "rest is 42 agents, and their answers will lead to about 74 more" in pilot.stderr
+    assert "to run: 42 agents, and their answers will lead to about 74 more" in pilot.stderr
     assert "1 agent FAILED" in pilot.stderr
 
 

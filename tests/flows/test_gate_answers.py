@@ -197,7 +197,7 @@ async def test_feedback_reaches_agents_through_a_fan_out_and_a_step(model):
         )
 
     await asked("draft 1+draft 1")
-    with pytest.raises(cowo.InvalidArgument, match="none of its agents: 'a', 'b'"):
+    with pytest.raises(cowo.InvalidArgument, match="not one of the gate's agents: 'a', 'b'"):
         graph.reject(feedback="More.", to="c")
     graph.reject(feedback="More.", to="b")
     await asked("draft 1+draft 2")

@@ -62,7 +62,7 @@ def test_a_rehearsal_leaves_the_output_alone(model):
 def test_a_pilot_shows_the_first_rows_and_a_cache_pays_for_new_ones(model):
     command = *COMMAND, "-o", "out.csv", "--cache", "cache"
     piloted = cowo_command(*command, "--pilot", "2", model=model)
-    assert "rest is 2 agents" in piloted.stderr and "not known" not in piloted.stderr
+    assert "to run: 2 agents" in piloted.stderr and "not known" not in piloted.stderr
     assert len(model.requests) == 2 and not Path("out.csv").exists()
     assert Path("out.partial.csv").read_text().endswith("1;row 1;'=1;-1;\n")
     assert cowo_command("resume", "last", model=model).returncode == 0

@@ -152,7 +152,7 @@ def test_agents_that_give_up_are_no_success(team, model, migrate):
     team.looks = [[{"files": ["a.txt"]}, {"files": ["b.txt"], "after": ["a.txt"]}]]
     team.commands = {"a.txt": "true"}
     code, printed = migrate(find=None)
-    assert code == 1 and "2 left" in printed and "It comes after a.txt" in printed
+    assert code == 1 and "2 left" in printed and "It depends on a.txt" in printed
     assert len(model.requests) == 3
 
 

@@ -142,7 +142,11 @@ def test_bad_commands_cost_nothing(model, capsys, arguments, complaint):
 
 @pytest.mark.parametrize(
     ("names", "complaint"),
-    [("['odrers']", "'odrers' in __all__"), ("[orders]", "is no name"), ("'orders'", "a list")],
+    [
+        ("['odrers']", "'odrers' is in __all__"),
+        ("[orders]", "not defined in"),
+        ("'orders'", "a list"),
+    ],
 )
 def test_a_slip_in_all_is_named(model, capsys, names, complaint):
     Path("tools.py").write_text(f"{TOOLS}\n__all__ = {names}")

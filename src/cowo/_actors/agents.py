@@ -142,7 +142,7 @@ class _ActorSession(Session[Any]):
         failure = self.earlier_failure
         assert failure
         await self.outbox.replay()
-        error = ActorError(f"as in an earlier try: {failure.message}", reason="interrupted")
+        error = ActorError(f"as before the resume: {failure.message}", reason="interrupted")
         if not failure.crashed:
             self.outbox.actor.interrupt(error)
             await anyio.sleep_forever()

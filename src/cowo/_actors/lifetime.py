@@ -46,7 +46,9 @@ async def running(system: SystemState) -> AsyncIterator[None]:
     if system.failure:
         raise system.failure
     if count := system.lost_unnoticed:
-        log.warning("%d told message(s) were not handled; see system.dead_letters", count)
+        log.warning(
+            "%d message(s) sent with tell() were not handled; see system.dead_letters", count
+        )
 
 
 async def until_idle(system: SystemState) -> None:

@@ -46,7 +46,7 @@ async def _wait_during_replay(actor: ActorState, wait: Wait) -> None:
             _refuse_deadlock(actor)
             await wait.event.wait()
     except TimeoutError:
-        raise ActorError("it gave way to avoid a deadlock", reason="deadlock") from None
+        raise ActorError("the wait was ended to avoid a deadlock", reason="deadlock") from None
 
 
 def _refuse_deadlock(waiter: ActorState) -> None:

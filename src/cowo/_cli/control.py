@@ -47,7 +47,7 @@ def cancel(run: RunId, task: str | None = None, /, *, json: JsonFlag = False) ->
 
 
 def steer(run: RunId, task: str, message: str, /, *, json: JsonFlag = False) -> None:
-    """Send a message to a running agent. It reads it before its next request.
+    """Send a message to a running agent. The model sees it in the next request.
 
     Args:
         task: The agent's number or name.

@@ -42,7 +42,7 @@ class EnvFlags:
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", "it is not UTF-8 text")
             raise InvalidArgument(f"--env-file: cannot read {self.env_file}: {reason}") from None
-        if self.env_file.is_file():  # It may be a pipe.
+        if self.env_file.is_file():  # A pipe cannot be read a second time.
             os.environ[ENV_FILE] = str(self.env_file.resolve())
 
 
@@ -72,7 +72,7 @@ class ModelFlags(EnvFlags):
 
 @dataclass(frozen=True, kw_only=True)
 class ResumeFlags(ModelFlags):
-    """A field added here reaches every command that runs agents, and `running.supervised`."""
+    """The flags of every command that runs agents. `running.supervised` receives them."""
 
     concurrency: int | None = None
     """The most turns at once. A graph that asks for fewer gets fewer."""
@@ -87,7 +87,7 @@ class ResumeFlags(ModelFlags):
     cache: Path | None = None
     """A folder in which runs share their verified results. By default COWO_CACHE."""
     outdated: Literal["redo", "keep"] | None = None
-    """What to do with an agent that acted and is outdated. By default, stop."""
+    """What to do if an agent had side effects and its result is out of date. By default, stop."""
     redo: Annotated[list[str] | None, Parameter(negative=())] = None
     """Repeat this task on a resume, by name or number, and what follows from it."""
     quiet: Flag = False

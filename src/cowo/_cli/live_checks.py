@@ -183,7 +183,7 @@ class _Checks:
 
     async def _recall(self, instructions: str | None = None) -> None:
         if not self._has_conversation:
-            raise Unconfirmed("not tried, as it builds on the check of a tool")
+            raise Unconfirmed("not tried, as it needs the tool check to pass")
         prompt = "Without calling a tool, say only the code again."
         with self._capped():
             answer = await cowo.agent(prompt, context=self._chat, instructions=instructions)

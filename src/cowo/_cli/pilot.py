@@ -126,7 +126,7 @@ def _summary(pilot: Pilot, work: _PilotProgress) -> str:
     more = f", and their answers will lead to about {to_come:,} more" if to_come else ""
     lines = [
         f"the pilot ran {counted(len(ledgers), 'agent')}, for {spent}.",
-        f"The known rest is {counted(left, 'agent')}{more}. If like these, it will cost {rest}.",
+        f"Still to run: {counted(left, 'agent')}{more}. At this rate, the rest will cost {rest}.",
     ]
     if work.failed_agents:
         lines.append(f"{counted(work.failed_agents, 'agent')} FAILED. `cowo show last` says why.")

@@ -90,7 +90,7 @@ def resume(
     json: Flag = False,
     flags: ResumeFlags = NO_FLAGS,
 ) -> None:
-    """Run a run's script again, in the same folder and with the same arguments and options.
+    """Start a run's script again, in the same folder and with the same arguments and options.
 
     Args:
         partial: If a plan's nodes fail, report on what did finish.

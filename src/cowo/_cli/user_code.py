@@ -50,5 +50,7 @@ def tools_in(module: ModuleType, shown_as: str, *, procedures: bool) -> list[Any
         raise InvalidArgument(f"--tools: __all__ in {shown_as!r} must be a list of names")
     for name in names:
         if not (isinstance(name, str) and hasattr(module, name)):
-            raise InvalidArgument(f"--tools: {name!r} in __all__ is no name in {shown_as!r}")
+            raise InvalidArgument(
+                f"--tools: {name!r} is in __all__, but not defined in {shown_as!r}"
+            )
     return list({id(tool): tool for tool in (getattr(module, name) for name in names)}.values())

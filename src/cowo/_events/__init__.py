@@ -37,7 +37,7 @@ class RunEnded(Event):
 
 @dataclass(frozen=True, slots=True)
 class Returned(Event):
-    """The run's own code, or a graph that the run ran, produced a result."""
+    """The run's own code, or one of its graphs, produced a result."""
 
     text: str
     is_markdown: bool = False

@@ -167,7 +167,7 @@ class Grants:
         for tool in inventory.mcp_tools:
             name = f"{tool.server}/{tool.name}"
             if not _MCP_TOOL_NAME.fullmatch(tool.name):
-                catalogue.withheld[name] = "a plan cannot spell its name"
+                catalogue.withheld[name] = "its name has a slash, a quote or a space in it"
             elif tool.read_only or tool.server in named:
                 catalogue.tools[name] = tool.description
             else:

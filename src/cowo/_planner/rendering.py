@@ -103,7 +103,7 @@ def _escape_prose(prose: str) -> str:
     def escaped(found: re.Match[str]) -> str:
         if not (found["code"] or found["link"]):
             return f"\\{found[0]}"
-        # Markdown would merge the backticks of two adjacent code spans, so a space parts them.
+        # Markdown would merge the backticks of two adjacent code spans, so a space separates them.
         gap = " " if found.start() == ends[-1] else ""
         ends.append(found.end())
         return gap + (found["code"] or f"`{found[0]}`")

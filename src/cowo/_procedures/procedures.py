@@ -123,8 +123,8 @@ class Procedure(Definition, Generic[T]):
         if ups and self.input.is_free_form:
             return ups
         raise InvalidArgument(
-            f"it has {len(ups)} upstream results to take its input from; "
-            "say what that is, as in task(lambda ups: ...)"
+            f"it has {len(ups)} upstream results, so its input is unclear; "
+            "give a function that makes the input, as in task(lambda ups: ...)"
         )
 
 

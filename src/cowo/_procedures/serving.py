@@ -17,7 +17,7 @@ from cowo._procedures.toolbox import Toolbox
 
 
 class _Requests(anyio.AsyncFile[str]):
-    """A reader of stdin that Ctrl-C can interrupt. The mcp package's waits for the next line."""
+    """A reader of stdin that Ctrl-C can interrupt, unlike the reader in the mcp package."""
 
     def __init__(self) -> None:
         super().__init__(os.fdopen(os.dup(0), encoding="utf-8", errors="replace", closefd=False))

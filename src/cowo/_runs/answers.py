@@ -80,7 +80,7 @@ def pick(run_id: str, wanted: str | int | None) -> GateRecord:
             return numbered[number]
     if not unanswered:
         raise InvalidArgument(f"the run {run_id!r} has no gate waiting")
-    problem = "name one" if wanted is None else f"{wanted!r} does not pick out one"
+    problem = "name one" if wanted is None else f"{wanted!r} does not match exactly one"
     raise InvalidArgument(
         f"{problem} of the waiting gates: {_listed([g.name for g in unanswered])}"
     )
@@ -128,7 +128,9 @@ def _require_author(gate: GateRecord, answer: Answer) -> None:
             "it directly, or through each() and steps without once="
         )
     if answer.to not in (None, *gate.authors):
-        raise InvalidArgument(f"{answer.to!r} is none of its agents: {_listed(gate.authors)}")
+        raise InvalidArgument(
+            f"{answer.to!r} is not one of the gate's agents: {_listed(gate.authors)}"
+        )
 
 
 def _listed(names: list[str]) -> str:

@@ -91,7 +91,7 @@ class TaskRecord:
 
     @property
     def answer(self) -> str | None:
-        """Return the final answer, or None if the task is not done. `turns` has rejected ones."""
+        """Return the final answer, or None until the task is done. Rejected ones are in `turns`."""
         return turns[-1].answer if self.state == "done" and (turns := self.turns) else None
 
     @property

@@ -40,7 +40,7 @@ class BatchSchema(OutputSchema[list[str | None]]):
         check_limits(self.strict)
 
     def parse(self, text: str) -> list[str | None]:
-        """Return each item's answer as unvalidated text, as if the item had been asked alone.
+        """Return each item's answer as unvalidated text, as if the item had been sent alone.
 
         An item that has no answer gets None.
         """

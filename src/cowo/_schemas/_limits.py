@@ -34,7 +34,11 @@ def check_limits(strict: Schema) -> None:
             (properties, _MAX_PROPERTIES, "properties in all"),
             (enum_values, _MAX_ENUM_VALUES, "enum values in all"),
             (characters, _MAX_CHARACTERS, "characters of names and enum values in all"),
-            (large_enum_characters, _MAX_LARGE_ENUM_CHARACTERS, "characters in so large an enum"),
+            (
+                large_enum_characters,
+                _MAX_LARGE_ENUM_CHARACTERS,
+                "characters in an enum of this size",
+            ),
         ):
             if count > limit:
                 raise refusal(path, f"OpenAI allows at most {limit:,} {what}")

@@ -101,7 +101,9 @@ class FleetBackend:
                 return report
         if report := await self._report(self._address.questions, question, self._patience):
             return report
-        raise NoWorker(f"no worker on the queue {self._address.queue!r} said how its folder is")
+        raise NoWorker(
+            f"no worker on the queue {self._address.queue!r} reported the state of its folder"
+        )
 
     async def steer(self, conversation: str, text: str) -> bool:
         if self._link is None or conversation not in self._threads:

@@ -90,7 +90,7 @@ class HostedTurn:
                 if cause and cause.cancel_requested:
                     self.stop("it was cancelled")
                 else:
-                    self.abandon("was given up by Temporal")
+                    self.abandon("lost the turn, as Temporal gave up on it")
         heartbeats.cancel()
         work.result()
         if self._outbox.size > LARGEST_BATCH:

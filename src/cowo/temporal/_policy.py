@@ -48,21 +48,21 @@ class Policy:
         if not self.allows(spec.sandbox):
             yield f"sandbox {spec.sandbox!r}, which is wider than its --sandbox {self.sandbox}"
         if spec.network and not self.network and self.sandbox != "full-access":
-            yield "network, without --network"
+            yield "network, as it was started without --network"
 
     def _refused_settings(self, spec: ThreadSpec) -> Iterator[str]:
         if isinstance(spec.provider, str) and spec.provider not in self.providers:
-            yield f"provider {spec.provider!r}, without a --provider for it"
+            yield f"provider {spec.provider!r}, as it was started with no --provider for it"
         for name in spec.mcp:
             if name not in self.mcp:
-                yield f"mcp {name!r}, without an --mcp for it"
+                yield f"mcp {name!r}, as it was started with no --mcp for it"
         for key, value in settings_in(spec.config):
             if (key, value) in NARROWING.items():
                 continue
             if not any(f"{key}.".startswith(f"{allowed}.") for allowed in self.config):
-                yield f"config {key!r}, without a --config for it"
+                yield f"config {key!r}, as it was started with no --config for it"
         for wanted in spec.tools:
             if wanted.name not in self.tools:
                 yield f"the tool {wanted.name!r}, which is in none of its --tools modules"
             elif self.tools[wanted.name].spec != wanted:
-                yield f"the tool {wanted.name!r}, as its own has another signature or docstring"
+                yield f"the tool {wanted.name!r}, as its copy has another signature or docstring"

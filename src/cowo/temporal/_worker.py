@@ -162,7 +162,7 @@ class FleetWorker:
             raise FleetUnavailable(f"Temporal at {self._address.server}: {error}") from error
 
     async def _require_codex(self) -> None:
-        """Start codex and check its login. A worker without one would halt its callers' runs."""
+        """Start codex and check its login. A worker with no login would halt its callers' runs."""
         server = await self._backend.server()
         root = str(self.policy.root)
         if not self.policy.providers:

@@ -92,7 +92,7 @@ class MigrationBranch:
         }
 
     def has_had(self, file: str) -> bool:
-        """Return True if the branch has or once had the file. A review can fault a deletion."""
+        """Return True if the branch has or once had the file. A finding may name a deleted one."""
         path = f":(literal){self.prefix}{file}"
         return bool(self.repo.git("rev-list", "--max-count=1", self.tip, "--", path))
 

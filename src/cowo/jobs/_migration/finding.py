@@ -55,7 +55,7 @@ def places_printed(outcome: Outcome, files: Container[str], prefix: str) -> list
             remarks.setdefault(file, []).extend(filter(None, [remark[:_LONGEST_QUOTE]]))
         elif printed.startswith("../"):
             raise CommandFailed(f"--find names a file outside the current folder: {printed}")
-    # A command that has broken down must not be taken for one that found nothing.
+    # A command that has broken down must not be mistaken for one that found nothing.
     is_quiet = outcome.exit_code in _FOUND_NOTHING and not outcome.output.strip()
     is_clean = outcome.exit_code == 0 and not _BREAKDOWN.search(outcome.output)
     if outcome.exit_code in NOT_RUN or not (remarks or is_quiet or is_clean):

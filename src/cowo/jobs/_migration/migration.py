@@ -180,7 +180,7 @@ class Migration:
         for place in stage:
             earlier = [file for file in place.after if file not in place.files]
             if missing := self._progress.unfinished(earlier):
-                fault = f"It comes after {', '.join(missing)}, which is left."
+                fault = f"It depends on {', '.join(missing)}, where the change is unfinished."
                 self._progress.note(place.files, Standing(fault))
             else:
                 ready.append(place)

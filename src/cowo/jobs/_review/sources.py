@@ -153,7 +153,7 @@ def source_files(
         base = branch.base if branch else None
         listed = versions.differences(git, base, selection.named)
         if not branch:
-            # A change keeps all files for now, as a selected file may have moved anywhere.
+            # With `since`, all files are kept for now, as a selected one may have moved anywhere.
             listed = [version for version in listed if selection.covers(version.name)]
         names = {version.name for version in listed}
         _require_existing(git.cwd, selection.paths, names)

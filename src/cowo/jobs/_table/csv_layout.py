@@ -176,7 +176,7 @@ def _sniff(
     if header is False and not (separator or readings[rivals[0]].is_regular):
         raise InvalidArgument(
             f"its lines have different numbers of {rivals[0]!r}. Say --separator {rivals[0]!r} if "
-            "that parts the columns, or --separator none if each line is one text"
+            "that separates the columns, or --separator none if each line is one text"
         )
     return rivals[0], bool(found and found.quotechar == "'")
 

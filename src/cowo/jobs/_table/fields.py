@@ -41,6 +41,6 @@ def _type(text: str) -> Any:
     if len(choices) > 1 and all(choices) and not {*choices} <= {*_TYPES, "None"}:
         return Literal[choices]
     raise InvalidArgument(
-        f"--field: {text!r} is no type. Use str, int, float, bool, choices such as 'yes|no|maybe', "
-        "or list[TYPE]. Add ? to allow no value"
+        f"--field: {text!r} is not a type. Use str, int, float, bool, choices such as "
+        "'yes|no|maybe', or list[TYPE]. Add ? to allow no value"
     )

@@ -87,7 +87,7 @@ class Labelling:
             return
         item = self._item_of(row)
         if self._example_items and self._normalised(item) in self._example_items:
-            self._rows_like_examples += 1  # The model was told the answer.
+            self._rows_like_examples += 1  # The examples gave this row's answer away.
             return
         for field, known in self._known(row).items():
             if known is not None:
@@ -139,7 +139,9 @@ class Labelling:
         }
         hidden = set(self._truth.values())
         if both := sorted(names & hidden):
-            raise InvalidArgument(f"--columns would show the model {both[0]!r}, which is a --truth")
+            raise InvalidArgument(
+                f"--columns would show the model {both[0]!r}, which holds the --truth labels"
+            )
         wanted = names or set(table.columns) - hidden
         if hidden and not wanted:
             raise InvalidArgument("--truth leaves no column to send")

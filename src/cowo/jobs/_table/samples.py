@@ -23,7 +23,7 @@ class SampleCost:
     def of_whole(self, rows: int, distinct: int, sampled: int) -> str:
         """Describe the cost of a file that has `distinct` different rows, `sampled` in the sample.
 
-        Equal rows are asked once, so only the different ones are paid.
+        Equal rows are sent only once, so only distinct rows cost anything.
         """
         tokens = spent.spent() - self._tokens_before
         # If most of the sample was reused, the few rows that were asked give a poor estimate: a row
