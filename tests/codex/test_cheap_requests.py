@@ -67,7 +67,7 @@ async def test_a_tier_is_sent_and_one_that_codex_would_drop_is_refused():
             await agent("x", lean=True, tier=tier)
         with pytest.raises(cowo.InvalidArgument, match="no fast tier for 'unlisted'"):
             await agent("x", tier="fast", model="unlisted")
-        with pytest.raises(cowo.InvalidArgument, match="is OpenAI's"):
+        with pytest.raises(cowo.InvalidArgument, match="only OpenAI offers"):
             await agent("x", tier="flex", provider="anthropic", model="claude-haiku-4-5")
     assert [request.body.get("service_tier") for request in model.requests] == [
         "flex",

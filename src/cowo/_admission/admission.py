@@ -94,8 +94,8 @@ class Admission:
     async def _hold(self, request: BudgetRequest) -> None:
         with lock:
             if (waiter := self._waiters.get(request)) and not request.turn.in_flight:
-                for place in waiter.slots:
-                    place.release()
+                for slot in waiter.slots:
+                    slot.release()
         while waiter:
             until_open = self.throttle.closed_until - time.time()
             with anyio.move_on_after(until_open if 0 < until_open < _LONGEST_NAP else _LONGEST_NAP):
@@ -116,7 +116,7 @@ class Admission:
             request = machine.decided.pop(0)
             if waiter := self._waiters.pop(request, None):
                 if request.granted:  # Take the slots back before new work can get them.
-                    all(place.take_if_free() for place in waiter.slots)
+                    all(slot.take_if_free() for slot in waiter.slots)
                 waiter.wakeup.fire()
         # An account that holds requests takes no new work, which would only set up and then wait.
         if machine.holding != self._closed:

@@ -144,7 +144,7 @@ class Machine:
         self.review()
 
     def rate_limited(self, request: BudgetRequest) -> None:
-        if request.ask.tier != "flex":  # That tier's 429 only says that it is full.
+        if request.ask.tier != "flex":  # A 429 on the flex tier only says that the tier is full.
             load = sum(turn.is_active for turn in self.account.turns)
             others = {other.turn.agent for other in self.account.in_flight}
             self.throttle.rate_limited(request.turn.agent, request.sent_at, self._now, load, others)
@@ -159,7 +159,7 @@ class Machine:
     def limits_changed(self) -> None:
         """Decide afresh, after a cap, a price or strictness has been set."""
         for request in list(self.account.in_flight):
-            self._remove_in_flight(request)  # The totals include its old cost.
+            self._remove_in_flight(request)  # The totals still include the request's old cost.
             self._appraise(request)
             self._add_in_flight(request)
         self.review()
@@ -270,10 +270,12 @@ class Machine:
             return costs.fits(request.most, left)
         if min(left) <= 0:
             return False
-        if isinstance(account, AgentAccount):  # A request repeats the last, so costs no less.
+        # Each request resends the history, so it costs no less than the one before.
+        if isinstance(account, AgentAccount):
             return sum(request.turn.tokens_by_request[-1:]) <= left.tokens
         caps = account.caps()
-        least = Usage(input=request.ask.input // 2)  # Its size may have been misjudged that much.
+        # The estimate of the request's input may be twice the true size.
+        least = Usage(input=request.ask.input // 2)
         if request.ask.first and not costs.fits(self._cost(request, least), caps):
             return False
         return all(
@@ -289,10 +291,12 @@ class Machine:
             count = losses.count
             if forecast.samples:
                 cost = self._cost(request, forecast.expected(request.ask))
-            elif forecast is not asking:  # A mere guess stops only the kind that it is about.
+            # With no bill to learn from, the cost is a guess, so it holds back only turns of the
+            # same kind.
+            elif forecast is not asking:
                 continue
             else:  # One loss is forgiven, as a cap may be passed by one request.
-                self._appraise(request)  # Caps or prices may have come since.
+                self._appraise(request)  # Caps or prices may have been set since.
                 share = costs.scaled(account.caps(), 1 / _BLIND_LOSSES_PER_CAP)
                 cost = Cost(*map(min, request.pessimistic, share))
                 count = count - 1
@@ -373,5 +377,8 @@ class Machine:
 
 def unmetered_refusal(turn: Turn, ask: Ask) -> CodexUnavailable | None:
     if ask.unmetered and any(account.is_capped for account in turn.accounts):
-        return CodexUnavailable(f"a cap cannot be kept, as {ask.unmetered}")
+        return CodexUnavailable(
+            f"a cap cannot be kept, as {ask.unmetered}; "
+            "to run anyway, remove the budget and max_tokens"
+        )
     return None

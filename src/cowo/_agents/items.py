@@ -109,8 +109,8 @@ class Question:
 
         if not self.rests_on_item_alone:
             raise InvalidArgument(
-                "batch needs lean agents with no tools, mcp, worktree or context: it could not be "
-                "told which item's answer rests on what they read or did"
+                "batch needs lean agents with no tools, mcp, worktree or context, since cowo could "
+                "not tell which item's answer depends on what the agent read or did; use batch=1"
             )
         try:
             BatchSchema(self._options.schema, size).require_within_limits()

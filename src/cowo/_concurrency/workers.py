@@ -111,7 +111,8 @@ class Workers:
         try:
             self._place(job)
         except RuntimeError as error:
-            # If it is no shortage, Python is shutting down, and only a running thread will do.
+            # Any error but a shortage of threads means that Python is shutting down, so the job
+            # must go to a thread that is already running.
             retry = functools.partial(self._place_patiently, job, on_refusal, time.monotonic())
             self._delayed.hand_over(retry if is_shortage(error) else job)
 

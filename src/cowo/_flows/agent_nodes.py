@@ -89,7 +89,10 @@ def _require_files(agents: Sequence[AgentTask[Any]], scope: Scope) -> None:
 
 
 async def _consult_fleets(agents: Sequence[AgentTask[Any]], scope: Scope) -> None:
-    """Have each fleet refuse now what it would refuse later. It answers once for like tasks."""
+    """Have each fleet refuse now what it would refuse later.
+
+    A fleet asks its workers only once for tasks with the same settings.
+    """
     runtime = scope.run.runtime
     known: dict[object, Mapping[str, Any]] = {}
     asked = []

@@ -127,7 +127,8 @@ class GateRun:
         names = [author.name for author in authors]
         keys = [author.key for author in authors]
         place = [digest([up.task.label for up in node.upstream]), digest(node.run.name)]
-        name = printable(" ".join(node.run.name.split()))  # People type it in a command.
+        # The name is put on one line, because people type it in a command.
+        name = printable(" ".join(node.run.name.split()))
         return GateRecord(content, name, shown, node.run.id, schema, names, keys, place)
 
     async def _wait(self, asked: GateRecord, trouble: str) -> Answer:
@@ -139,7 +140,7 @@ class GateRun:
         try:
             run.value_readers[asked.key] = self._read_value
             task.move_to("waiting")
-            # A rehearsal answers as soon as it hears of the gate.
+            # A trial run (`--rehearse`) answers as soon as it hears of the gate.
             if (answer := await self._take_answer(asked)) is None:
                 asking = self._put_to_person(asked, trouble)
             with anyio.move_on_after(timeout):

@@ -192,7 +192,7 @@ def _changes_before(node: Node) -> list[git.Changes[Any]]:
                 f"land takes worktree tasks' results, and {source.run.name!r} gave {item!r:.60}"
             )
         changes.append(item)
-    if len(repos := {str(item.repo) for item in changes}) > 1:
+    if len(repos := {str(change.repo) for change in changes}) > 1:
         raise InvalidArgument(f"land takes changes to one repository, not {sorted(repos)}")
     return changes
 

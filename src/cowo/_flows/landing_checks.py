@@ -91,7 +91,8 @@ class Checker:
                 return None
             if not (failed.tests and again.tests):
                 return again
-            if self._command and self._command.reports_tests:  # Output may name only the first.
+            # Without a report, the output may name only the first test that failed.
+            if self._command and self._command.reports_tests:
                 self.flaky.update(set(failed.tests) ^ set(again.tests))
             always_failing = [test for test in always_failing if test in again.tests]
             failed = again

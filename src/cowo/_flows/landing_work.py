@@ -68,7 +68,9 @@ class LandingWork:
         sites = sites or [Site(options, git.Worktree())]
         self._repo, _ = self._shared.pool.locate(sites[0].options.cwd)
         if changes and self._repo.root != changes[0].repo:
-            raise InvalidArgument(f"cwd is not in {changes[0].repo}, which the changes are to")
+            raise InvalidArgument(
+                f"cwd must be inside {changes[0].repo}, the repository that the changes belong to"
+            )
         check = None if runtime.rehearsal else settings.check
         self._checker = Checker(check, sites, settings.into, scope) if check else None
         rehearsed = runtime.rehearsed_branches if runtime.rehearsal else None
@@ -94,7 +96,7 @@ class LandingWork:
         return sorted(self._checker.flaky) if self._checker else []
 
     async def run(self) -> tuple[str | None, list[Candidate[Change]]]:
-        """Land what can land.
+        """Land every change that can be landed.
 
         Returns the commit that was reached, if the branch exists, and what became of each change.
         """
@@ -180,7 +182,10 @@ class LandingWork:
         return start, {step.commit for step in steps if is_outdated}
 
     async def _waves(self) -> list[list[Candidate[Change]]]:
-        """Group the changes into waves. A resume's go last, so earlier commits stay the same."""
+        """Group the changes into waves.
+
+        Changes that are new on a resume go last, so that earlier commits stay the same.
+        """
         wanted = dict(self._candidates)
         for commit in wanted.keys() & self._taken_off:
             wanted.pop(commit).change.setback = TAKEN_OFF
@@ -291,7 +296,11 @@ class LandingWork:
     def _tidy_branches(self) -> None:
         """Leave only the last version of each rejected change on a branch of its own."""
         journal = self._scope.run.journal
-        rejected = [entry.change.latest for entry in self._candidates.values() if not entry.landed]
+        rejected = [
+            candidate.change.latest
+            for candidate in self._candidates.values()
+            if not candidate.landed
+        ]
         wanted = {version.branch for version in rejected}
         done = []
         for change in (candidate.change for candidate in self._candidates.values()):

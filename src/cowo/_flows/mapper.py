@@ -52,7 +52,7 @@ class PendingItem:
     item: str = ""
     outcome: ItemAnswer | Exception | None = None
     duplicates: "list[PendingItem]" = field(default_factory=list)
-    """Later entries of the same item, which share its answer."""
+    """The later occurrences of the same item, which share its answer."""
 
 
 class Mapper:
@@ -207,7 +207,8 @@ class Mapper:
             self._next_batch.append(entry)
             if len(self._next_batch) == self._batch:
                 self._send_batch()
-        for at in range(0, len(recorded), self._batch):  # Their checks may be slow.
+        # Recorded answers are checked in batches too, since a check may be slow.
+        for at in range(0, len(recorded), self._batch):
             some = dict(recorded[at : at + self._batch])
             self._start(list(some), self._reuse(some))
 

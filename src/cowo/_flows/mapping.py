@@ -174,7 +174,8 @@ class MapTask(Operation[list[T]]):
         self._plan.question(scope)
 
     async def perform(self, node: Node, inputs: list[Input], scope: Scope) -> list[Any]:
-        has_one_source = sum(node.upstream.values()) == len(inputs) == 1  # A join may drop others.
+        # A `join=` may have dropped other upstream results, so the edges are counted too.
+        has_one_source = sum(node.upstream.values()) == len(inputs) == 1
         items = checked_items(inputs[0][1] if has_one_source else [value for _, value in inputs])
         if not inputs or not (isinstance(items, Sized) and isinstance(items, Iterable)):
             raise InvalidArgument("map() with no items needs an upstream task that gives a list")

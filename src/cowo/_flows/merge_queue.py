@@ -1,6 +1,7 @@
 """The merge queue's decisions: what to test together, whom to blame, and what to send back.
 
-Git, the check and the authors are behind `Work`. The *tip* is the last commit that passed.
+The `Work` protocol runs git and the check, and reaches the *authors*: the agents that wrote the
+changes. The *tip* is the last commit that passed.
 """
 
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ Change = TypeVar("Change")
 
 @dataclass(frozen=True)
 class Problem:
-    """Why a change cannot land."""
+    """The reason why a change cannot land."""
 
     conflicts: Sequence[str] = ()
     markers: Sequence[str] = ()

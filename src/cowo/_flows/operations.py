@@ -1,4 +1,4 @@
-"""The way to add a kind of node without changing the scheduler."""
+"""The base class for adding a kind of task to graphs without changing the scheduler."""
 
 from typing import ClassVar, TypeVar
 

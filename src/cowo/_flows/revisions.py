@@ -3,8 +3,8 @@
 A gate is a task that waits for a person's approval, and a node is a task while its graph runs.
 
 A revision is a copy of a node with the new result. It takes the original's place for the gate and
-for all that comes after the gate. Other tasks keep the original, so timing decides nothing,
-and a task after the gate refuses what they made of it.
+for all that comes after the gate. Other tasks keep the original, so that results do not depend on
+timing. A task after the gate refuses any result that was made from the original.
 """
 
 import functools

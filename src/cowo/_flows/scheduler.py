@@ -136,7 +136,7 @@ class Scheduler:
         """Queue or settle nodes that wait for nothing, and those that settling them frees."""
         queue = deque(unblocked)
         while queue and not self._group.cancelled:
-            if (node := queue.popleft()).ended:  # It has lost a race.
+            if (node := queue.popleft()).ended:  # The node has lost a race.
                 continue
             if (losers := self._races.losers(node)) and (rivals := self._races.reopen(node)):
                 queue += self._race_again(node, rivals)

@@ -58,7 +58,8 @@ async def _run_once(step: Step[Any], ups: Ups, task: TaskRun, scope: Scope, slot
     run = scope.run
     key = digest("once", step.once)
     may_be_recorded = run.resumed or key in run.once_steps
-    while (other := run.claim_once(key, task)) is not task:  # Another graph is running it.
+    # Wait for as long as another graph is running a step with this key.
+    while (other := run.claim_once(key, task)) is not task:
         if other in scope.tasks:
             raise InvalidArgument(f"the step once={step.once!r} runs a graph with the same key")
         may_be_recorded = True
@@ -85,7 +86,8 @@ def _why_again(key: str, record: Record, task: TaskRun, run: Run) -> str:
     if key in run.reuse.interrupted_steps:
         flaw = "Ctrl-C came while it ran a command, which may not have finished"
     choices = run.reuse.choices
-    is_named = task.name in choices.redo  # Following a redone task does not redo a once step.
+    # A `once=` step is redone only if `redo` names it, and not for following a redone task.
+    is_named = task.name in choices.redo
     decision = decide(Evidence(True, flaw, redo=is_named, on_outdated=choices.outdated))
     if decision.action == "stop":
         reusing.stop(run, {task.name: decision})

@@ -22,7 +22,8 @@ _RETIRED_REFS = "refs/cowo/retired/"
 def landed_branches(repo: Repository, *, delete: bool = False) -> list[str]:
     """Return the agents' branches that one of the user's branches contains.
 
-    A branch that a worktree has checked out is left out. With `delete`, the others are deleted.
+    A branch that a worktree has checked out is left out. With `delete`, the returned branches are
+    deleted.
     """
     git = repo.git
     with repo.lock():

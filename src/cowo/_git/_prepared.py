@@ -61,9 +61,8 @@ class PreparedFolder:
         self.state.mkdir(parents=True, exist_ok=True)
         (self.state / "folder.new").write_bytes(bytes(self.path))
         (self.state / "folder.new").replace(self.state / "folder")
-        (self.state / "checkout").write_bytes(
-            bytes(self.folder.repo.root)
-        )  # sitecustomize reads it.
+        # `startup/sitecustomize.py` reads this file to find the user's checkout.
+        (self.state / "checkout").write_bytes(bytes(self.folder.repo.root))
 
     def prepare(self, commit: str, stop: threading.Event) -> None:
         """Check out the files and run the preparation, after removing any earlier one's files."""

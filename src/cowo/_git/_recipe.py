@@ -35,7 +35,8 @@ class Worktree:
     copy: tuple[str, ...]
     link: tuple[str, ...]
     timeout: float
-    start: str | None = field(compare=False, repr=False)  # It does not change the preparation.
+    # `start` is not compared, because it does not change how a worktree is prepared.
+    start: str | None = field(compare=False, repr=False)
 
     def __init__(
         self,

@@ -209,7 +209,8 @@ class AgentWorktree:
         return self.prepared.folder.git.is_ancestor("HEAD", self._ref)
 
     def _unlink(self) -> None:
-        if is_real_folder(self._link):  # The first release kept the folder itself there.
+        # Cowo's first release kept the worktree itself where the link now is.
+        if is_real_folder(self._link):
             remove(self._link.rename(self._link.with_suffix(f".{secrets.token_hex(4)}")))
         self._link.unlink(missing_ok=True)
 

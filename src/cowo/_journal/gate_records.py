@@ -34,7 +34,10 @@ class GateRecord:
     """A gate's question and, once there is one, its answer."""
 
     key: str
-    """The gate's key. Before `open_gate` it is a digest that gates which ask the same share."""
+    """The gate's key.
+
+    Before `open_gate`, it is a digest shared by all gates with the same question.
+    """
     name: str
     question: str
     task_id: int | None = None

@@ -49,7 +49,7 @@ class Cache:
             raise InvalidArgument(f"cache: cannot use the folder {folder}: {error}") from None
 
     def get(self, key: str) -> list[Json]:
-        """Return the values under `key`, newest first. Each is a dict with a text as "answer"."""
+        """Return the values under `key`, newest first. Each is a dict whose "answer" is text."""
         path = self.folder / f"{key}.json"
         try:
             with os.fdopen(

@@ -71,7 +71,7 @@ class RunMonitor:
             _rounds.due.add(self)
 
     def finish(self) -> None:
-        """Queue the last events. It blocks while a command is being obeyed."""
+        """Queue the last events. This blocks while a command is being obeyed."""
         _rounds.remove(self)
         with self._lock:
             self._is_open = False
@@ -106,8 +106,8 @@ class RunMonitor:
     def _queue_events(self) -> None:
         journal = self.run.journal
         left = len(self._events)
-        for done in range(0, left, _BATCH):
-            batch = [self._events.popleft() for _ in range(min(_BATCH, left - done))]
+        for queued in range(0, left, _BATCH):
+            batch = [self._events.popleft() for _ in range(min(_BATCH, left - queued))]
             journal.queue(Journal.add_events, encoding.encode(batch)).add_done_callback(self._check)
         journal.queue(Journal.note, **self.run.progress()).add_done_callback(self._check)
         self._last_written_at = time.monotonic()

@@ -311,7 +311,7 @@ def _note_start(journal: Journal) -> None:
         journal.note(status="running", started_at=now, ended_at=None, program=program)
         journal.note(counts={}, paused=False)
         journal.close_gates()
-        journal.clear_commands()  # They were meant for a process that has gone.
+        journal.clear_commands()  # Any pending commands were meant for a process that has gone.
 
 
 def _note_inner_run(journal: Journal, run_id: str) -> None:

@@ -93,7 +93,9 @@ async def run_scope(
         else:
             opening = current_runtime().open_run(run_id, outer.run if outer else None, limiter)
             run = await stack.enter_async_context(opening)
-            if run_id is not None:  # Otherwise the run may be much more than this block.
+            # A run that this block did not name may cover much more than the block, so its earlier
+            # spending is not counted here.
+            if run_id is not None:
                 run.spend.count_earlier_in(scopes.current_accounts())
             scope = Scope(run, outer.limiter if outer else run.controls.default)
         yield stack.enter_context(entered(replace(scope, limiter=limiter or scope.limiter)))

@@ -109,7 +109,7 @@ class Attempt:
             return f"There is no tool named {name}.", False
 
         await self.saved()  # A resumed run must know that the tool may have run.
-        self._charges.release_slots()  # The tool may be waiting for agents that need them.
+        self._charges.release_slots()  # The tool may wait for agents that need these slots.
         self._tools_running += 1
         loop = self._caller[0]
         context = self._caller[1].copy()

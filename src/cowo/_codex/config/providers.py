@@ -103,7 +103,7 @@ def require_credential(
         which = f"{provider.key_env}, the key for {provider.base_url},"
         if not (key := env.get(provider.key_env, "")).strip():
             raise AuthError(f"{which} is not set")
-        if not key.isprintable():  # Codex would send the request without it.
+        if not key.isprintable():  # Codex would send the request without such a key.
             raise AuthError(f"{which} has a line break or another control character in it")
 
 

@@ -1,4 +1,4 @@
-"""The provider events that one server has logged, kept until the turn that they belong to asks.
+"""The provider events that one server has logged, each kept until its turn asks for it.
 
 The events of all turns arrive mixed together, and only their ids tell which turn each belongs to.
 *Compaction* is codex's replacing of a long history by a summary, which OpenAI sends as an encrypted

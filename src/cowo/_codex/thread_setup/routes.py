@@ -130,7 +130,7 @@ async def _service(server: Server, spec: ThreadSpec) -> _Destination:
     uses_login = entry.get("requires_openai_auth", False)
     if uses_login and not server.uses_api_key:
         return _Destination(
-            obstacle="OpenAI's service takes it only with an API key, not with ChatGPT"
+            obstacle="OpenAI accepts this option only with an API key, not with a ChatGPT login"
         )
     route = Route(entry.get("base_url", openai_url).rstrip("/"))
     return _Destination(route, entry, has_key=uses_login or any(map(entry.get, _KEY_SETTINGS)))

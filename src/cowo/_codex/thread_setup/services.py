@@ -41,7 +41,10 @@ async def require_tier(server: Server, spec: ThreadSpec, model: str) -> None:
     provider = await server.provider(spec)
     is_chat = isinstance(provider, Provider) and provider.api == "chat"
     if is_chat or await _is_litellms(server, spec):
-        raise InvalidArgument(f"tier={spec.tier!r} is OpenAI's; give this agent tier='standard'")
+        raise InvalidArgument(
+            f"this provider has no tier={spec.tier!r}, which only OpenAI offers; "
+            "give this agent tier='standard'"
+        )
     if spec.tier == "flex" and provider == "openai" and "chatgpt" in (server.credential or ""):
         raise InvalidArgument(
             "tier='flex' needs an API key, and codex is signed in with ChatGPT, whose plan has no "
