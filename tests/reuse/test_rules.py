@@ -335,8 +335,8 @@ def test_a_stamp_in_the_first_line_repeats_no_effect(model, style):
 
 
 @pytest.mark.parametrize("drifts", ["value", "prompt"])
-@pytest.mark.parametrize("make", [time.monotonic, uuid.uuid4])
-def test_a_key_that_drifts_sends_no_second_mail(model, drifts, make):
+@pytest.mark.parametrize(("make", "is_labelled"), [(time.monotonic, True), (uuid.uuid4, False)])
+def test_a_key_that_drifts_sends_no_second_mail(model, drifts, make, is_labelled):
     async def main():
         return [await tell(customer, make()) for customer in ("ann", "bob")]
 
@@ -348,14 +348,19 @@ def test_a_key_that_drifts_sends_no_second_mail(model, drifts, make):
             return customer
 
         prompt = f"Tell them.\n{stamp if drifts == 'prompt' else ''}"
-        return await agent(prompt, tools=[send], lean=True)
+        return await agent(prompt, tools=[send], lean=True, label=customer if is_labelled else None)
 
     OUTBOX.clear()
     model.reply = using_tool(Call("send"))
     first = cowo.run(main(), run_id="r")
     with pytest.raises(cowo.OutdatedRun, match=f"{drifts} .*changed"):
         cowo.run(main(), run_id="r")
-    assert cowo.run(main(), run_id="r", outdated="keep") == first and len(OUTBOX) == 2
+    if is_labelled:
+        assert cowo.run(main(), run_id="r", outdated="keep") == first
+    else:
+        with pytest.raises(cowo.OutdatedRun, match="cannot be kept"):
+            cowo.run(main(), run_id="r", outdated="keep")
+    assert len(OUTBOX) == 2
     assert cowo.run(main(), run_id="r", outdated="redo") == first and len(OUTBOX) == 4
 
 

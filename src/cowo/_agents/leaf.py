@@ -92,7 +92,7 @@ async def _reuse_or_work(job: Job) -> Any:
         else:
             run.reuse.claims.end_replay(claim)
             unfinished = record if record and record.stage != "accepted" else None
-            await reusing.refuse_to_pay_for_a_stop(run)
+            await reusing.refuse_to_pay_for_a_stop(job)
             # Agents that a tool or check starts do not run when this answer is reused, so their
             # effects must stay out of later keys.
             with run.noting_refusal(claim.content), tracking(repeated=False):

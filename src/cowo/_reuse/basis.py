@@ -47,6 +47,13 @@ class Basis:
         """
         return self.acted or (self.may_have_written and bool(log.changes_by(key)))
 
+    @property
+    def may_have_acted_unseen(self) -> bool:
+        """Return True if the agent is not known to have acted, but could write unnamed files."""
+        if self.acted or not self.may_have_written:
+            return False
+        return not self.complete or any(reach.is_opaque for reach in self.reaches())
+
     def reaches(self) -> list[Reach]:
         """Return, for each command, the files that it can read and write."""
         return [command.reach(self.root) for command in self.commands]

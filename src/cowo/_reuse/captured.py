@@ -61,14 +61,14 @@ class Carried(NamedTuple):
 
     digests: dict[str, str]
     """A digest of each bound argument and captured variable, by name, without credentials."""
-    opaque: list[str]
-    """The type names of the values, such as connections, that no digest can tell apart."""
+    opaque: dict[str, str]
+    """The type of each value, such as a connection, that no digest can tell apart, by name."""
 
 
 def values_of(function: object, hashed: Digest = digest) -> Carried:
     """Return digests of the values that a tool carries. Its code and globals do not count."""
     reader = _ValueWalker(with_code=False)
-    return Carried(reader.digests(function, hashed), sorted(reader.opaque))
+    return Carried(reader.digests(function, hashed), reader.opaque)
 
 
 def fingerprint_of(check: object, hashed: Digest = digest) -> dict[str, str]:
@@ -80,13 +80,16 @@ class _ValueWalker:
     """A walk over a function's values and, if `with_code` is set, its code and globals too."""
 
     def __init__(self, *, with_code: bool) -> None:
-        self.opaque: set[str] = set()
+        self.opaque: dict[str, str] = {}
+        self._variable = ""
+        """The name of the variable that is being read."""
         self._with_code = with_code
         self._visited: dict[int, object] = {}
 
     def digests(self, function: object, hashed: Digest) -> dict[str, str]:
         found: dict[str, list[Any]] = {}
         for name, value in self._variables(function, 0):
+            self._variable = name
             try:
                 outline = self._outline(name.rpartition(".")[2], value, 0)
             except RuntimeError:  # The value is too deep, or another thread is changing it.
@@ -187,7 +190,7 @@ class _ValueWalker:
         if not (is_empty or is_machinery or self._with_code):
             if whole := _digest_of_pickle(value):
                 return whole
-            self.opaque.add(f"{kind.__module__}.{kind.__name__}")
+            self.opaque[self._variable] = f"{kind.__module__}.{kind.__name__}"
         return kind.__name__
 
 

@@ -84,6 +84,10 @@ class ChangeLog:
         changes = list(self._of_agent.get(key, {}).values())
         return [change for change in changes if key in change.authors or not change.ignored]
 
+    def suspected_of(self, key: str) -> list[FileChange]:
+        """Return the changes, to ignored files too, that the agent may have made unnamed."""
+        return [change for change in self._of_agent.get(key, {}).values() if key in change.suspects]
+
     def edits_of(self, key: str) -> set[str]:
         """Return the paths that the agent is known to have changed."""
         return {change.path for change in self.changes_by(key) if key in change.authors}

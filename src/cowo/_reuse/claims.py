@@ -15,7 +15,7 @@ import re
 import threading
 import time
 import weakref
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Set
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -66,6 +66,10 @@ class CallClaim:
     """Digests of the prompt, the options and so on, to tell the user which has changed."""
     replaced: bool = False
     """True if the program has since made another call in this one's place."""
+    borrowed: bool = False
+    """True if `outdated="keep"` has given this call the answer of its predecessor."""
+    opaque: dict[str, str] | None = None
+    """The types of the values that cannot be compared, by name. Journal format 2 has None."""
 
     @property
     def id(self) -> str:
@@ -80,18 +84,30 @@ class CallClaim:
         places = (self.branch, self.previous), (None, self.previous), (self.branch, None), ()
         return [(self.question, *values, *place) for place in places]
 
-    def kinships(self, task: str) -> list[tuple[str, ...]]:
+    def kinships(self, task: str, parts: dict[str, str]) -> list[tuple[str, ...]]:
         """Return the keys by which a predecessor is looked up, the closest match first."""
         position = self.branch, self.previous
+        prompt = parts.get("prompt", "")
         return [
             ("question", self.question, *position),
             ("question", self.question, self.branch),
             ("question", self.question),
+            ("prompt", task, prompt, *position),
+            ("prompt", task, prompt),
             ("task", task, *position),
             ("task", task),
             ("task", _FROM_A_STAMP_ON.sub("\0", task)),
             ("position", *position),
         ]
+
+    def marks(self, task: str, parts: dict[str, str]) -> set[tuple[str, ...]]:
+        """Return what a changed call can be recognised by. Its position is no such thing."""
+        return {
+            ("question", self.question),
+            ("prompt", task, parts.get("prompt", "")),
+            ("task", task),
+            ("task", _FROM_A_STAMP_ON.sub("\0", task)),
+        }
 
 
 class Claims:
@@ -114,9 +130,19 @@ class Claims:
         for claim in sorted(self.recorded.values(), key=lambda claim: claim.number):
             for likeness in {*claim.likenesses(set()), *claim.likenesses(self._varying)}:
                 self._unclaimed[likeness].append(claim)
-            for kinship in claim.kinships(claim.task):
+            for kinship in claim.kinships(claim.task, claim.parts):
                 self._by_kinship[kinship].append(claim)
+        self._calls_with_mark = Counter(
+            mark
+            for claim in self.recorded.values()
+            if not claim.replaced
+            for mark in claim.marks(claim.task, claim.parts)
+        )
         self._with_successor: set[str] = set()
+        self._holders: dict[str, CallClaim] = {}
+        """The first call of this sitting that was given each key."""
+        self.may_stop: set[str] = set()
+        """The ids of the calls that have a predecessor, and so may yet stop the run."""
         self._replaying: set[str] = set()
         """The ids of the recorded calls that were made again, and are still being looked up."""
         self._replayed_at = -math.inf
@@ -140,24 +166,21 @@ class Claims:
     def end_replay(self, claim: CallClaim) -> None:
         """Note that the call has been given its recorded answer, has failed or is about to pay."""
         with self._lock:
+            self.may_stop.discard(claim.id)
             if claim.id in self._replaying:
                 self._replaying.remove(claim.id)
                 self._replayed_at = time.monotonic()
 
-    def must_wait_for_replays(self, claim: CallClaim, task: str) -> bool:
-        """Return True if the call's seeming predecessor may yet be made by other code.
+    def may_yet_be_made(self, earlier: CallClaim, since: float) -> bool:
+        """Return True if other code may be about to make this recorded call.
 
-        Pipelines that run side by side replay faster than they first ran, and so in another order.
-        A new call must not pass for a changed form of one that another pipeline is about to make.
+        Tasks that run side by side replay faster than they first ran, and so in another order. A
+        new call must not pass for a changed form of one that another task is about to make. Other
+        tasks get a moment after the last replay, and after the monotonic time `since`.
         """
         with self._lock:
-            has_just_replayed = time.monotonic() < self._replayed_at + _SECONDS_TO_NEXT_CALL
-            if claim.key or not (self._replaying or has_just_replayed):
-                return False
-            earlier = self._closest_awaited(claim, task, by_position=False)
-        if not earlier:
-            return False
-        return (earlier.branch, earlier.previous) != (claim.branch, claim.previous)
+            is_early = time.monotonic() < max(self._replayed_at, since) + _SECONDS_TO_NEXT_CALL
+            return self.is_awaited(earlier) and (is_early or bool(self._replaying))
 
     def failed(self, claim: CallClaim) -> None:
         """Note a failed call, so that the caller's own retry gets the same claim.
@@ -173,18 +196,49 @@ class Claims:
         claim.parts = parts
         self._save(claim)
 
-    def predecessor(self, claim: CallClaim, task: str, *, by_position: bool) -> CallClaim | None:
+    def hold(self, claim: CallClaim, key: str) -> CallClaim | None:
+        """Note that the call has the answer under `key`, and return any call that has it wrongly.
+
+        If both a call and its seeming changed form are made, they are two different calls. The
+        borrowed answer is then taken back.
+        """
+        with self._lock:
+            first = self._holders.setdefault(key, claim)
+            borrower = claim if claim.borrowed else first
+            if first is claim or not borrower.borrowed:
+                return None
+            borrower.key = None
+            borrower.borrowed = False
+            self._save(borrower)
+            return borrower
+
+    def predecessor(
+        self, claim: CallClaim, task: str, parts: dict[str, str], *, by_position: bool
+    ) -> CallClaim | None:
         """Return the recorded call that this one may be a changed form of, if there is one.
 
         A predecessor has the same prompt and options, or the same name or, with `by_position`, the
         same place in the program. No recorded call is given to two new ones.
         """
-        if claim.key:
-            return claim
         with self._lock:
-            if earlier := self._closest_awaited(claim, task, by_position=by_position):
+            if earlier := self._closest_awaited(claim, task, parts, by_position=by_position):
                 self._with_successor.add(earlier.id)
+                self.may_stop.add(claim.id)
             return earlier
+
+    def is_only_match(
+        self, earlier: CallClaim, claim: CallClaim, task: str, parts: dict[str, str]
+    ) -> bool:
+        """Return True if the calls share a name or a prompt that no other recorded call has."""
+        # Format 2 hashed less of a tool's values, so its like calls are known by their order.
+        if earlier.opaque is None and earlier.question == claim.question:
+            return True
+        shared = earlier.marks(earlier.task, earlier.parts) & claim.marks(task, parts)
+        return any(self._calls_with_mark[mark] == 1 for mark in shared)
+
+    def opaque_types(self, claim: CallClaim) -> list[str]:
+        """Return the types of the recorded call's values that a resume cannot compare."""
+        return [kind for name, kind in (claim.opaque or {}).items() if name not in self._varying]
 
     def is_awaited(self, claim: CallClaim) -> bool:
         """Return True if this sitting has yet to make the recorded call."""
@@ -210,16 +264,20 @@ class Claims:
                 self._facts.put("tool's state", {" ".join(state): state for state in states})
 
     def _closest_awaited(
-        self, claim: CallClaim, task: str, *, by_position: bool
+        self, claim: CallClaim, task: str, parts: dict[str, str], *, by_position: bool
     ) -> CallClaim | None:
-        for kinship in claim.kinships(task):
+        for kinship in claim.kinships(task, parts):
             if kinship[0] == "position" and not (by_position and claim.previous):
                 break
             queue = self._by_kinship.get(kinship)
             while queue:
-                if self.is_awaited(queue[0]) and queue[0].id not in self._with_successor:
-                    return queue[0]
-                queue.popleft()
+                earlier = queue.popleft()
+                if (
+                    earlier.key
+                    and self.is_awaited(earlier)
+                    and earlier.id not in self._with_successor
+                ):
+                    return earlier
         return None
 
     def _save(self, claim: CallClaim) -> None:

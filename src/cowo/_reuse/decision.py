@@ -66,6 +66,8 @@ class Decision(NamedTuple):
     files: Sequence[str] = ()
     commands: Sequence[RecordedCommand] = ()
     """The commands to repeat, before `decide` is asked again with `differing` filled in."""
+    can_keep: bool = True
+    """False if the recorded answer may be another call's, so that "keep" cannot end a stop."""
 
 
 _REUSE = Decision("reuse")
@@ -91,15 +93,38 @@ def decide(evidence: Evidence) -> Decision:
     return decision
 
 
+def stop_for_unknown_call(reason: str) -> Decision:
+    """Return the stop for a call that may be a new one, or a changed form of one that acted."""
+    advice = "If it is new, make it after the recorded calls, or give it a label of its own"
+    return Decision("stop", f"{reason}. {advice}", can_keep=False)
+
+
+def flaw_of_carrying(type_name: str) -> str:
+    """Return why an answer does not hold if its agent's tools carry an object of this type."""
+    return (
+        f"its tools carry a {type_name}, which cannot be compared with the one that they "
+        "carried before (an `identity` on the tool would say which it is)"
+    )
+
+
 def outdated_run(stops: Mapping[str, Decision]) -> OutdatedRun:
     """Return the error for the tasks, by name, that cannot go on until the user chooses."""
     lines = [f"  {name!r}: {stop.reason}" for name, stop in list(stops.items())[:_TASKS_SHOWN]]
     if more := len(stops) - len(lines):
         lines.append(f"  and {more} more, in .tasks")
+    if all(stop.can_keep for stop in stops.values()):
+        lines.append(
+            "Pass --outdated keep (outdated='keep') to go on with their recorded answers, or "
+            "--outdated redo to run them again"
+        )
+    else:
+        lines.append(
+            "An answer that may be another call's cannot be kept. Pass --outdated redo "
+            "(outdated='redo') to run these tasks; answers that still hold are reused"
+        )
     error = OutdatedRun(
         "cannot resume: these tasks may have changed files or called tools, and what they relied "
-        "on has changed.\n" + "\n".join(lines) + "\nPass --outdated keep (outdated='keep') to go "
-        "on with their recorded answers, or --outdated redo to run them again"
+        "on has changed.\n" + "\n".join(lines)
     )
     error.tasks = {name: list(stop.files) for name, stop in stops.items()}
     return error

@@ -176,11 +176,12 @@ class FolderScanner:
     def survey(self, top: str, since: float, workflows_files: Container[str] = ()) -> list[Found]:
         """Return a change for each moment at which something in an unlisted folder changed."""
         is_ignored = self._is_ignored(self.relative(top))
-        found: dict[tuple[int, bool], Found] = {}
+        found: dict[tuple[int, bool, bool], Found] = {}
         changed = survey.changed_since(top, since, self._is_skipped, workflows_files)
         for path, at, is_folder in changed:
             change = Found(self.relative(path), UNKNOWN, UNKNOWN, at, is_ignored or is_folder)
-            found.setdefault((int(at / CLOCK_SLACK), is_folder), change)
+            kind = is_folder, survey.is_rebuildable(change.path)
+            found.setdefault((int(at / CLOCK_SLACK), *kind), change)
         return list(found.values())
 
     def times_of_ignored(self, since: float) -> list[float]:

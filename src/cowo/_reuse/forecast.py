@@ -7,12 +7,14 @@ tool. A *claim* is the journal's record of a call, and a *basis* that of what it
 import time
 from collections.abc import Collection
 
+from cowo._concurrency.sync_calls import in_thread
 from cowo._journal.facts import Facts
 from cowo._journal.journal import Journal
 from cowo._reuse.basis import Basis
 from cowo._reuse.claims import CallClaim, Claims
 from cowo._reuse.commands import Runner
-from cowo._reuse.decision import Decision, Evidence, decide
+from cowo._reuse.decision import Decision, Evidence, decide, flaw_of_carrying
+from cowo._reuse.ignored_writes import wrote_ignored_data
 from cowo._reuse.inspector import Inquiry, Inspector
 from cowo._reuse.lineage import Lineage
 from cowo._reuse.remote import RunsTraces
@@ -52,7 +54,7 @@ class StopForecast:
         self._lineage: Lineage | None = None
 
     async def stops(self, runner: Runner, redone: Collection[str]) -> dict[str, Decision]:
-        """Return the tasks, by name, that will stop because files have changed.
+        """Return the tasks, by name, that will stop for their files or their tools' values.
 
         Call this before `stops_after`, which uses the records that it loads.
         """
@@ -62,26 +64,32 @@ class StopForecast:
             if claim.key and not claim.replaced and self._watcher.is_awaited(claim.key)
         }
         recorded = await self._journal.call(Journal.records, list(self._calls))
+        stops: dict[str, Decision] = {}
         for key, record in recorded.items():
             details = record.details
+            call = self._calls[key]
+            opaque = self._claims.opaque_types(call)
+            if opaque and details.get("basis", details).get("acted") and call.task not in redone:
+                stops[call.task] = decide(Evidence(acted=True, flaw=flaw_of_carrying(min(opaque))))
             if "basis" in details:
                 self._bases[key] = Basis.load(self._facts.restored(details["basis"]))
             elif details.get("acted") and (
-                reaches_outside(self._calls[key])
-                or self._traces.may_have_written(details.get("turns", ()))
+                reaches_outside(call) or self._traces.may_have_written(details.get("turns", ()))
             ):
                 self._acted.add(key)
         moment = time.time()
         # After a crash, the first scan is what shows that an agent has acted.
         for root in {basis.root for basis in self._bases.values() if basis.may_have_written}:
             await self._watcher.catch_up(root, moment)
+        for key, basis in self._bases.items():
+            if recorded[key].stage != "accepted" and basis.may_have_acted_unseen:
+                basis.acted = await in_thread(wrote_ignored_data, self._watcher, key, basis)
         with self._watcher.lock:
             log = self._watcher.log
             self._acted.update(
                 key for key, basis in self._bases.items() if basis.may_have_acted(key, log)
             )
 
-        stops: dict[str, Decision] = {}
         for key in self._bases if self._acted else ():
             task = self._calls[key].task
             if task in redone or not self._watcher.is_awaited(key):

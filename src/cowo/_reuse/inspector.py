@@ -22,6 +22,7 @@ from cowo._reuse.change_log import FileChange, Viewpoint
 from cowo._reuse.commands import RecordedCommand, Runner, repeat
 from cowo._reuse.decision import Decision, Evidence, FileEvidence, decide
 from cowo._reuse.folder import GIT_STATE, absolute
+from cowo._reuse.ignored_writes import wrote_ignored_data
 from cowo._reuse.shell import is_within
 from cowo._reuse.unedited import UneditedCopy
 from cowo._reuse.watcher import Watcher
@@ -80,6 +81,9 @@ class Inspector:
             acted = basis.may_have_acted(inquiry.key, watcher.log) or bool(files.in_doubt)
             is_lost = inquiry.key in watcher.unchecked and not watcher.log.changes_by(inquiry.key)
             by_agents = files.changed and watcher.log.changed_by_run(basis.root, basis.began, True)
+        # The process that ran the agent may have died before it could look at ignored files.
+        if not acted and (files.changed or evidence.flaw) and basis.may_have_acted_unseen:
+            acted = await in_thread(wrote_ignored_data, watcher, inquiry.key, basis)
         lost = "it was killed before what it wrote was recorded" if is_lost else ""
         evidence = dataclasses.replace(
             evidence, acted=acted, flaw=evidence.flaw or lost, files=files

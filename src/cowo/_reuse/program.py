@@ -54,8 +54,7 @@ def script_and_logs() -> list[str]:
     Only Linux tells the path of an open file. `outputs_among` recognises a log on any system.
     """
     scripts = [path for path in sys.argv[:1] if path.endswith(".py")]
-    logs = [f"/dev/fd/{descriptor}" for descriptor in _open_logs()]
-    return [os.path.realpath(path) for path in (*scripts, *logs)]
+    return [os.path.realpath(path) for path in (*scripts, *map(str, _open_logs()))]
 
 
 def outputs_among(paths: list[str]) -> list[str]:
@@ -72,16 +71,47 @@ def outputs_among(paths: list[str]) -> list[str]:
     return outputs
 
 
-def _open_logs() -> dict[int, tuple[int, int]]:
-    """Return the device and inode of each file that is printed or appended to, by descriptor."""
+def _open_logs() -> dict[Path, tuple[int, int]]:
+    """Return the device and inode of each file that is printed or appended to, by a link to it."""
     logs = {}
     for link in Path("/dev/fd").glob("*"):
         with contextlib.suppress(OSError):  # Another thread may have closed the file.
             descriptor = int(link.name)
             is_log = descriptor in (1, 2) or fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND
             if is_log and stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
-                logs[descriptor] = _identity(status)
+                logs[link] = _identity(status)
+            elif descriptor in (1, 2):
+                logs |= _logs_behind(link)
     return logs
+
+
+def _logs_behind(output: Path) -> dict[Path, tuple[int, int]]:
+    """Return the files that the rest of a pipeline writes, as `tee` does, on Linux."""
+    logs = {}
+    pipes = [os.fspath(output.readlink())]
+    for pipe in pipes:
+        readers = _readers_of(pipe) if pipe.startswith("pipe:") else []
+        for link in (link for descriptors in readers for link in descriptors.glob("*")):
+            with contextlib.suppress(OSError):  # The reader may have closed the file, or ended.
+                # The mode of such a link tells how its file was opened.
+                if not link.lstat().st_mode & stat.S_IWUSR:
+                    continue
+                if stat.S_ISREG((status := link.stat()).st_mode):
+                    logs[link] = _identity(status)
+                elif link.name == "1" and (next_pipe := os.fspath(link.readlink())) not in pipes:
+                    pipes.append(next_pipe)
+    return logs
+
+
+@functools.cache
+def _readers_of(pipe: str) -> list[Path]:
+    """Return the folder of descriptors of each process whose standard input is this pipe."""
+    readers = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):  # The process may have ended, or be another user's.
+            if os.fspath((process / "fd/0").readlink()) == pipe:
+                readers.append(process / "fd")
+    return readers
 
 
 def _is_report(path: str) -> bool:

@@ -15,6 +15,7 @@ from cowo._reuse.attribution import Activity
 from cowo._reuse.basis import Basis
 from cowo._reuse.commands import RecordedCommand
 from cowo._reuse.folder import absolute
+from cowo._reuse.ignored_writes import wrote_ignored_data
 from cowo._reuse.shell import Reach, is_within, paths_in, reach_of, script_of
 from cowo._reuse.watcher import Watcher
 
@@ -93,6 +94,9 @@ class Recorder:
         if paths := [*self.basis.paths(), *inputs]:
             watching = start_thread(self._watcher.watch, self.basis.root, paths, self.basis.began)
             await result_of(watching)
+        if self.basis.may_have_acted_unseen:
+            looking = start_thread(wrote_ignored_data, self._watcher, self._keys[-1], self.basis)
+            self.basis.acted = await result_of(looking)
 
     async def _scanned(self) -> None:
         if self._scan and not self._scan.done():

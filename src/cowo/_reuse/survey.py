@@ -12,6 +12,16 @@ from collections.abc import Callable, Container, Iterator
 _LITTER = re.compile(
     r"(^|/)(__pycache__|\.(pytest|mypy|ruff)_cache|\.idea|\.vscode|\.DS_Store)(/|$)|\.sw[op]$|~$"
 )
+_BUILT = re.compile(
+    r"(^|/)(build|dist|target|htmlcov|coverage(\.\w+)?|node_modules|\.?venv|[^/]*\.egg-info"
+    r"|\.(coverage[^/]*|[^/]*cache|hypothesis|tox|nox|gradle|next|nyc_output))(/|$)"
+    r"|\.(pyc|o|class|tsbuildinfo)$"
+)
+
+
+def is_rebuildable(path: str) -> bool:
+    """Return True if an ignored path has a usual name of a cache, a build or a coverage report."""
+    return is_litter(path) or bool(_BUILT.search(path))
 
 
 def is_litter(path: str) -> bool:

@@ -303,7 +303,13 @@ class Watcher(Activities):
             since = watched.folder.scanned_at or began
             found = watched.folder.scan()
             paths = [absolute(str(watched.folder.root), change.path) for change in found]
-            self.note_workflows_files(program.outputs_among(paths))
+            outputs = program.outputs_among(paths)
+            self.note_workflows_files(outputs)
+            # A log grows while agents' commands run, which must not make it their edit.
+            found = [
+                change._replace(ignored=True) if path in outputs else change
+                for change, path in zip(found, paths, strict=True)
+            ]
             self._take_in(watched, found, began, since)
             watched.scanned_at = began
         self._retire_scanned()

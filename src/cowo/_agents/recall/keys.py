@@ -79,8 +79,8 @@ class Asked(NamedTuple):
     """All that identifies a call in the journal."""
 
     claim: CallClaim
-    opaque: list[str]
-    """The types of the values that the call's tools carry and that cannot be compared."""
+    opaque: dict[str, str]
+    """The types of the values that the call's tools carry and that cannot be compared, by name."""
     identity: Json
     """The settings that identify the model and provider."""
     files: str
@@ -126,22 +126,22 @@ def parts_of(job: Job, asked: Asked) -> dict[str, str]:
     }
 
 
-def values_of(job: Job) -> tuple[dict[str, str], list[str]]:
+def values_of(job: Job) -> tuple[dict[str, str], dict[str, str]]:
     """Return digests of the values that can differ between calls whose options look the same.
 
     These are the values that tools carry, and the variables from `_settings`. The second result is
-    the list for `Asked.opaque`.
+    the value for `Asked.opaque`.
     """
     hashed = job.scope.run.reuse.facts.digest
     settings = _settings(job.options)
     values = {f"env.{name}": hashed(value)[:16] for name, value in settings.items()}
-    opaque = []
+    opaque: dict[str, str] = {}
     for tool in job.options.tools:
         from cowo._reuse import captured
 
         carried = captured.values_of(tool, hashed)
         values |= {f"{tool.spec.name}.{name}": value for name, value in carried.digests.items()}
-        opaque += carried.opaque
+        opaque |= {f"{tool.spec.name}.{name}": kind for name, kind in carried.opaque.items()}
     return values, opaque
 
 

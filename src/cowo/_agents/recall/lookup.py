@@ -20,7 +20,7 @@ from cowo._journal.journal import Journal, Record
 from cowo._reuse.basis import Basis
 from cowo._reuse.claims import CallClaim
 from cowo._reuse.commands import Runner
-from cowo._reuse.decision import Evidence, decide
+from cowo._reuse.decision import Evidence, decide, flaw_of_carrying, stop_for_unknown_call
 from cowo._reuse.forecast import reaches_outside
 from cowo._reuse.inspector import Inquiry, Inspection
 from cowo._runtime.run import Run
@@ -50,7 +50,14 @@ async def find(job: Job, asked: Asked, predecessor: CallClaim | None) -> Lookup:
     earlier = await read(run, predecessor.key)
     if not earlier.record:
         return Lookup(own)
-    return Lookup(own, earlier, await _inspect_predecessor(job, asked, predecessor, earlier))
+    inspection = await _inspect_predecessor(job, asked, predecessor, earlier)
+    decision = inspection.decision
+    if decision.action in ("keep", "stop") and predecessor is not asked.claim:
+        parts = keys.parts_of(job, asked)
+        if not run.reuse.claims.is_only_match(predecessor, asked.claim, job.task.name, parts):
+            reason = f"either it is a new call, or it is a recorded one and {decision.reason}"
+            inspection = inspection._replace(decision=stop_for_unknown_call(reason))
+    return Lookup(own, earlier, inspection)
 
 
 async def read(run: Run, key: str) -> Stored:
@@ -164,10 +171,7 @@ async def _doubt_about(job: Job, asked: Asked, record: Record) -> str:
     if not (asked.claim.values and _may_have_called_a_tool(record)):
         return ""
     if asked.opaque:
-        return (
-            f"its tools carry a {asked.opaque[0]}, which cannot be compared with the one that they "
-            "carried before (an `identity` on the tool would say which it is)"
-        )
+        return flaw_of_carrying(min(asked.opaque.values()))
     # A record with no claim was found by the order of the calls alone.
     second = keys.key_of(asked.claim, 2, asked.identity, asked.files)
     if not asked.claim.key and (await read(job.scope.run, second)).record:

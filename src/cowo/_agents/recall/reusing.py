@@ -8,6 +8,7 @@ those needs the user's consent. An *effects digest* stands for such side effects
 
 import asyncio
 import dataclasses
+import math
 import time
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
@@ -20,7 +21,8 @@ from cowo._agents.state.job import Job, Stored
 from cowo._concurrency.sync_calls import in_thread
 from cowo._events import Noted, Outdated
 from cowo._journal.journal import Journal, Record
-from cowo._reuse.decision import REDO_WAS_ASKED, Decision, outdated_run
+from cowo._reuse.claims import CallClaim
+from cowo._reuse.decision import REDO_WAS_ASKED, Decision, outdated_run, stop_for_unknown_call
 from cowo._reuse.inspector import Inspection
 from cowo._runtime.run import Run
 from cowo._runtime.scope import Scope
@@ -40,12 +42,7 @@ async def take_up(job: Job, asked: Asked, *, is_retry: bool) -> Record | None:
     if is_retry:
         found = Lookup((await lookup.read(run, asked.key))._replace(record=None))
     elif run.resumed:
-        if not job.call.anonymous:
-            while claims.must_wait_for_replays(asked.claim, job.task.name):
-                await job.slot.release_and_await(asyncio.sleep(_POLL_SECONDS))
-            by_position = run.reuse.has_unasked_rerun
-            predecessor = claims.predecessor(asked.claim, job.task.name, by_position=by_position)
-        found = await lookup.find(job, asked, predecessor)
+        predecessor, found = await _look_up(job, asked)
     else:
         found = Lookup(Stored(asked.key))
 
@@ -54,10 +51,16 @@ async def take_up(job: Job, asked: Asked, *, is_retry: bool) -> Record | None:
     if job.call.anonymous:
         return stored.record
     was_kept = found.inspection and found.inspection.decision.action == "keep"
+    if was_kept and predecessor is not asked.claim and found.judged is not found.own:
+        asked.claim.borrowed = True
     if asked.claim.key != job.key or was_kept:
+        asked.claim.opaque = asked.opaque
         claims.assign(asked.claim, job.key, job.task.name, keys.parts_of(job, asked))
     if predecessor and found.judged is not found.own:
         claims.replace(predecessor)
+    if run.resumed and (borrower := claims.hold(asked.claim, job.key)):
+        reason = "the answer that was kept for it is that of another call, which is made too"
+        stop(run, {borrower.task: stop_for_unknown_call(reason)})
     if job.place or job.options.tools or job.options.mcp or job.options.fleet:
         run.reuse.watcher.use(job.key)
     return stored.record
@@ -78,8 +81,11 @@ async def record_items(run: Run, answers: Mapping[str, str]) -> None:
         await in_thread(cache.put_answers, answers)
 
 
-async def refuse_to_pay_for_a_stop(run: Run) -> None:
+async def refuse_to_pay_for_a_stop(job: Job) -> None:
     """Raise `OutdatedRun` before paying for work, if this resumed run is bound to stop later."""
+    run = job.scope.run
+    while run.reuse.claims.may_stop:
+        await job.slot.release_and_await(asyncio.sleep(_POLL_SECONDS))
     if stops := await _foreseen_stops(run):
         stop(run, stops)
 
@@ -94,6 +100,49 @@ async def _foreseen_stops(run: Run) -> dict[str, Decision]:
     return await run.reuse.foreseen_stops(lookup.runner_for(run, None)) if run.resumed else {}
 
 
+async def _look_up(job: Job, asked: Asked) -> tuple[CallClaim | None, Lookup]:
+    """Return the recorded call that this one is, or is taken for, and what the journal has."""
+    reuse = job.scope.run.reuse
+    claim = asked.claim
+    if job.call.anonymous:
+        return None, await lookup.find(job, asked, None)
+    if claim.key:
+        return claim, await lookup.find(job, asked, claim)
+    parts = keys.parts_of(job, asked)
+    while True:
+        predecessor = reuse.claims.predecessor(
+            claim, job.task.name, parts, by_position=reuse.has_unasked_rerun
+        )
+        found = await lookup.find(job, asked, predecessor)
+        if not (predecessor and found.inspection) or found.judged is found.own:
+            return predecessor, found
+        if not (stops := await _stops_for(job, found)):
+            reuse.claims.may_stop.discard(claim.id)
+        # A wrong guess matters only if it stops the run or hands out an answer, so only then is it
+        # worth waiting for tasks that have yet to begin.
+        guess_matters = stops or found.inspection.decision.action == "keep"
+        since = time.monotonic() if guess_matters else -math.inf
+        while reuse.claims.may_yet_be_made(predecessor, since):
+            await job.slot.release_and_await(asyncio.sleep(_POLL_SECONDS))
+        if reuse.claims.is_awaited(predecessor):
+            return predecessor, found
+
+
+async def _stops_for(job: Job, found: Lookup) -> dict[str, Decision]:
+    """Return the tasks, by name, at which the run must stop if it acts on what was found."""
+    assert found.judged
+    assert found.inspection
+    run = job.scope.run
+    decision = found.inspection.decision
+    if decision.action == "stop":
+        return await _foreseen_stops(run) | {job.task.name: decision}
+    is_unasked = decision.reason != REDO_WAS_ASKED and run.reuse.choices.outdated == "stop"
+    if decision.action == "run again" and is_unasked:
+        foreseen = await _foreseen_stops(run)
+        return await run.reuse.stops_after(found.judged.key, job.task.name, decision) | foreseen
+    return {}
+
+
 async def _act_on(job: Job, found: Lookup) -> Stored:
     run = job.scope.run
     own, judged, inspection = found
@@ -102,19 +151,14 @@ async def _act_on(job: Job, found: Lookup) -> Stored:
             _announce(job, REDO_WAS_ASKED)
         return own
     decision = inspection.decision
-    if decision.action == "stop":
-        stop(run, await _foreseen_stops(run) | {job.task.name: decision})
+    if stops := await _stops_for(job, found):
+        stop(run, stops)
     if decision.action == "keep":
         text = f"its recorded answer is kept, although {decision.reason}"
         run.emit(Noted(run.id, job.task.id, job.task.name, text))
     if decision.action != "run again":
         return _reused(job, judged, inspection)
 
-    if decision.reason != REDO_WAS_ASKED and run.reuse.choices.outdated == "stop":
-        foreseen = await _foreseen_stops(run)
-        following = await run.reuse.stops_after(judged.key, job.task.name, decision)
-        if following or foreseen:
-            stop(run, following | foreseen)
     _announce(job, decision.reason)
     run.reuse.note_rerun(is_asked=decision.reason == REDO_WAS_ASKED)
     return await _superseded(job, own, inspection) if judged is own else own
