@@ -1,7 +1,7 @@
 """This module reports which files the user's Python code writes, and which commands it starts.
 
-An audit hook hears of both. A change to such a file is then known to be the run's own work, and
-does not outdate the run's answers.
+An audit hook hears of both. A resumed run pays again for any answer whose files someone else has
+changed, so it must know that these changes are the program's own.
 """
 
 import contextlib
@@ -27,7 +27,7 @@ _listener: ContextVar[Listener | None] = ContextVar("cowo_write_listener", defau
 
 @contextlib.contextmanager
 def reporting_to(listener: Listener | None) -> Iterator[None]:
-    """Tell `listener` of each file that the block's code writes, and each command it starts."""
+    """Tell `listener` of the files that the block writes, and of its commands that may write."""
     token = _listener.set(listener)
     try:
         yield
