@@ -1,4 +1,7 @@
-"""A short text for a step's result, which is cheap to make however large the result is."""
+"""A short text for a step's result.
+
+Only the start of a container is read. Any other object is turned into text whole, and then cut.
+"""
 
 import reprlib
 
