@@ -51,7 +51,10 @@ def frozen_modules():
 
 @pytest.fixture(autouse=True, scope="session")
 def one_trusted_authority(tmp_path_factory):
-    """Codex parses every trusted certificate for each request, and no test needs a public one."""
+    """Codex parses every trusted certificate for each request, and no test needs a public one.
+
+    cowo cannot do the same for its users, since SSL_CERT_FILE also changes codex's TLS library.
+    """
     folder = tmp_path_factory.mktemp("authorities")
     trustme.CA().cert_pem.write_to_path(folder / "unused.pem")
     with pytest.MonkeyPatch.context() as patch:
