@@ -1,6 +1,6 @@
 """The base class for adding a kind of task to graphs without changing the scheduler."""
 
-from typing import ClassVar, TypeVar
+from typing import TypeVar
 
 from cowo._flows.node import Input, Node
 from cowo._flows.tasks import Task
@@ -12,8 +12,6 @@ T = TypeVar("T", covariant=True)
 class Operation(Task[T]):
     """A task that runs its own code, outside the concurrency limit. Its agents are its children."""
 
-    keeps_conversations: ClassVar[bool] = False
-    """True if the conversations of upstream agents, even in an `each`, must stay forkable."""
     __slots__ = ()
 
     async def refuse_early(self, scope: Scope) -> None:

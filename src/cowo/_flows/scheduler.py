@@ -119,7 +119,7 @@ class Scheduler:
             self._parents[node] = parent
         self._wait_for(upstream, node)
         # What an each() will build on is not known yet, but it is mostly what feeds it.
-        if _keeps_conversations(task) or isinstance(task, Each):
+        if isinstance(task, Each):
             for source in upstream:
                 source.forkable = True
         if context := option_dependencies.get("context"):
@@ -285,9 +285,6 @@ class Scheduler:
         )
         added = self._add(tasks, node)
         node.parts = [self.nodes[task] if task else None for task in ends]
-        if any(_keeps_conversations(dependant.task) for dependant in node.dependants):
-            for part in filter(None, node.parts):
-                part.forkable = True
         node.run.move_to("running")
         self._wait_for({part: None for part in node.parts if part}, node)
         unblocked = self._start(added)
@@ -320,10 +317,6 @@ class Scheduler:
             node.run.succeed(parts[0].run.result)
         else:
             node.run.move_to("skipped")
-
-
-def _keeps_conversations(task: Task[Any]) -> bool:
-    return isinstance(task, Operation) and task.keeps_conversations
 
 
 def _only_quotes_inputs(task: Task[Any]) -> bool:
