@@ -8,6 +8,7 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from cowo import _git as git
 from cowo._admission.limiter import Slot
 from cowo._agents import leaf
 from cowo._agents.arguments.content import for_model
@@ -21,7 +22,6 @@ from cowo._agents.state.snapshots import snapshot_of
 from cowo._backend import Backend
 from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import InvalidArgument
-from cowo._flows.early_worktrees import try_worktrees
 from cowo._flows.node import Input, Node
 from cowo._flows.tasks import AgentTask, Prompt, Task
 from cowo._runtime.scope import Scope
@@ -76,8 +76,6 @@ async def refuse_early(tasks: Sequence[Task[Any]], scope: Scope) -> None:
         await _consult_fleets(agents, scope)
     if with_files := [task for task in agents if options_of(task).keys() & names_in(FILES)]:
         await in_thread(_require_files, with_files, scope)
-    if not scope.run.resumed:
-        await try_worktrees(tasks, scope, options_of)
 
 
 def _require_files(agents: Sequence[AgentTask[Any]], scope: Scope) -> None:
@@ -138,17 +136,13 @@ def _defaults_of(task: AgentTask[Any]) -> Mapping[str, Any]:
 
 
 def _changes_of(source: Node) -> Any:
-    from cowo._git import Changes
-
-    if not isinstance(source.run.result, Changes):
+    if not isinstance(source.run.result, git.Changes):
         raise InvalidArgument(f"worktree: the task {source.run.name!r} has no worktree to continue")
     return source.run.result
 
 
 def _readable(value: Any) -> str:
-    from cowo._git import Changes
-
-    if isinstance(value, Changes):
+    if isinstance(value, git.Changes):
         where = f"Changes: git branch {value.branch}" if value.branch else "Changes: none"
         return f"{as_text(value.value)}\n\n{where}"
     return for_model(value, "an upstream result")

@@ -1,20 +1,19 @@
 """Trying out a graph's git worktrees at its start, so a bad set-up fails before any spending."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from cowo import _git as git
 from cowo._concurrency.sync_calls import in_thread
+from cowo._flows.agent_nodes import options_of
 from cowo._flows.tasks import AgentTask, Task
 from cowo._runtime.scope import Scope
 
-OptionsOf = Callable[[AgentTask[Any]], Mapping[str, Any]]
 
-
-async def try_worktrees(tasks: Sequence[Task[Any]], scope: Scope, options_of: OptionsOf) -> None:
+async def try_worktrees(tasks: Sequence[Task[Any]], scope: Scope) -> None:
     """Prepare one worktree of each kind, for an agent to reuse. `tasks` are in dependency order."""
-    wanted = {task: given for task in tasks if (given := _wanted_by(task, options_of))}
+    wanted = {task: given for task in tasks if (given := _wanted_by(task))}
     if not wanted:
         return
     from cowo._agents.worktrees.run_worktrees import worktrees_of
@@ -42,7 +41,7 @@ async def try_worktrees(tasks: Sequence[Task[Any]], scope: Scope, options_of: Op
                 pass
 
 
-def _wanted_by(task: Task[Any], options_of: OptionsOf) -> Mapping[str, Any] | None:
+def _wanted_by(task: Task[Any]) -> Mapping[str, Any] | None:
     """Return the task's options if it is an agent that is sure to need a new worktree."""
     if task.when or not isinstance(task, AgentTask):
         return None

@@ -14,7 +14,7 @@ from typing import Any
 
 import anyio
 
-from cowo import _events as events
+from cowo import _events as events, _git as git
 from cowo._concurrency.bridges import settled
 from cowo._concurrency.sync_calls import in_thread
 from cowo._concurrency.wakeup import Wakeup
@@ -212,9 +212,7 @@ def _indented(how: str) -> str:
 
 
 def _diffs(value: Any) -> Iterator[str]:
-    from cowo._git import Changes
-
-    if isinstance(value, Changes) and value.changed:
+    if isinstance(value, git.Changes) and value.changed:
         yield f"On the branch {value.branch}:\n{value.diff}"
     elif isinstance(value, list | tuple):
         for item in value:

@@ -11,7 +11,7 @@ from cowo import _git as git
 from cowo._agents.arguments.context import Snapshot
 from cowo._agents.follow_ups import follow_up
 from cowo._concurrency.sync_calls import in_thread
-from cowo._flows.merge_queue import Candidate, Problem
+from cowo._flows.merge_queue import Candidate
 from cowo._journal.journal import Journal, Record
 from cowo._runtime.scope import Scope
 from cowo._text import digest, first_few
@@ -99,8 +99,8 @@ class Repairer:
         # A check's words may differ from run to run, and a new prompt would be paid for again.
         key = digest("land repair", commit, candidate.repairs_left)
         if not (record := journal.wait_for(Journal.record, key)):
-            complaint = candidate.problem and candidate.problem.complaint
-            prompt = _repair_prompt(self.into, files, latest.files, complaint or None, parents)
+            complaint = candidate.problem.complaint
+            prompt = _repair_prompt(self.into, files, latest.files, complaint, parents)
             record = Record("accepted", prompt)
             journal.wait_for(Journal.save, key, record)
         return start, record.answer
@@ -126,7 +126,7 @@ def commit_once(
 def reason_for(candidate: Candidate[Change]) -> str:
     """Return the explanation of why the change was rejected."""
     change = candidate.change
-    problem = candidate.problem or Problem()
+    problem = candidate.problem
     parts = [
         problem.conflicts and f"It conflicts in {_listed(problem.conflicts)}.",
         problem.markers and f"It leaves conflict markers in {_listed(problem.markers)}.",

@@ -5,7 +5,7 @@ changes. The *tip* is the last commit that passed.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Generic, Protocol, TypeVar
 
 Change = TypeVar("Change")
@@ -13,7 +13,7 @@ Change = TypeVar("Change")
 
 @dataclass(frozen=True)
 class Problem:
-    """The reason why a change cannot land."""
+    """The reasons, if any, why a change cannot land."""
 
     conflicts: Sequence[str] = ()
     markers: Sequence[str] = ()
@@ -28,7 +28,7 @@ class Candidate(Generic[Change]):
 
     change: Change
     repairs_left: int
-    problem: Problem | None = None
+    problem: Problem = field(default_factory=Problem)
     landed: bool = False
     conflicted: set[str] = field(default_factory=set)
     """The files that the change has ever had a conflict in."""
@@ -105,7 +105,7 @@ class MergeQueue(Generic[Change]):
                 await self._work.advance(self.tip)
             for candidate in batch[:good]:
                 candidate.landed = True
-                candidate.problem = None
+                candidate.problem = Problem()
             if good == len(batch):
                 pending = pending[size:]
                 size *= 2
@@ -169,10 +169,9 @@ class MergeQueue(Generic[Change]):
         merged = await self._work.merge(self.tip, candidate)
         if merged == self.tip:
             candidate.landed = True
-            candidate.problem = None
+            candidate.problem = Problem()
         elif isinstance(merged, Problem):
-            complaint = candidate.problem and candidate.problem.complaint
-            candidate.problem = Problem(merged.conflicts, merged.markers, complaint or None)
+            candidate.problem = replace(merged, complaint=candidate.problem.complaint)
         return not candidate.landed
 
 
@@ -184,7 +183,7 @@ def _now_and_later(
     later = []
     busy: set[str] = set()
     for candidate in candidates:
-        files = candidate.problem.conflicts if candidate.problem else ()
+        files = candidate.problem.conflicts
         if busy.isdisjoint(files):
             now.append(candidate)
             busy.update(files)

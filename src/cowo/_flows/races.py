@@ -88,7 +88,7 @@ class Races:
     def reopen(self, node: Node) -> dict[Task[Any], bool]:
         """Return the edges from the rivals that may try now that the recorded winner has lost."""
         race = self._races[node.task]
-        if any(fatal_part(rival.run.error) for rival in race.running if rival.run.error):
+        if any(fatal_part(rival.run.error) for rival in race.running):
             return {}
         edges = race.put_off
         race.put_off = {}

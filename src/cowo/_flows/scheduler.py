@@ -20,6 +20,7 @@ from cowo._events import Noted
 from cowo._flows import expansions, gates
 from cowo._flows.agent_nodes import options_of, refuse_early, run_agent, text_for
 from cowo._flows.copies import own_copy
+from cowo._flows.early_worktrees import try_worktrees
 from cowo._flows.graph import Names, Wiring, require_sound
 from cowo._flows.node import Input, Node, Skip, inputs_for
 from cowo._flows.operations import Operation
@@ -79,6 +80,8 @@ class Scheduler:
 
     async def _prepare(self, tasks: list[Task[Any]]) -> None:
         await refuse_early(tasks, self._scope)
+        if not self._scope.run.resumed:
+            await try_worktrees(tasks, self._scope)
         for task in tasks:
             if isinstance(task, Operation):
                 await task.refuse_early(self._scope)
