@@ -2,16 +2,14 @@
 
 import dataclasses
 import re
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import TypeVar
 
 from cowo._git._changes import Changes
 from cowo._git._command import Git
 from cowo._git._repository import Repository
-from cowo._git._staging import joined
 
 T = TypeVar("T")
 
@@ -98,11 +96,7 @@ def part_of(repo: Repository, changes: Changes[T], edits: Sequence[Edit]) -> Cha
     """Return `changes` reduced to `edits`. The same edits always give the same commit id."""
     removed = [f"0 {edit.old.blob}\t{edit.old.path}" for edit in edits if edit.old]
     written = [f"{edit.new.mode} {edit.new.blob}\t{edit.new.path}" for edit in edits if edit.new]
-    with tempfile.TemporaryDirectory(prefix="cowo-index-", dir=repo.common_dir) as scratch:
-        git = repo.git.with_env(GIT_INDEX_FILE=str(Path(scratch, "index")))
-        git("read-tree", changes.base)
-        git("update-index", "-z", "--index-info", stdin=joined([*removed, *written]))
-        tree = git("write-tree")
+    tree = repo.tree_with(changes.base, [*removed, *written])
     message = repo.git.describe(changes.commit, "%B")
     commit = repo.repeatable_commit(tree, [changes.base], message)
     return dataclasses.replace(changes, commit=commit, branch=changes.branch if edits else None)

@@ -40,7 +40,7 @@ def landed_branches(repo: Repository, *, delete: bool = False) -> list[str]:
         landed = [name for name, commit in idle.items() if commit not in unmerged]
         if delete:
             heads = [f"delete refs/heads/{name} {idle[name]}" for name in landed]
-            _update_refs(repo, [*heads, *(f"delete {BASE_REFS}{name}" for name in landed)])
+            repo.update_refs(*heads, *(f"delete {BASE_REFS}{name}" for name in landed))
     return landed
 
 
@@ -60,7 +60,7 @@ def retire_branches(repo: Repository, done: Iterable[Changes[Any]]) -> None:
                 repo.git.with_env(GIT_DIR=str(kept))("update-ref", "--no-deref", "HEAD", commit)
             else:
                 orders.append(f"delete {BASE_REFS}{name}")
-        _update_refs(repo, orders)
+        repo.update_refs(*orders)
 
 
 def restore_branches(repo: Repository, wanted: Iterable[Changes[Any]]) -> None:
@@ -72,7 +72,7 @@ def restore_branches(repo: Repository, wanted: Iterable[Changes[Any]]) -> None:
             if name not in branches:
                 orders.append(f"create refs/heads/{name} {changes.commit}")
                 orders.append(f"update {BASE_REFS}{name} {changes.base}")
-        _update_refs(repo, orders)
+        repo.update_refs(*orders)
 
 
 def forget_retired_branches(repo: Repository, run_ids: Iterable[str]) -> None:
@@ -81,7 +81,7 @@ def forget_retired_branches(repo: Repository, run_ids: Iterable[str]) -> None:
     prefixes += [prefix.replace("/", "-", 1) for prefix in prefixes]
     if patterns := [_RETIRED_REFS + prefix for prefix in prefixes]:
         orders = repo.git("for-each-ref", "--format=delete %(refname)", *patterns)
-        _update_refs(repo, orders.splitlines())
+        repo.update_refs(*orders.splitlines())
 
 
 def kept_worktrees(repo: Repository, *, delete: bool = False) -> list[Path]:
@@ -109,8 +109,3 @@ def _branches(repo: Repository) -> dict[str, tuple[str, bool]]:
     form = "--format=%(objectname) %(refname:lstrip=2) %(if)%(worktreepath)%(then)busy%(end)"
     rows = map(str.split, repo.git("for-each-ref", form, "refs/heads").splitlines())
     return {name: (commit, bool(busy)) for commit, name, *busy in rows}
-
-
-def _update_refs(repo: Repository, orders: list[str]) -> None:
-    if orders:
-        repo.git("update-ref", "--stdin", stdin="".join(f"{order}\n" for order in orders).encode())

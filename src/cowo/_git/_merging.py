@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
@@ -34,7 +33,7 @@ def merge_trees(repo: Repository, ours: str, theirs: str) -> tuple[str, list[str
         if is_submodule and (
             commit := _merged_submodule(repo.root / name, sides[1][1], sides[2][1])
         ):
-            tree = _with_submodule(repo, tree, name, commit)
+            tree = repo.tree_with(tree, [f"{SUBMODULE_MODE} {commit}\t{name}"])
             del versions[name]
     return tree, list(versions)
 
@@ -85,11 +84,3 @@ def _merged_submodule(folder: Path, ours: str, theirs: str) -> str | None:
         commit = repo.commit(tree, [ours, theirs], f"Merge {theirs:.12}")
         repo.git("update-ref", ref, commit)
     return commit
-
-
-def _with_submodule(repo: Repository, tree: str, name: str, commit: str) -> str:
-    with tempfile.TemporaryDirectory(prefix="cowo-index-", dir=repo.common_dir) as scratch:
-        git = repo.git.with_env(GIT_INDEX_FILE=f"{scratch}/index")
-        git("read-tree", tree)
-        git("update-index", "--cacheinfo", SUBMODULE_MODE, commit, name)
-        return git("write-tree")

@@ -203,9 +203,7 @@ class WorktreePool:
             fcntl.flock(self._owner, fcntl.LOCK_EX)
 
     def _remove_leftovers(self, repo: Repository) -> None:
-        """Delete the folders and records of killed processes. A linked folder holds work, and
-        stays.
-        """
+        """Delete the folders and records of killed processes, except folders that hold work."""
         abandoned = [path for path in self._home.glob("*-*") if not is_in_use(path)]
         linked = {link.resolve() for link in self.links.glob("*")}
         for path in abandoned:

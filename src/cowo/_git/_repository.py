@@ -2,9 +2,10 @@
 
 import fcntl
 import os
+import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,6 +14,7 @@ from typing import Self
 
 from cowo._errors import GitError
 from cowo._git._command import COWO_IDENTITY, Git
+from cowo._git._staging import joined
 
 _FIELDS_BEFORE_PATH = {"1": 8, "u": 10, "?": 1}
 """This counts the fields before the path in a `git status --porcelain=2` line.
@@ -90,6 +92,20 @@ class Repository:
             for role in ("AUTHOR", "COMMITTER")
         )
         return self.git if known else self.git.with_env(**COWO_IDENTITY)
+
+    def tree_with(self, start: str, entries: Sequence[str]) -> str:
+        """Return the tree of `start` as changed by lines for `git update-index --index-info`."""
+        with tempfile.TemporaryDirectory(prefix="cowo-index-", dir=self.common_dir) as scratch:
+            git = self.git.with_env(GIT_INDEX_FILE=f"{scratch}/index")
+            git("read-tree", start)
+            git("update-index", "-z", "--index-info", stdin=joined(entries))
+            return git("write-tree")
+
+    def update_refs(self, *orders: str) -> None:
+        """Carry out lines for `git update-ref --stdin`, either all of them or none."""
+        if orders:
+            lines = "".join(f"{order}\n" for order in orders)
+            self.git("update-ref", "--stdin", stdin=lines.encode())
 
     def commits_of(self, *refs: str) -> dict[str, str]:
         """Return the commit of each of these refs that exists."""

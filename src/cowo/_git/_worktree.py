@@ -180,11 +180,11 @@ class AgentWorktree:
         for ref in (self._ref, self._base_ref):
             with suppress(FileNotFoundError, NotADirectoryError):  # Reftables have no such files.
                 (self._repo.common_dir / f"{ref}.lock").unlink()
-        orders = f"update {self._base_ref} {base}\n"
+        orders = [f"update {self._base_ref} {base}"]
         if not tip:
-            orders += f"create {self._ref} {start}\n"
+            orders.append(f"create {self._ref} {start}")
         with self._repo.lock():
-            git("update-ref", "--stdin", stdin=orders.encode())
+            self._repo.update_refs(*orders)
         return tip or start
 
     def _commit_submodule(self, prefix: str, folder: WorktreeFolder, message: str) -> None:
@@ -215,9 +215,8 @@ class AgentWorktree:
         self._link.unlink(missing_ok=True)
 
     def _delete_branch(self, tip: str) -> None:
-        orders = f"delete {self._ref} {tip}\ndelete {self._base_ref}\n"
         with self._repo.lock():
-            self._repo.git("update-ref", "--stdin", stdin=orders.encode())
+            self._repo.update_refs(f"delete {self._ref} {tip}", f"delete {self._base_ref}")
 
 
 def _with_files(message: str, edits: list[Edit], run_id: str) -> str:
