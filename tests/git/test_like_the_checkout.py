@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from cowo._errors import GitError
-from cowo._git import starting_point
+from cowo._git import Repository, starting_point
 
 
 def commit_all(git, **where):
@@ -76,7 +76,7 @@ def test_git_lfs(repo, git, open_worktree):
     git("lfs", "track", "*.bin")
     (repo / "a.bin").write_bytes(b"small")
     commit_all(git)
-    worktree = open_worktree(start=starting_point(repo, "refuse"))
+    worktree = open_worktree(start=starting_point(Repository.containing(repo), "refuse"))
     assert (worktree.cwd / "a.bin").read_bytes() == b"small"
     (worktree.cwd / "a.bin").write_bytes(large := os.urandom(100_000))
     changes = worktree.commit("Grow")
@@ -94,10 +94,10 @@ def test_commits_are_signed_or_the_worktree_is_refused(tmp_path, repo, git, chan
         change("w", {})
     subprocess.run(["ssh-keygen", "-qN", "", "-ted25519", "-f", tmp_path / "key"], check=True)
     (repo / "a.txt").write_text("uncommitted\n")
-    snapshot = starting_point(repo, "include")
+    snapshot = starting_point(Repository.containing(repo), "include")
     changes = change("w", {"x": ""}, start=snapshot, pool=new_pool())
     assert all("gpgsig" in git("cat-file", "commit", it) for it in (snapshot, changes.commit))
-    assert starting_point(repo, "include") == snapshot
+    assert starting_point(Repository.containing(repo), "include") == snapshot
 
 
 def test_a_sparse_checkout_stays_sparse(repo, git, open_worktree):

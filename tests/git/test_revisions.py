@@ -2,14 +2,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from cowo import task
 from cowo._errors import GitError, InvalidArgument
-from cowo._git import branch_name, has_commit, resolve, starting_point
+from cowo._git import Repository, branch_name, has_commit, resolve, starting_point
+
+
+def start_in(folder, uncommitted):
+    return starting_point(Repository.containing(folder), uncommitted)
 
 
 @pytest.mark.parametrize("uncommitted", ["refuse", "include", "ignore"])
 def test_a_clean_checkout_starts_from_head(repo, git, uncommitted):
     (repo / "ignored.log").touch()
-    assert starting_point(repo / "pkg", uncommitted) == git("rev-parse", "HEAD")
+    assert start_in(repo / "pkg", uncommitted) == git("rev-parse", "HEAD")
 
 
 def test_uncommitted_files_are_refused_with_the_ways_out(repo, git):
@@ -17,8 +22,8 @@ def test_uncommitted_files_are_refused_with_the_ways_out(repo, git):
     for number in range(7):
         (repo / f"new{number}").touch()
     with pytest.raises(GitError, match=r'new0.* and 2 more. Commit.*"include".*"ignore"'):
-        starting_point(repo / "pkg", "refuse")
-    assert starting_point(repo, "ignore") == git("rev-parse", "HEAD")
+        start_in(repo / "pkg", "refuse")
+    assert start_in(repo, "ignore") == git("rev-parse", "HEAD")
 
 
 def test_a_snapshot_is_shared_and_touches_nothing(repo, git):
@@ -29,7 +34,7 @@ def test_a_snapshot_is_shared_and_touches_nothing(repo, git):
     (repo / "pkg/b.txt").unlink()
     index = (repo / ".git/index").read_bytes()
     with ThreadPoolExecutor(8) as pool:
-        (snapshot,) = set(pool.map(starting_point, [repo / "pkg"] * 8, ["include"] * 8))
+        (snapshot,) = set(pool.map(start_in, [repo / "pkg"] * 8, ["include"] * 8))
     assert (repo / ".git/index").read_bytes() == index
     assert git("diff", "--name-only", "HEAD", snapshot).split() == ["a.txt", "new", "pkg/b.txt"]
     assert git("show", f"{snapshot}:a.txt") == "edited"
@@ -38,25 +43,25 @@ def test_a_snapshot_is_shared_and_touches_nothing(repo, git):
 
 def test_a_snapshot_says_what_it_leaves_out(repo, git, caplog):
     git("init", "-q", "nested")
-    assert starting_point(repo, "include") == git("rev-parse", "HEAD")
+    assert start_in(repo, "include") == git("rev-parse", "HEAD")
     assert "nested/" in caplog.text
 
 
 def test_errors_name_their_cause(tmp_path, git, monkeypatch):
     folder = tmp_path / "plain"
     with pytest.raises(GitError, match="folder exists"):
-        starting_point(folder, "refuse")
+        start_in(folder, "refuse")
     folder.mkdir()
     with pytest.raises(GitError, match="not in a git repository"):
-        starting_point(folder, "refuse")
+        start_in(folder, "refuse")
     git("init", "-q", cwd=folder)
     with pytest.raises(GitError, match="no commits"):
-        starting_point(folder, "refuse")
+        start_in(folder, "refuse")
     with pytest.raises(InvalidArgument, match="'yes'"):
-        starting_point(folder, "yes")
+        task("Edit.", worktree=True, uncommitted="yes")
     monkeypatch.setenv("PATH", str(folder))
     with pytest.raises(GitError, match="Install git"):
-        starting_point(folder, "refuse")
+        start_in(folder, "refuse")
 
 
 @pytest.mark.parametrize("revision", ["nope", "--all", "-h", "^main", "", "a\0b", "0" * 40])

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
-from cowo._errors import GitError, InvalidArgument
+from cowo._errors import GitError
 from cowo._git._command import Git, file_errors
 from cowo._git._repository import Repository
 from cowo._git._staging import spare_index
+from cowo._text import first_few
 
 _FILES_SHOWN = 5
 
@@ -17,7 +18,7 @@ logger = logging.getLogger("cowo")
 
 
 def starting_point(
-    place: Path | Repository,
+    repo: Repository,
     uncommitted: Literal["refuse", "include", "ignore"],
     is_brought: Callable[[str, bool], bool] = lambda path, is_tracked: False,
 ) -> str:
@@ -26,11 +27,6 @@ def starting_point(
     `is_brought` picks out the paths that are copied or linked into the worktree. Those are neither
     refused nor put in the snapshot.
     """
-    if uncommitted not in ("refuse", "include", "ignore"):
-        raise InvalidArgument(
-            f'uncommitted must be "refuse", "include" or "ignore", not {uncommitted!r}.'
-        )
-    repo = place if isinstance(place, Repository) else Repository.containing(place)
     head, status = (repo.head(), {}) if uncommitted == "ignore" else repo.status()
     if not (paths := [path for path in status if not is_brought(path, status[path])]):
         return head
@@ -83,5 +79,4 @@ def _snapshot(repo: Repository, head: str, left_out: set[str]) -> str:
 
 
 def _listed(paths: list[str]) -> str:
-    shown = ", ".join(map(repr, paths[:_FILES_SHOWN]))
-    return shown if len(paths) <= _FILES_SHOWN else f"{shown} and {len(paths) - _FILES_SHOWN} more"
+    return ", ".join(first_few(list(map(repr, paths)), _FILES_SHOWN))
