@@ -23,8 +23,8 @@ def cost_to_finish(turns: Iterable[Turn]) -> Cost:
     usd = 0.0
     for turn in turns:
         requests = turn.forecast.to_finish(len(turn.tokens_by_request))
-        tokens = tokens + requests * turn.next_cost.tokens
-        usd = usd + requests * turn.next_cost.usd
+        tokens += requests * turn.next_cost.tokens
+        usd += requests * turn.next_cost.usd
     return Cost(tokens, usd)
 
 

@@ -7,6 +7,7 @@ request that is about to be sent, with an estimate of its input.
 import math
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 
 from cowo._backend import Ask
 from cowo._usage import Usage
@@ -115,6 +116,4 @@ class Forecast:
 
 
 def _with_output(usual: Usage, at_least: float) -> Usage:
-    return Usage(
-        usual.input, usual.cached, max(usual.output, round(at_least)), 0, usual.cache_write
-    )
+    return replace(usual, output=max(usual.output, round(at_least)))

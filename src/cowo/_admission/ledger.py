@@ -36,11 +36,6 @@ class Ledger:
         self.by_label[label] += usage
         self._unpriced[model, usage, tier] += 1
 
-    @property
-    def own_prices(self) -> dict[str, Price]:
-        """The prices that were given with `set_price`."""
-        return dict(self.prices.by_model)
-
     def set_price(self, model: str, price: Price) -> None:
         self.prices.by_model[model] = price
         self.prices.edition = object()

@@ -86,10 +86,7 @@ class Slot:
                 _release(self._pools)
 
     async def release_and_await(self, value: Any) -> Any:
-        """Return `value`.
-
-        If it must be awaited, free the slot first, as it may need other agents.
-        """
+        """Return `value`. If it is awaitable, free the slot first, as it may need other agents."""
         if inspect.isawaitable(value):
             self.release()
             return await value

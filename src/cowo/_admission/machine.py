@@ -83,7 +83,7 @@ class Machine:
         if replacing:
             self._remove_in_flight(replacing)
         request = BudgetRequest(turn, ask)
-        turn.waiting = turn.waiting + 1
+        turn.waiting += 1
         turn.resting = False
         bisect.insort(self.held, request, key=lambda held: held.turn.rank)
         self.review()
@@ -126,7 +126,7 @@ class Machine:
             cost = self._cost(request, usage)
             for account in request.turn.accounts:
                 losses = account.blind_losses.setdefault(forecast, BlindLosses(request))
-                losses.count = losses.count + 1
+                losses.count += 1
                 losses.charged = costs.total([losses.charged, cost])
         return self._charge(request, request.ask.model, usage)
 
@@ -221,7 +221,7 @@ class Machine:
 
     def _consent(self, account: Account, request: BudgetRequest) -> _Consent | CowoError:
         turn = request.turn
-        doubt = self._doubt(account, request.turn.forecast)
+        doubt = self._doubt(account, turn.forecast)
         left = Cost(account.remaining() - doubt.tokens, account.remaining_usd() - doubt.usd)
 
         if costs.covers_every_turn(account, request, left):
@@ -243,12 +243,9 @@ class Machine:
 
         # Older turns have first call on what is left, so that begun work gets finished.
         older = [other for other in account.turns if other.rank < turn.rank]
-        if any(other.is_active for other in older):
-            return (
-                _Consent.GO
-                if costs.fits(costs.cost_to_finish([*older, turn]), left)
-                else _Consent.HOLD
-            )
+        is_behind = any(other.is_active for other in older)
+        if is_behind and not costs.fits(costs.cost_to_finish([*older, turn]), left):
+            return _Consent.HOLD
         return _Consent.GO
 
     def _reserved(self, request: BudgetRequest, in_flight: Iterable[BudgetRequest]) -> Cost:
@@ -299,14 +296,14 @@ class Machine:
                 self._appraise(request)  # Caps or prices may have been set since.
                 share = costs.scaled(account.caps(), 1 / _BLIND_LOSSES_PER_CAP)
                 cost = Cost(*map(min, request.pessimistic, share))
-                count = count - 1
+                count -= 1
             excess = costs.total([costs.scaled(cost, count), costs.scaled(losses.charged, -1)])
             doubts.append(Cost(max(0, excess.tokens), max(0, excess.usd)))
         return costs.total(doubts)
 
     def _appraise(self, request: BudgetRequest) -> None:
         turn = request.turn
-        forecast = request.turn.forecast
+        forecast = turn.forecast
         usual = forecast.expected(request.ask)
         largest = self._largest(request)
         request.expected = self._cost(request, usual)

@@ -106,9 +106,7 @@ class RunControls:
                 self.unless_paused.limit = 0 if paused else math.inf
 
     def let_queues_drain(self) -> None:
-        """Lift any hold, since a queued task sees that its run was cancelled only once it has a
-        slot.
-        """
+        """Lift any hold, as a queued task needs a slot to see that its run was cancelled."""
         with self._lock:
             self.set_paused(False)
             self.turns.limit = self.turns.limit or 1

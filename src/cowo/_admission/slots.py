@@ -78,7 +78,7 @@ def review(pools: Collection[SlotPool]) -> list[Ticket]:
     """Admit and return the waiting tickets that fit, now that `pools` have gained room."""
     admitted = []
     while ready := [pool for pool in pools if pool.queue and pool.admits(pool.queue[0])]:
-        pool = ready[0] if len(ready) == 1 else min(ready, key=lambda pool: pool.queue[0])
+        pool = min(ready, key=lambda pool: pool.queue[0])
         ticket = heapq.heappop(pool.queue)
         ticket.queued = False
         if ticket.waiting:

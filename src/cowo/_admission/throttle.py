@@ -33,7 +33,7 @@ class Throttle:
         """The agents that have not succeeded since a rate limit, and `_successes` at that time."""
         self._forbidden: set[object] = set()
         self._witnesses: set[object] | None = None
-        """The agents that had requests in flight once several agents had got a 403."""
+        """The requests that were in flight once several agents had got a 403."""
 
     def rate_limited(
         self, agent: object, sent_at: float, now: float, load: int, in_flight: set[object]

@@ -69,7 +69,6 @@ async def final_error(job: Job, rejection: Rejection) -> AgentError:
         with contextlib.suppress(GitError):
             if base := await workspace.failing_base(check, job.scope):
                 error.message = f"the check already fails on its base, {base:.12}; {error.message}"
-                error.args = (error.message,)
     return error
 
 

@@ -1,7 +1,6 @@
 """The commands that a live run accepts, from this process or another."""
 
 import concurrent.futures
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +12,7 @@ from cowo._journal import steering_notes
 from cowo._runtime import settings
 from cowo._runtime.run import Run
 from cowo._runtime.task_run import TaskRun
-from cowo._text import require_text
+from cowo._text import first_few, require_text
 from cowo._usage import Limit
 
 NO_BUDGET = "none"
@@ -49,18 +48,15 @@ def set_limits(run: Run, concurrency: int | None = None, budget: str | None = No
 def set_budget(run: Run, text: str) -> None:
     """Set the cap in tokens or in dollars, and leave the other. "none" removes both."""
     budget = run.runtime.budget
-    (tokens, usd) = parse_budget(text)
-    set_caps = functools.partial(run.runtime.admission.set_caps, budget)
-    caps: dict[Limit, float | None]
-    if text == NO_BUDGET:
-        set_caps(None, None)
-        caps = {"tokens": None, "usd": None}
-    elif usd is None:
-        set_caps(tokens, budget.cap_usd)
-        caps = {"tokens": tokens}
-    else:
-        set_caps(budget.cap, usd)
-        caps = {"usd": usd}
+    tokens, usd = parse_budget(text)
+    caps: dict[Limit, float | None] = {"tokens": tokens, "usd": usd}
+    if tokens is not None:
+        del caps["usd"]
+        usd = budget.cap_usd
+    elif usd is not None:
+        del caps["tokens"]
+        tokens = budget.cap
+    run.runtime.admission.set_caps(budget, tokens, usd)
     for unit, cap in caps.items():
         for member in list(run.open_runs):  # All open runs share the budget.
             member.controls.ceilings.pop(unit, None)
@@ -154,7 +150,7 @@ def _live_task(run: Run, task: int | str) -> tuple[Run, TaskRun]:
     if not found:
         raise InvalidArgument(f"the run {run.id!r} has no unfinished task {task!r}")
     if len(found) > 1 and found[0][0] is not run:
-        owners = ", ".join(repr(owner.id) for owner, _ in found[:_MATCHES_SHOWN])
+        owners = ", ".join(first_few([repr(owner.id) for owner, _ in found], _MATCHES_SHOWN))
         raise InvalidArgument(f"the runs {owners} each have a task {task!r}; name one of them")
     return found[0]
 
@@ -167,7 +163,7 @@ def pick_task(names: dict[int, str], task: int | str) -> int | None:
     if not matches and task.removeprefix("#").isdecimal():
         return pick_task(names, int(task.removeprefix("#")))
     if len(matches) > 1:
-        numbers = ", ".join(f"#{number}" for number in matches[:_MATCHES_SHOWN])
+        numbers = ", ".join(first_few([f"#{number}" for number in matches], _MATCHES_SHOWN))
         raise InvalidArgument(f"{len(matches)} tasks are named {task!r}; give a number: {numbers}")
     return matches[0] if matches else None
 

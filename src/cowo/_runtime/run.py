@@ -293,7 +293,7 @@ class Run:
 
     def progress(self) -> Json:
         """Return a summary, so that a list of runs need not read each run's events."""
-        prices = self.runtime.budget.ledger.own_prices
+        prices = self.runtime.budget.ledger.prices.by_model.copy()
         return {
             "seen_at": time.time(),
             "counts": self.tasks.counts(),

@@ -142,7 +142,5 @@ class TaskList:
         self._emit(TaskChanged(self._run_id, task.id, task.name, *change))
 
     def counts(self) -> dict[str, int]:
-        counts: dict[str, int] = {}
         with self._lock:
-            counts.update(self.outcomes.items(), all=self.outcomes.total() + len(self.live))
-        return counts
+            return dict(self.outcomes.items(), all=self.outcomes.total() + len(self.live))

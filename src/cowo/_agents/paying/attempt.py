@@ -45,7 +45,8 @@ class Attempt:
         self._request = dataclasses.replace(request, reserve=self._run.runtime.reserve)
         self._about = self._run.id, job.task.id, job.task.name
         self._engine = self._run.runtime.engine()
-        self._caller = asyncio.get_running_loop(), contextvars.copy_context()
+        self._callers_loop = asyncio.get_running_loop()
+        self._callers_context = contextvars.copy_context()
         self._charges = Charges(job, request, self._watch)
         self._clock: Clock | None = None
         self._stopped_by: BaseException | None = None
@@ -111,8 +112,8 @@ class Attempt:
         await self.saved()  # A resumed run must know that the tool may have run.
         self._charges.release_slots()  # The tool may wait for agents that need these slots.
         self._tools_running += 1
-        loop = self._caller[0]
-        context = self._caller[1].copy()
+        loop = self._callers_loop
+        context = self._callers_context.copy()
         context.run(calling_tool.set, lambda: self._engine.soon(self._let_others_by))
         patience = asyncio.get_running_loop().call_later(TOOL_PATIENCE_SECONDS, self._let_others_by)
         try:
@@ -220,11 +221,11 @@ class Attempt:
             raise failure
 
     def _start(self) -> None:
+        job = self._job
         self.started = True
-        self._job.task.move_to("running")
-        model = self._job.model
-        provider = self._job.provider
-        self._run.emit(events.TurnStarted(*self._about, model, self._request.prompt, provider))
+        job.task.move_to("running")
+        prompt = self._request.prompt
+        self._run.emit(events.TurnStarted(*self._about, job.model, prompt, job.provider))
 
     def _explain(self, failure: errors.CowoError | None) -> errors.CowoError:
         """Return the error that says why the attempt ended without an answer."""

@@ -208,10 +208,9 @@ class Charges:
 
     def forbidden_for_everyone(self) -> bool:
         with self._admission.machine() as machine:
-            others = (
-                request for request in machine.account.in_flight if request.turn is not self._turn
-            )
-            return machine.throttle.forbids_everyone(self._agent, set(others))
+            in_flight = machine.account.in_flight
+            others: set[object] = {other for other in in_flight if other.turn is not self._turn}
+            return machine.throttle.forbids_everyone(self._agent, others)
 
     def _request_for(self, ask: Ask) -> BudgetRequest:
         if ask not in self._granted:
@@ -231,8 +230,8 @@ class Charges:
 
     def _record(self, bill: Bill, signal: Billed) -> None:
         job = self._job
-        task = self._job.task
-        key = self._job.key
+        task = job.task
+        key = job.key
         task.own_tokens += bill.usage.total
         for payer in {task, *job.scope.tasks}:
             payer.usage += bill.usage

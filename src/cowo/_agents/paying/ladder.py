@@ -58,9 +58,6 @@ class Climb:
         self._job = job
         self._before_outage: _BeforeOutage | None = None
 
-    def begin(self, unfinished: Record | None) -> None:
-        self._job.use_rung(unfinished.details.get("rung", 0) if unfinished else 0)
-
     async def step_up(self, error: errors.AgentError) -> str:
         """Switch to the next model, and return the prompt for it.
 
@@ -106,7 +103,7 @@ class Climb:
     async def give_up(self, error: BaseException, *, drop_history: bool) -> None:
         """Prepare the conversation and the journal for a later try, after the call failed."""
         job = self._job
-        run = self._job.scope.run
+        run = job.scope.run
         # The next turn starts on a lower rung, so it cannot use this model's thread.
         if job.rung and job.conversation.lasting:
             run.runtime.release_soon(job.conversation.id)
@@ -133,7 +130,7 @@ class Climb:
     async def _start_of_rung(self) -> Record | None:
         """Return a record that restarts the current rung. The first rung needs none."""
         job = self._job
-        run = self._job.scope.run
+        run = job.scope.run
         if not job.rung or not (record := await run.journal.call(Journal.record, job.key)):
             return None
         anew = {"unheard": run.reuse.facts.stored(_prompt_with(job)), "ticket": None, "paid": -1}

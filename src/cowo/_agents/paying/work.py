@@ -55,7 +55,7 @@ async def work(job: Job, unfinished: Record | None) -> tuple[Any, Record]:
         job.task.conversation = conversation.id
         job.start_recording(unfinished, time.time())
 
-        climb.begin(unfinished)
+        job.use_rung(unfinished.details.get("rung", 0) if unfinished else 0)
         recorded = unfinished.answer if unfinished and unfinished.stage == "answered" else None
         text = recorded
         prompt = job.pending_prompt if unfinished else job.call.prompt
@@ -69,7 +69,7 @@ async def work(job: Job, unfinished: Record | None) -> tuple[Any, Record]:
                     break
                 if repairs == options.repairs:
                     raise await final_error(job, value)
-                repairs = repairs + 1
+                repairs += 1
                 prompt = value.repair
             except AgentError as error:
                 repairs = 0
@@ -115,7 +115,7 @@ async def _judge(job: Job, text: str, cwd: Path) -> Any:
 async def _release_and_commit(job: Job, text: str | None = None) -> dict[str, Any]:
     """Release a finished thread, commit its worktree, and return what the journal needs."""
     conversation = job.conversation
-    workspace = job.conversation.workspace
+    workspace = conversation.workspace
     if not conversation.lasting:
         released = job.scope.run.runtime.engine().submit(
             lambda backend: backend.release(conversation.id, keep_bookmarks=conversation.forkable)

@@ -17,7 +17,6 @@ from cowo._backend import CommandOutput, Json, RemoteBackend, ThreadSpec
 from cowo._concurrency.sync_calls import in_thread
 from cowo._journal import steering_notes
 from cowo._journal.journal import Journal, Record
-from cowo._reuse.basis import Basis
 from cowo._reuse.claims import CallClaim
 from cowo._reuse.commands import Runner
 from cowo._reuse.decision import Evidence, decide, flaw_of_carrying, stop_for_unknown_call
@@ -129,15 +128,16 @@ async def _inspect(job: Job, stored: Stored, flaw: str, *, redo: bool = False) -
     )
     if "turns" in stored.record.details:
         return await _inspect_on_worker(job, stored.record.details, evidence)
-    if evidence.redo or "basis" not in stored.record.details:
+    if evidence.redo or not (basis := job.basis_in(stored.record)):
         return Inspection(decide(evidence), evidence.acted)
-    basis = Basis.load(stored.record.details["basis"])
     basis.only_files = job.options.verify == "files"
     # The process that did the unfinished work may have died before it began to watch these paths.
     if stored.record.stage != "accepted":
         await in_thread(reuse.watcher.watch, basis.root, basis.paths(), basis.began)
     inquiry = Inquiry(
-        *(stored.key, basis, job.began),
+        stored.key,
+        basis,
+        job.began,
         runner=runner_for(job.scope.run, job.options.thread_spec(), job),
         instructions=job.place.instructions if job.place and not job.options.lean else (),
         beside=job.task.added_at,

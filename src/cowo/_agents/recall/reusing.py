@@ -1,5 +1,4 @@
-"""Act on what `lookup` has found for an agent's call: reuse the record, replace it, or stop the
-run.
+"""Act on what `lookup` has found for a call: reuse the record, replace it, or stop the run.
 
 The run's *journal* stores each record under a *key*, the hash of all that shapes the answer. A
 resumed run *stops* when a record is out of date but its work had side effects, since repeating

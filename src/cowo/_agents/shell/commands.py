@@ -9,14 +9,12 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import anyio
-
 from cowo._admission.limiter import Limiter
 from cowo._agents.shell.excerpts import as_plain_text, excerpt
 from cowo._agents.shell.junit import SuiteReport, read_report
 from cowo._backend import Sandbox, ThreadSpec
 from cowo._concurrency.cores import CORES
-from cowo._concurrency.sync_calls import in_thread
+from cowo._concurrency.sync_calls import in_thread, tidy_up
 from cowo._errors import CommandFailed
 from cowo._folders import remove
 from cowo._reuse import program
@@ -141,5 +139,4 @@ class CommandLine:
         try:
             yield folder / "junit.xml"
         finally:
-            with anyio.CancelScope(shield=True):
-                await in_thread(remove, folder)
+            await tidy_up(remove, folder)

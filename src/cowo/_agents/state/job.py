@@ -126,8 +126,8 @@ class Job:
 
     def adopt(self, stored: Stored) -> None:
         """Use the key of `stored` for this job from now on."""
+        self.key = stored.key
         self.task.key = stored.key
-        self.key = self.task.key
         self.task.steering_notes = stored.notes
         self._replaced_effects = stored.effects
         self.conversation.keys.append(stored.key)
@@ -219,7 +219,7 @@ class Job:
         journal = run.journal
         facts = run.reuse.facts
         start = self._saved
-        new = history[self._saved :]
+        new = history[start:]
         details = self.details() | (extra or {})
         if self.options.fleet:
             details |= {"host": self.conversation.host, "paid": self.paid}

@@ -89,7 +89,7 @@ class Workspace:
     async def leaving_no_trace(self) -> AsyncIterator[None]:
         """Undo what a check in the block does to the folder. If it raises, the next commit does."""
         prepared = self.prepared
-        was_reusable = self.prepared.reusable
+        was_reusable = prepared.reusable
         with git.file_errors(f"run a check in {prepared.path}"):
             await in_thread(prepared.remember_before_check, join=True)
         prepared.reusable = False  # A cancelled check may go on writing.
