@@ -3,12 +3,14 @@ import functools
 import re
 import sys
 import threading
+from dataclasses import dataclass, field
 
 import pytest
 from pydantic import BaseModel
 
 import cowo
 from cowo import agent, parallel
+from cowo._agents.arguments.tools import as_tool
 from cowo.testing import Call, Reply, scripted_model
 from tests.support import (
     MODELS,
@@ -250,3 +252,16 @@ async def test_a_tool_that_exits_or_is_cancelled_is_only_an_error(model):
     for tool, kind in [(leave, "SystemExit"), (stray, "CancelledError")]:
         model.reply = using_tool(Call(tool.__name__))
         assert kind in await agent("go", tools=[tool])
+
+
+@pytest.mark.parametrize("compare", [False, True])
+async def test_a_callable_object_is_not_taken_for_one_that_equals_it(compare):
+    @dataclass(frozen=True)
+    class Balance:
+        account: dict = field(compare=compare)
+
+        def __call__(self) -> int:
+            return self.account["balance"]
+
+    for balance in (1, 2):
+        assert await as_tool(Balance({"balance": balance})).call({}) == (str(balance), True)

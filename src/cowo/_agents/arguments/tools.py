@@ -6,7 +6,7 @@ import inspect
 import json
 import logging
 import re
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, get_type_hints
 
@@ -54,7 +54,10 @@ def as_tool(source: Any) -> Tool:
     elif hasattr(source, "as_tool"):
         tool = source.as_tool()
     elif callable(source):
-        tool = (_cached if isinstance(source, Hashable) else _from_function)(source)
+        # An object that compares by value could get the cached tool of another that equals it.
+        kind: Any = type(source)
+        has_identity = inspect.isroutine(source) or kind.__eq__ is object.__eq__
+        tool = _cached(source) if has_identity else _from_function(source)
     else:
         raise InvalidArgument(f"tools: {source!r} is not a function")
 
