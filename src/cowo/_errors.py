@@ -171,7 +171,6 @@ class OutdatedRun(FatalError):
     """The names of those tasks, each with the files that have changed."""
 
 
-@public
 class ProviderUnreachable(TransientError, FatalError):
     """No connection to the provider could be made, in any retry."""
 

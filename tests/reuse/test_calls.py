@@ -22,6 +22,7 @@ from pydantic import BaseModel
 import cowo
 from cowo import agent, dag, pipeline, session, step, task
 from cowo._reuse.captured import values_of
+from cowo._text import digest
 from cowo.testing import Call, Reply
 from tests.reuse.support import paid, write
 from tests.support import eventually, python, using_tool
@@ -51,7 +52,7 @@ def carrying(**values):
     def orders(key=None) -> str:
         return ""
 
-    return values_of(functools.partial(orders, **values)).digests
+    return values_of(functools.partial(orders, **values), digest).digests
 
 
 @pytest.mark.parametrize(

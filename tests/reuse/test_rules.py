@@ -21,6 +21,7 @@ import cowo
 from cowo import agent, dag, session, step, task
 from cowo._reuse import program
 from cowo._reuse.captured import values_of
+from cowo._text import digest
 from cowo.testing import Call, shell
 from tests.reuse.support import obedient, paid, reasons, write
 from tests.support import using_tool
@@ -77,7 +78,7 @@ def carrying(value):
     def look() -> str:
         return str(value)
 
-    return values_of(look)
+    return values_of(look, digest)
 
 
 class Slotted:

@@ -167,8 +167,6 @@ class Journal:
     def take_commands(self) -> list[tuple[int, str, Json]]:
         """Return the commands that the run has not taken yet, and mark them as taken."""
         query = "SELECT id, verb, arguments FROM commands WHERE NOT taken ORDER BY id"
-        if not self.database.read(query):
-            return []
         with self.database.transaction():
             rows = self.database.read(query)
             self.database.write("UPDATE commands SET taken = 1")

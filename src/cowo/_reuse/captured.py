@@ -25,7 +25,6 @@ from typing import Any, NamedTuple
 
 from cowo._reuse.folder import IMPORTED_AT
 from cowo._secrets import without_credentials
-from cowo._text import digest
 
 LIBRARIES = tuple({sysconfig.get_path(part) for part in ("stdlib", "purelib", "platlib")})
 
@@ -65,13 +64,13 @@ class Carried(NamedTuple):
     """The type of each value, such as a connection, that no digest can tell apart, by name."""
 
 
-def values_of(function: object, hashed: Digest = digest) -> Carried:
+def values_of(function: object, hashed: Digest) -> Carried:
     """Return digests of the values that a tool carries. Its code and globals do not count."""
     reader = _ValueWalker(with_code=False)
     return Carried(reader.digests(function, hashed), reader.opaque)
 
 
-def fingerprint_of(check: object, hashed: Digest = digest) -> dict[str, str]:
+def fingerprint_of(check: object, hashed: Digest) -> dict[str, str]:
     """Return digests of a check's values, code and globals. cowo's own checks have none."""
     return _ValueWalker(with_code=True).digests(check, hashed)
 

@@ -1,6 +1,5 @@
 """This module records an agent's command, and repeats it to see if its result has changed."""
 
-import hashlib
 import os
 import re
 import shlex
@@ -11,7 +10,7 @@ from cowo._backend import CommandOutput
 from cowo._journal.projects import relocated
 from cowo._reuse.gist import gist_of
 from cowo._reuse.shell import Reach, reach_of
-from cowo._text import encodable
+from cowo._text import digest_of_text, encodable
 
 ROOT = "/{project}"
 """The placeholder for the project's folder in stored text, which then holds in any clone."""
@@ -129,7 +128,7 @@ def _batches(commands: Sequence[RecordedCommand]) -> Iterator[list[RecordedComma
 
 
 def _hash(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]
+    return digest_of_text(encodable(text))
 
 
 def _hash_lines(text: str) -> str:

@@ -13,7 +13,7 @@ from cowo._errors import OutdatedRun
 from cowo._reuse.basis import Basis
 from cowo._reuse.commands import ROOT, RecordedCommand
 from cowo._reuse.folder import GIT_STATE, UNWATCHED, absolute
-from cowo._text import headline
+from cowo._text import first_few, headline
 
 OnOutdated = Literal["stop", "redo", "keep"]
 
@@ -109,9 +109,8 @@ def flaw_of_carrying(type_name: str) -> str:
 
 def outdated_run(stops: Mapping[str, Decision]) -> OutdatedRun:
     """Return the error for the tasks, by name, that cannot go on until the user chooses."""
-    lines = [f"  {name!r}: {stop.reason}" for name, stop in list(stops.items())[:_TASKS_SHOWN]]
-    if more := len(stops) - len(lines):
-        lines.append(f"  and {more} more, in .tasks")
+    reasons = [f"{name!r}: {stop.reason}" for name, stop in stops.items()]
+    lines = [f"  {line}" for line in first_few(reasons, _TASKS_SHOWN)]
     if all(stop.can_keep for stop in stops.values()):
         lines.append(
             "Pass --outdated keep (outdated='keep') to go on with their recorded answers, or "
@@ -141,7 +140,8 @@ def _judge_files(files: FileEvidence, *, acted: bool) -> Decision:
     def outdated(reason: str, paths: Set[str]) -> Decision:
         shown = paths - {git_state} or paths
         names = sorted(path.removeprefix(f"{basis.root}/") for path in shown)
-        return Decision("run again", reason.replace("{files}", _listed(names), 1), names)
+        listed = ", ".join(first_few(names, _NAMES_SHOWN))
+        return Decision("run again", reason.replace("{files}", listed, 1), names)
 
     if undone := changed & files.edited:
         return outdated("its edits to {files} were undone or overwritten", undone)
@@ -193,8 +193,3 @@ def _is_affected(command: RecordedCommand, files: FileEvidence, changed: Set[str
 
 def _shown(command: RecordedCommand) -> str:
     return f"`{headline(command.script.replace(ROOT, '.'), 80)}`"
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

@@ -10,7 +10,8 @@ import time
 from collections.abc import Sequence
 
 from cowo import _backend as backend
-from cowo._concurrency.bridges import result_of, start_thread
+from cowo._concurrency.bridges import result_of
+from cowo._concurrency.sync_calls import in_thread
 from cowo._reuse.attribution import Activity
 from cowo._reuse.basis import Basis
 from cowo._reuse.commands import RecordedCommand
@@ -21,8 +22,6 @@ from cowo._reuse.watcher import Watcher
 
 # Codex reports a command only once it has waited to see whether that ends at once.
 _LATE_NOTICE_SECONDS = 0.25
-_NOTHING = Reach(frozenset(), frozenset())
-_ANYTHING = _NOTHING._replace(is_opaque=True)
 
 
 class Recorder:
@@ -87,16 +86,15 @@ class Recorder:
 
     async def finish(self, inputs: list[str]) -> None:
         """End the recording, and have the watcher cover `inputs` and all that the agent named."""
-        self._is_complete = self.basis.complete
+        basis = self.basis
+        self._is_complete = basis.complete
         self._running.clear()
         self._end()
         await self._scanned()
-        if paths := [*self.basis.paths(), *inputs]:
-            watching = start_thread(self._watcher.watch, self.basis.root, paths, self.basis.began)
-            await result_of(watching)
-        if self.basis.may_have_acted_unseen:
-            looking = start_thread(wrote_ignored_data, self._watcher, self._keys[-1], self.basis)
-            self.basis.acted = await result_of(looking)
+        if paths := [*basis.paths(), *inputs]:
+            await in_thread(self._watcher.watch, basis.root, paths, basis.began)
+        if basis.may_have_acted_unseen:
+            basis.acted = await in_thread(wrote_ignored_data, self._watcher, self._keys[-1], basis)
 
     async def _scanned(self) -> None:
         if self._scan and not self._scan.done():
@@ -119,12 +117,12 @@ class Recorder:
             case "tool":
                 basis.acted = True
                 # A Python tool's writes come through `code_reached`, but an MCP server's do not.
-                self._may_write(_ANYTHING if self._spec.mcp else _NOTHING, seen)
+                self._may_write(Reach(is_opaque=bool(self._spec.mcp)), seen)
             case "subagent" | "unknown":
                 self._is_complete = False
                 if seen.kind == "subagent":
                     self._running.append(seen.kind)
-                self._may_write(_ANYTHING, seen)
+                self._may_write(Reach(is_opaque=True), seen)
 
     def _expect(self, call: backend.Observed) -> None:
         """Treat a tool call as an opaque command that names every path in the call's text.
@@ -137,7 +135,7 @@ class Recorder:
         if "*** Begin Patch" not in call.subject:  # Codex reports a patch before it applies it.
             paths = paths_in(call.subject, call.cwd) - self._activity.names
             self._expected |= paths
-            self._watcher.extend(self._activity, _ANYTHING._replace(paths=paths))
+            self._watcher.extend(self._activity, Reach(paths, is_opaque=True))
 
     def _command(self, seen: backend.Observed, script: str) -> None:
         if self._activity:

@@ -52,11 +52,11 @@ class WatchedTurn:
             self._expected = []
             self._reaches.append(reach_of(script_of(seen.subject), seen.cwd))
         elif seen.kind == "call":  # Codex reports a command only once it has run for a while.
-            self._expected = [Reach(paths_in(seen.subject, seen.cwd), frozenset(), is_opaque=True)]
+            self._expected = [Reach(paths_in(seen.subject, seen.cwd), is_opaque=True)]
         elif seen.kind == "edit":
-            self._reaches.append(Reach(frozenset(), frozenset([seen.subject])))
+            self._reaches.append(Reach(targets=frozenset([seen.subject])))
         elif seen.kind in ("tool", "subagent", "unknown"):
-            self._reaches.append(Reach(frozenset(), frozenset(), is_opaque=True))
+            self._reaches.append(Reach(is_opaque=True))
 
     def names(self, path: str) -> bool:
         return any(

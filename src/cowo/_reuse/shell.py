@@ -61,9 +61,9 @@ _MOVES_GIT = re.compile(
 class Reach(NamedTuple):
     """The files that a command can read and write. All paths are absolute."""
 
-    paths: frozenset[str]
+    paths: frozenset[str] = frozenset()
     """Every word of the command that could be a path. A wildcard stands for its folder."""
-    targets: frozenset[str]
+    targets: frozenset[str] = frozenset()
     """The files and folders that the command is known to write."""
     is_opaque: bool = False
     """True if the command runs a program that could read and write any other file too."""

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from cowo._concurrency.bridges import result_of, start_thread, uncancellable_future
 from cowo._errors import GitError
+from cowo._folders import is_real_folder
 from cowo._reuse.folder import GIT_STATE, FolderScanner
 from cowo._reuse.repository import ABSENT
 
@@ -100,7 +101,7 @@ class UneditedCopy:
         copy = self._path / path
         if not copy.parent.resolve().is_relative_to(self._path.resolve()):
             raise OSError("a link leads out of the copy")
-        if path == GIT_STATE or (real.is_dir() and not real.is_symlink()):
+        if path == GIT_STATE or is_real_folder(real):
             return
         blob = None
         if version and version.isalnum() and not real.is_symlink():
