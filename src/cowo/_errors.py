@@ -259,6 +259,14 @@ def combined(failures: Mapping[Any, Exception], results: Mapping[Any, Any]) -> C
     return error
 
 
+def text_of(error: BaseException) -> str:
+    """Return `str(error)`, or a placeholder if the error's own `__str__` fails."""
+    try:
+        return str(error)
+    except Exception:
+        return "(its text cannot be shown)"
+
+
 def _describe(key: object, error: Exception) -> str:
     named = isinstance(error, CowoError) and error.agent == key
-    return f"{key!r}: {type(error).__name__}: {error.args[0] if named else error}"
+    return f"{key!r}: {type(error).__name__}: {error.args[0] if named else text_of(error)}"

@@ -37,6 +37,19 @@ async def test_one_error_carries_everything():
     assert [type(outcome) for outcome in outcomes] == [type(None), ValueError, int, ValueError]
 
 
+async def test_an_error_whose_text_cannot_be_made_loses_no_result():
+    class Coded(Exception):
+        def __str__(self):
+            return 404
+
+    async def refuse():
+        raise Coded
+
+    with pytest.raises(cowo.WorkFailed, match="its text cannot be shown") as raised:
+        await parallel([lambda: echo("paid"), refuse])
+    assert raised.value.results == {0: "paid"}
+
+
 async def test_fail_fast_cancels_the_rest():
     with pytest.raises(cowo.WorkFailed, match="1 failed"):
         await parallel([asyncio.Event().wait, fail, echo("never started")], fail_fast=True)

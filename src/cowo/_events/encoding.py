@@ -11,7 +11,7 @@ from typing import Any
 
 from cowo import _events as events
 from cowo._backend import Action
-from cowo._errors import CowoError
+from cowo._errors import CowoError, text_of
 from cowo._events.tracebacks import traceback_text
 from cowo._masking import masked, masked_json
 from cowo._text import headline, shortened
@@ -65,10 +65,7 @@ class RecordedError(CowoError):
         """Convert an exception. With `brief`, keep one short line and no traceback."""
         if isinstance(error, cls):
             return error
-        try:
-            message = error.message if isinstance(error, CowoError) else str(error)
-        except Exception:
-            message = "(its text cannot be shown)"
+        message = error.message if isinstance(error, CowoError) else text_of(error)
         if brief:
             return cls(type(error).__name__, headline(" ".join(message[:800].split()), 200))
         trace = "" if isinstance(error, CowoError) else traceback_text(error)
