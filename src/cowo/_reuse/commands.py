@@ -4,7 +4,8 @@ import os
 import re
 import shlex
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
 from cowo._backend import CommandOutput
 from cowo._journal.projects import relocated
@@ -50,11 +51,10 @@ class RecordedCommand:
 
     def is_sound(self) -> bool:
         """Return True if a command that was read from an untrusted file is fit to run."""
-        fields = [(getattr(self, name), kind) for name, kind in self.__annotations__.items()]
-        if not all(
-            isinstance(value, int | float if kind is float else kind) for value, kind in fields
-        ):
-            return False
+        for field in fields(self):
+            kind: Any = int | float if field.type is float else field.type
+            if not isinstance(getattr(self, field.name), kind):
+                return False
         text = self.script + self.cwd
         is_sendable = "\0" not in text and text == encodable(text) and len(text) < _BATCH_SCRIPT
         return is_sendable and 0 <= self.seconds <= _MOST_SECONDS
