@@ -21,6 +21,7 @@ import cowo
 from cowo import agent, dag, session, step, task
 from cowo._reuse import program
 from cowo._reuse.captured import values_of
+from cowo._reuse.folder import FolderScanner
 from cowo._text import digest
 from cowo.testing import Call, shell
 from tests.reuse.support import obedient, paid, reasons, write
@@ -72,6 +73,15 @@ def test_no_number_of_files_hides_an_edit(model, monkeypatch, is_repository):
     assert not paid(model) and Path("tools/calc").read_text() == "x = 2 * 1\n"
     write(**{"tools/calc": "x = 1"})
     assert list(stop_of(graph).tasks.values()) == [["tools/calc"]]
+
+
+def test_a_link_to_nothing_among_gits_files_fails_no_scan(project):
+    # `git new-workdir` links these files to the main checkout, whether or not they exist there.
+    Path(".git/packed-refs").symlink_to("nowhere")
+    scanner = FolderScanner(Path.cwd(), [])
+    scanner.scan()
+    write(**{"a.src": "changed"})
+    assert [found.path for found in scanner.scan()] == ["a.src"]
 
 
 def carrying(value):

@@ -117,7 +117,7 @@ class WatchedRepository:
         """Return when the commit, a branch or the index last changed."""
         names = "HEAD", "index", "packed-refs", "reftable"
         parts = [*(self._root / ".git" / name for name in names), *self._folders_of_refs()]
-        return max((part.stat().st_mtime for part in parts if os.path.lexists(part)), default=None)
+        return max((part.stat().st_mtime for part in parts if part.exists()), default=None)
 
     def own_files(self) -> Iterator[Path]:
         """Yield the paths in `.git` whose times show any change that git makes.
