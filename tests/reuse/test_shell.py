@@ -1,3 +1,4 @@
+import dataclasses
 import shlex
 
 import pytest
@@ -58,6 +59,24 @@ def test_commands_that_may_read_any_file(script):
     assert reach_of(script, "/p").searches
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        *("rg -uu x", "rg -Fu x", "rg --unrestricted x", "rg -g '*' x", "rg --glob='**/*' x"),
+        *("ls -lR", "ls --recursive", "grep -r x .", "git grep --no-index x", "git ls-files -o"),
+        *("git ls-files --others", "git status --ignored", "git grep --no-exclude-standard x"),
+        "diff -ur old new",
+    ],
+)
+def test_commands_that_enter_ignored_folders(script):
+    assert reach_of(script, "/p").sees_ignored
+
+
+@pytest.mark.parametrize("script", ["rg --files -g '*.py'", "git grep -in x", "git log --oneline"])
+def test_commands_that_stay_out_of_ignored_folders(script):
+    assert not reach_of(script, "/p").sees_ignored
+
+
 def test_what_a_command_can_see():
     assert not reach_of("rg -n 'a*' 'b/[id].ts'", "/p").sees(["/p/b/c"])
     reach = reach_of("cat 'a b' src/*.py ../c", "/p")
@@ -72,6 +91,12 @@ def test_the_script_inside_codexs_shell():
         assert script_of(shlex.join(["sh", "-lc", script])) == script
     assert script_of(r'sh -c "echo \"\$a\\\" \n"') == r'echo "$a\" \n'
     assert script_of("python -c pass") == "python -c pass"
+
+
+def test_a_cached_command_is_sound_only_with_fields_of_the_right_types():
+    command = RecordedCommand.of("cat a", "/p", 0, "text", 0.1, "/p")
+    assert command.is_sound()
+    assert not dataclasses.replace(command, script=["cat", "a"]).is_sound()
 
 
 def test_the_order_of_one_files_lines_counts_in_a_search():

@@ -51,7 +51,14 @@ _PRINT_LINES = re.compile(r"([\d,$]+p;?)+")
 # These sed scripts only substitute, delete or add lines. Others can run commands and open files.
 _EDIT_LINES = re.compile(r"[\d,$]*(s([/|#])((?:\\.|(?!\2)[^\\])*\2){2}[gI\d]*|d|[aic] .*)")
 _QUOTED_HEREDOC = re.compile(r"""<<-? ?(['"])(\w+)\1([^\n]*)\n.*?^\t*\2$""", re.DOTALL | re.M)
-_PAST_GITIGNORE = {"rg": re.compile(r"-[a-z]*u|--no-ignore"), "ls": re.compile(r"-\w*R")}
+# These programs enter ignored folders only if given such an argument. For rg, that includes a glob
+# which matches every name.
+_PAST_GITIGNORE = {
+    "rg": re.compile(r"-\w*u|--no-ignore|--unrestricted|(-g|--i?glob=)?[*/]*\*$"),
+    "ls": re.compile(r"-\w*R|--recursive"),
+    "diff": re.compile(r"-\w*r|--recursive|--from-file"),
+    "git": re.compile(r"--no-index|--no-exclude-standard|--ignored|--others|-[a-z]*o[a-z]*$"),
+}
 _MOVES_GIT = re.compile(
     r"\bgit\b[^\n;|&]*\s(add|am|branch|checkout|cherry-pick|commit|merge|mv|pull|read-tree|rebase"
     r"|reset|restore|revert|rm|stash|switch|tag|update-ref)(?!\S)"
@@ -199,7 +206,7 @@ def _sees_ignored(command: list[str]) -> bool:
     program, *arguments = command
     if option := _PAST_GITIGNORE.get(program):
         return any(map(option.match, arguments))
-    return program != "git" and _searches(command)
+    return _searches(command)
 
 
 def _has_wildcard(word: str) -> bool:
