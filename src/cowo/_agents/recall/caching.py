@@ -13,7 +13,7 @@ from typing import NamedTuple
 from cowo._agents.recall import keys, lookup
 from cowo._agents.state.job import Job
 from cowo._backend import Json, Remembered
-from cowo._codex.turns.observations import outlined
+from cowo._codex.thread_setup.history import outlined
 from cowo._concurrency.bridges import result_of
 from cowo._concurrency.sync_calls import in_thread
 from cowo._concurrency.workers import BEFORE_A_SLOT

@@ -17,19 +17,18 @@ _LOCAL_CALLS = {"function_call", "custom_tool_call", "local_shell_call", "tool_s
 _OUTPUT_KEPT = 4000
 _ABORTED = re.compile("aborted by user|tool call was cancelled")
 
+
+def message(role: str, text: str) -> Json:
+    kind = "output_text" if role == "assistant" else "input_text"
+    return {"type": "message", "role": role, "content": [{"type": kind, "text": text}]}
+
+
 # Codex blames every interrupt on the user, which a model may well take as an order to stop.
-CARRY_ON: Json = {
-    "type": "message",
-    "role": "developer",
-    "content": [
-        {
-            "type": "input_text",
-            "text": "Your turn was cut off by a fault or a limit, not by the user. Carry on with "
-            "the task. A tool call that shows as aborted may not have finished: check its "
-            "effect, and repeat it if need be.",
-        }
-    ],
-}
+CARRY_ON = message(
+    "developer",
+    "Your turn was cut off by a fault or a limit, not by the user. Carry on with the task. A tool "
+    "call that shows as aborted may not have finished: check its effect, and repeat it if need be.",
+)
 # This item marks a history whose provider reports no usage, and is never sent to codex. Such a
 # history is rebuilt instead of forked, since cowo sees a fork's requests only through their usage.
 UNMETERED: Json = {"type": "cowo_unmetered"}

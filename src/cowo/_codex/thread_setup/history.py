@@ -6,7 +6,7 @@ of the Responses API.
 
 import base64
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,14 +19,7 @@ _METADATA = "internal_chat_message_metadata_passthrough"
 _ENCRYPTED_FIELDS = "encrypted_content", "encrypted_function_args"
 # Codex keeps 64,000 tokens of prompts when it compacts a history, at four bytes a token.
 _PROMPT_CHARS_KEPT = 256_000
-
-
-def _message(role: str, text: str) -> Json:
-    kind = "output_text" if role == "assistant" else "input_text"
-    return {"type": "message", "role": role, "content": [{"type": kind, "text": text}]}
-
-
-_SUMMARY_LOST = _message(
+_SUMMARY_LOST = items.message(
     "developer",
     "The summary of your earlier work on the messages above is no longer available. Do not "
     "guess at what it said: look again at whatever you need.",
@@ -83,22 +76,30 @@ def from_fork(item: Json, images: Mapping[str, Json]) -> list[Json]:
     if item["type"] == "userMessage":
         parts = project_docs.left_out_of(item["content"])
         text = "\n".join(part["text"] for part in parts if part["type"] == "text")
-        prompt = _message("user", text)
+        prompt = items.message("user", text)
         prompt["content"] += [images[part["path"]] for part in item["content"] if "path" in part]
         return [prompt]
     if item["type"] == "agentMessage":
         phase = {"phase": item["phase"]} if item.get("phase") else {}
-        return [_message("assistant", item["text"]) | phase]
+        return [items.message("assistant", item["text"]) | phase]
     if (action := items.action_of(item, finished=True)) is None:
         return []
     name, field = ("exec_command", "cmd") if action.kind == "command" else (action.kind, "input")
-    call = {"name": name, "arguments": json.dumps({field: action.summary})}
     urls = [part["imageUrl"] for part in item.get("contentItems") or () if "imageUrl" in part]
     output = [{"type": "input_image", "image_url": url} for url in urls] or action.output
-    return [
-        {"type": "function_call", "call_id": action.id, **call},
-        {"type": "function_call_output", "call_id": action.id, "output": output},
-    ]
+    return _finished_call(action.id, name, {field: action.summary}, output)
+
+
+def outlined(
+    call_id: str, prompt: str, commands: Sequence[tuple[str, str]], answer: str
+) -> list[Json]:
+    """Build a history for a turn that ran elsewhere, from its commands and their outputs."""
+    history = [items.message("user", prompt)]
+    for number, (script, output) in enumerate(commands):
+        history += _finished_call(
+            f"call_{call_id}_{number}", "exec_command", {"cmd": script}, output
+        )
+    return [*history, items.message("assistant", answer)]
 
 
 def compacted(history: list[Json], summary: list[Json]) -> list[Json]:
@@ -138,6 +139,18 @@ def without_encrypted(history: list[Json]) -> list[Json]:
     if plain != history:
         return plain
     return [_SUMMARY_LOST if item["type"] == "compaction" else item for item in history]
+
+
+def _finished_call(call_id: str, name: str, arguments: Json, output: object) -> list[Json]:
+    return [
+        {
+            "type": "function_call",
+            "call_id": call_id,
+            "name": name,
+            "arguments": json.dumps(arguments),
+        },
+        {"type": "function_call_output", "call_id": call_id, "output": output},
+    ]
 
 
 def _without(item: Json, *keys: str) -> Json:

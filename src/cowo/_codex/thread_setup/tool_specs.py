@@ -7,6 +7,7 @@ from typing import Any
 
 from cowo._backend import Json, ToolSpec
 from cowo._codex.app_server.hooks import Rpc
+from cowo._codex.protocol import items
 
 # A built-in tool with one of these names would silently shadow a user's tool of the same name.
 _BUILT_IN = frozenset(
@@ -72,8 +73,7 @@ async def mcp_schemas(rpc: Rpc, thread_id: str, servers: Iterable[str]) -> list[
                 if loses_keywords:
                     lines.append(f"{name}, of {server}: {whole}")
     text = "\n".join(["The arguments of these MCP tools must fit these JSON Schemas.", *lines])
-    content = [{"type": "input_text", "text": text}]
-    return [{"type": "message", "role": "developer", "content": content}] if lines else []
+    return [items.message("developer", text)] if lines else []
 
 
 def tool_output(text: str) -> Json:

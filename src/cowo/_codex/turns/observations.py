@@ -4,7 +4,7 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 from cowo._backend import Json, Observed
@@ -88,22 +88,3 @@ class Observations:
             self._notice(
                 Observed("command", command, os.path.normpath(cwd), int(result[1]), output)
             )
-
-
-def outlined(
-    call_id: str, prompt: str, commands: Sequence[tuple[str, str]], answer: str
-) -> list[Json]:
-    """Build a history for a turn that ran elsewhere, from its commands and their outputs."""
-
-    def message(role: str, kind: str, text: str) -> Json:
-        return {"type": "message", "role": role, "content": [{"type": kind, "text": text}]}
-
-    history = [message("user", "input_text", prompt)]
-    for number, (script, output) in enumerate(commands):
-        call = {"call_id": f"call_{call_id}_{number}"}
-        arguments = json.dumps({"cmd": script})
-        history.append(
-            {"type": "function_call", "name": "exec_command", "arguments": arguments, **call}
-        )
-        history.append({"type": "function_call_output", "output": output, **call})
-    return [*history, message("assistant", "output_text", answer)]
