@@ -169,12 +169,12 @@ async def _profile_of(spec: ThreadSpec, server: Server, config: Json) -> Profile
     # The identity is hashed into the keys of saved results. Codex's default model is left out of
     # it, or an upgrade that changes the default would make every run pay again.
     identity = {"model": model, "provider": provider}
-    if await permissions.is_read_only_by_config(spec, config, server.env):
+    in_force = await server.config_for(spec)
+    if await permissions.is_read_only_by_config(spec, in_force, server.env):
         identity["sandbox"] = "read-only"
     model = await services.model_name(server, spec) or await server.model(spec)
     await services.require_tier(server, spec, model)
     if provider == "openai" and not await server.knows_model(model):
         advice.warn_of_unknown_model(model)
     output_limit = await routes.strict_output_limit(server, spec)
-    set_here = {key: value for key, value in (config | spec.config).items() if value is not None}
-    return Profile(model, identity, name, project_docs.file_names(set_here), output_limit)
+    return Profile(model, identity, name, project_docs.file_names(in_force), output_limit)

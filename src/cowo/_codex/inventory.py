@@ -42,7 +42,7 @@ async def take_inventory(server: Server, spec: ThreadSpec, wanted: set[str] | No
     config = await server.config(spec.cwd)
     params.mcp_servers(spec, config)  # This raises for a server that the config lacks.
     provider = await server.provider(spec)
-    search_is_on = spec.config.get("web_search", config.get("web_search")) != "disabled"
+    search_is_on = (await server.config_for(spec)).get("web_search") != "disabled"
     # Web search runs on OpenAI's servers. Elsewhere codex leaves it out, or the provider ignores
     # it.
     inventory = Inventory(web_search=search_is_on and provider == "openai")

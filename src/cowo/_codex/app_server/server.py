@@ -205,6 +205,11 @@ class Server:
                 known_secrets.learn_config(self._configs[cwd], self.env)
             return self._configs[cwd]
 
+    async def config_for(self, spec: ThreadSpec) -> Json:
+        """Return the user's settings with the agent's `config=` laid over them."""
+        users = await self.config(spec.cwd)
+        return settings.overlay(users, settings.nested(spec.config)) if spec.config else users
+
     async def setting_names(self, cwd: str) -> list[str]:
         await self.config(cwd)
         async with self._looking_up:
@@ -223,15 +228,12 @@ class Server:
                 self._models = (await self.request("model/list", {"includeHidden": True}))["data"]
         return self._models
 
-    async def default_model(self) -> str:
-        return next(
-            (entry["model"] for entry in await self.models() if entry["isDefault"]), "unknown"
-        )
-
     async def model(self, spec: ThreadSpec) -> str:
         """Return the name under which a thread's model is asked for."""
-        configured = spec.config.get("model") or (await self.config(spec.cwd)).get("model")
-        return spec.model or configured or await self.default_model()
+        if chosen := spec.model or (await self.config_for(spec)).get("model"):
+            return chosen
+        defaults = (entry["model"] for entry in await self.models() if entry["isDefault"])
+        return next(defaults, "unknown")
 
     async def knows_model(self, model: str) -> bool:
         return is_among(model, tuple(entry["model"] for entry in await self.models()))

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from cowo._backend import Json
+from cowo._codex.config.providers import uses_keyring
 from cowo._errors import InvalidArgument
 from cowo._folders import codex_home, cowo_home
 from cowo._text import digest
@@ -25,8 +26,7 @@ def prepare(env: Mapping[str, str], config: Json) -> Path | None:
     """Make the folder of links and return it, or return None if the usual home must do."""
     real = codex_home(env).resolve()
     # A keyring stores the login under the home's path, so another home would not find it.
-    in_keyring = config.get("cli_auth_credentials_store") in ("keyring", "auto")
-    if in_keyring or not any((real / name).is_file() for name in _INSTRUCTIONS):
+    if uses_keyring(config) or not any((real / name).is_file() for name in _INSTRUCTIONS):
         return None
     try:
         view = cowo_home(env).resolve() / "lean" / digest(str(real))[:12]

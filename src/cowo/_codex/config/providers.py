@@ -64,12 +64,15 @@ def choose(
     if base_url := env.get("OPENAI_BASE_URL", "").strip():
         # The URL becomes a separate provider, so that it is never sent a ChatGPT login's token.
         return declare("OPENAI_BASE_URL", Provider(base_url, key_env))
-    in_keyring = user_config.get("cli_auth_credentials_store") in ("keyring", "auto")
-    if usual != _OPENAI and key_env and not (has_login_file or in_keyring):
+    if usual != _OPENAI and key_env and not (has_login_file or uses_keyring(user_config)):
         # The server's default provider needed no OpenAI credential, so the server was not signed in
         # with the key. A separate provider reads the key from its variable.
         return Provider(openai_url(user_config), key_env)
     return _OPENAI
+
+
+def uses_keyring(config: Json) -> bool:
+    return config.get("cli_auth_credentials_store") in ("keyring", "auto")
 
 
 def openai_url(config: Json) -> str:
@@ -111,7 +114,7 @@ def settings(provider: str | Provider) -> Json:
     if isinstance(provider, str):
         return {"model_provider": provider}
     own = entry(provider)
-    return {"model_provider": own["name"], f"model_providers.{own['name']}": own}
+    return {"model_provider": own["name"], "model_providers": {own["name"]: own}}
 
 
 def entry(provider: Provider) -> Json:

@@ -132,10 +132,10 @@ def surely_allows_reading(profile: Json, cwd: Path, path: Path) -> bool:
 
 
 async def is_read_only_by_config(spec: ThreadSpec, config: Json, env: Mapping[str, str]) -> bool:
-    """Return True if the user's config forbids the writes that cowo's default would allow."""
+    """Return True if codex's config forbids the writes that cowo's default would allow."""
     if spec.sandbox != "workspace-write" or spec.sandbox_given:
         return False
-    users_profile = _users_profile(overlay(config, nested(spec.config)) if spec.config else config)
+    users_profile = _users_profile(config)
     if users_profile.get("filesystem") == _BUILT_IN[":danger-full-access"]:
         return False
     cwd = Path(spec.cwd)

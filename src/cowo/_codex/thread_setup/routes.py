@@ -12,7 +12,7 @@ from cowo._backend import Json, Provider, ThreadSpec
 from cowo._backend.sampling import STRICT_OUTPUT_TOKENS, ZERO_WHERE_TAKEN
 from cowo._codex.app_server.server import Server
 from cowo._codex.config import providers
-from cowo._codex.config.settings import nested, overlay
+from cowo._codex.config.settings import nested
 from cowo._errors import InvalidArgument
 from cowo._gateway.route import Route
 
@@ -56,7 +56,7 @@ async def provider_settings(server: Server, spec: ThreadSpec) -> Json:
     if service.obstacle and (option := _option_to_send(spec)):
         raise InvalidArgument(f"{option} cannot be sent: {service.obstacle}")
     if not _needs_gateway(service, spec):
-        return nested(providers.settings(provider))
+        return providers.settings(provider)
 
     route = service.route
     settings: Json = {}
@@ -86,8 +86,7 @@ async def require_temperature(server: Server, spec: ThreadSpec, effort: str | No
     if not isinstance(spec.temperature, float):
         return
     model = await server.model(spec)
-    config = await server.config(spec.cwd)
-    effort = effort or (config | spec.config).get("model_reasoning_effort")
+    effort = effort or (await server.config_for(spec)).get("model_reasoning_effort")
     is_thinking_claude = "claude" in model and effort and spec.temperature != 1
     if effort != "none" and (is_thinking_claude or _REASONING_MODEL.match(model)):
         raise InvalidArgument(
@@ -109,9 +108,7 @@ def _needs_gateway(service: _Destination, spec: ThreadSpec) -> bool:
 
 async def _service(server: Server, spec: ThreadSpec) -> _Destination:
     provider = await server.provider(spec)
-    config = await server.config(spec.cwd)
-    if spec.config:
-        config = overlay(config, nested(spec.config))
+    config = await server.config_for(spec)
     if providers.is_litellms(provider, config):
         return _Destination(entry={"stream_max_retries": 0}, is_foreign=True)
     openai_url = providers.openai_url(config)

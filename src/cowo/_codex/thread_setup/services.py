@@ -14,11 +14,10 @@ _TIERS = {"flex": "flex", "standard": "default", "fast": "fast"}
 async def settings(server: Server, spec: ThreadSpec) -> Json:
     chosen = await routes.provider_settings(server, spec)
     given = nested(spec.config)
-    users = await server.config(spec.cwd)
     if spec.tier:
         chosen["service_tier"] = _TIERS[spec.tier]
     if spec.lean and not (spec.subagents or any(given.get("features", {}).values())):
-        own_catalogue = (users | given).get("model_catalog_json")
+        own_catalogue = (await server.config_for(spec)).get("model_catalog_json")
         if path := await server.catalogue.path_for(await server.model(spec), own_catalogue):
             chosen["model_catalog_json"] = path
     return chosen
@@ -63,6 +62,4 @@ async def require_tier(server: Server, spec: ThreadSpec, model: str) -> None:
 
 
 async def _is_litellms(server: Server, spec: ThreadSpec) -> bool:
-    provider = await server.provider(spec)
-    users = await server.config(spec.cwd)
-    return all(providers.is_litellms(provider, layer) for layer in (users, nested(spec.config)))
+    return providers.is_litellms(await server.provider(spec), await server.config_for(spec))

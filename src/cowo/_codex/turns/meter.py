@@ -122,8 +122,7 @@ class Meter:
         server = self._server
         spec = self._request.spec
         users = await server.config(spec.cwd)
-        config = {**users, **spec.config}
-        self._context_window = config.get("model_context_window")
+        self._context_window = (await server.config_for(spec)).get("model_context_window")
         if self._request.reserve:
             if "chatgpt" not in (server.credential or ""):
                 raise InvalidArgument(
