@@ -50,8 +50,8 @@ class Thread:
     turn: str | None = None
     cut_off: bool = True
     """True if the history may end in an aborted call, after an interrupt or a rebuild."""
-    subagents: dict[str, str | None] = field(default_factory=dict)
-    """The model of each sub-agent, where it is known."""
+    subagents: set[str] = field(default_factory=set)
+    """The ids of the sub-agents' threads, which are freed with this one."""
     images: dict[str, Json] = field(default_factory=dict)
     """The images of a fork's current turn, by path. Codex reports only the paths."""
     project_docs: str = ""

@@ -17,7 +17,6 @@ from cowo._codex.thread_setup.threads import Thread
 from cowo._codex.turns.answer import AnswerBuilder
 from cowo._codex.turns.observations import Observations
 from cowo._errors import CowoError, Postponed, ProviderError, RateLimited, RequestRejected
-from cowo._usage import Usage
 
 
 class Transcript:
@@ -56,8 +55,7 @@ class Transcript:
             case "rawResponseItem/completed":
                 self._raw_item(params["item"])
             case "rawResponse/completed":
-                usage = _reported(params.get("usage"))
-                self._response_ended(usage, params["responseId"])
+                self._response_ended(params["responseId"], has_usage=_is_usage(params.get("usage")))
             case "thread/tokenUsage/updated":
                 self._tools_ended(params["tokenUsage"])
             case "item/started":
@@ -70,7 +68,7 @@ class Transcript:
             case "error":
                 self._error(params["error"], will_retry=params["willRetry"])
 
-    def read_subagent(self, thread_id: str, method: str, params: Json) -> None:
+    def read_subagent(self, method: str, params: Json) -> None:
         if method == "item/completed":
             self._note_subagents(params["item"])
 
@@ -81,7 +79,7 @@ class Transcript:
         """
         if self._message_ids:
             self._called_tool = False
-            self._response_ended(None, None)
+            self._response_ended(None, has_usage=False)
         self.rejection = self.rejection or faults.from_response(self._response)
         if isinstance(self.rejection, ProviderError):
             # A retry must not continue from half a message.
@@ -124,7 +122,7 @@ class Transcript:
         else:
             self._compaction_items += history.from_raw(raw)
 
-    def _response_ended(self, usage: Usage | None, response_id: str | None) -> None:
+    def _response_ended(self, response_id: str | None, *, has_usage: bool) -> None:
         self._take_response(response_id)
         if self._called_tool:
             self._answer.withdraw()
@@ -133,7 +131,7 @@ class Transcript:
         self._tools_pending = self._called_tool
         self._called_tool = False
         self._steered = False
-        if usage is None and items.UNMETERED not in self._history:
+        if not has_usage and items.UNMETERED not in self._history:
             self._remember([items.UNMETERED])
 
     def _take_response(self, response_id: str | None) -> None:
@@ -145,7 +143,7 @@ class Transcript:
         self._response = responses.take(response_id, self._message_ids)
         self._message_ids = []
 
-    def _fork_response_ended(self, usage: Usage) -> None:
+    def _fork_response_ended(self) -> None:
         """Handle the end of a fork's response.
 
         Some tool calls leave no item on a fork. A further response, with no new user message, shows
@@ -153,14 +151,14 @@ class Transcript:
         """
         if self._compaction_items is None and self.answer and not self._steered:
             self._answer.withdraw_last()
-        self._response_ended(usage, None)
+        self._response_ended(None, has_usage=True)
 
     def _tools_ended(self, report: Json) -> None:
         # Codex repeats its last report on interrupts, errors and compaction.
         is_new = report["total"] != self._thread.totals
         self._thread.totals = report["total"]
-        if self._thread.forked and is_new and (usage := _reported(report["last"])):
-            self._fork_response_ended(usage)
+        if self._thread.forked and is_new and _is_usage(report["last"]):
+            self._fork_response_ended()
         if self._tools_pending:
             self._tools_pending = False
             self._notice(backend.Requesting())
@@ -235,7 +233,7 @@ class Transcript:
     def _note_subagents(self, item: Json) -> None:
         for thread_id in [*item.get("receiverThreadIds", ()), item.get("agentThreadId")]:
             if thread_id and item.get("model"):
-                self._thread.subagents[thread_id] = item["model"]
+                self._thread.subagents.add(thread_id)
 
     def _acting(self) -> None:
         self._called_tool = True
@@ -248,6 +246,6 @@ class Transcript:
             self._notice(backend.Remembered(tuple(new)))
 
 
-def _reported(tokens: Json | None) -> Usage | None:
-    """Return the usage, or None if it is missing or all zeros, as some providers send."""
-    return usage if tokens and (usage := items.usage_of(tokens)).total else None
+def _is_usage(tokens: Json | None) -> bool:
+    """Return False if the usage is missing or all zeros, as some providers send."""
+    return bool(tokens and items.usage_of(tokens).total)

@@ -80,7 +80,7 @@ class TurnRunner:
         elif method == "turn/completed":
             self._turn_completed(thread_id, params["turn"])
         elif thread_id != self._thread.id:
-            self._transcript.read_subagent(thread_id, method, params)
+            self._transcript.read_subagent(method, params)
         elif self._id and params.get("turnId") == self._id:
             self._transcript.read(method, params)
             if self._transcript.rejection:
@@ -205,7 +205,7 @@ class TurnRunner:
             self._thread.turn = turn_id
             self._listen_to(turn_id)
         else:
-            self._thread.subagents.setdefault(thread_id, None)
+            self._thread.subagents.add(thread_id)
             self._listen_to(thread_id)
 
     def _turn_completed(self, thread_id: str, turn: Json) -> None:
