@@ -81,7 +81,8 @@ class ModelExchange:
         except _UNREADABLE as error:
             # This is reported inside the stream, and not as an HTTP error, because an HTTP error
             # counts as free and the service may have billed for the request.
-            message = f"the service's response broke off, or cannot be read ({_described(error)})"
+            cause = f"{type(error).__name__}: {error}"
+            message = f"the service's response broke off, or cannot be read ({cause})"
             with contextlib.suppress(ConnectionError):
                 await self._write(failure_event({"message": message}))
             return self._response
@@ -236,7 +237,3 @@ class ModelExchange:
 def _kept(reply: aiohttp.ClientResponse) -> dict[str, str]:
     headers = reply.headers.items()
     return {name.title(): value for name, value in headers if name.lower() not in _OWN_HEADERS}
-
-
-def _described(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}"

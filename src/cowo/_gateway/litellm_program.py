@@ -8,7 +8,6 @@ carry, and then questions about models. The program ends when that socket closes
 import asyncio
 import contextlib
 import difflib
-import hmac
 import json
 import os
 import re
@@ -23,10 +22,10 @@ import litellm
 from aiohttp import web
 from litellm.litellm_core_utils import core_helpers
 
-from cowo._gateway.route import SECRET_HEADER, UNREACHABLE_STATUS
+from cowo._backend import Json
+from cowo._gateway.listener import serving
+from cowo._gateway.route import UNREACHABLE_STATUS
 from cowo._gateway.upstream import NEVER_SENT
-
-Json = dict[str, Any]
 
 _PASSED_ON_TO_RESPONSES = ("instructions", "input", "tools", "text", "max_output_tokens")
 _GOOD_ENDINGS = {"stop", "end_turn", "stop_sequence", "complete", "eos", "eos_token"}
@@ -212,23 +211,11 @@ def _takes(provider: str, model: str, **parameter: object) -> bool:
 
 async def serve(listener: socket.socket) -> None:
     reader, writer = await asyncio.open_connection(sock=socket.socket(fileno=sys.stdin.fileno()))
-    secret = (await reader.readline()).strip()
-
-    async def guarded(request: web.Request) -> web.StreamResponse:
-        offered = request.headers.get(SECRET_HEADER, "").encode(errors="replace")
-        if not hmac.compare_digest(offered, secret):
-            raise web.HTTPUnauthorized
-        return await respond(request)
-
-    app = web.Application(client_max_size=1 << 30)
-    app.router.add_post("/{provider}/{api:responses|chat/completions}", guarded)
-    # An interrupted turn must stop the service too, which bills for as long as it writes.
-    runner = web.AppRunner(app, handler_cancellation=True, access_log=None)
-    await runner.setup()
-    await web.SockSite(runner, listener, backlog=4096).start()
-    async for question in reader:
-        writer.write(json.dumps(describe(*json.loads(question))).encode() + b"\n")
-    os._exit(0)
+    secret = (await reader.readline()).decode().strip()
+    async with serving(listener, "/{provider}/{api:responses|chat/completions}", respond, secret):
+        async for question in reader:
+            writer.write(json.dumps(describe(*json.loads(question))).encode() + b"\n")
+        os._exit(0)
 
 
 if __name__ == "__main__":
