@@ -4,6 +4,7 @@ import os
 import pwd
 import shutil
 import stat
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -50,6 +51,13 @@ def write_private(path: Path, text: str) -> None:
         if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             os.fchmod(file.fileno(), 0o600)
         file.write(text)
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Write a private file in one step, so that another process never reads a part of it."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
+        draft.write(text.encode())
+    Path(draft.name).replace(path)
 
 
 def is_checkout(folder: Path) -> bool:

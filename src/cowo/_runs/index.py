@@ -8,10 +8,11 @@ import functools
 import heapq
 import json
 import os
-import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
+
+from cowo._folders import write_whole
 
 _FILE = "index.json"
 _SUFFIX = ".sqlite"
@@ -42,9 +43,7 @@ class Index:
     def __exit__(self, *_: object) -> None:
         if self._has_grown:
             with contextlib.suppress(OSError):
-                with tempfile.NamedTemporaryFile("w", dir=self._folder, delete=False) as file:
-                    file.write(json.dumps(self._facts))
-                Path(file.name).replace(self._folder / _FILE)
+                write_whole(self._folder / _FILE, json.dumps(self._facts))
 
     def fact(self, run_id: str, name: str, read: Callable[[], Any]) -> Any:
         """Return a cached fact about a run. If it is missing, cache the JSON data from `read`."""

@@ -6,7 +6,6 @@ model's entry in the catalogue adds 10 kB of tools to every request, and no sett
 
 import json
 import subprocess
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from cowo._backend import Json
 from cowo._concurrency.shortages import patiently
 from cowo._concurrency.sync_calls import in_thread
 from cowo._errors import CodexUnavailable
-from cowo._folders import cowo_home
+from cowo._folders import cowo_home, write_whole
 from cowo._text import digest
 
 _WITHOUT_TOOLS: Json = {
@@ -74,9 +73,7 @@ class LeanCatalogue:
             path = cowo_home(self._env) / "catalogues" / f"{digest(models)}.json"
             path.parent.parent.mkdir(0o700, parents=True, exist_ok=True)
             path.parent.mkdir(exist_ok=True)
-            with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
-                json.dump({"models": models}, draft)
-            Path(draft.name).replace(path)
+            write_whole(path, json.dumps({"models": models}))
         except (OSError, ValueError, KeyError, subprocess.CalledProcessError) as error:
             raise CodexUnavailable(f"cannot copy codex's catalogue of models: {error}") from None
         return path, tuple(entry["slug"] for entry in models)

@@ -8,13 +8,12 @@ import contextlib
 import json
 import os
 import re
-import tempfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from cowo._codex.sandbox.environment import STAND_IN
-from cowo._folders import codex_home, user_home
+from cowo._folders import codex_home, user_home, write_whole
 from cowo._secrets import without_secret_parts
 from cowo._text import digest
 
@@ -55,9 +54,7 @@ def variables(env: Mapping[str, str], cwd: Path, readable: Collection[str]) -> d
     copy = codex_home(env) / f"cowo-npmrc-{digest(npmrc.harmless)[:12]}"
     if not copy.exists():
         with contextlib.suppress(OSError):  # Without the copy, npm uses its defaults.
-            with tempfile.NamedTemporaryFile(dir=copy.parent, delete=False) as draft:
-                draft.write(npmrc.harmless.encode())
-            Path(draft.name).replace(copy)
+            write_whole(copy, npmrc.harmless)
     pointers = dict.fromkeys(_VARIABLES, str(copy))
     if any(os.path.lexists(folder / "yarn.lock") for folder in (cwd, *cwd.parents)):
         options = without_secret_parts(env.get("NODE_OPTIONS", ""), STAND_IN)
