@@ -1,10 +1,13 @@
 """What the model is shown of a table, and what is made of its answers. No model is needed."""
 
 import asyncio
+import datetime
+import enum
 import json
 from pathlib import Path
 
 import pytest
+from pydantic import BaseModel
 
 import cowo
 from cowo.jobs import Labelling, answer_type, read_table
@@ -66,6 +69,23 @@ The first rows that differ:
   5    good   (failed)  {"id": "5", "text": "nice"}
 """
     )
+
+
+def test_a_schema_of_the_users_own_may_hold_enums_and_dates(capsys):
+    class Answer(BaseModel):
+        mood: enum.Enum("Mood", {"GOOD": "good", "BAD": "bad"})
+        due: datetime.date
+
+    async def write():
+        async for _ in job.rows:
+            await job.write(Answer(mood="bad", due="2026-01-03"))
+
+    Path("in.csv").write_text("text,known\nlate,bad\n")
+    job = Labelling(read_table("in.csv"), Answer, "out.csv", truth=["mood=known"])
+    with job.writing():
+        asyncio.run(write())
+    assert Path("out.csv").read_text().endswith("late,bad,bad,2026-01-03,\n")
+    assert "1 of 1 row right" in capsys.readouterr().out
 
 
 def test_the_interval_is_wilsons():

@@ -80,7 +80,11 @@ class Labelling:
 
     async def write(self, answer: BaseModel | Exception) -> None:
         """Write the next row's answer, or the error that the row failed with."""
-        cells = answer if isinstance(answer, Exception) else answer.model_dump(by_alias=True)
+        cells = (
+            answer.model_dump(mode="json", by_alias=True)
+            if isinstance(answer, BaseModel)
+            else answer
+        )
         row = await self._writer.write(cells)
         number = next(self._positions) + 1
         if not self._truth:
