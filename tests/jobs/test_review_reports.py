@@ -193,7 +193,7 @@ def test_a_baseline_follows_its_findings_and_excuses_no_other():
 
 @pytest.mark.parametrize(
     ("content", "complaint"),
-    [(None, "cannot read"), (b"", "not a report"), (b'{"runs": []}', "findings"), (b"\xff", "UTF")],
+    [(None, "cannot read"), (b"", "not a report"), (b'{"runs": []}', "findings"), (b"\xff", "utf")],
 )
 def test_a_baseline_that_is_no_report_is_refused(content, complaint):
     if content is not None:

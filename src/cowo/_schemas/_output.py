@@ -14,6 +14,7 @@ from cowo._schemas._from_type import TypeSource
 from cowo._schemas._limits import check_limits
 from cowo._schemas._problems import Mismatch, SchemaProblem, mismatch, refusal
 from cowo._schemas._reading import Reader
+from cowo._schemas._shapes import is_hashable
 
 T = TypeVar("T")
 
@@ -54,7 +55,7 @@ class OutputSchema(Generic[T]):
         reading = self._root.read(answer, reader)
         if reading.problems:
             raise mismatch(reading.problems)
-        return cast(T, self._source.validate(reading.value))
+        return self.validate(reading.value)
 
     def _with_defaults_that_fit(self, answer: Any, defaulted: list[object]) -> T:
         """Parse the answer again, filling in only those defaults that keep it valid.
@@ -78,7 +79,7 @@ def output_schema(schema: Any) -> OutputSchema[Any]:
     try:
         if isinstance(schema, Mapping):
             return _for_json(_as_json(schema))
-        if not _is_hashable(schema):
+        if not is_hashable(schema):
             return OutputSchema(TypeSource(schema))
         return _for_type(schema, repr(schema))
     except RecursionError:
@@ -107,14 +108,6 @@ def _as_json(schema: Mapping[str, Any]) -> str:
         return json.dumps(dict(schema), allow_nan=False)
     except (TypeError, ValueError) as error:
         raise refusal((), f"a dict must be JSON Schema, and this is not JSON: {error}") from None
-
-
-def _is_hashable(annotation: Any) -> bool:
-    try:
-        hash(annotation)
-    except TypeError:
-        return False
-    return True
 
 
 def _decoded(text: str) -> Any:

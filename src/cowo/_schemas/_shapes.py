@@ -145,7 +145,7 @@ class MapShape(Shape):
             reading = self.key.read(written, reader)
             key = _frozen(whole.take(reading))
             # A string is always accepted, since plain JSON writes every key as one.
-            if not isinstance(key, str) and (reading.distance or not _is_hashable(key)):
+            if not isinstance(key, str) and (reading.distance or not is_hashable(key)):
                 whole.problems.append(SchemaProblem((), f"{written!r} is not a valid key"))
                 continue
             if key in whole.value:
@@ -364,8 +364,12 @@ def _frozen(key: Any) -> Any:
     return tuple(map(_frozen, key)) if isinstance(key, list) else key
 
 
-def _is_hashable(key: Any) -> bool:
-    return all(map(_is_hashable, key)) if isinstance(key, tuple) else not isinstance(key, dict)
+def is_hashable(value: Any) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
 
 
 def _is_constant(shape: Shape) -> bool:

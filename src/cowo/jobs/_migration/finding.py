@@ -7,7 +7,7 @@ import codecs
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Container
+from collections.abc import Container
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -16,6 +16,7 @@ from cowo._agents.shell.commands import Outcome
 from cowo._agents.shell.excerpts import excerpt
 from cowo._errors import CommandFailed, InvalidArgument
 from cowo._text import first_few
+from cowo.jobs._migration.branch import MigrationBranch
 from cowo.jobs._migration.places import Place
 from cowo.jobs._review.baseline import read_report
 from cowo.jobs._review.findings import Finding
@@ -93,14 +94,17 @@ class _ReviewFile(BaseModel):
 
 
 def read_review(
-    path: Path, is_known: Callable[[str], bool], prefix: str
+    path: Path, branch: MigrationBranch, files: Container[str]
 ) -> tuple[list[Place], list[str]]:
-    """Return a place for each file with findings, and the files whose review did not finish."""
+    """Return a place for each file with findings, and the files whose review did not finish.
+
+    A finding must be in one of `files`, or in a file that the branch once had.
+    """
     review = read_report(path, _ReviewFile, "--from")
     by_file: dict[str, list[str]] = defaultdict(list)
     for finding in review.findings:
-        file = os.path.relpath(f"/{finding.file}", f"/{prefix}")
-        if file.startswith("../") or not is_known(file):
+        [file] = branch.local([finding.file])
+        if file.startswith("../") or not (file in files or branch.has_had(file)):
             raise InvalidArgument(
                 f"--from: {finding.file!r} is not a committed file in or below the current folder"
             )

@@ -12,8 +12,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-import anyio
-
 from cowo import _git as git
 from cowo._agents.arguments.defaults import current_defaults
 from cowo._agents.arguments.options import Options
@@ -21,7 +19,7 @@ from cowo._agents.calls import as_task
 from cowo._agents.worktrees.run_worktrees import Site, worktrees_of
 from cowo._agents.worktrees.worktree_commands import Base, run_on
 from cowo._api.results import mark, set_result
-from cowo._concurrency.sync_calls import in_thread
+from cowo._concurrency.sync_calls import in_thread, tidy_up
 from cowo._errors import CowoError, InvalidArgument, fatal_part
 from cowo._flows.command_nodes import command
 from cowo._flows.landing_checks import Checker
@@ -98,12 +96,12 @@ class Migration:
             if not self._is_rehearsal:
                 await as_task("check the base", self._check_base, "step")
         except BaseException:
-            await self._close()
+            await tidy_up(self._branch.close)
             raise
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        await self._close()
+        await tidy_up(self._branch.close)
         if self._rounds and not self.outcome and not self._is_rehearsal:
             cause = error or self._stopped_by
             stopped = cause and (str(cause).partition("\n")[0] or "it was interrupted")
@@ -218,9 +216,7 @@ class Migration:
         self._first_base = branch.first_base(self.review, self.worktree)
         self._sizes = branch.sizes(self._first_base)
         if self.review:
-            self.findings, self._unreviewed = read_review(
-                self.review, lambda file: file in self._sizes or branch.has_had(file), branch.prefix
-            )
+            self.findings, self._unreviewed = read_review(self.review, branch, self._sizes)
         # By this line in its commits, a later run knows the work that was done for the same goal.
         self._goal_line = f"Cowo-Change: {digest(self.change, self.findings)[:12]}"
         self._fixed_earlier = branch.files_done(self._goal_line) if self.review else []
@@ -229,10 +225,6 @@ class Migration:
         self._pieces = Pieces(branch, self._site, quick_line)
         self.worktree = dataclasses.replace(self.worktree, start=branch.start_ref)
         branch.advance(branch.tip)
-
-    async def _close(self) -> None:
-        with anyio.CancelScope(shield=True):
-            await in_thread(self._branch.close, join=True)
 
     async def _check_base(self, scope: Scope) -> None:
         assert scope.task

@@ -23,7 +23,7 @@ from cowo._errors import CommandFailed, InvalidArgument
 from cowo._flows.landing_repairs import Change
 from cowo._journal.journal import Journal, Record
 from cowo._runtime.scope import current_scope
-from cowo._text import digest, headline, printable, shortened
+from cowo._text import digest, first_few, headline, printable, shortened
 from cowo.jobs._migration.branch import MigrationBranch
 from cowo.jobs._migration.finding import NOT_RUN
 from cowo.jobs._migration.guards import is_scratch, loses_a_test
@@ -117,8 +117,7 @@ class Pieces:
         # A repair's author tends to describe only the repair.
         report: PlaceReport = change.first.value
         said = [entry.summary for entry in report.on(piece.files) if entry.outcome == "changed"]
-        first, *others = piece.files
-        where = f"{first} and {len(others)} more" if others else first
+        where = " ".join(first_few(piece.files, 1))
         what = next(filter(str.strip, [*said, goal, piece.places[0].task or ""]), "Migrate")
         subject = f"{where}: {headline(what, _SUBJECT_WIDTH)}"
         lines = shortened(goal or piece.places[0].task or "", _BODY_KEPT).splitlines()

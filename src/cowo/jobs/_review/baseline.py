@@ -93,8 +93,6 @@ def read_report(file: Path, form: type[Report], flag: str) -> Report:
         return form.model_validate(json.loads(file.read_bytes()))
     except OSError as error:
         raise InvalidArgument(f"{flag}: cannot read {file}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        problem = "it is not UTF-8 text"
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         problem = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))

@@ -112,8 +112,7 @@ class Sources:
         heading = f"## The diff\n\n{_HOW_TO_READ}" if self._branch else "## The files"
         blocks = [*self._background(files, is_whole=is_whole), heading]
         text = "\n\n".join([*blocks, *(section.text for section in sections)])
-        more = f" and {len(files) - 1:,} more" if files[1:] else ""
-        return Part(files[0] + more, files, text)
+        return Part(" ".join(first_few(files, 1)), files, text)
 
     def _background(self, files: Collection[str], *, is_whole: bool) -> Iterator[str]:
         """Yield the prompt blocks that come before the code, such as rules and commit messages.

@@ -4,7 +4,6 @@ import codecs
 import csv
 import difflib
 import itertools
-import os
 import random
 import re
 import sys
@@ -122,9 +121,10 @@ def read_table(
     except InvalidArgument as error:
         raise InvalidArgument(f"{path}: {error.message}") from None
     except OSError as error:
-        raise InvalidArgument(f"cannot read {path}: {os.strerror(error.errno or 0)}") from None
+        raise InvalidArgument(f"cannot read {path}: {error.strerror}") from None
     if not table.length:
-        raise InvalidArgument(f"{path} has no rows" + _hint_for_one_line(table))
+        hint = ". If its one line is data, say --no-header" if table.columns else ""
+        raise InvalidArgument(f"{path} has no rows{hint}")
     return table
 
 
@@ -179,7 +179,3 @@ def _counted(path: Path, read: Callable[[], Iterator[Row]]) -> Table:
         columns.update(row)
         length += 1
     return Table(path, list(columns), length, read)
-
-
-def _hint_for_one_line(table: Table) -> str:
-    return ". If its one line is data, say --no-header" if table.columns else ""
