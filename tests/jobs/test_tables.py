@@ -118,6 +118,13 @@ def test_a_column_that_is_filled_only_far_down_is_kept():
     assert list(first) == list(last) and last == {"a": "1", "column 2": "", "column 3": "note"}
 
 
+def test_a_sample_of_a_sample_has_only_rows_of_the_first():
+    first = table("n\n" + "".join(f"{n}\n" for n in range(100))).sample(10)
+    assert list(first.sample(10)) == list(first)
+    last = list(first)[-1]
+    assert list(first.sample(1, lambda row: row == last)) == [last]
+
+
 def test_short_rows_are_not_taken_for_another_separator():
     source = table("id,tags,approve\n" + "1,red;blue\n" * 9, separator=",")
     assert list(source) == [{"id": "1", "tags": "red;blue", "approve": ""}] * 9

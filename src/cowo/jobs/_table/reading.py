@@ -74,9 +74,9 @@ class Table:
     def sample(self, size: int, among: Callable[[Row], bool] | None = None) -> Self:
         """Pick `size` of the rows that `among` accepts, at random, but the same ones each time."""
         checks.positive("--sample", size)
-        positions: Sequence[int] = range(self.length)
+        positions = self._picked or range(self.length)
         if among:
-            positions = [position for position, row in enumerate(self) if among(row)]
+            positions = list(itertools.compress(positions, map(among, self)))
         picked = random.Random(_SAMPLE_SEED).sample(positions, min(size, len(positions)))
         return replace(self, length=len(picked), _picked=sorted(picked))
 
