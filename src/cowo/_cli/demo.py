@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import cowo
-from cowo._cli.demo_model import FILE_PREFIX, Review, stand_in
+from cowo._cli.demo_model import FILE_PREFIX, DemoReview, stand_in
 from cowo._codex.diagnosis import diagnosing
 from cowo._text import printable
 from cowo.testing import scripted_model
@@ -48,26 +48,26 @@ def demo(folder: Path | None = None, /) -> None:
         print(f"\nSpent {cowo.spent.spent():,} of at most {cowo.spent.total:,} tokens.")
 
 
-def _review(root: Path, files: list[str]) -> Review:
+def _review(root: Path, files: list[str]) -> DemoReview:
     reviews = [
         cowo.task(
             f"Find up to three bugs in this file.\n{FILE_PREFIX}{json.dumps(file)}",
             label=file,
-            schema=Review,
+            schema=DemoReview,
         )
         for file in files
     ]
     merge = cowo.task(
         "Merge these reviews into one, the worst findings first.",
         label="merge",
-        schema=Review,
+        schema=DemoReview,
         lean=True,
     )
     reviews >> merge
     return cowo.dag(merge, sandbox="read-only", cwd=root).run()
 
 
-def _show(review: Review) -> None:
+def _show(review: DemoReview) -> None:
     print(f"\n{printable(review.summary)}\n")
     for finding in review.findings:
         print(printable(f"  {finding.severity:<7}{finding.file}:{finding.line}  {finding.problem}"))

@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import BaseModel
 
@@ -23,23 +23,24 @@ _SMELLS: list[tuple[str, Severity, str]] = [
 _END = "lines read: "
 
 
-class Finding(BaseModel):
+class DemoFinding(BaseModel):
     file: str
     line: int
     severity: Severity
     problem: str
 
 
-class Review(BaseModel):
+class DemoReview(BaseModel):
     summary: str
-    findings: list[Finding]
+    findings: list[DemoFinding]
 
 
-def stand_in(request: Request) -> Call | Review | Fault:
+def stand_in(request: Request) -> Call | DemoReview | Fault:
     """Search the file with grep, in the agent's real sandbox, and report what it finds."""
     lines = request.prompt.split("\n")
     if not lines[-1].startswith(FILE_PREFIX):
-        return _merge([Review.model_validate_json(line) for line in lines if line.startswith("{")])
+        reviews = [DemoReview.model_validate_json(line) for line in lines if line.startswith("{")]
+        return _merge(reviews)
 
     file = json.loads(lines[-1].removeprefix(FILE_PREFIX))
     if not request.tool_outputs:
@@ -47,11 +48,11 @@ def stand_in(request: Request) -> Call | Review | Fault:
     output = request.tool_outputs[-1]
     if not (length := re.search(rf"^{_END}(\d+)", output, re.MULTILINE)):
         return Fault(400, f"the sandboxed command failed, see `cowo doctor`: {output}")
-    findings = [
-        Finding(file=file, line=int(line), severity=_SMELLS[int(n)][1], problem=_SMELLS[int(n)][2])
-        for n, line in re.findall(r"^(\d+) (\d+)$", output, re.MULTILINE)
-    ]
-    return Review(summary=f"{length[1]} lines", findings=findings[:3])
+    findings = []
+    for smell, line in re.findall(r"^(\d+) (\d+)$", output, re.MULTILINE):
+        _, severity, problem = _SMELLS[int(smell)]
+        findings.append(DemoFinding(file=file, line=int(line), severity=severity, problem=problem))
+    return DemoReview(summary=f"{length[1]} lines", findings=findings[:3])
 
 
 def _search(path: str) -> str:
@@ -62,10 +63,9 @@ def _search(path: str) -> str:
     return "; ".join([*searches, f"echo \"{_END}$(grep -ac '' {path})\""])
 
 
-def _merge(reviews: list[Review]) -> Review:
-    order = ["high", "medium", "low"]
+def _merge(reviews: list[DemoReview]) -> DemoReview:
     findings = [finding for review in reviews for finding in review.findings]
-    findings.sort(key=lambda finding: order.index(finding.severity))
+    findings.sort(key=lambda finding: get_args(Severity).index(finding.severity))
     lines = sum(int(review.summary.split()[0]) for review in reviews)
     summary = f"{len(findings)} findings in {len(reviews)} files ({lines:,} lines)."
-    return Review(summary=summary, findings=findings)
+    return DemoReview(summary=summary, findings=findings)
