@@ -5,7 +5,7 @@ import contextlib
 import io
 import os
 import sys
-from typing import Any
+from typing import Any, TextIO
 
 
 class _ForgivingFile(io.FileIO):
@@ -33,12 +33,16 @@ def make_dependable() -> None:
 
 
 def drop_unwritable_stderr() -> None:
-    """Discard stderr's buffer if it cannot be written, or Python would exit with code 120."""
-    with contextlib.suppress(AttributeError, ValueError):  # Stderr is None, or is not a real file.
+    drop_unwritable(sys.stderr)
+
+
+def drop_unwritable(stream: TextIO) -> None:
+    """Discard a stream's buffer if it cannot be written, or Python would exit with code 120."""
+    with contextlib.suppress(AttributeError, ValueError):  # The stream is None, or not a real file.
         try:
-            sys.stderr.flush()
+            stream.flush()
         except OSError:
-            _point_at_nothing(sys.stderr.fileno())
+            _point_at_nothing(stream.fileno())
 
 
 def _drop_unread_stdout() -> None:

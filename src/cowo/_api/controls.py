@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 from cowo._admission import scopes
 from cowo._admission.accounts import Account
 from cowo._admission.limiter import lock, resize
-from cowo._checks import require_concurrency
+from cowo._checks import flag, positive, require_concurrency
 from cowo._errors import BudgetExceeded, InvalidArgument
 from cowo._public import public
 from cowo._runtime import settings
@@ -127,8 +127,7 @@ class Spent:
 
     @strict.setter
     def strict(self, strict: bool) -> None:
-        if not isinstance(strict, bool):
-            raise InvalidArgument(f"spent.strict must be True or False, not {strict!r}")
+        flag("spent.strict", strict)
         runtime = current_runtime()
         with runtime.admission.machine() as machine:
             self._account.strict = strict or (runtime.stays_strict and not self._own)
@@ -156,9 +155,8 @@ class Spent:
 
     def set_largest_request(self, model: str, *, input: int, output: int) -> None:
         """State, for the whole process, the most tokens that a model can bill for one request."""
-        for name, tokens in {"input": input, "output": output}.items():
-            if type(tokens) is not int or tokens < 1:
-                raise InvalidArgument(f"{name} must be a whole number, 1 or more, not {tokens!r}")
+        positive("input", input)
+        positive("output", output)
         with current_runtime().admission.machine() as machine:
             machine.maxima[model] = Usage(input, output=output, cache_write=input)
             machine.limits_changed()

@@ -21,6 +21,7 @@ from cowo._concurrency.bridges import run_blocking
 from cowo._errors import InvalidArgument, combined, fatal_part
 from cowo._events import Kind
 from cowo._flows.graph import Names, Wiring, require_sound
+from cowo._flows.node import Node
 from cowo._flows.parallel import require_one_policy
 from cowo._flows.scheduler import Scheduler
 from cowo._flows.tasks import Task, as_tasks
@@ -72,9 +73,7 @@ class Dag(Generic[T]):
     def tasks(self) -> list[Task[Any]]:
         """The tasks, in an order in which they could run. Tasks that `each` has made come last."""
         static = Wiring(self._defaults).ancestry(self._terminals)
-        return list(
-            dict.fromkeys([*static, *(list(self._scheduler.nodes) if self._scheduler else ())])
-        )
+        return list(dict.fromkeys([*static, *self._nodes()]))
 
     @property
     def edges(self) -> list[tuple[Task[Any], Task[Any]]]:
@@ -180,10 +179,9 @@ class Dag(Generic[T]):
 
     @property
     def failures(self) -> dict[str, Exception]:
-        nodes = list(self._scheduler.nodes.values()) if self._scheduler else []
         return {
             node.run.name: node.run.error
-            for node in nodes
+            for node in self._nodes().values()
             # A skipped task, or a failed each(), only repeats another's failure.
             if node.run.error and node.run.state != "skipped" and node.parts is None
         }
@@ -223,7 +221,7 @@ class Dag(Generic[T]):
 
         wiring = Wiring(self._defaults)
         names = Names()
-        runs = {task: self[task] for task in list(self._scheduler.nodes)} if self._scheduler else {}
+        runs = {task: node.run for task, node in self._nodes().items()}
         ids = {task: run.id for task, run in runs.items()}
         ids = ids or {task: number for number, task in enumerate(self.tasks, 1)}
         records = {}
@@ -272,10 +270,12 @@ class Dag(Generic[T]):
             announce_result(scope, result)
             return result
 
+    def _nodes(self) -> dict[Task[Any], Node]:
+        """Return a copy of the latest run's nodes, since another thread may be adding to them."""
+        return self._scheduler.nodes.copy() if self._scheduler else {}
+
     def _task_runs(self) -> list[TaskRun]:
-        return (
-            [node.run for node in list(self._scheduler.nodes.values())] if self._scheduler else []
-        )
+        return [node.run for node in self._nodes().values()]
 
     def _outline(self) -> tuple[list[tuple[str, Kind]], list[tuple[int, int, bool]]]:
         position = {task: at for at, task in enumerate(self.tasks)}
@@ -287,7 +287,7 @@ class Dag(Generic[T]):
 
     def _edges(self) -> Iterable[tuple[Task[Any], Task[Any], bool]]:
         wiring = Wiring(self._defaults)
-        nodes = self._scheduler.nodes if self._scheduler else {}
+        nodes = self._nodes()
         for task in self.tasks:
             yield from ((up, task, passes) for up, passes in wiring.upstream(task).items())
             parts = nodes[task].parts if task in nodes else None

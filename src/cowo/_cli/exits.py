@@ -1,12 +1,12 @@
 """Turning the error that ended a command into a message and an exit code."""
 
 import errno
-import os
 import sys
 
 from cowo._errors import CowoError
 from cowo._events.tracebacks import traceback_text
 from cowo._runtime.run import status_of
+from cowo._streams import drop_unwritable
 from cowo._text import first_few, printable
 
 EXIT_CODES = {"succeeded": 0, "failed": 1, "out of budget": 3, "piloted": 3, "interrupted": 130}
@@ -23,12 +23,11 @@ def explain(error: BaseException) -> None:
         case KeyboardInterrupt():
             text = "\n".join(notes)
         case BrokenPipeError() if not notes:  # The reader left, as in `cowo runs | head`.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return
         case OSError(errno=errno.ENOSPC | errno.EDQUOT):
             where = f" {error.filename}" if error.filename else ""
             text = "\n".join([f"cowo: cannot write{where}: the disk is full", *notes])
-            _drop_unwritable_output()
+            drop_unwritable(sys.stdout)
         case CowoError():
             text = "\n".join([f"cowo: {error}", *notes])
         case ExceptionGroup() if not error.split(CowoError)[1]:
@@ -39,14 +38,6 @@ def explain(error: BaseException) -> None:
             text = traceback_text(error).rstrip()
     if text:
         print(printable(text), file=sys.stderr)
-
-
-def _drop_unwritable_output() -> None:
-    """Discard stdout's buffer if it cannot be written, or Python would fail on it at exit."""
-    try:
-        sys.stdout.flush()
-    except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _members(error: BaseException) -> list[BaseException]:

@@ -10,7 +10,7 @@ from cowo import _events as events
 from cowo._errors import PilotEnded
 from cowo._runtime.pilot import Pilot
 from cowo._runtime.run import Run, status_of
-from cowo._views.words import counted
+from cowo._views.words import counted, dollars
 
 _USUAL_SPREAD = 0.7
 """A typical ratio of the standard deviation of agents' costs to their mean.
@@ -71,8 +71,7 @@ def piloting(run: Run, size: int | None) -> Iterator[None]:
     pilot = Pilot(size, runtime.admission)
     runtime.pilot = pilot
     work = _PilotProgress()
-    note = work.note
-    runtime.events.subscribe(note, text=False)
+    runtime.events.subscribe(work.note)
     try:
         yield
     except Exception as error:
@@ -80,7 +79,7 @@ def piloting(run: Run, size: int | None) -> Iterator[None]:
             raise
         raise PilotEnded(_summary(pilot, work)) from None
     finally:
-        runtime.events.unsubscribe(note)
+        runtime.events.unsubscribe(work.note)
         runtime.pilot = None
 
 
@@ -116,8 +115,8 @@ def _summary(pilot: Pilot, work: _PilotProgress) -> str:
     units: list[tuple[list[float], Callable[[float], str], str]] = [
         ([ledger.usage.total for ledger in ledgers], "{:,.0f}".format, " tokens")
     ]
-    if None not in (dollars := [ledger.usd() for ledger in ledgers]):
-        units.insert(0, ([usd or 0 for usd in dollars], _dollars, ""))
+    if None not in (prices := [ledger.usd() for ledger in ledgers]):
+        units.insert(0, ([usd or 0 for usd in prices], dollars, ""))
     spent = ", ".join(shown(sum(costs)) + unit for costs, shown, unit in units)
     rest = ", ".join(
         " to ".join(map(shown, likely_total(costs, max(1, left + to_come)))) + unit
@@ -133,7 +132,3 @@ def _summary(pilot: Pilot, work: _PilotProgress) -> str:
     if unknown:
         lines.append(f"That leaves out {counted(unknown, 'task')} whose agents are not known yet.")
     return "\n".join(lines)
-
-
-def _dollars(usd: float) -> str:
-    return f"${usd:,.2f}" if usd >= 0.1 else f"${usd:.4f}"

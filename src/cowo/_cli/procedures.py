@@ -13,6 +13,7 @@ from cyclopts import App
 from cowo import Execution, Procedure, ProcedureResult, Toolbox
 from cowo._cli.flags import NO_FLAGS, Flag, ModelFlags, RunFlags, SandboxFlag
 from cowo._cli.output import print_json, stdout_to_stderr
+from cowo._cli.running import supervised
 from cowo._cli.user_code import import_file
 from cowo._concurrency.bridges import run_blocking
 from cowo._errors import InvalidArgument
@@ -21,6 +22,7 @@ from cowo._procedures.builtin import analysis
 from cowo._procedures.execution import execute
 from cowo._procedures.prompts import Mode
 from cowo._text import digest, headline, plain, printable
+from cowo._views.words import counted
 
 app = App(name="procedure", help="List or run procedures.")
 
@@ -40,7 +42,7 @@ def list_procedures(*paths: Path, json: Flag = False) -> None:
         return
     width = max(len(procedure.name) for procedure in box)
     for procedure in box:
-        count = "1 step" if len(procedure.steps) == 1 else f"{len(procedure.steps)} steps"
+        count = counted(len(procedure.steps), "step")
         about = headline(procedure.description or procedure.steps[0], 72)
         print(printable(f"{procedure.name:<{width}}  {count:<8}  {about}"))
 
@@ -72,8 +74,6 @@ def run(
         single_turn: Do all steps in one turn, which is cheaper.
         json: Print the output as JSON.
     """
-    from cowo._cli.running import supervised
-
     if file and objective and data is None and data_file is None and not os.path.lexists(file):
         raise InvalidArgument(
             f"there is no file {headline(str(file))!r}. To analyse that text, put --data before it"

@@ -28,8 +28,6 @@ def as_data(value: Any) -> Any:
             return {name: as_data(item) for name, item in value.items()}
         case list() | tuple():
             return [as_data(item) for item in value]
-    if not dataclasses.is_dataclass(value):
-        return value
     data = {field.name: as_data(getattr(value, field.name)) for field in dataclasses.fields(value)}
     return {"event": type(value).__name__, **data} if isinstance(value, Event) else data
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from cowo._events import Kind
-from cowo._text import headline, printable
+from cowo._views import words
 
 _SHAPES: dict[Kind, tuple[str, str]] = {
     "agent": ("(%s)", "shape=box style=rounded"),
@@ -49,4 +49,4 @@ def dot(nodes: Sequence[tuple[str, Kind]], edges: Iterable[tuple[int, int, bool]
 def _dot_text(text: str) -> str:
     # Graphviz interprets entities and backslashes in a label, and rejects a label of 16 kB.
     escapes = {"\\": "\\\\", '"': '\\"', "&": "&amp;"}
-    return printable(headline(" ".join(text.split()), 200)).translate(str.maketrans(escapes))
+    return words.line(text).translate(str.maketrans(escapes))

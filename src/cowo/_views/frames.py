@@ -84,9 +84,8 @@ def _counts(board: Board) -> Text:
 
 def _limits(board: Board, spend: words.Spend) -> Text:
     limits = board.limits
-    text = Text(f"{board.turns_running:,} of {limits.get('concurrency') or 0:,.0f} at once", "dim")
-    text.no_wrap = False
-    text.overflow = "fold"
+    turns = f"{board.turns_running:,} of {limits.get('concurrency') or 0:,.0f} at once"
+    text = Text(turns, "dim", no_wrap=False, overflow="fold")
     if (throttle := limits.get("throttle")) is not None:
         text.append(f" (rate limited to {throttle:,.0f})", "not dim yellow")
     return text.append(f" · {spend.against(limits.get('tokens'), limits.get('usd'))}")
