@@ -4,12 +4,13 @@
 new run, and let a resumed run keep its limits.
 """
 
+import functools
 import re
 
 from cowo._api.controls import limiter, spent
 from cowo._backend import Json
 from cowo._budget_variable import mark_as_own
-from cowo._cli.runtimes import CommandRuntime, export
+from cowo._cli.runtimes import CommandRuntime, LimitsSnapshot, export
 from cowo._errors import InvalidArgument
 from cowo._runtime import commands, settings
 from cowo._runtime.run import Run
@@ -19,6 +20,8 @@ def apply_limits(
     runtime: CommandRuntime, run: Run, notes: Json, concurrency: int | None, budget: str | None
 ) -> None:
     """Set the run's concurrency and budget. A limit that is not given keeps its saved value."""
+    # The runtime was built before --env-file was read.
+    _reread_variables(run, runtime.first_limits, has_budget=False)
     default = runtime.env.get("COWO_BUDGET")
     kept = notes.get("ceilings", {})
     if concurrency is None:  # A saved limit of 0 is dropped, as the run would hang.
@@ -35,9 +38,12 @@ def apply_limits(
     commands.set_limits(run, concurrency, budget)
     if budget != commands.NO_BUDGET:
         run.note(default_budget=default and default.strip())
-    mark_as_own()  # A resume or --env-file may have set COWO_BUDGET only now.
+    mark_as_own()  # A resume may have set COWO_BUDGET only now.
     has_budget = budget is not None or "tokens" in kept or "usd" in kept
-    _reread_before_first_agent(runtime, run, has_budget=has_budget)
+    # A script may set the variables itself, for example with dotenv.
+    runtime.before_first_agent = functools.partial(
+        _reread_variables, run, runtime.snapshot(), has_budget=has_budget
+    )
 
 
 def parse_reserve(text: str | None) -> float | None:
@@ -57,28 +63,20 @@ def apply_safeguards(run: Run, notes: Json, strict: bool | None, reserve: float 
     run.note(strict_budget=runtime.stays_strict, reserve=runtime.reserve)
 
 
-def _reread_before_first_agent(runtime: CommandRuntime, run: Run, *, has_budget: bool) -> None:
-    """Arrange to read COWO_BUDGET and COWO_CONCURRENCY again just before the first agent starts.
+def _reread_variables(run: Run, before: LimitsSnapshot, *, has_budget: bool) -> None:
+    """Apply COWO_BUDGET and COWO_CONCURRENCY if they have changed since `before`.
 
-    A script may set them itself, for example with dotenv. A limit that was set by a flag or in code
-    still wins.
+    A limit that was set by a flag or in code still wins.
     """
-    env = runtime.env
-    variables = {name: env.get(name) for name in ("COWO_BUDGET", "COWO_CONCURRENCY")}
-    caps = (spent.total, spent.total_usd)
-    limit = limiter.limit
-
-    def reread() -> None:
-        changed = {name for name, old in variables.items() if (env.get(name) or old) != old}
-        mark_as_own()
-        if "COWO_BUDGET" in changed and not has_budget:
-            tokens, usd = settings.parse_budget(env["COWO_BUDGET"], "COWO_BUDGET")
-            if tokens is not None and spent.total == caps[0]:
-                spent.total = tokens
-            if usd is not None and spent.total_usd == caps[1]:
-                spent.total_usd = usd
-        unset = limiter.limit == limit and "concurrency" not in run.controls.ceilings
-        if "COWO_CONCURRENCY" in changed and unset:
-            limiter.limit = settings.concurrency(env)
-
-    runtime.before_first_agent = reread
+    env = run.runtime.env
+    changed = {name for name, old in before.variables.items() if (env.get(name) or old) != old}
+    mark_as_own()
+    if "COWO_BUDGET" in changed and not has_budget:
+        tokens, usd = settings.parse_budget(env["COWO_BUDGET"], "COWO_BUDGET")
+        if tokens is not None and spent.total == before.tokens:
+            spent.total = tokens
+        if usd is not None and spent.total_usd == before.usd:
+            spent.total_usd = usd
+    unset = limiter.limit == before.concurrency and "concurrency" not in run.controls.ceilings
+    if "COWO_CONCURRENCY" in changed and unset:
+        limiter.limit = settings.concurrency(env)

@@ -5,17 +5,35 @@ A runtime holds a process's shared state, such as its budget and the engine that
 
 import os
 from collections.abc import Callable, Mapping
-from typing import NoReturn
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 from cowo._budget_variable import CAPPED
 from cowo._runtime.engine import Engine
 from cowo._runtime.runtime import Runtime, current_runtime, install
 
 
+@dataclass(frozen=True)
+class LimitsSnapshot:
+    """A runtime's limits, and the environment variables that set them, at one moment."""
+
+    variables: dict[str, str | None]
+    tokens: int | None
+    usd: float | None
+    concurrency: float
+
+
 class CommandRuntime(Runtime):
     """The runtime of a command whose whole process is one run."""
 
-    before_first_agent: Callable[[], None] | None = None
+    def __init__(self, overrides: Mapping[str, str], **options: Any) -> None:
+        super().__init__(overrides, **options)
+        self.before_first_agent: Callable[[], None] | None = None
+        self.first_limits = self.snapshot()
+
+    def snapshot(self) -> LimitsSnapshot:
+        variables = {name: self.env.get(name) for name in ("COWO_BUDGET", "COWO_CONCURRENCY")}
+        return LimitsSnapshot(variables, self.budget.cap, self.budget.cap_usd, self.limiter.limit)
 
     def engine(self) -> Engine:
         if self.before_first_agent:
