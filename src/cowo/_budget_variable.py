@@ -26,6 +26,7 @@ def drop_if_inherited() -> None:
 
 def handed_over() -> dict[str, str]:
     """Return the environment for a process that takes this one's place, and so its budget."""
+    drop_if_inherited()
     return {name: value for name, value in os.environ.items() if name != _OWNER}
 
 

@@ -3,11 +3,12 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import cowo
-from cowo import runs
+from cowo import _budget_variable, runs
 from cowo.testing import Reply
 from tests.support import cowo_command
 from tests.views.common import script
@@ -132,6 +133,21 @@ def test_limits_that_the_script_puts_in_its_environment_hold(model):
     ran = cowo_command("run", "flow.py", model=model)
     assert (ran.returncode, ran.stdout, model.prompts) == (3, "3\n", ["a"])
     assert cowo_command("resume", "last", "--budget", "none", model=model).returncode == 0
+
+
+@pytest.mark.slow
+def test_limits_in_an_env_file_hold_unless_a_flag_replaces_them():
+    script("import cowo; print(cowo.spent.total, cowo.limiter.limit)")
+    Path("my.env").write_text("COWO_BUDGET=1000\nCOWO_CONCURRENCY=3\n")
+    assert cowo_command("run", "flow.py", "--env-file", "my.env").stdout == "1000 3\n"
+    assert cowo_command("resume", "last").stdout == "1000 3\n"
+    flags = "--budget", 2000, "--concurrency", 2
+    assert cowo_command("resume", "last", *flags).stdout == "2000 2\n"
+
+
+def test_a_child_that_detaches_does_not_take_its_parents_budget(monkeypatch):
+    monkeypatch.setattr(os, "environ", {"COWO_BUDGET": "1000 ", "COWO_BUDGET_OWNER": "1"})
+    assert _budget_variable.handed_over() == {_budget_variable.CAPPED: "1"}
 
 
 def test_the_scripts_code_comes_before_its_environment(model):
