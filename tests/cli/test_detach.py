@@ -3,9 +3,11 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import psutil
+import pytest
 
 from tests.support import NEVER, Held, cowo_command, eventually
 
@@ -29,6 +31,17 @@ def test_a_run_outlives_its_terminal(model):
     assert cowo_command("watch", "r", model=model).returncode == 0
     log = Path(said.split("Its output:")[1].strip())
     assert "re: Work. ['x']" in log.read_text() and log.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [[], ["--detach"]])
+def test_an_env_file_that_is_a_pipe_is_read_only_once(options):
+    Path("flow.py").write_text("import os\nassert os.environ['KEY'] == 'piped'")
+    assert cowo_command("run", "flow.py", "--run-id", "r").returncode == 1
+    os.mkfifo("keys")
+    threading.Thread(target=Path("keys").write_text, args=["KEY=piped"], daemon=True).start()
+    assert cowo_command("resume", "r", "--env-file", "keys", *options).returncode == 0
+    assert cowo_command("watch", "r").returncode == 0
 
 
 def test_it_can_be_stopped_and_a_refusal_reaches_the_terminal(model):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from cowo import _budget_variable
+from cowo._cli.flags import DETACHED_FD
 from cowo._cli.output import print_json
 from cowo._concurrency.shortages import patiently
 from cowo._errors import InvalidArgument
@@ -17,7 +18,6 @@ from cowo._journal.database import journal_path
 from cowo._runtime import settings
 from cowo._text import printable
 
-_VARIABLE = "COWO_DETACHED_FD"
 _NO_OUTPUT = "cowo: the run ended at once, and wrote nothing. Is the disk of {} full?\n"
 
 
@@ -27,7 +27,7 @@ def detached(*, json: bool) -> BinaryIO:
     The new process gets a pipe, to which it must write the run's id. The original process waits for
     the id, prints it and exits.
     """
-    if descriptor := os.environ.pop(_VARIABLE, None):
+    if descriptor := os.environ.pop(DETACHED_FD, None):
         os.set_inheritable(int(descriptor), False)
         return os.fdopen(int(descriptor), "wb")
     if settings.switch(os.environ, "COWO_JOURNAL") is False:
@@ -59,7 +59,7 @@ def _start(log: int) -> tuple["subprocess.Popen[bytes]", bytes]:
             stdout=log,
             stderr=log,
             pass_fds=[writing],
-            env={**_budget_variable.handed_over(), _VARIABLE: str(writing)},
+            env={**_budget_variable.handed_over(), DETACHED_FD: str(writing)},
             start_new_session=True,
         )
     )

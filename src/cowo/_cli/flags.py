@@ -11,6 +11,9 @@ from cowo._backend import Sandbox, Tier
 from cowo._errors import InvalidArgument
 from cowo._folders import ENV_FILE
 
+DETACHED_FD = "COWO_DETACHED_FD"
+"""The variable that gives a process started by `--detach` the pipe for reporting its run's id."""
+
 Flag = Annotated[bool, Parameter(negative=(), show_default=False)]
 JsonFlag = Annotated[Flag, Parameter(help="Print the outcome as JSON.")]
 RunId = Annotated[str, Parameter(help='The run\'s id, or "last".')]
@@ -32,7 +35,8 @@ class EnvFlags:
 
     def __post_init__(self) -> None:
         """Load the file as soon as the flags are parsed, before anything reads the environment."""
-        if self.env_file is None:
+        # A detached process inherits the variables, and a pipe could not be read a second time.
+        if self.env_file is None or DETACHED_FD in os.environ:
             return
         import dotenv
 
@@ -42,7 +46,7 @@ class EnvFlags:
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", "it is not UTF-8 text")
             raise InvalidArgument(f"--env-file: cannot read {self.env_file}: {reason}") from None
-        if self.env_file.is_file():  # A pipe cannot be read a second time.
+        if self.env_file.is_file():
             os.environ[ENV_FILE] = str(self.env_file.resolve())
 
 

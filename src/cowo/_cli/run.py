@@ -117,7 +117,8 @@ def resume(
     starter = detached(json=json) if detach else None
     unset = [name for name in ("env_file", "cache") if getattr(flags, name) is None]
     earlier = {name: Path(command[name]) for name in unset if name in command}
-    flags = RunFlags(**{**vars(flags), **earlier, **_paths(flags), "run_id": command["run_id"]})
+    paths = {"env_file": None, **earlier, **_paths(flags)}  # A pipe must not be opened again.
+    flags = RunFlags(**{**vars(flags), **paths, "run_id": command["run_id"]})
     with contextlib.chdir(folder), _reporting(json):
         _run_file(file, arguments, flags, starter, this_time)
 
