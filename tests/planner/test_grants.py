@@ -126,8 +126,9 @@ async def test_web_search_is_a_tool_like_any_other():
         plan = Plan("A goal.", nodes, ["y"])
         await plan.arun()
         assert [offered(request) for request in model.requests] == [{"web"}, {"shell"}, set()]
-        with pytest.raises(InvalidPlan, match="turned off"):
-            await plan.arun(config={"web_search": "disabled"})
+        for options in ({"config": {"web_search": "disabled"}}, {"code_only": True}):
+            with pytest.raises(InvalidPlan, match="turned off"):
+                await plan.arun(**options)
 
 
 async def test_a_match_outside_a_large_catalogue_is_repaired(model):

@@ -1,7 +1,7 @@
 """The tools and permissions that the caller grants to a plan, and each agent's share of them.
 
-Three terms recur here. A `lean` agent has none of Codex's built-in tools. A fleet runs agents on
-other machines. A rehearsal is a dry run, which calls no real model.
+A `lean` agent has none of Codex's built-in tools, and a `code_only` one has no web search. A fleet
+runs agents on other machines. A rehearsal is a dry run, which calls no real model.
 """
 
 import re
@@ -157,7 +157,7 @@ class Grants:
             config=caller.config,
         )
         inventory = await _inventory(spec, set() if self._mcp_was_given else servers)
-        if (inventory.web_search or rehearsal) and not caller.lean:
+        if (inventory.web_search or rehearsal) and not (caller.lean or caller.code_only):
             catalogue.tools[WEB_SEARCH] = "Search the public web, and read its pages."
         for server, reason in inventory.broken.items():
             failure = f"the MCP server {server!r} did not start: {headline(reason, 200)}"
