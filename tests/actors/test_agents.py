@@ -131,6 +131,7 @@ async def test_the_program_cannot_give_a_child_more_rights_either(tmp_path):
             "sandbox": "workspace-write",
             "cwd": ".",
             "network": True,
+            "scratch": True,
             "subagents": True,
             "tools": [write],
             "mcp": ["any"],

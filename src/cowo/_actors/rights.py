@@ -47,6 +47,7 @@ class ActorRights:
             "lean": theirs.lean and not mine.lean,
             "code_only": theirs.code_only and not (mine.code_only or mine.lean),
             "network": mine.network and not theirs.network,
+            "scratch": mine.scratch and not theirs.scratch and theirs.sandbox == "read-only",
             "readable": not {*mine.thread_spec().readable} <= {*theirs.thread_spec().readable},
             "subagents": mine.subagents and not theirs.subagents,
             "tools": any(tool not in theirs.tools for tool in mine.tools),
