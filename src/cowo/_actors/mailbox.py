@@ -96,9 +96,6 @@ class Mailbox(Generic[L]):
         self.capacity = capacity
         self._letters: deque[L] = deque()
 
-    def __len__(self) -> int:
-        return len(self._letters)
-
     def put(self, letter: L) -> None:
         if len(self._letters) >= self.capacity:
             letter.admitted = asyncio.Event()

@@ -1,7 +1,7 @@
 """The options that say how crashed actors are restarted."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, Self, TypedDict, TypeVar
+from typing import Any, Literal, Self, TypedDict, TypeVar, get_args
 
 from cowo import _checks as checks
 
@@ -10,7 +10,7 @@ Strategy = Literal["one_for_one", "one_for_all", "rest_for_one"]
 
 _pause = checks.number("a number of seconds, 0 or more", lambda n: n >= 0)
 _RULES = {
-    "strategy": checks.one_of("one_for_one", "one_for_all", "rest_for_one"),
+    "strategy": checks.one_of(*get_args(Strategy)),
     "max_restarts": checks.count,
     "period": checks.seconds,
     "backoff": _pause,

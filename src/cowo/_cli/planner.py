@@ -19,6 +19,7 @@ from cowo._cli.running import supervised
 from cowo._cli.user_code import import_file, tools_in
 from cowo._masking import masked
 from cowo._planner.entry import DEFAULT_MAX_NODES, checked_goal
+from cowo._procedures.files import STDIN, read_text
 from cowo._runtime.runtime import current_runtime
 from cowo._text import headline
 
@@ -196,12 +197,7 @@ def prepare_saved(path: Path, args: list[str]) -> Callable[[], None]:
 
 
 def _text_of(goal: str) -> str:
-    if goal != "-":
-        return goal
-    try:
-        return sys.stdin.buffer.read().decode("utf-8-sig").replace("\r\n", "\n")
-    except UnicodeDecodeError as error:
-        raise cowo.InvalidArgument(f"the goal is not UTF-8 text: {error}") from None
+    return read_text(STDIN) if goal == "-" else goal
 
 
 def _require_writable(path: Path | None) -> None:

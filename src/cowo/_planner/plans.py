@@ -25,6 +25,7 @@ from cowo._planner.rendering import MARKDOWN, TEXT, json_text, plan_text, soluti
 from cowo._planner.solution import SolutionData
 from cowo._public import public
 from cowo._schemas._decode import decode
+from cowo._schemas._problems import spell
 
 VERSION = 1
 MAX_FILE_BYTES = 4_000_000
@@ -157,7 +158,6 @@ class Solution(SolutionData):
 
 def _fault(problem: Any) -> str:
     """Describe one pydantic error, with its place in the plan."""
-    place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in problem["loc"])
     match problem["type"]:
         case "unexpected_keyword_argument":
             what = "a plan has no such field; rights and agent options come from whoever runs it"
@@ -167,4 +167,4 @@ def _fault(problem: Any) -> str:
             what = "Input should be an object"
         case _:
             what = problem["msg"].removeprefix("Value error, ")
-    return f"{place.lstrip('.')}: {what}"
+    return f"{spell(problem['loc'])}: {what}"

@@ -91,8 +91,7 @@ class Markdown(Style):
         return f"{'#' * level} {self.line(text)}"
 
     def data(self, value: Any) -> str:
-        # No line of JSON starts with a backtick, so the value cannot close the fence.
-        return f"```json\n{json_text(value)}\n```"
+        return fenced(json_text(value), "json")
 
 
 TEXT = Style()

@@ -5,7 +5,7 @@ import json
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from cowo._api import running
 from cowo._backend import Json
@@ -20,7 +20,7 @@ from cowo._text import encodable, plain
 log = logging.getLogger("cowo")
 
 Format = Literal["openai", "openai-responses", "anthropic"]
-_format = one_of("openai", "openai-responses", "anthropic")
+_format = one_of(*get_args(Format))
 
 
 @public

@@ -26,7 +26,7 @@ class Mismatch(Exception):
 
 def mismatch(problems: Iterable[SchemaProblem]) -> Mismatch:
     lines = [
-        f"- {_shorten(_spell(path) or 'the answer', _PATH_LENGTH)}: "
+        f"- {_shorten(spell(path) or 'the answer', _PATH_LENGTH)}: "
         f"{_shorten(complaint, _COMPLAINT_LENGTH)}"
         for path, complaint in dict.fromkeys(problems)
     ]
@@ -37,11 +37,11 @@ def mismatch(problems: Iterable[SchemaProblem]) -> Mismatch:
 
 def refusal(path: Path, reason: str) -> InvalidArgument:
     """Make the error for a schema that cannot be used, naming the field at `path`."""
-    subject = f"schema field {_spell(path)!r}" if path else "schema"
+    subject = f"schema field {spell(path)!r}" if path else "schema"
     return InvalidArgument(f"{subject}: {reason}")
 
 
-def _spell(path: Path) -> str:
+def spell(path: Path) -> str:
     """Write a path as text, such as "items[0].name"."""
     steps = (
         f"[{step}]" if isinstance(step, int) else step if step == EACH else f".{step}"

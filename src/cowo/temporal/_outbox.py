@@ -5,7 +5,6 @@ numbered in order, and each is kept until the caller sends a *receipt* to say th
 """
 
 from collections import deque
-from dataclasses import dataclass
 
 from cowo._backend import Json, Progress, Remembered
 from cowo.temporal import _wire as wire
@@ -16,18 +15,13 @@ _HEARTBEAT_BATCH = 200_000
 _WORTH_A_RECEIPT = 50_000
 
 
-@dataclass(frozen=True, slots=True)
-class _PackedSignal:
-    signal: Json
-    size: int
-
-
 class SignalOutbox:
     def __init__(self) -> None:
         self.first = 0
         """The serial number of the oldest signal that is still kept."""
         self.size = 0
-        self._entries: deque[_PackedSignal] = deque()
+        self._entries: deque[tuple[Json, int]] = deque()
+        """Each signal as JSON data, with its size in bytes."""
 
     def add(self, signal: Progress) -> None:
         # These items could be a whole history, too large for one payload, so they go one by one.
@@ -37,22 +31,23 @@ class SignalOutbox:
             return
         packed, size = wire.pack_signal(signal)
         wire.require_size(size, "one message or tool output", LARGEST_BATCH)
-        self._entries.append(_PackedSignal(packed, size))
+        self._entries.append((packed, size))
         self.size += size
 
     def drop_before(self, serial: int) -> None:
         while self.first < serial and self._entries:
-            self.size -= self._entries.popleft().size
+            _, size = self._entries.popleft()
+            self.size -= size
             self.first += 1
 
     def batch(self, limit: int = _HEARTBEAT_BATCH) -> list[Json]:
         """Return the oldest signals that fit in `limit` bytes. The first is included regardless."""
         signals: list[Json] = []
-        for entry in self._entries:
-            limit -= entry.size
+        for signal, size in self._entries:
+            limit -= size
             if signals and limit < 0:
                 break
-            signals.append(entry.signal)
+            signals.append(signal)
         return signals
 
     @property

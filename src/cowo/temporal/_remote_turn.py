@@ -52,10 +52,7 @@ class RemoteTurn:
         self.worker = ""
         self._link = link
         self._id = turn_id
-        self._notice = observer.notice
-        self._saved = observer.saved
-        self._allowance = observer.allowance
-        self._admit = observer.admit
+        self._observer = observer
         self._on_begun = on_begun
         self._require_worker = require_worker
         self._read = 0
@@ -101,7 +98,7 @@ class RemoteTurn:
         packed = wire.pack(request, "the prompt with the conversation so far")
         # The checkpoint is saved first, so that a crash cannot leave an unrecorded turn running.
         self._checkpoint()
-        await self._saved()
+        await self._observer.saved()
         with anyio.CancelScope(shield=True):
             await self._link.start_turn(self._id, packed, request.host)
 
@@ -127,7 +124,7 @@ class RemoteTurn:
                 told_to_stop = True
             if not (self._begun or self._is_queued):
                 self._is_queued = True
-                self._notice(Queued())
+                self._observer.notice(Queued())
             if report:
                 await self._reply(report, admissions)
             queued = state.info.run_state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
@@ -136,13 +133,14 @@ class RemoteTurn:
         # Temporal does not know the turn: either it never started, or it ended too long ago.
         if self._may_have_begun:
             raise self._lost("Temporal has forgotten the turn")
-        self._notice(Checkpoint(None))
+        self._observer.notice(Checkpoint(None))
         return False
 
     async def _reply(self, report: wire.Report, admissions: anyio.abc.TaskGroup | None) -> None:
         """Send a receipt if the worker needs one to begin, keep waiting, or empty its outbox."""
-        allowance = None
-        if admissions and (report.ready or report.begun) and (allowance := self._allowance()):
+        is_live = report.ready or report.begun
+        allowance = self._observer.allowance() if admissions and is_live else None
+        if admissions and allowance:
             self._begin(report)
             new = [ask for ask in report.asking if ask.number not in self._asks]
             for ask in new:
@@ -159,7 +157,7 @@ class RemoteTurn:
     async def _decide(self, ask: Ask) -> None:
         with self._asks[ask.number]:
             try:
-                await self._admit(ask)
+                await self._observer.admit(ask)
             except CowoError as error:
                 self._refusal = error
                 self._verdicts[ask.number] = False
@@ -174,7 +172,7 @@ class RemoteTurn:
         verdicts = {number: self._verdicts[number] for number in numbers}
         note = wire.Note("receipt", self._id, self._read, allowance, verdicts=verdicts)
         # The worker discards the signals that a receipt covers, so they must be saved first.
-        await self._saved()
+        await self._observer.saved()
         await self._link.tell(self.worker, note)
 
     def _begin(self, report: wire.Report) -> None:
@@ -200,7 +198,7 @@ class RemoteTurn:
                     # cancelled.
                     self._asks[signal.ask.number].cancel()
             self._answered |= isinstance(signal, Answered)
-            self._notice(signal)
+            self._observer.notice(signal)
             self._read += 1
         if unread:
             self._checkpoint()
@@ -211,11 +209,11 @@ class RemoteTurn:
         failure = outcome.failure
         # A retry would cost money and hit the same limit, so this error is final.
         if _TOO_LARGE.search(failure.message):
-            self._notice(Checkpoint(None))
+            self._observer.notice(Checkpoint(None))
             raise PayloadTooLarge(f"Temporal has a lower size limit: {failure.message}")
         if outcome.HasField("failure") and self._may_have_begun:
             raise self._lost(failure.message)
-        self._notice(Checkpoint(None))
+        self._observer.notice(Checkpoint(None))
         if failure.HasField("application_failure_info"):
             raise FleetUnavailable(f"a worker could not take the turn: {failure.message}")
         if report and report.failure:
@@ -227,13 +225,13 @@ class RemoteTurn:
 
     def _lost(self, cause: str) -> WorkerLost:
         # The worker may have run a command that it never reported, so assume that it did.
-        self._notice(Acting())
+        self._observer.notice(Acting())
         return WorkerLost(
             f"the worker {self.worker} was lost ({cause}), and what it did last is unknown"
         )
 
     def _checkpoint(self) -> None:
-        self._notice(Checkpoint({"id": self._id, "read": self._read}))
+        self._observer.notice(Checkpoint({"id": self._id, "read": self._read}))
 
 
 def _latest_report(state: State) -> wire.Report | None:

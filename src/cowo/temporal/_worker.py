@@ -153,20 +153,18 @@ class FleetWorker:
         return wire.pack(wire.WorkerReply(True))
 
     async def _connect(self) -> None:
-        client = await connect(self._address, self._env, self.name)
-        self.client = client
+        self.client = await connect(self._address, self._env, self.name)
         try:
-            request = DescribeNamespaceRequest(namespace=client.namespace)
-            await client.workflow_service.describe_namespace(request, retry=True)
+            request = DescribeNamespaceRequest(namespace=self.client.namespace)
+            await self.client.workflow_service.describe_namespace(request, retry=True)
         except RPCError as error:
             raise FleetUnavailable(f"Temporal at {self._address.server}: {error}") from error
 
     async def _require_codex(self) -> None:
         """Start codex and check its login. A worker with no login would halt its callers' runs."""
         server = await self._backend.server()
-        root = str(self.policy.root)
         if not self.policy.providers:
-            provider = await server.provider(ThreadSpec(root))
+            provider = await server.provider(ThreadSpec(str(self.policy.root)))
             providers.require_credential(provider, server.credential, server.env)
 
     async def _poll(self, on_ready: Callable[[], None]) -> None:

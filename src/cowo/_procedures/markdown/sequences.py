@@ -102,7 +102,7 @@ def _headings(blocks: list[Block]) -> Iterator[list[Block]]:
                 yield plain
 
 
-def _lists(blocks: list[Block]) -> Iterator[list[Block]]:
+def _lists(blocks: list[Block]) -> list[list[Block]]:
     """Return the file's lists, each as the pieces that other blocks have split it into."""
     found: list[list[Block]] = []
     latest: dict[str, list[Block]] = {}
@@ -114,7 +114,7 @@ def _lists(blocks: list[Block]) -> Iterator[list[Block]]:
             else:
                 found.append([block])
                 latest[block.type] = found[-1]
-    return iter(found)
+    return found
 
 
 def _continues(earlier: Block, later: Block, blocks: list[Block]) -> bool:
@@ -176,5 +176,5 @@ def _end_of_list(parts: list[Block], blocks: list[Block], lines: list[str]) -> i
         if blocks[end].type not in own and not announced:
             break
         announced = wording.ends_in_a_colon(blocks[end].words)
-        end = end + 1
+        end += 1
     return end
