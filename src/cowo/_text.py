@@ -9,7 +9,7 @@ import pickle
 import re
 import uuid
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from pathlib import PurePath
 from typing import Any
 
@@ -90,6 +90,14 @@ def first_few(items: Sequence[str], most: int) -> list[str]:
     """Return at most `most` items, followed by "and N more" if any were left out."""
     more = len(items) - most
     return [*items[:most], f"and {more:,} more"] if more > 0 else list(items)
+
+
+def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    """Return an ending for an error message that suggests the closest known name, if any."""
+    import difflib
+
+    guess = difflib.get_close_matches(name, known, n=1, cutoff=cutoff)
+    return f"; did you mean {guess[0]!r}?" if guess else ""
 
 
 def as_text(value: object) -> str:

@@ -1,10 +1,9 @@
 """Adding actors to a system, and looking them up by name."""
 
-import difflib
-
 from cowo._actors.errors import ActorError, copy_of
 from cowo._actors.state import ActorState, SystemState
 from cowo._errors import InvalidArgument
+from cowo._text import did_you_mean
 
 _MAX_DEPTH = 100
 
@@ -32,6 +31,5 @@ def find(system: SystemState, name: str) -> ActorState:
         raise copy_of(system.failure)
     if name in system.names_used:
         raise ActorError("it has stopped", agent=name, reason="stopped")
-    guess = difflib.get_close_matches(str(name), system.actors, n=1)
-    hint = f"; did you mean {guess[0]!r}?" if guess else ""
+    hint = did_you_mean(str(name), system.actors)
     raise ActorError(f"there is no actor named {name!r}{hint}", reason="unknown")

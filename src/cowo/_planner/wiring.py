@@ -4,12 +4,12 @@ Each node of a plan reads and writes artifacts, which are named JSON values. An 
 every writer of an artifact to every reader of it.
 """
 
-import difflib
 import graphlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from cowo._planner.outline import PlanNode
+from cowo._text import did_you_mean
 
 MAX_NODES = 200
 MAX_ARTIFACTS = 200
@@ -69,8 +69,7 @@ def _unwritten(nodes: Sequence[PlanNode], results: Sequence[str]) -> Iterator[st
     users |= {name: f"the node {node.name!r} reads" for node in nodes for name in node.reads}
     for name, user in users.items():
         if name not in written:
-            guess = difflib.get_close_matches(name, written, n=1, cutoff=0.75)
-            hint = f"; did you mean {guess[0]!r}?" if guess else ""
+            hint = did_you_mean(name, written, cutoff=0.75)
             yield f"{user} {name!r}, which no node writes{hint}"
 
 

@@ -5,7 +5,6 @@ holds its default, the rule that validates it, and the *columns* (traits such as
 to it.
 """
 
-import difflib
 import functools
 import math
 import os
@@ -24,7 +23,7 @@ from cowo._codex.config import providers
 from cowo._errors import InvalidArgument
 from cowo._folders import working_folder
 from cowo._public import public
-from cowo._text import require_text
+from cowo._text import did_you_mean, require_text
 
 if TYPE_CHECKING:
     from cowo._agents.arguments.tools import Tool
@@ -224,8 +223,7 @@ def names_in(*columns: str) -> tuple[str, ...]:
 def validated(options: Mapping[str, Any], source: str | None = None) -> dict[str, Any]:
     """Validate the options and return their normal forms. `None` means unset, and is dropped."""
     if unknown := next((name for name in options if name not in _ROWS), None):
-        guess = difflib.get_close_matches(unknown, _ROWS, n=1)
-        hint = f"; did you mean {guess[0]!r}?" if guess else ""
+        hint = did_you_mean(unknown, _ROWS)
         raise InvalidArgument(f"there is no agent option {unknown!r}{hint}")
     try:
         return {

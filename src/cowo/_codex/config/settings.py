@@ -4,13 +4,13 @@ them.
 docs/codex-settings.md gives the reason for each one.
 """
 
-import difflib
 import json
 from collections.abc import Collection, Iterator
 from typing import Any
 
 from cowo._backend import Json, ThreadSpec, TurnRequest
 from cowo._errors import InvalidArgument
+from cowo._text import did_you_mean
 
 UNATTENDED: Json = {
     "agents.enabled": False,
@@ -68,8 +68,7 @@ def check(spec: ThreadSpec, known: Collection[str]) -> None:
             raise InvalidArgument(f"config: {name} cannot be set here: {REFUSED[name]}")
     for name in [*given, *(f"features.{flag}" for flag in given.get("features", ()))]:
         if name not in known:
-            guess = difflib.get_close_matches(name, known, n=1)
-            hint = f"; did you mean {guess[0]!r}?" if guess else ""
+            hint = did_you_mean(name, known)
             raise InvalidArgument(f"config: codex has no setting {name!r}{hint}")
     if given.get("hooks", {}).keys() - {"state"}:
         raise InvalidArgument("config: codex runs only hooks that you trust; add them in codex")
