@@ -18,18 +18,19 @@ pytest_plugins = ["tests.paths", "tests.savings"]
 
 ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 LIBRARIES = (*cowo.__path__, sys.prefix, sys.base_prefix, "<frozen", "<string>")
-EXTENDED_FOLDERS = {"real_models", "soak", "temporal"}
+EXTENDED_FOLDERS = {"benchmarks", "real_models", "soak", "temporal"}
 
 
 def pytest_configure():
+    sys.dont_write_bytecode = False  # Each pytest process would otherwise compile all anew.
     # A shell's background jobs ignore Ctrl-C, and so would the programs that the tests interrupt.
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_xdist_auto_num_workers(config):
-    """Tests that start codex spend a quarter of their time waiting."""
-    return CORES + (config.option.markexpr != "quick")
+    """Tests that start codex spend much of their time waiting."""
+    return CORES if config.option.markexpr == "quick" else 2 * CORES
 
 
 def pytest_itemcollected(item):
@@ -57,14 +58,13 @@ def dead_url():
 
 
 @pytest.fixture(autouse=True)
-def isolated(request, tmp_path, monkeypatch, dead_url):
+def isolated(request, tmp_path, monkeypatch, dead_url, homes):
     """Throw-away homes, an empty working folder, no credentials, and no way out."""
     for name in list(os.environ):
         if name.startswith(("COWO_", "CODEX_", "OPENAI_", "GIT_")) or "PROXY" in name.upper():
             monkeypatch.delenv(name)
     # With it, every Python that a test starts would compile cowo and its libraries anew.
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-    homes = tmp_path.with_name(f"{tmp_path.name}-homes")
     for name in ("HOME", "CODEX_HOME", "COWO_HOME"):
         (homes / name).mkdir(parents=True)
         monkeypatch.setenv(name, str(homes / name))

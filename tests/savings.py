@@ -1,21 +1,59 @@
-"""Set-up that spares the tests work which none of them is about."""
+"""Set-up that spares each test the work which it is not about.
+
+With `--every-path`, every test has a server of its own, the default sandbox and cowo's trial of it.
+"""
 
 import gc
 import os
 import shutil
+import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import trustme
 
+from cowo._codex import obstacles
 from cowo._codex.config import databases
 from cowo._codex.config.binary import find_binary
+from cowo._codex.sandbox import private_paths
+from cowo._folders import remove
+from cowo._runtime import base
 from cowo.testing import ScriptedModel
+from tests.shared_server import SharedServer
 from tests.support import ROOT
 
-# Codex starts its sandbox on every turn, even one with no command, and that is over half of what
-# an agent costs. These files test what cowo does between turns, so their agents have none unless
-# they ask for one. With `--every-path` they have the default sandbox, as all other tests do.
+# These keep their homes in the temp folder, where it takes more rules to guard them. cowo also
+# tries the sandbox before their first turn, as it does for a user.
+ABOUT_THE_SANDBOX = ["agents/test_safety.py", "cli/test_doctor_and_demo.py", "codex", "soak"]
+# These start servers of their own, as does any test with the mark `own_server`.
+ABOUT_THE_SERVER = [
+    *ABOUT_THE_SANDBOX,
+    "agents/test_faults.py",
+    "concurrency",
+    "gateway",
+    "real_models",
+    "runtime",
+    "temporal",
+    "test_masking.py",
+    "testing",
+]
+# While any file is hidden, codex starts a sandbox on every turn, even one with no command. These
+# have a real sandbox for their commands, but hide nothing, except from a child process's agents.
+NOTHING_HIDDEN = [
+    "actors",
+    "agents/test_agent.py",
+    "agents/test_faults.py",
+    "agents/test_resume.py",
+    "agents/test_session.py",
+    "flows/test_land.py",
+    "gateway",
+    "jobs/test_migrate.py",
+    "planner",
+    "reuse",
+    "runtime",
+]
+# These test what cowo does between turns, so their agents have no sandbox unless they ask for one.
 UNSANDBOXED = [
     "actors/test_examples.py",
     "actors/test_resume.py",
@@ -82,18 +120,74 @@ def blank_databases(tmp_path_factory):
     return home / "blanks"
 
 
+@pytest.fixture(scope="session")
+def out_of_reach():
+    """A folder in which agents cannot write, as they cannot in a user's home.
+
+    For homes in the temp folder, each start of a sandbox makes three times as many mounts.
+    """
+    folder = Path(tempfile.mkdtemp(prefix="cowo-tests-", dir="/var/tmp")).resolve()
+    yield folder
+    remove(folder)
+
+
+@pytest.fixture(scope="session")
+def shared_server(out_of_reach):
+    server = SharedServer(out_of_reach / "shared")
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def homes(request, monkeypatch, tmp_path, out_of_reach, shared_server):
+    """The folder for the test's HOME, CODEX_HOME and COWO_HOME, and for its models' homes."""
+    if is_listed(request, ABOUT_THE_SANDBOX) or takes_every_path(request):
+        yield tmp_path.with_name(f"{tmp_path.name}-homes")
+        return
+    monkeypatch.setattr(obstacles, "require_sandbox", mock.AsyncMock())
+    if is_listed(request, NOTHING_HIDDEN):
+        find = private_paths.find
+        monkeypatch.setattr(private_paths, "find", lambda *given: find(*given)._replace(hidden=[]))
+    if shares_a_server(request):
+        monkeypatch.setattr(base, "Engine", shared_server.engine)
+        yield shared_server.homes
+        shared_server.empty_homes()
+    else:
+        yield (folder := Path(tempfile.mkdtemp(dir=out_of_reach)))
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 @pytest.fixture(autouse=True)
-def prepared_models(request, monkeypatch, blank_databases):
-    """Every scripted model gets the blank databases, and the sandbox that the test's file needs."""
+def prepared_models(request, monkeypatch, homes, blank_databases):
+    """Every scripted model gets its homes, the blank databases, and the sandbox that it needs."""
     create = ScriptedModel.__init__
 
-    def create_prepared(model, *arguments):
-        create(model, *arguments)
-        home = Path(model.env["COWO_HOME"])
-        home.mkdir(0o700)
-        shutil.copytree(blank_databases, home / blank_databases.name)
-        is_listed = any(request.path.is_relative_to(ROOT / "tests" / each) for each in UNSANDBOXED)
-        if is_listed and not request.config.getoption("--every-path"):
+    def create_prepared(model, folder, reply, name, transport, login):
+        create(model, folder, reply, name, transport, login)
+        # A server signs in only when it starts, so a model with a login cannot share one.
+        is_first = not (login or (homes / "model/codex/config.toml").exists())
+        place = homes / ("model" if is_first else folder.name)
+        model.codex_home = shutil.copytree(model.codex_home, place / "codex", dirs_exist_ok=True)
+        model.env |= {"CODEX_HOME": str(model.codex_home), "COWO_HOME": str(place / "cowo")}
+        if not (place / "cowo").exists():
+            (place / "cowo").mkdir(0o700)
+            shutil.copytree(blank_databases, place / "cowo" / blank_databases.name)
+        if is_listed(request, UNSANDBOXED) and not takes_every_path(request):
             model.env["COWO_SANDBOX"] = "full-access"
 
     monkeypatch.setattr(ScriptedModel, "__init__", create_prepared)
+
+
+def shares_a_server(request):
+    needs_its_own = request.node.get_closest_marker("own_server") or is_listed(
+        request, ABOUT_THE_SERVER
+    )
+    return "scripted_model" in request.fixturenames and not needs_its_own
+
+
+def takes_every_path(request):
+    return request.config.getoption("--every-path")
+
+
+def is_listed(request, names):
+    return any(request.path.is_relative_to(ROOT / "tests" / name) for name in names)

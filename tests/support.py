@@ -1,6 +1,7 @@
 """What many tests share."""
 
 import contextlib
+import math
 import os
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import psutil
 
 from cowo._runtime.runtime import current_runtime
 from cowo.testing import Reply
+from tests.preloaded import preloaded
 
 ROOT = Path(__file__).parent.parent
 FOR_EVER = 3600
@@ -43,14 +45,19 @@ class Held:
     """A reply function that keeps every request waiting until it is let go."""
 
     def __init__(self):
-        self._permits = threading.Semaphore(0)
+        self._permits = 0
+        self._changed = threading.Condition()
 
     def __call__(self, request):
-        assert self._permits.acquire(timeout=60)
+        with self._changed:
+            assert self._changed.wait_for(lambda: self._permits, timeout=60)
+            self._permits -= 1
         return f"re: {request.prompt}"
 
-    def let_go(self, count=100_000):
-        self._permits.release(count)
+    def let_go(self, count=math.inf):
+        with self._changed:
+            self._permits += count
+            self._changed.notify_all()
 
 
 def eventually(condition, timeout=60):
@@ -125,12 +132,12 @@ def python(source, model=None, **env):
             process.kill()
 
 
-def cowo_command(*arguments, model=None, input="", **env):
+def cowo_command(*arguments, model=None, input="", **variables):
+    arguments = list(map(str, arguments))
+    env = {**os.environ, **(model.env if model else {}), **variables}
+    if not any(name.startswith("PYTHON") for name in variables):  # Those act only at a start.
+        return preloaded().run(arguments, env, input)
+    command = [sys.executable, "-W", "error", "-m", "cowo", *arguments]
     return subprocess.run(
-        [sys.executable, "-W", "error", "-m", "cowo", *map(str, arguments)],
-        env={**os.environ, **(model.env if model else {}), **env},
-        input=input,
-        capture_output=True,
-        text=True,
-        check=False,
+        command, env=env, input=input, capture_output=True, text=True, check=False
     )

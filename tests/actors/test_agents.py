@@ -21,6 +21,7 @@ def tools_of(request):
     return {tool.get("name") for tool in request.tools if "actor_" in tool.get("name", "")}
 
 
+@pytest.mark.own_server
 async def test_an_agent_is_a_session_until_it_crashes(model):
     faults = {"crash": Fault(400), "hang": NEVER, "judge": Verdict(approved=True)}
     model.reply = lambda request: faults.get(request.prompt, f"re: {request.prompt}")

@@ -36,6 +36,7 @@ async def test_options_reach_the_model_and_the_thread_is_released(model):
     assert not list(model.codex_home.rglob("rollout-*"))
 
 
+@pytest.mark.own_server
 async def test_fifty_first_calls_start_one_server(model):
     answers = await parallel(lambda n=n: agent(f"q{n}") for n in range(50))
     assert answers == [f"re: q{n}" for n in range(50)]
@@ -106,6 +107,7 @@ async def test_any_text_survives(model):
         ("x", {"modle": "m"}, "did you mean 'model'"),
     ],
 )
+@pytest.mark.own_server
 async def test_bad_input_is_refused_before_codex_starts(model, prompt, options, complaint):
     with pytest.raises(cowo.InvalidArgument, match=complaint):
         await agent(prompt, **options)

@@ -114,6 +114,7 @@ async def test_a_fork_of_a_fork_or_with_other_instructions_has_the_history(model
     assert "turn_aborted" not in str(model.requests[-1].body)
 
 
+@pytest.mark.own_server
 def test_tasks_build_on_a_task_also_after_a_resume(model):
     def graph(word):
         reader = task("read", instructions="Mind the details.", sandbox="read-only")

@@ -6,6 +6,7 @@ import pytest
 
 from cowo._cli import doctor
 from cowo._codex.app_server import process as codex_process
+from cowo._codex.config import databases
 from tests.support import add_config, cowo_command, python
 
 
@@ -101,6 +102,7 @@ def test_doctor_gives_up_on_a_check_that_hangs(tmp_path, monkeypatch, capsys, st
     monkeypatch.setenv("COWO_CODEX_BIN", str(codex))
     monkeypatch.setattr(doctor, "TIME_LIMIT", 0.5)
     monkeypatch.setattr(codex_process, "_GRACE_SECONDS", 0.1)
+    monkeypatch.setattr(databases, "_START_SECONDS", 0.5)
     assert doctor.doctor() == 1
     assert f"FAIL {stuck:<13}no answer in 0.5 s" in capsys.readouterr().out
 

@@ -18,6 +18,7 @@ def recorded(run_id="r"):
     return journal_path(current_runtime().home, run_id)
 
 
+@pytest.mark.own_server
 def test_it_is_private_and_holds_no_credentials(model):
     async def look():
         await agent("q", env={"MY_TOKEN": "made-up-secret"})

@@ -144,6 +144,7 @@ def server_settings(model):
     return {"command": sys.executable, "args": ["-m", "cowo", "mcp", str(EXAMPLE)], "env": env}
 
 
+@pytest.mark.own_server
 async def test_mcp_with_the_official_client(model):
     model.reply = desk
     async with Client(StdioServerParameters(**server_settings(model))) as client:
@@ -170,6 +171,7 @@ async def test_mcp_with_the_official_client(model):
 
 
 @pytest.mark.parametrize("busy", [False, True])
+@pytest.mark.own_server
 async def test_one_ctrl_c_ends_mcp(model, busy):
     model.reply = lambda request: NEVER
     settings = server_settings(model)
