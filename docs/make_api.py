@@ -15,10 +15,11 @@ HEADER = """\
 SPELT_OUT = {"ReuseOptions": "cowo._api.reuse", "RunOptions": "cowo._api.dag"}
 """The typed dicts whose keys are shown as keyword arguments, each with its module."""
 INTERNAL = {
-    "Task": "takes_one_input heading upstream when join keeps_conversations refuse_early",
+    "Task": "takes_one_input heading upstream when join refuse_early",
     "Command": "identity command_line complaint perform",
     "Map": "send throw close",
-    "TaskRun": "key own_tokens conversation steering_notes move_to succeed fail attempting",
+    "TaskRun": "key own_tokens conversation steering_notes move_to succeed fail attempting"
+    " when_cancelled",
     "TaskRecord": "requests has_children shown_state activity",
     "RunRecord": "gate_of",
     "Plan": "checked",

@@ -86,6 +86,28 @@ def test_a_held_run_can_be_cancelled_with_the_runs_inside_it(hold):
     with pytest.raises(cowo.RunCancelled):
         cowo.run(main(), run_id="outer")
     assert [run.status for run in runs.recent()] == ["interrupted"] * 2
+    assert cowo.limiter.limit == 16
+
+
+@pytest.mark.parametrize("holder", ["limiter", "Limits"])
+async def test_cancelling_a_held_run_leaves_the_others_held(model, holder):
+    limits = cowo.Limits(concurrency=0 if holder == "Limits" else 4)
+    cowo.limiter.limit = 0 if holder == "limiter" else 4
+    with limits:
+        doomed = asyncio.create_task(dag(task("a"), task("b")).arun(run_id="doomed"))
+        other = asyncio.create_task(dag(task("c"), task("d")).arun(run_id="other"))
+    await until(lambda: len(runs.recent()) == 2 and states("doomed") and states("other"))
+    await asyncio.to_thread(runs.cancel, "doomed")
+    with pytest.raises(cowo.RunCancelled):
+        await doomed
+    await asyncio.to_thread(runs.cancel, "other", "c")
+    await until(lambda: states("other") == ["cancelled", "pending"])
+    assert 0 in (cowo.limiter.limit, limits.concurrency) and not model.requests
+
+    cowo.limiter.limit = limits.concurrency = 4
+    with pytest.raises(cowo.WorkFailed) as failed:
+        await other
+    assert failed.value.results == {"d": "re: d"}
 
 
 @pytest.mark.codex

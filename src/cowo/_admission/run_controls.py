@@ -105,13 +105,16 @@ class RunControls:
                 self._announce("pause", 0 if paused else None)
                 self.unless_paused.limit = 0 if paused else math.inf
 
-    def let_queues_drain(self) -> None:
-        """Lift any hold, as a queued task needs a slot to see that its run was cancelled."""
+    def drop_outside_holds(self) -> None:
+        """Undo a pause or a concurrency of 0 that a command set, as the run has been cancelled.
+
+        A limit of 0 that the program set stays, since it holds the process's other runs too.
+        """
         with self._lock:
             self.set_paused(False)
             self.turns.limit = self.turns.limit or 1
-            for limiter in self._limiters:
-                limiter.root.limit = limiter.root.limit or 1
+            for root, limit in self._before_hold.items():
+                root.limit = root.limit or limit
 
     def _impose(self, root: Limiter, limit: float) -> None:
         if root.limit and not limit:

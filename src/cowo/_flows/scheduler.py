@@ -6,11 +6,9 @@ concurrency limit.
 """
 
 import asyncio
-import heapq
 import math
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Any, cast
 
 from cowo._admission.limiter import Limiter, Slot
@@ -25,21 +23,13 @@ from cowo._flows.graph import Names, Wiring, require_sound
 from cowo._flows.node import Input, Node, Skip, inputs_for
 from cowo._flows.operations import Operation
 from cowo._flows.races import Races
+from cowo._flows.ready_queue import ReadyQueue
 from cowo._flows.revisions import Revisions
 from cowo._flows.step_nodes import run_step
 from cowo._flows.tasks import AgentTask, Each, Gate, MergeTree, Step, Task
 from cowo._reuse.claims import branch
 from cowo._runtime.base import THREADS
 from cowo._runtime.scope import Scope, entered
-
-
-@dataclass(slots=True)
-class _ReadyQueue:
-    """Ready tasks that wait for the same limiter. They have no coroutine until they start."""
-
-    limiter: Limiter
-    ready: list[tuple[float, int, int, Node, list[Input]]] = field(default_factory=list)
-    draining: bool = False
 
 
 class Scheduler:
@@ -53,9 +43,9 @@ class Scheduler:
         self._names = Names()
         self._once_keys: set[str] = set()
         self._group = TaskGroup()
-        self._agents = _ReadyQueue(scope.limiter)
-        self._threads = _ReadyQueue(Limiter(THREADS))
-        self._others = _ReadyQueue(Limiter(math.inf))
+        self._agents = ReadyQueue(scope.limiter, self._group, self._execute)
+        self._threads = ReadyQueue(Limiter(THREADS), self._group, self._execute)
+        self._others = ReadyQueue(Limiter(math.inf), self._group, self._execute)
         self._forkable: list[str] = []
         self._known: set[Task[Any]] = set()
         """The tasks that have a node. A race's loser gets a new node if it is needed again."""
@@ -181,28 +171,12 @@ class Scheduler:
 
     def _enqueue(self, node: Node, inputs: list[Input]) -> None:
         task = node.task
-        lane = self._others
-        priority = 0.0
         if isinstance(task, AgentTask):
-            lane = self._agents
-            priority = options_of(task).get("priority", 0)
+            self._agents.add(node, inputs, options_of(task).get("priority", 0))
         elif isinstance(task, Step) and not task.is_async:
-            lane = self._threads
-            priority = task.priority
-        heapq.heappush(lane.ready, (-priority, -node.depth, node.run.id, node, inputs))
-        if not lane.draining:
-            lane.draining = True
-            self._group.start(self._drain(lane))
-
-    async def _drain(self, lane: _ReadyQueue) -> None:
-        while lane.ready:
-            slot = Slot(lane.limiter, priority=-lane.ready[0][0])
-            await slot.take()
-            # The node is chosen only now, as a more urgent task may have come up during the wait.
-            *_, node, inputs = heapq.heappop(lane.ready)
-            member = self._group.start(self._execute(node, inputs, slot))
-            member.add_done_callback(lambda _, slot=slot: slot.release())  # type: ignore[misc]
-        lane.draining = False
+            self._threads.add(node, inputs, task.priority)
+        else:
+            self._others.add(node, inputs, 0)
 
     async def _execute(self, node: Node, inputs: list[Input], slot: Slot) -> None:
         if node.ended:  # It lost a race while it was queued.

@@ -211,7 +211,7 @@ class Run:
             self.cancelled = reason
         for task in list(self.tasks.live.values()):
             task.cancel(reason)
-        self.controls.let_queues_drain()
+        self.controls.drop_outside_holds()
 
     def mark(self, error: BaseException) -> None:
         """Tell the user, on `error`, how to resume this run."""

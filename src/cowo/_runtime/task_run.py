@@ -59,6 +59,12 @@ class TaskRun(Generic[T]):
         if cancel := self._cancel:
             cancel()
 
+    def when_cancelled(self, callback: Callable[[], object]) -> None:
+        """Call `callback` if the task is cancelled before its work begins, or already has been."""
+        self._cancel = callback
+        if self._cancelled:
+            callback()
+
     def move_to(self, state: State) -> None:
         if state == self.state:
             return
@@ -67,6 +73,7 @@ class TaskRun(Generic[T]):
             self.started_at = self.started_at or time.time()
         else:
             self.ended_at = time.time()
+            self._cancel = None
         self._list.report(self)
 
     def succeed(self, result: T) -> None:
