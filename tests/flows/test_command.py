@@ -99,7 +99,8 @@ def test_an_agent_is_not_blamed_for_a_base_that_fails(model, checkout, line):
     model.reply = lambda r: "Done" if r.tool_outputs else shell("touch a")
     with pytest.raises(cowo.CheckFailed) as raised:
         cowo.run(agent("Go", worktree=True, check=command(line), repairs=0))
-    assert ("already fails on its base" in str(raised.value)) == (line == "false")
+    for text in (str(raised.value), raised.value.args[0]):
+        assert ("already fails on its base" in text) == (line == "false")
 
 
 def test_a_chain_of_commands_runs_on_the_changes_and_rests_on_copies(model, checkout, tmp_path):

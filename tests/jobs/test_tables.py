@@ -5,6 +5,7 @@ import json
 import tracemalloc
 from pathlib import Path
 
+import psutil
 import pytest
 from hypothesis import HealthCheck, given, settings, strategies as st
 
@@ -211,6 +212,14 @@ def test_a_json_array_keeps_its_text():
 def test_other_json_is_refused(content):
     with pytest.raises(cowo.InvalidArgument, match="array of objects"):
         table(content, "in.json")
+
+
+@pytest.mark.parametrize("content", ["a,b\n1,2\n\na,b\n3,4\n5,6\n", '{"a": 1}\n7\n{"a": 2}\n'])
+def test_a_refused_file_is_closed_while_its_error_lives(content):
+    with pytest.raises(cowo.InvalidArgument) as refusal:
+        table(content)
+    assert "in.csv" in str(refusal.value)
+    assert not [file for file in psutil.Process().open_files() if file.path.endswith("in.csv")]
 
 
 @pytest.mark.parametrize(

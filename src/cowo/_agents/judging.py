@@ -69,6 +69,7 @@ async def final_error(job: Job, rejection: Rejection) -> AgentError:
         with contextlib.suppress(GitError):
             if base := await workspace.failing_base(check, job.scope):
                 error.message = f"the check already fails on its base, {base:.12}; {error.message}"
+                error.args = (error.message,)  # A graph's list of failures is made from `args`.
     return error
 
 

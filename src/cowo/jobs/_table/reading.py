@@ -1,6 +1,7 @@
 """A file of rows, in any of the formats that `cowo map` reads."""
 
 import codecs
+import contextlib
 import csv
 import difflib
 import itertools
@@ -137,9 +138,12 @@ def _read_csv(
     unnamed: Unnamed | None,
 ) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_PROMPT_CHARS))
-    dialect, layout = find_dialect(
-        lambda: text_lines(path, encoding), separator, quote, header, unnamed
-    )
+    with contextlib.ExitStack() as trials:  # A trial reading may stop in the middle of the file.
+
+        def read_anew() -> Iterator[str]:
+            return trials.enter_context(contextlib.closing(text_lines(path, encoding)))
+
+        dialect, layout = find_dialect(read_anew, separator, quote, header, unnamed)
 
     def read() -> Iterator[Row]:
         return layout.rows(dialect.lines(text_lines(path, encoding)), "")
@@ -164,7 +168,12 @@ def _read_json(path: Path, encoding: str, *, is_array: bool) -> Table:
     if is_array:  # The whole array may be on one line, so lines have no length limit.
         text = "".join(text_lines(path, encoding, longest=sys.maxsize - 1))
         return _counted(path, lambda: json_array_rows(text))
-    table = _counted(path, lambda: json_lines_rows(text_lines(path, encoding)))
+
+    def read() -> Iterator[Row]:
+        with contextlib.closing(text_lines(path, encoding)) as lines:
+            yield from json_lines_rows(lines)
+
+    table = _counted(path, read)
     if table.length == 1 and path.suffix.lower() not in JSON_LINES_SUFFIXES:
         raise InvalidArgument(
             f"it holds one JSON object. If that is one row, name the file .jsonl. {JSON_SHAPES}"

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ class JsonRow(dict[str, Any]):
     """The row's original JSON, on one line. It is kept because parsing rounds long decimals."""
 
 
-def text_lines(path: Path, encoding: str, longest: int = MAX_PROMPT_CHARS) -> Iterator[str]:
+def text_lines(path: Path, encoding: str, longest: int = MAX_PROMPT_CHARS) -> Generator[str]:
     try:
         with path.open(encoding=encoding, newline="") as file:
             for number, line in enumerate(iter(lambda: file.readline(longest + 1), ""), 1):
