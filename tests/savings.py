@@ -1,6 +1,6 @@
 """Set-up that spares each test the work which it is not about.
 
-With `--every-path`, every test has a server of its own, the default sandbox and cowo's trial of it.
+With `--every-path`, every test has a server of its own, and the whole of the default sandbox.
 """
 
 import gc
@@ -25,11 +25,40 @@ from tests.support import ROOT
 
 # These keep their homes in the temp folder, where it takes more rules to guard them. cowo also
 # tries the sandbox before their first turn, as it does for a user.
-ABOUT_THE_SANDBOX = ["agents/test_safety.py", "cli/test_doctor_and_demo.py", "codex", "soak"]
+ABOUT_THE_SANDBOX = [
+    "agents/test_safety.py",
+    "cli/test_doctor_and_demo.py",
+    "codex/test_commands.py",
+    "codex/test_environment.py",
+    "codex/test_permissions.py",
+    "codex/test_preamble.py",
+    "codex/test_project_docs.py",
+    "codex/test_protocol.py",
+    "codex/test_scratch.py",
+    "codex/test_secret_files.py",
+    "codex/test_server_folder.py",
+    "codex/test_settings.py",
+    "codex/test_surroundings.py",
+    "soak",
+]
+# While any file is hidden, codex starts a sandbox on every turn, even one with no command. So files
+# are hidden only from the agents of these tests, and of any child process.
+HIDING_FILES = [
+    *ABOUT_THE_SANDBOX,
+    "agents/test_worktrees.py",
+    "flows/test_command.py",
+    "jobs/test_review.py",
+    "journal",
+    "real_models",
+    "temporal",
+    "test_docs.py",
+    "test_examples.py",
+    "test_masking.py",
+]
 # These start servers of their own, as does any test with the mark `own_server`.
 ABOUT_THE_SERVER = [
-    *ABOUT_THE_SANDBOX,
     "agents/test_faults.py",
+    "codex",
     "concurrency",
     "gateway",
     "real_models",
@@ -37,21 +66,6 @@ ABOUT_THE_SERVER = [
     "temporal",
     "test_masking.py",
     "testing",
-]
-# While any file is hidden, codex starts a sandbox on every turn, even one with no command. These
-# have a real sandbox for their commands, but hide nothing, except from a child process's agents.
-NOTHING_HIDDEN = [
-    "actors",
-    "agents/test_agent.py",
-    "agents/test_faults.py",
-    "agents/test_resume.py",
-    "agents/test_session.py",
-    "flows/test_land.py",
-    "gateway",
-    "jobs/test_migrate.py",
-    "planner",
-    "reuse",
-    "runtime",
 ]
 # These test what cowo does between turns, so their agents have no sandbox unless they ask for one.
 UNSANDBOXED = [
@@ -145,7 +159,7 @@ def homes(request, monkeypatch, tmp_path, out_of_reach, shared_server):
         yield tmp_path.with_name(f"{tmp_path.name}-homes")
         return
     monkeypatch.setattr(obstacles, "require_sandbox", mock.AsyncMock())
-    if is_listed(request, NOTHING_HIDDEN):
+    if not is_listed(request, HIDING_FILES):
         find = private_paths.find
         monkeypatch.setattr(private_paths, "find", lambda *given: find(*given)._replace(hidden=[]))
     if shares_a_server(request):

@@ -43,7 +43,7 @@ asyncio.run(main())
 """
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.skipif(not find_spec("litellm"), reason="needs the providers extra")
 def test_an_answer_that_litellm_got_as_a_tool_call_is_complete():
     command = [sys.executable, "-c", STRUCTURED_ANSWER_FROM_BEDROCK]

@@ -26,7 +26,7 @@ PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAA"
 PIXEL += "DUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 OPENAI_KEY = "made-up-openai-key-0123456789"
 
-pytestmark = pytest.mark.codex
+pytestmark = pytest.mark.extended
 
 
 @pytest.fixture(scope="module")

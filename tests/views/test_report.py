@@ -13,7 +13,11 @@ from cowo import dag, each, gate, runs, step, task
 from tests.views.common import HOSTILE, command, record_fixes
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-in_chromium = pytest.mark.skipif(not CHROMIUM, reason="no Chromium; .ci/run installs it")
+
+
+def in_chromium(test):
+    needs_it = pytest.mark.skipif(not CHROMIUM, reason="no Chromium; .ci/run installs it")
+    return pytest.mark.extended(needs_it(test))
 
 
 @contextlib.contextmanager
