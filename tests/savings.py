@@ -48,6 +48,7 @@ HIDING_FILES = [
     "agents/test_worktrees.py",
     "flows/test_command.py",
     "jobs/test_review.py",
+    "jobs/test_review_sources.py",
     "journal",
     "real_models",
     "temporal",
