@@ -31,7 +31,8 @@ LIBRARIES = [
 
 
 @functools.cache
-def preloaded():
+def preloaded(for_resuming):
+    """Resumes have a process of their own, so that they hash strings unlike the first run."""
     process = Preloaded()
     atexit.register(process.close)
     return process
@@ -40,7 +41,8 @@ def preloaded():
 class Preloaded:
     def __init__(self):
         self._socket, theirs = socket.socketpair()
-        with theirs:  # Python notes at its start whether stdout is a pipe, as each fork's will be.
+        # A fork's stdout is a pipe. If this one's were a file, Python would try to seek in both.
+        with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-W", "error", "-P", __file__],
                 stdin=theirs,

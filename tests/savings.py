@@ -23,8 +23,8 @@ from cowo.testing import ScriptedModel
 from tests.shared_server import SharedServer
 from tests.support import ROOT
 
-# These keep their homes in the temp folder, where it takes more rules to guard them. cowo also
-# tries the sandbox before their first turn, as it does for a user.
+# These keep their homes in the temp folder, which agents can write in, so that only cowo's own
+# rules protect the homes. cowo also tries the sandbox before their first turn.
 ABOUT_THE_SANDBOX = [
     "agents/test_safety.py",
     "cli/test_doctor_and_demo.py",
@@ -39,14 +39,14 @@ ABOUT_THE_SANDBOX = [
     "codex/test_server_folder.py",
     "codex/test_settings.py",
     "codex/test_surroundings.py",
+    "flows/test_command.py",
     "soak",
 ]
-# While any file is hidden, codex starts a sandbox on every turn, even one with no command. So files
-# are hidden only from the agents of these tests, and of any child process.
+# cowo hides files such as codex's login from agents, and codex then starts a sandbox on every turn,
+# even one with no command. Only these tests hide files, though a `cowo` subprocess always does.
 HIDING_FILES = [
     *ABOUT_THE_SANDBOX,
     "agents/test_worktrees.py",
-    "flows/test_command.py",
     "jobs/test_review.py",
     "jobs/test_review_sources.py",
     "journal",
@@ -139,7 +139,8 @@ def blank_databases(tmp_path_factory):
 def out_of_reach():
     """A folder in which agents cannot write, as they cannot in a user's home.
 
-    For homes in the temp folder, each start of a sandbox makes three times as many mounts.
+    In the temp folder, every folder above a home needs mounts of its own to guard it, which makes
+    each start of a sandbox slower.
     """
     folder = Path(tempfile.mkdtemp(prefix="cowo-tests-", dir="/var/tmp")).resolve()
     yield folder
@@ -194,10 +195,9 @@ def prepared_models(request, monkeypatch, homes, blank_databases):
 
 
 def shares_a_server(request):
-    needs_its_own = request.node.get_closest_marker("own_server") or is_listed(
-        request, ABOUT_THE_SERVER
-    )
-    return "scripted_model" in request.fixturenames and not needs_its_own
+    if request.node.get_closest_marker("own_server") or is_listed(request, ABOUT_THE_SERVER):
+        return False
+    return "scripted_model" in request.fixturenames
 
 
 def takes_every_path(request):

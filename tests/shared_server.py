@@ -13,6 +13,7 @@ from cowo._runtime.routing import RoutingBackend
 from cowo._runtime.runtime import current_runtime
 
 FILES_IN_USE = {"blanks", "catalogues", "installation_id", "servers", "skills", "tmp"}
+"""The files in its homes that a server makes as it starts, and may need until it ends."""
 
 
 class LastingEngine(Engine):
@@ -39,6 +40,7 @@ class SharedServer:
         runtime = current_runtime()
         if Path(runtime.env["CODEX_HOME"]).parent != self.model_folder:
             return Engine(own_backend)
+        # These two variables differ between tests, and the server does not read them.
         env = {**runtime.env, "PYTEST_CURRENT_TEST": "", "COWO_SANDBOX": ""}
         streams = Streams(runtime.events.wants_text, runtime.has_short_idle_timeout)
         if (env, streams) != self._started_with:

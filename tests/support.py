@@ -136,7 +136,7 @@ def cowo_command(*arguments, model=None, input="", **variables):
     arguments = list(map(str, arguments))
     env = {**os.environ, **(model.env if model else {}), **variables}
     if not any(name.startswith("PYTHON") for name in variables):  # Those act only at a start.
-        return preloaded().run(arguments, env, input)
+        return preloaded("resume" in arguments).run(arguments, env, input)
     command = [sys.executable, "-W", "error", "-m", "cowo", *arguments]
     return subprocess.run(
         command, env=env, input=input, capture_output=True, text=True, check=False

@@ -47,6 +47,7 @@ async def test_a_session_goes_on_after_a_failure_and_a_cancellation(model):
         assert await chat.send("c") == "fine"
 
 
+@pytest.mark.own_server
 def test_a_session_outlives_its_loop_and_server(model):
     chat = session()
     asyncio.run(chat.send("a"))

@@ -10,7 +10,7 @@ from cowo import agent, dag, each, runs, step, task
 from cowo._runs import steering
 from cowo._runtime.scope import enclosing_scope
 from cowo.testing import scripted_model, shell
-from tests.support import NEVER, Held, eventually, until
+from tests.support import FOR_EVER, NEVER, Held, eventually, until
 from tests.views.common import command, cowo_process, json_of, script
 
 
@@ -87,6 +87,36 @@ def test_a_held_run_can_be_cancelled_with_the_runs_inside_it(hold):
         cowo.run(main(), run_id="outer")
     assert [run.status for run in runs.recent()] == ["interrupted"] * 2
     assert cowo.limiter.limit == 16
+
+
+async def sleep_after_a_race():
+    sleeping = step(lambda ups: asyncio.sleep(FOR_EVER), join="first")
+    await dag([task("loser"), step(lambda ups: "winner")] >> sleeping).arun()
+
+
+async def ask_an_actor():
+    async with cowo.actors() as system:
+        await system.spawn("actor").ask("q")
+
+
+async def label_items():
+    await cowo.map("q", ["a", "b", "c"], batch=2)
+
+
+async def ask_twice():
+    await cowo.parallel([lambda: agent("a"), lambda: agent("b")])
+
+
+@pytest.mark.parametrize("work", [sleep_after_a_race, ask_an_actor, label_items, ask_twice])
+async def test_any_work_can_be_cancelled_under_a_limit_of_0(model, work):
+    cowo.limiter.limit = 0
+    running = asyncio.create_task(cowo.arun(work(), run_id="r"))
+    awaited = {"cancelled"} if work is sleep_after_a_race else {"pending", "running"}
+    await until(lambda: runs.recent() and awaited.intersection(states()))
+    await asyncio.to_thread(runs.cancel, "r")
+    with pytest.raises(cowo.RunCancelled):
+        await running
+    assert cowo.limiter.limit == 0 and not model.requests
 
 
 @pytest.mark.parametrize("holder", ["limiter", "Limits"])

@@ -33,7 +33,19 @@ class ReadyQueue:
         if self._draining is None:
             self._draining = self._group.start(self._drain())
         loop = asyncio.get_running_loop()
-        node.run.when_cancelled(functools.partial(loop.call_soon_threadsafe, self._withdraw, node))
+        node.run.when_cancelled(functools.partial(loop.call_soon_threadsafe, self.withdraw, node))
+
+    def withdraw(self, node: Node) -> None:
+        """Take a cancelled node out of the queue, in which a limit of 0 would keep it for ever.
+
+        The node needs no slot, because `execute` only records its end.
+        """
+        if node not in self._inputs or self._group.cancelled:
+            return
+        self._group.start(self._execute(node, self._inputs.pop(node), Slot(self.limiter)))
+        if self._draining and not self._inputs:
+            self._draining.cancel()
+            self._draining = None
 
     async def _drain(self) -> None:
         while self._inputs:
@@ -45,12 +57,3 @@ class ReadyQueue:
             member = self._group.start(self._execute(node, self._inputs.pop(node), slot))
             member.add_done_callback(lambda _, slot=slot: slot.release())  # type: ignore[misc]
         self._draining = None
-
-    def _withdraw(self, node: Node) -> None:
-        """Let a cancelled node end without a slot, since a paused run would never give it one."""
-        if node not in self._inputs or self._group.cancelled:
-            return
-        self._group.start(self._execute(node, self._inputs.pop(node), Slot(self.limiter)))
-        if self._draining and not self._inputs:
-            self._draining.cancel()
-            self._draining = None

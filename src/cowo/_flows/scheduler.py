@@ -207,6 +207,8 @@ class Scheduler:
             executing.cancel()
         else:
             node.run.move_to("cancelled")
+            for queue in (self._agents, self._threads, self._others):
+                queue.withdraw(node)
 
     async def _perform_again(self, node: Node, inputs: list[Input]) -> None:
         with entered(self._scope.inside(node.run)) as scope:
