@@ -126,7 +126,7 @@ async def test_a_request_whose_hook_cannot_start_still_waits_for_the_cap(openai)
         return Reply(calls=[shell("true")], usage=Usage(10_000, 0, 30_000))
 
     (folder := Path("folder").absolute()).mkdir()
-    openai.reply, spent.total = reply, 120_000
+    openai.reply, spent.total = reply, 130_000
     with pytest.raises(cowo.BudgetExceeded):
         await agent("q", cwd=folder, sandbox="full-access")
     assert len(openai.requests) == 2 and spent.spent() == openai.billed.total

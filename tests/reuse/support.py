@@ -1,10 +1,19 @@
 """A model whose prompts are shell commands."""
 
+import atexit
 import contextlib
+import sqlite3
 from pathlib import Path
 
 import cowo
 from cowo.testing import shell
+
+
+def new_connection():
+    """Python 3.13 and later warn of a connection that is collected while it is open."""
+    connection = sqlite3.connect(":memory:", check_same_thread=False)
+    atexit.register(connection.close)
+    return connection
 
 
 def obedient(request):

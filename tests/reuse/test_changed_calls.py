@@ -1,6 +1,5 @@
 """A call that the journal does not know may be a new one, or a changed form of a recorded one."""
 
-import sqlite3
 from pathlib import Path
 
 import pytest
@@ -8,7 +7,7 @@ import pytest
 import cowo
 from cowo import agent, dag, task
 from cowo.testing import Call
-from tests.reuse.support import obedient, paid
+from tests.reuse.support import new_connection, obedient, paid
 from tests.support import using_tool
 
 
@@ -74,11 +73,11 @@ def test_the_stop_for_a_connection_comes_before_the_first_request(model, is_lazy
     """A connection that the tool opens by itself is its own state, and stops nothing."""
 
     async def main(*new):
-        connection = None if is_lazy else sqlite3.connect(":memory:")
+        connection = None if is_lazy else new_connection()
 
         def balance() -> str:
             nonlocal connection
-            connection = connection or sqlite3.connect(":memory:")
+            connection = connection or new_connection()
             return "1"
 
         for prompt in new:

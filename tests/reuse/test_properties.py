@@ -7,7 +7,6 @@ No effect happens twice unasked, and a resume that nothing has disturbed sends n
 import contextlib
 import os
 import random
-import sqlite3
 import subprocess
 import time
 from pathlib import Path
@@ -18,7 +17,7 @@ import cowo
 from cowo import agent, dag, task
 from cowo._reuse.activities import LEASE
 from cowo.testing import Call
-from tests.reuse.support import obedient, write
+from tests.reuse.support import new_connection, obedient, write
 from tests.support import NEVER, ROOT, python
 
 READERS = ["cat a", "grep -l x a b c", "sh look"]
@@ -37,7 +36,7 @@ def mail_tool(customer, carries):
     carried = {
         "name": lambda: customer,
         "clock": lambda: (customer, time.monotonic()),
-        "connection": lambda: sqlite3.connect(":memory:", check_same_thread=False),
+        "connection": new_connection,
     }[carries]()
     if carries == "connection":
         carried.execute(f"CREATE TABLE t AS SELECT '{customer}'")

@@ -6,7 +6,6 @@ import logging
 import os
 import queue
 import re
-import sqlite3
 import subprocess
 import sys
 import threading
@@ -24,7 +23,7 @@ from cowo._reuse.captured import values_of
 from cowo._reuse.folder import FolderScanner
 from cowo._text import digest
 from cowo.testing import Call, shell
-from tests.reuse.support import obedient, paid, reasons, write
+from tests.reuse.support import new_connection, obedient, paid, reasons, write
 from tests.support import using_tool
 
 TESTS = "date +%N; date +%N > .coverage; mkdir -p build; date +%N > build/log"
@@ -151,7 +150,7 @@ def test_a_value_that_holds_itself_has_a_digest():
 
 
 def balance_tool(customer, *, with_identity=False):
-    connection = sqlite3.connect(":memory:", check_same_thread=False)
+    connection = new_connection()
     connection.execute(f"CREATE TABLE account AS SELECT '{customer}'")
 
     def balance() -> str:
