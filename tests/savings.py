@@ -1,6 +1,6 @@
 """Set-up that spares each test the work which it is not about.
 
-With `--every-path`, every test has a server of its own, and the whole of the default sandbox.
+With `--every-path`, every test has a server of its own, the whole sandbox and all the cores.
 """
 
 import gc
@@ -52,7 +52,6 @@ HIDING_FILES = [
     "journal",
     "real_models",
     "temporal",
-    "test_docs.py",
     "test_examples.py",
     "test_masking.py",
 ]
@@ -93,6 +92,16 @@ UNSANDBOXED = [
     "schemas",
     "views",
 ]
+
+
+@pytest.fixture(autouse=True, scope="session")
+def one_core_each(request, worker_id):
+    """With no core to spare, each pytest process keeps to one, as waking another core is slow."""
+    is_default = request.config.option.markexpr == "not extended" and not takes_every_path(request)
+    if is_default and worker_id != "master" and hasattr(os, "sched_setaffinity"):
+        cores = sorted(os.sched_getaffinity(0))
+        if int(os.environ["PYTEST_XDIST_WORKER_COUNT"]) % len(cores) == 0:
+            os.sched_setaffinity(0, [cores[int(worker_id.removeprefix("gw")) % len(cores)]])
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -156,6 +156,7 @@ class Scenario:
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("REUSE_SEEDS", "4"))))
+@pytest.mark.extended
 def test_a_resume_equals_a_fresh_run_or_stops(model, checkout, seed):
     Path("data").mkdir()
     write(a="x", b="y", c="y", tally="", **{"data/d": "y"}, **SCRIPTS)
