@@ -163,6 +163,8 @@ def test_the_runs_own_changes_outdate_nothing_after_kill_9(model, checkout, repe
     fix = f"echo fixed > shared.txt; {last}"
     source = (
         "from cowo import dag, task\n"
+        "from cowo._reuse.activities import Activities\n"
+        "Activities._save.__defaults__ = (60,)\n"  # The resume must end even a long lease.
         f"dag(task('ls ;; cat shared.txt') >> task({fix!r})).run(run_id='r')"
     )
     model.reply = lambda r: NEVER if r.prompt.startswith("echo") and r.tool_outputs else obedient(r)

@@ -49,7 +49,11 @@ class Activities:
         """One token for each block of the user's code that is running."""
         self._active_at = -math.inf
         """The latest time at which an activity that has ended may have written a file."""
+        now = time.time()
         for stored in facts.of("activity").values():
+            if stored["end"] > now:  # The lease of an earlier sitting cannot outlast this start.
+                stored["end"] = now
+                facts.put("activity", {stored["id"]: stored}, urgent=False)
             paths = {name: set(stored.get(name, ())) for name in ("names", "targets")}
             self._recent[stored["id"]] = Activity(**stored | paths)
 
