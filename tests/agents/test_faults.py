@@ -11,6 +11,7 @@ import cowo
 from cowo import agent, dag, parallel, session, task
 from cowo._codex.app_server import rpc
 from cowo._codex.turns import turn
+from cowo._codex.turns.transcript import Transcript
 from cowo._runtime.runtime import current_runtime
 from cowo.testing import Fault, Reply, _wire, shell
 from tests.support import (
@@ -290,3 +291,21 @@ async def test_a_rebuilt_thread_has_the_compacted_history(model):
         await chat.send("c")
     history = str(model.requests[-1].body)
     assert "SUMMARY" in history and "VERBOSE" not in history
+
+
+async def test_a_prompt_is_not_sent_twice_if_codex_dies_before_it_confirms_it(model, monkeypatch):
+    def reply(request):
+        if len(model.requests) > 1:
+            return "Done"
+        for server in servers(model):
+            server.kill()
+        return NEVER
+
+    def without_confirmation(transcript, item):
+        if item["type"] != "userMessage":
+            complete(transcript, item)
+
+    complete = Transcript._item_completed
+    monkeypatch.setattr(Transcript, "_item_completed", without_confirmation)
+    model.reply = reply
+    assert await agent("q") == "Done" and model.requests[-1].prompts == ["q"]

@@ -28,6 +28,7 @@ class Transcript:
         self.open_items: set[str] = set()
         """The ids of the messages, reasoning and commands that are under way."""
         self._thread = thread
+        self._prompt = request.prompt
         self._history = list(request.history)
         self._notice = notice
         self._observations = Observations(request.spec.cwd, forked=thread.forked, notice=notice)
@@ -118,9 +119,15 @@ class Transcript:
         if items.is_call(raw):
             self._acting()
         if self._compaction_items is None:
-            self._remember(history.from_raw(raw))
+            self._remember(new := history.from_raw(raw))
+            # Codex reports the prompt again later, but it may die before that.
+            if any(self._is_the_prompt(item) for item in new):
+                self._notice(backend.PromptRecorded())
         else:
             self._compaction_items += history.from_raw(raw)
+
+    def _is_the_prompt(self, item: Json) -> bool:
+        return item.get("role") == "user" and items.text_of(item) == self._prompt
 
     def _response_ended(self, response_id: str | None, *, has_usage: bool) -> None:
         self._take_response(response_id)
